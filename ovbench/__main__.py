@@ -1,0 +1,3 @@
+from ovbench.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Cases, engines and the rounds that time them."""

@@ -1,0 +1,116 @@
+"""From options to the list of cases."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ovbench.errors import InputError
+from ovbench.files import read_json_object
+from ovbench.machine import this_machine
+from ovbench.options import RunOptions
+from ovbench.results.schema import Case
+from ovbench.sources.config import context_limit
+
+
+def workloads(options: RunOptions) -> Iterator[dict[str, Any]]:
+    """The keys of a case that say what is computed, which all engines share."""
+    for workload, batch, context in itertools.product(options.workload, options.batch, options.context):
+        for new_tokens in options.new_tokens if workload == "generate" else (None,):
+            yield {"workload": workload, "batch": batch, "context": context, "new_tokens": new_tokens}
+
+
+def openvino_cases(model: str, variant: str, options: RunOptions) -> list[Case]:
+    """Flags win over the user's config file, as in benchmark_app, and the file over ovbench's defaults."""
+    config = read_plugin_config(options.load_config) if options.load_config else {}
+    precision = options.inference_precision or config.get("INFERENCE_PRECISION_HINT", "f32")
+    cache_types = options.kv_dtype or (
+        config.get("KV_CACHE_PRECISION", "bf16" if precision == "bf16" else "f16"),
+    )
+    cases = []
+    for streams in options.streams or (_count(config, "NUM_STREAMS"),):
+        hint = (
+            options.hint
+            or config.get("PERFORMANCE_HINT", "throughput" if (streams or 1) > 1 else "latency").lower()
+        )
+        thread_counts = options.threads or (
+            _count(config, "INFERENCE_NUM_THREADS") or this_machine().default_threads(hint),
+        )
+        for work, kernel, cache_type, threads in itertools.product(
+            workloads(options), options.kernel, cache_types, thread_counts
+        ):
+            is_step = work["workload"] == "step"
+            case = Case(
+                model=model,
+                variant=variant,
+                engine="benchmark_app",
+                kernel=kernel,
+                kv_dtype=None
+                if is_step
+                else cache_type,  # For `step`, the type of the graph's inputs decides.
+                inference_precision=precision,
+                threads=threads,
+                hint=hint,
+                streams=streams,
+                data_shape=options.data_shape if is_step else None,
+                load_config=json.dumps(config, sort_keys=True) if config else None,
+                extra_args=options.benchmark_app_args,
+                **work,
+            )
+            cases.append(case)
+    return list(dict.fromkeys(cases))
+
+
+def torch_cases(model: str, options: RunOptions) -> list[Case]:
+    cases = []
+    for work, device in itertools.product(workloads(options), options.device):
+        variant, precision = ("fp16", "f16") if device == "cuda" else ("fp32", "f32")
+        for threads in options.threads or (this_machine().default_threads("latency"),):
+            cases.append(
+                Case(
+                    model=model,
+                    variant=variant,
+                    engine="torch",
+                    device=device,
+                    kv_dtype=precision,
+                    inference_precision=precision,
+                    threads=threads,
+                    hint="latency",
+                    **work,
+                )
+            )
+    return cases
+
+
+def require_within_limit(config: dict[str, Any], model: str, context: int, new_tokens: int | None) -> None:
+    limit = context_limit(config)
+    fed_back = new_tokens - 1 if new_tokens else 0
+    if limit and context + fed_back > limit:
+        asked = f"--context {context}" + (f" with --new-tokens {new_tokens}" if new_tokens else "")
+        remedy = (
+            f"Use --context {limit - fed_back} or less" if limit - fed_back >= 2 else "Ask for fewer tokens"
+        )
+        raise InputError(f"{asked} is past the limit of {model}, {limit} tokens. {remedy}.")
+
+
+def read_plugin_config(path: Path) -> dict[str, str]:
+    content = read_json_object(path)
+    settings = content.get("CPU")
+    if not isinstance(settings, dict):
+        raise InputError(
+            f'{path} has no section "CPU", in capitals, so benchmark_app would ignore it. '
+            'Write {"CPU": {"PROPERTY": "value"}}.'
+        )
+    for key, value in settings.items():
+        if not isinstance(value, str | int | float):
+            raise InputError(f"{path}: the value of {key} must be text or a number.")
+    return {
+        key: ("YES" if value else "NO") if isinstance(value, bool) else str(value)
+        for key, value in settings.items()
+    }
+
+
+def _count(config: dict[str, str], key: str) -> int | None:
+    value = config.get(key, "")
+    return int(value) or None if value.isdecimal() else None

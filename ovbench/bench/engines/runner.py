@@ -1,0 +1,27 @@
+"""What the scheduler needs of an engine."""
+
+from typing import Protocol
+
+from ovbench.errors import OvbenchError
+from ovbench.results.schema import Round
+from ovbench.results.store import Record
+
+
+class Skipped(OvbenchError):
+    """This machine or model cannot run the case."""
+
+
+class ProgramFailed(OvbenchError):
+    def __init__(self, reason: str, log: str) -> None:
+        super().__init__(reason)
+        self.log = log
+
+
+class Runner(Protocol):
+    record: Record
+
+    def prepare(self) -> None:
+        """Everything untimed: write inputs and the script, and record what will run."""
+
+    def measure(self) -> Round:
+        """One round, in fresh processes."""

@@ -1,0 +1,137 @@
+"""Writes the .bash script that repeats a case. Users' text reaches it only quoted, or in a comment."""
+
+import shlex
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ovbench.console import printable
+from ovbench.files import relative_path, write_atomically
+from ovbench.results.store import Record
+from ovbench.runtime.manifest import MANIFEST_FILE
+from ovbench.runtime.variant import FINGERPRINTED_BYTES, MODEL_XML, Variant
+
+_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Joined:
+    """One comma-separated argument, which the script lists an entry to a line."""
+
+    variable: str
+    entries: Sequence[str]
+
+
+Argument = str | Joined | Path  # A Path is written relative to the folder that the command runs in.
+
+
+@dataclass(frozen=True)
+class Command:
+    comment: str
+    flags: Sequence[Sequence[Argument]]  # Each flag with its values.
+
+    def arguments(self, cwd: Path) -> list[str]:
+        return [_plain(argument, cwd) for flag in self.flags for argument in flag]
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    variable: str  # The environment variable that overrides it.
+    path: Path  # What ovbench itself ran.
+    remedy: str
+
+
+def write_script(
+    record: Record, program: Program, commands: Sequence[Command], cwd: Path, variant: Variant | None
+) -> None:
+    result, script = record.result, record.path.with_suffix(".bash")
+    versions = ", ".join(
+        f"{name} {version}"
+        for name, version in result.machine.versions.items()
+        if name in ("ovbench", "openvino", "torch")
+    )
+    body = [
+        "set -euo pipefail",
+        'cd -P -- "$(dirname -- "${BASH_SOURCE[0]}")"/' + shlex.quote(relative_path(cwd, script.parent)),
+        "export OPENVINO_TELEMETRY_OPTOUT=1",
+        "",
+        'fail() { echo "error: $*" >&2; exit 1; }',
+        *(['commas() { local IFS=,; echo "$*"; }'] if variant else []),
+        "",
+        *_find_program(program, cwd),
+        *(_check_fingerprint(variant, cwd) if variant else []),
+        *(line for command in commands for line in _render(command, cwd)),
+    ]
+    header = [
+        "#!/usr/bin/env bash",
+        *_comment(
+            f"{result.case.model} / {result.case.variant}: one round of the {result.case.workload} workload."
+        ),
+        *_comment(f"Measured on {result.machine.label}, with {versions}."),
+        "# shellcheck disable=SC2016,SC1003  # Quoted names are literal, whatever they contain.",
+    ]
+    write_atomically(script, "\n".join([*header, *body]).rstrip() + "\n", executable=True)
+    result.script = script.name
+
+
+def _find_program(program: Program, cwd: Path) -> list[str]:
+    # The program's own link stays unresolved: a virtual environment's python is found through it.
+    moved_along = f"{relative_path(program.path.parent, cwd)}/{program.path.name}"
+    candidates = " ".join(shlex.quote(candidate) for candidate in (moved_along, str(program.path)))
+    return [
+        *_comment(
+            f"Runs ${program.variable} if that is set, else the {program.name} that ovbench used, else the one on PATH."
+        ),
+        f'program="${{{program.variable}:-}}"',
+        f"for candidate in {candidates} {program.name}; do",
+        '  if [[ -z $program ]] && "$candidate" --help >/dev/null 2>&1; then program=$candidate; fi',
+        "done",
+        f"[[ -n $program ]] || fail {shlex.quote(f'{program.name} was not found. {program.remedy}')}",
+        "",
+    ]
+
+
+def _check_fingerprint(variant: Variant, cwd: Path) -> list[str]:
+    if variant.manifest:
+        check = [f'grep -qs "$fingerprint" "$model/{MANIFEST_FILE}" ||']
+    else:
+        weights = f'"$model/{variant.ir.bin.name}"'
+        check = [
+            f'contents() {{ cat "$model/{MODEL_XML}"; head -c {FINGERPRINTED_BYTES} {weights}; tail -c {FINGERPRINTED_BYTES} {weights}; }}',
+            "sha256() { if command -v sha256sum >/dev/null; then sha256sum; else shasum -a 256; fi; }",
+            '[[ $(contents | sha256) == "$fingerprint"* ]] ||',
+        ]
+    return [
+        f"model={shlex.quote(relative_path(variant.folder, cwd))}",
+        f"fingerprint={variant.fingerprint}",
+        '[[ -d $model ]] || fail "$model is missing. Move the models and the results together."',
+        *check,
+        '  fail "$model has changed since it was measured: its fingerprint differs. Measure it again."',
+        "",
+    ]
+
+
+def _render(command: Command, cwd: Path) -> list[str]:
+    lines = _comment(command.comment)
+    for argument in (argument for flag in command.flags for argument in flag if isinstance(argument, Joined)):
+        lines += [f"{argument.variable}=(", *(f"  {shlex.quote(entry)}" for entry in argument.entries), ")"]
+    flags = (" ".join(_quoted(argument, cwd) for argument in flag) for flag in command.flags)
+    return [*lines, " \\\n  ".join(['"$program"', *flags]), ""]
+
+
+def _plain(argument: Argument, cwd: Path) -> str:
+    if isinstance(argument, Path):
+        return f"{relative_path(argument.parent, cwd)}/{argument.name}"
+    return ",".join(argument.entries) if isinstance(argument, Joined) else argument
+
+
+def _quoted(argument: Argument, cwd: Path) -> str:
+    if isinstance(argument, Joined):
+        return f'"$(commas "${{{argument.variable}[@]}}")"'
+    return shlex.quote(_plain(argument, cwd))
+
+
+def _comment(text: str) -> list[str]:
+    return textwrap.wrap(printable(text), _WIDTH, initial_indent="# ", subsequent_indent="# ")

@@ -1,0 +1,26 @@
+from typing import Annotated
+
+from typer import Option
+
+
+def command(
+    output_format: Annotated[str, Option("--format", metavar="FORMAT", help="table or json.")] = "table",
+) -> None:
+    """Show what this machine can accelerate, its memory, and library versions."""
+    import json
+
+    from ovbench.errors import require_choice
+    from ovbench.report.diagnosis import diagnose
+    from ovbench.report.formats import terminal_table
+    from ovbench.report.layout import Column
+
+    require_choice("format", output_format, ("table", "json"))
+    findings = diagnose()
+    if output_format == "json":
+        print(json.dumps(findings, indent=1))
+    else:
+        print(
+            terminal_table(
+                [Column("check", list(findings), False), Column("finding", list(findings.values()), False)]
+            )
+        )

@@ -1,0 +1,58 @@
+"""The `ovbench` command. Commands import what they need when called, so that --help is instant."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from ovbench.cli import compress, doctor, evaluate, export, inspect, listing, report, run, shapes
+from ovbench.console import say
+
+app = typer.Typer(
+    help="What quantization and sparsity buy an LLM on this CPU, and what they cost in quality.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command("compress")(compress.command)
+app.command("run", cls=run.PassingOn)(run.command)
+app.command("eval")(evaluate.command)
+app.command("report")(report.command)
+app.command("inspect")(inspect.command)
+app.command("shapes")(shapes.command)
+app.command("export")(export.command)
+app.command("list")(listing.command)
+app.command("doctor")(doctor.command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        print(f"ovbench {metadata.version('ovbench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="ovbench")
+    except BrokenPipeError:
+        os._exit(0)
+    except Exception as error:
+        from ovbench.child import explain
+
+        explained = explain(error)
+        say(f"error: {explained}")
+        sys.exit(explained.exit_code)

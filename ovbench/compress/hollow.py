@@ -1,0 +1,243 @@
+"""A PyTorch model without its large matrices, which are read into it a block at a time."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.initialization import no_init_weights
+from transformers.pytorch_utils import Conv1D
+
+from ovbench.errors import InputError, summarize
+from ovbench.sources.checkpoint import Checkpoint
+from ovbench.sources.source import Source
+
+FIRST_MARKER = 70_001
+
+Tap = Callable[[torch.Tensor], torch.Tensor | None]
+
+
+class Slot(nn.Module):
+    """Where a linear layer was. Filled, it is that layer. Empty, it is a cheap stand-in of the same
+    shapes, whose marker value finds it again in an exported graph."""
+
+    def __init__(
+        self, name: str, inputs: int, outputs: int, marker: int, *, biased: bool, transposed: bool
+    ) -> None:
+        super().__init__()
+        self.name = name
+        self.inputs = inputs
+        self.outputs = outputs
+        self.marker = marker
+        self.biased = biased
+        self.transposed = transposed  # GPT-2 stores inputs by outputs.
+        self.stored_as = name
+        self.weight = nn.Parameter(torch.full((1, inputs), 1 / inputs))
+        self.spread = nn.Parameter(torch.full((outputs, 1), float(marker)))
+        self.values: torch.Tensor | None = None
+        self.offsets: torch.Tensor | None = None
+        self.tap: Tap | None = None  # Sees the input, and may return another.
+
+    @property
+    def size(self) -> int:
+        return self.inputs * self.outputs
+
+    @property
+    def matrix(self) -> torch.Tensor:
+        """Outputs by inputs."""
+        if self.values is None:
+            raise AttributeError(
+                f"{self.name} is empty"
+            )  # The tracer reads every property, and forgives only this.
+        return self.values
+
+    def bias_array(self) -> np.ndarray | None:
+        return None if self.offsets is None else self.offsets.cpu().numpy()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if self.tap and (replaced := self.tap(x)) is not None:
+            x = replaced
+        if self.values is not None:
+            return functional.linear(x, self.values, self.offsets)
+        # The sine keeps OpenVINO from folding a following scale or bias into the stand-in.
+        return functional.linear(functional.linear(x, self.weight), self.spread).sin()
+
+
+class EmbeddingSlot(Slot):
+    """The token table. Its matrix is vocabulary by width, like the head's."""
+
+    def __init__(self, name: str, width: int, vocabulary: int, marker: int) -> None:
+        super().__init__(name, width, vocabulary, marker, biased=False, transposed=False)
+        self.weight = nn.Parameter(torch.linspace(0, 1, vocabulary)[:, None])
+        self.spread = nn.Parameter(torch.full((width, 1), float(marker)))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if self.values is not None:
+            return functional.embedding(x, self.values)
+        return functional.linear(functional.embedding(x, self.weight), self.spread).sin()
+
+
+Group = tuple[Slot, ...]  # Linear layers that read the same tensor.
+
+
+@dataclass(frozen=True)
+class Block:
+    module: nn.Module
+    groups: tuple[Group, ...]
+
+    @property
+    def slots(self) -> list[Slot]:
+        return [slot for group in self.groups for slot in group]
+
+
+class HollowModel:
+    def __init__(self, source: Source, trust_remote_code: bool) -> None:
+        self.source = source
+        self.module = _instantiate(source, trust_remote_code)
+        head, embedding = self.module.get_output_embeddings(), self.module.get_input_embeddings()
+        if type(embedding) is not nn.Embedding or type(head) is not nn.Linear:
+            raise self._unsupported("its embedding or head is not a plain matrix")
+        self.ties_head = bool(getattr(self.module.config, "tie_word_embeddings", False))
+        slots = self._hollow_out(embedding)
+        self.embedding, self.head = slots[embedding], slots[head]
+        self.slots = list(slots.values())
+        self.blocks = self._find_blocks()
+        self._checkpoint: Checkpoint | None = None
+
+    @property
+    def block_slots(self) -> list[Slot]:
+        return [slot for block in self.blocks for slot in block.slots]
+
+    @property
+    def parameters(self) -> int:
+        return sum(slot.size for slot in self.slots) - (self.head.size if self.ties_head else 0)
+
+    def attach(self, checkpoint: Checkpoint) -> None:
+        """Check the checkpoint against the architecture, and read what is small: norms and the like."""
+        self._checkpoint = checkpoint
+        if self.ties_head:
+            self._tie_head(checkpoint)
+        for slot in self.slots:
+            shape = (slot.inputs, slot.outputs) if slot.transposed else (slot.outputs, slot.inputs)
+            checkpoint.require(f"{slot.stored_as}.weight", shape)
+            if slot.biased:
+                checkpoint.require(f"{slot.name}.bias", (slot.outputs,))
+        buffers = dict(self.module.named_buffers())
+        for name, tensor in self.module.state_dict().items():
+            in_slot = isinstance(self.module.get_submodule(name.rpartition(".")[0]), Slot)
+            if not in_slot and (name not in buffers or checkpoint.has(name)):
+                checkpoint.require(name, tuple(tensor.shape))
+                tensor.copy_(checkpoint.read(name))
+
+    @contextlib.contextmanager
+    def filled(self, slots: Sequence[Slot]) -> Iterator[None]:
+        assert self._checkpoint is not None
+        try:
+            for slot in slots:
+                stored = self._checkpoint.read(f"{slot.stored_as}.weight")
+                slot.values = stored.t().contiguous() if slot.transposed else stored
+                slot.offsets = self._checkpoint.read(f"{slot.name}.bias") if slot.biased else None
+            yield
+        finally:
+            for slot in slots:
+                slot.values = slot.offsets = None
+
+    def _tie_head(self, checkpoint: Checkpoint) -> None:
+        stored = [slot.name for slot in (self.embedding, self.head) if checkpoint.has(f"{slot.name}.weight")]
+        # transformers keeps two different matrices apart, whatever the config says.
+        if len(stored) == 2 and not torch.equal(*(checkpoint.read(f"{name}.weight") for name in stored)):
+            self.ties_head = False
+        elif stored:
+            self.embedding.stored_as = self.head.stored_as = stored[0]
+
+    def _hollow_out(self, embedding: nn.Embedding) -> dict[nn.Module, Slot]:
+        slots: dict[nn.Module, Slot] = {}
+        for name, layer in list(self.module.named_modules()):
+            marker = FIRST_MARKER + len(slots)
+            if layer is embedding:
+                slots[layer] = EmbeddingSlot(name, embedding.embedding_dim, embedding.num_embeddings, marker)
+            elif type(layer) in (nn.Linear, Conv1D):
+                transposed = isinstance(layer, Conv1D)
+                outputs, inputs = layer.weight.t().shape if transposed else layer.weight.shape
+                slots[layer] = Slot(
+                    name, inputs, outputs, marker, biased=layer.bias is not None, transposed=transposed
+                )
+            else:
+                continue
+            self.module.set_submodule(name, slots[layer])
+        return slots
+
+    def _find_blocks(self) -> list[Block]:
+        inner = set(self.slots) - {self.embedding, self.head}
+        stacks = (stack for stack in self.module.modules() if isinstance(stack, nn.ModuleList))
+        stack = next((stack for stack in stacks if inner <= set(stack.modules())), None)
+        if stack is None or not inner:
+            raise self._unsupported("its linear layers are not all in one stack of blocks")
+        for layer in stack.modules():
+            if not isinstance(layer, Slot) and any(
+                weight.ndim > 1 for weight in layer.parameters(recurse=False)
+            ):
+                raise self._unsupported(
+                    f"its blocks hold matrices outside plain linear layers ({type(layer).__name__})"
+                )
+        groups = self._trace_groups(inner)
+        return [
+            Block(block, tuple(group for group in groups if group[0] in set(block.modules())))
+            for block in stack
+        ]
+
+    def _trace_groups(self, slots: set[Slot]) -> list[Group]:
+        calls: list[tuple[torch.Tensor, Slot]] = []
+        with (
+            tapped({slot: (lambda x, slot=slot: calls.append((x, slot))) for slot in slots}),
+            torch.no_grad(),
+        ):  # type: ignore[misc]
+            self.module(torch.zeros((1, 2), dtype=torch.long), use_cache=False)
+        if len(calls) != len(slots) or {slot for _, slot in calls} != slots:
+            raise self._unsupported("it does not run each linear layer exactly once")
+        readers: dict[int, list[Slot]] = {}
+        for tensor, slot in calls:
+            readers.setdefault(id(tensor), []).append(slot)
+        return [tuple(group) for group in readers.values()]
+
+    def _unsupported(self, cause: str) -> InputError:
+        return InputError(
+            f"ovbench cannot compress {self.source.reference} ({self.source.config['model_type']}): {cause}. "
+            "Export it with optimum-cli, and give that folder to `ovbench run`."
+        )
+
+
+@contextlib.contextmanager
+def tapped(taps: dict[Slot, Tap]) -> Iterator[None]:
+    try:
+        for slot, tap in taps.items():
+            slot.tap = tap
+        yield
+    finally:
+        for slot in taps:
+            slot.tap = None
+
+
+def _instantiate(source: Source, trust_remote_code: bool) -> Any:
+    try:
+        config = AutoConfig.from_pretrained(source.folder, trust_remote_code=trust_remote_code)
+        # Uninitialized matrices are address space only, and are dropped before anything touches them.
+        with no_init_weights():
+            model = AutoModelForCausalLM.from_config(
+                config, dtype=torch.float32, trust_remote_code=trust_remote_code
+            )
+    except Exception as error:
+        if source.config.get("auto_map") and not trust_remote_code:
+            raise InputError(
+                f"{source.reference} brings its own Python code. Read it, then pass --trust-remote-code to run it."
+            ) from None
+        raise InputError(
+            f"transformers cannot make a causal language model from {source.reference} "
+            f"({summarize(error)[:200]}). Check its config.json."
+        ) from None
+    return model.eval().requires_grad_(False)

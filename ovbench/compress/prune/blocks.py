@@ -1,0 +1,86 @@
+"""Prunes the linear layers of one block, by the recipe's method."""
+
+from collections.abc import Callable
+
+import torch
+
+from ovbench.compress.hollow import Block, Group, HollowModel, Tap, tapped
+from ovbench.compress.prune import sparsegpt
+from ovbench.compress.prune.masks import keep_mask
+from ovbench.compress.recipe import Prune
+from ovbench.compress.stream import Stream
+from ovbench.errors import InputError
+
+# Other tools round the count of zeros down, so their "70%" is a little less.
+ALREADY_SPARSE_SLACK = 0.005
+
+
+def prune_block(block: Block, stream: Stream | None, settings: Prune) -> None:
+    if settings.method == "magnitude":
+        for slot in block.slots:
+            slot.values = _by_magnitude(slot.matrix, settings)
+        return
+    assert stream is not None
+    if settings.method == "wanda":
+        for group, energy in _sum_over_inputs(block, stream, lambda x: x.square().sum(0)).items():
+            for slot in group:
+                slot.matrix.masked_fill_(~keep_mask(slot.matrix.abs() * energy.sqrt(), settings), 0)
+        return
+    hessians = _sum_over_inputs(block, stream, lambda x: x.t() @ x)
+    for group in block.groups:
+        factor = sparsegpt.inverse_factor(hessians.pop(group), settings.damping)
+        for slot in group:
+            slot.values = sparsegpt.prune_matrix(slot.matrix, factor, settings)
+
+
+def is_already_sparse(model: HollowModel, settings: Prune) -> bool:
+    allowed = (1 - settings.sparsity + ALREADY_SPARSE_SLACK) * sum(slot.size for slot in model.block_slots)
+    for slot in model.block_slots:
+        with model.filled([slot]):
+            allowed -= int(slot.matrix.count_nonzero())
+        if allowed < 0:
+            return False
+    return True
+
+
+def require_pattern_fits(model: HollowModel, settings: Prune) -> None:
+    for slot in model.block_slots:
+        if settings.n_of_m and slot.inputs % settings.n_of_m[1]:
+            raise InputError(
+                f"The pattern {settings.pattern} does not divide the {slot.inputs} inputs of {slot.name}. "
+                "Choose another, such as --set prune.pattern=windowed."
+            )
+
+
+def _sum_over_inputs(
+    block: Block, stream: Stream, statistic: Callable[[torch.Tensor], torch.Tensor]
+) -> dict[Group, torch.Tensor]:
+    sums: dict[Group, torch.Tensor] = {}
+
+    def accumulator(group: Group) -> Tap:
+        def accumulate(x: torch.Tensor) -> None:
+            term = statistic(x.flatten(0, -2))
+            sums[group] = sums[group].add_(term) if group in sums else term
+
+        return accumulate
+
+    with tapped({group[0]: accumulator(group) for group in block.groups}):
+        for hidden in stream.hidden:
+            stream.run(block, hidden)
+    return sums
+
+
+def _by_magnitude(matrix: torch.Tensor, settings: Prune) -> torch.Tensor:
+    if settings.pattern != "unstructured":  # NNCF knows no other pattern.
+        return matrix.masked_fill_(~keep_mask(matrix.abs(), settings), 0)
+    import nncf
+
+    layer = torch.nn.Linear(matrix.shape[1], matrix.shape[0], bias=False, device="meta")
+    layer.weight = torch.nn.Parameter(matrix)
+    pruned = nncf.prune(
+        torch.nn.Sequential(layer),
+        nncf.PruneMode.UNSTRUCTURED_MAGNITUDE_LOCAL,
+        ratio=settings.sparsity,
+        examples_inputs=matrix[:1],
+    )
+    return nncf.strip(pruned, strip_format=nncf.StripFormat.IN_PLACE, do_copy=False)[0].weight.detach()

@@ -1,0 +1,60 @@
+"""Turns the linear layers of a block, or the head, into what a recipe stores."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from ovbench.compress.encoded import Encoded, round_rows
+from ovbench.compress.hollow import Group, Slot, Tap, tapped
+from ovbench.compress.recipe import Quantize
+from ovbench.compress.sensitivity import Distance, Forward, activation_error
+
+
+@dataclass
+class Observed:
+    """What calibration saw of one part of the model."""
+
+    groups: Sequence[Group]
+    forward: Forward
+    distance: Distance
+    probes: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
+    extremes: dict[Group, list[np.ndarray]] = field(default_factory=dict)
+
+    def note_input(self, group: Group, x: torch.Tensor) -> None:
+        tokens = x.flatten(0, -2)
+        self.extremes.setdefault(group, []).append(
+            torch.stack([tokens.amin(0), tokens.amax(0)]).cpu().numpy()
+        )
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        def watcher(group: Group) -> Tap:
+            return lambda x: self.note_input(group, x)
+
+        with tapped({group[0]: watcher(group) for group in self.groups}):
+            yield
+
+
+def encode_weights(slot: Slot, settings: Quantize | None) -> Encoded:
+    """For a matrix whose input stays float. No integer product is made, so all 8 bits are safe."""
+    matrix = slot.matrix.cpu().numpy()
+    return round_rows(matrix) if settings else Encoded(matrix)
+
+
+def encode_w8a8(observed: Observed, settings: Quantize) -> tuple[dict[Slot, Encoded], dict[str, float]]:
+    """The layers that tolerate int8 activations, and the error measured for every layer."""
+    from ovbench.compress.nncf_w8a8 import quantize_groups
+
+    candidates = quantize_groups(observed.extremes, settings)
+    tolerant, errors = {}, {}
+    for group in observed.groups:
+        quantizer = candidates[group[0]].quantizer
+        assert quantizer is not None
+        error = activation_error(group, quantizer, observed.forward, observed.probes, observed.distance)
+        errors |= {slot.name: round(error, 5) for slot in group}
+        if error <= settings.max_activation_error:
+            tolerant |= {slot: candidates[slot] for slot in group}
+    return tolerant, errors

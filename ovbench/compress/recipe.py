@@ -1,0 +1,160 @@
+"""The recipe schema, and recipes by name or path with `--set` applied."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from ovbench.errors import InputError, suggest
+from ovbench.files import builtin_folder
+from ovbench.sources.yaml_files import Document, Strict
+
+_SUFFIXES = (".yaml", ".yml")
+_N_OF_M = re.compile(r"(\d+):(\d+)")
+
+
+def _percent_as_fraction(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)? ?%", value):
+        return float(value[:-1]) / 100
+    return value
+
+
+Fraction = Annotated[float, BeforeValidator(_percent_as_fraction)]
+
+
+class Calibration(Strict):
+    samples: int = Field(default=32, ge=1)
+    length: int = Field(default=512, ge=2)
+    seed: int = Field(default=0, ge=0)
+
+
+class Prune(Strict):
+    method: Literal["sparsegpt", "wanda", "magnitude"] = "sparsegpt"
+    pattern: str = "windowed"
+    sparsity: Fraction = Field(gt=0, lt=1)
+    damping: Fraction = Field(default=0.01, gt=0)
+
+    @property
+    def n_of_m(self) -> tuple[int, int] | None:
+        return _parse_n_of_m(self.pattern)
+
+    @field_validator("pattern")
+    @classmethod
+    def _known_pattern(cls, pattern: str) -> str:
+        if pattern not in ("windowed", "unstructured") and not _parse_n_of_m(pattern):
+            raise ValueError("must be windowed, unstructured, or N:M with 0 < N < M, such as 2:4")
+        return pattern
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sparsity_from_pattern(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("sparsity") is None:
+            n_of_m = _parse_n_of_m(str(values.get("pattern")))
+            if n_of_m:
+                return values | {"sparsity": 1 - n_of_m[0] / n_of_m[1]}
+        return values
+
+    @model_validator(mode="after")
+    def _sparsity_fits_pattern(self) -> Self:
+        if self.n_of_m and abs(self.sparsity - (1 - self.n_of_m[0] / self.n_of_m[1])) > 1e-9:
+            raise ValueError(
+                f"the pattern {self.pattern} cannot give sparsity {self.sparsity}; leave the sparsity out"
+            )
+        return self
+
+
+class Quantize(Strict):
+    scheme: Literal["w8a8"] = "w8a8"
+    smooth_alpha: Fraction = Field(default=0.5, ge=0, le=1)
+    overflow_fix: bool = True
+    max_activation_error: Fraction = Field(default=0.015, ge=0)
+
+
+class Runtime(Strict):
+    sparse_decompression_rate: Fraction | None = Field(default=None, gt=0, le=1)
+
+
+class Recipe(Strict):
+    description: str | None = None
+    model: str | None = None
+    calibration: Calibration = Calibration()
+    prune: Prune | None = None
+    quantize: Quantize | None = None
+    runtime: Runtime | None = None
+
+    @property
+    def needs_text(self) -> bool:
+        return self.quantize is not None or (self.prune is not None and self.prune.method != "magnitude")
+
+    def settings(self) -> dict[str, Any]:
+        """Everything that shapes the variant, and nothing else: the fingerprint covers this."""
+        unused = {"description", "model"} if self.needs_text else {"description", "model", "calibration"}
+        return self.model_dump(exclude=unused, exclude_none=True)
+
+
+@dataclass(frozen=True)
+class NamedRecipe:
+    name: str
+    recipe: Recipe
+
+
+def available_recipes() -> dict[str, Path]:
+    """Built-in recipes, and those in ./recipes, which win."""
+    folders = (builtin_folder("recipes"), Path("recipes"))
+    return {
+        path.stem: path for folder in folders for path in sorted(folder.glob("*")) if path.suffix in _SUFFIXES
+    }
+
+
+def recipe_name(reference: str) -> str:
+    """The name of the variant that a recipe makes."""
+    path = Path(reference)
+    return path.stem if path.suffix in _SUFFIXES else path.name
+
+
+def load_recipes(references: Sequence[str], overrides: Sequence[str] = ()) -> list[NamedRecipe]:
+    documents: dict[str, Document] = {}
+    for reference in dict.fromkeys(references):
+        name = recipe_name(reference)
+        if name in documents:
+            raise InputError(f"Two recipes are named '{name}', and would share a folder. Rename one.")
+        documents[name] = Document.read(_find(reference))
+    _apply(overrides, list(documents.values()))
+    return [NamedRecipe(name, document.validate(Recipe)) for name, document in documents.items()]
+
+
+def _find(reference: str) -> Path:
+    known = available_recipes()
+    if reference in known:
+        return known[reference]
+    if Path(reference).is_file() or Path(reference).suffix in _SUFFIXES:
+        return Path(reference)
+    raise InputError(f"Unknown recipe '{reference}'. {suggest(reference, known)}")
+
+
+def _apply(overrides: Sequence[str], documents: list[Document]) -> None:
+    settings = {}
+    for override in overrides:
+        key, equals, value = (part.strip() for part in override.partition("="))
+        if not equals or not key:
+            raise InputError(f"--set {override}: write KEY=VALUE, such as calibration.samples=8.")
+        settings[key] = value
+    if _parse_n_of_m(settings.get("prune.pattern", "")):
+        settings.setdefault("prune.sparsity", "null")
+    # `prune.sparsity` is meant for the recipes that prune, not for the fp32 baseline built with them.
+    receivers = {
+        key: [document for document in documents if key == "calibration" or document.values.get(key)]
+        or documents
+        for key in (dotted.partition(".")[0] for dotted in settings)
+    }
+    for key, value in settings.items():
+        for document in receivers[key.partition(".")[0]]:
+            document.override(key, value)
+
+
+def _parse_n_of_m(pattern: str) -> tuple[int, int] | None:
+    match = _N_OF_M.fullmatch(pattern)
+    return (int(match[1]), int(match[2])) if match and 0 < int(match[1]) < int(match[2]) else None

@@ -1,0 +1,102 @@
+"""What a TARGET means: variants that exist, and those that must be built first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ovbench.compress.recipe import load_recipes, recipe_name
+from ovbench.compress.variants import BuildOptions, make_variants
+from ovbench.console import warn
+from ovbench.errors import InputError
+from ovbench.runtime.manifest import read_manifest
+from ovbench.runtime.variant import Variant, is_variant, variant_folders
+from ovbench.sources.cards import CARD_FILE, card_name, find_card, read_card
+from ovbench.sources.source import Source, resolve_source
+
+
+@dataclass
+class Target:
+    reference: str
+    model_folder: Path
+    folders: list[Path]  # Of the variants to measure, built or not.
+    missing: list[str] = field(default_factory=list)  # Recipes.
+    known_source: Source | None = None
+
+    @property
+    def model(self) -> str:
+        return self.model_folder.absolute().name
+
+    def source(self) -> Source:
+        if self.known_source is None:
+            self.known_source = resolve_source(self._source_reference(), self.model_folder.parent)
+        return self.known_source
+
+    def configs(self) -> list[dict[str, Any]]:
+        built = [Variant.open(folder).config for folder in self.folders if is_variant(folder)]
+        return [*built, self.source().config] if self.missing else built
+
+    def build_missing(self, overrides: Sequence[str], options: BuildOptions) -> None:
+        if self.missing:
+            make_variants(self.source(), load_recipes(self.missing, overrides), self.model_folder, options)
+        if (overrides or options.calibration) and len(self.missing) < len(self.folders):
+            warn(
+                "--set and --calibration do not apply to variants that exist. `ovbench compress --force` rebuilds them."
+            )
+
+    def _source_reference(self) -> str:
+        for folder in (*self.folders, *variant_folders(self.model_folder)):
+            if manifest := read_manifest(folder):
+                return manifest.source.reference
+            if self.folders == [folder] and is_variant(folder):
+                break  # A foreign folder's neighbours say nothing about it.
+        if card := find_card(self.reference, self.model_folder.parent):
+            return str(card)
+        raise InputError(
+            f"The checkpoint behind {self.reference} is not known. Give its Hub id or folder as a TARGET."
+        )
+
+
+def resolve_target(reference: str, recipes: Sequence[str], models: Path) -> Target:
+    path = Path(reference).expanduser()
+    if path.suffix == ".xml" and path.is_file():
+        path = path.parent
+    if is_variant(path):
+        if recipes:
+            raise InputError(
+                f"{reference} is a variant already. With --recipe, give its model folder or source."
+            )
+        return Target(reference, path.absolute().parent, [path])
+    if not path.exists() and len(path.parts) == 1 and variant_folders(models / path):
+        path = models / path
+    source = None
+    if card := find_card(reference, models):
+        is_model_folder = (path / CARD_FILE).exists() or (
+            path.suffix not in (".yaml", ".yml") and len(path.parts) > 1
+        )
+        folder = path if is_model_folder else models / card_name(card)
+        defaults = read_card(card).variants
+    elif variant_folders(path) and not (path / "config.json").exists():
+        folder, defaults = path, ()
+    else:
+        source = resolve_source(reference, models)
+        folder, defaults = models / source.name, source.default_variants
+    wanted = recipes or [built.name for built in variant_folders(folder)] or defaults
+    named = {recipe_name(recipe) if not is_variant(folder / recipe) else recipe: recipe for recipe in wanted}
+    missing = [recipe for name, recipe in named.items() if not is_variant(folder / name)]
+    target = Target(reference, folder, [folder / name for name in named], missing, source)
+    if source:
+        _require_built_from(source, target.folders)
+    return target
+
+
+def _require_built_from(source: Source, folders: Sequence[Path]) -> None:
+    """Two sources can share a name, and a checkpoint can change after its variants were built."""
+    manifests = {folder: manifest for folder in folders if (manifest := read_manifest(folder))}
+    content = source.content_hash() if manifests else None
+    for folder, manifest in manifests.items():
+        if manifest.source.sha256 != content:
+            raise InputError(
+                f"{folder} was built from other weights than {source.reference} has now. Give that folder as the "
+                "TARGET, rebuild it with `ovbench compress --force`, or choose another --out."
+            )

@@ -1,0 +1,141 @@
+"""Reading files as people save them, and writing them whole or not at all."""
+
+import codecs
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ovbench.console import say
+from ovbench.errors import InputError
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path) -> str:
+    """The file's text with LF line ends, from UTF-8 or any encoding that a byte order mark names."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend or restore the file."
+        ) from None
+    except RecursionError:
+        raise InputError(
+            f"{path} is nested too deeply to be read. Check that it is the right file."
+        ) from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold a JSON object, in braces.")
+    return content
+
+
+def write_atomically(path: Path, content: str | bytes, *, executable: bool = False) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        if executable:
+            draft.chmod(draft.stat().st_mode | 0o111)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def staged_folder(final: Path) -> Iterator[Path]:
+    """A hidden folder that takes the place of `final` when the block ends without an error.
+
+    It holds a lock meanwhile, so what it finds in the hidden folder was left by a killed process.
+    """
+    with folder_lock(final):
+        draft = draft_of(final)
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        try:
+            yield draft
+            publish(draft, final)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def draft_of(final: Path) -> Path:
+    return final.with_name(f".{final.name}.partial")
+
+
+def publish(draft: Path, final: Path) -> None:
+    """Rename a finished folder into place. What was there is deleted only afterwards."""
+    replaced = final.with_name(f".{final.name}.replaced")
+    shutil.rmtree(replaced, ignore_errors=True)
+    if final.exists():
+        final.rename(replaced)
+    draft.rename(final)
+    shutil.rmtree(replaced, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def folder_lock(folder: Path) -> Iterator[None]:
+    """Keep other ovbench processes from writing `folder`. The lock ends with the process."""
+    import filelock
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder.with_name(f".{folder.name}.lock"))
+    try:
+        held = lock.acquire(blocking=False)
+    except filelock.Timeout:
+        say(f"Waiting for another ovbench process that is writing {folder} ...")
+        held = lock.acquire()
+    with held:
+        yield
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def hash_json(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def relative_path(path: Path, start: Path) -> str:
+    """The way from `start` to `path` that still holds when links lead to either."""
+    return os.path.relpath(path.resolve(), start.resolve())
+
+
+def shown_path(path: Path) -> str:
+    """The path as usable from the current folder: relative when it lies below it."""
+    absolute = Path(os.path.normpath(path.absolute()))
+    return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute)
+
+
+def builtin_folder(name: str) -> Path:
+    """`recipes` or `models`: inside the package in a wheel, beside it in a clone."""
+    package = Path(__file__).parent
+    packaged = package / "builtin" / name
+    return packaged if packaged.is_dir() else package.parent / name

@@ -1,0 +1,111 @@
+"""The options of `run` and `eval`, checked once for the command line and the Python API."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+
+from ovbench.errors import InputError, suggest
+
+Engine = Literal["benchmark_app", "torch"]
+Workload = Literal["step", "generate"]
+Kernel = Literal["stock"]
+Device = Literal["cpu", "cuda"]
+Hint = Literal["latency", "throughput"]
+Int8Form = Literal["matmul", "convolution"]
+Precision = Literal["f32", "f16", "bf16"]
+CacheType = Literal["f32", "f16", "bf16", "u8", "u4"]
+
+_TYPE_ALIASES = {"fp32": "f32", "fp16": "f16", "int8": "u8", "int4": "u4"}
+
+
+def as_list(value: Any) -> list[Any]:
+    """One value, several, or comma-separated text, without repeats. A path that exists is never split."""
+    given = [] if value is None else value if isinstance(value, list | tuple) else [value]
+    parts: list[Any] = []
+    for item in given:
+        splits = isinstance(item, str) and not (item and Path(item[:255]).exists())
+        parts += [part.strip() for part in item.split(",") if part.strip()] if splits else [item]
+    return list(dict.fromkeys(parts))
+
+
+def as_overrides(given: Mapping[str, Any] | Sequence[str]) -> list[str]:
+    if isinstance(given, Mapping):
+        return [f"{key}={'null' if value is None else value}" for key, value in given.items()]
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _keyword(value: Any) -> Any:
+    return _TYPE_ALIASES.get(value.lower(), value.lower()) if isinstance(value, str) else value
+
+
+_Item = TypeVar("_Item")
+Keyword = Annotated[_Item, BeforeValidator(_keyword)]
+Several = Annotated[tuple[_Item, ...], BeforeValidator(as_list), Field(min_length=1)]
+
+
+class EvalOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    recipe: Annotated[tuple[str | Path, ...], BeforeValidator(as_list)] = ()
+    kernel: Several[Keyword[Kernel]] = ("stock",)
+    data: str | Path | None = None
+    window: int | None = Field(default=None, ge=2)
+    windows: PositiveInt | None = None
+    results: Path = Path("results")
+    out: Path = Path("models")
+    calibration: str | Path | None = None
+    set: tuple[str, ...] | dict[str, Any] = ()
+    trust_remote_code: bool = False
+
+
+class RunOptions(EvalOptions):
+    engine: Several[Keyword[Engine]] = ("benchmark_app",)
+    workload: Several[Keyword[Workload]] = ("step", "generate")
+    device: Several[Keyword[Device]] = ("cpu",)
+    context: Several[Annotated[int, Field(ge=2)]] = (512,)
+    new_tokens: Several[Annotated[int, Field(ge=2)]] = (32,)
+    batch: Several[PositiveInt] = (1,)
+    kv_dtype: Several[Keyword[CacheType]] | None = None
+    inference_precision: Keyword[Precision] | None = None
+    int8_form: Keyword[Int8Form] | None = None
+    threads: Several[PositiveInt] | None = None
+    hint: Keyword[Hint] | None = None
+    streams: Several[PositiveInt] | None = None
+    rounds: PositiveInt = 3
+    seconds: int = Field(default=2, ge=0)
+    data_shape: str | None = None
+    load_config: Path | None = None
+    baseline: str | None = None
+    eval: bool = False
+    benchmark_app_args: tuple[str, ...] = ()
+
+
+_Options = TypeVar("_Options", bound=EvalOptions)
+
+
+def parse_options(schema: type[_Options], given: dict[str, Any]) -> _Options:
+    try:
+        return schema.model_validate(
+            {name: value for name, value in given.items() if value not in (None, [], ())}
+        )
+    except ValidationError as error:
+        problem = error.errors()[0]
+    name = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        raise InputError(f"Unknown option '{name}'. {suggest(name, schema.model_fields)}")
+    flag = f"--{name.replace('_', '-')} {problem['input']}"
+    if problem["type"] == "literal_error":
+        raise InputError(
+            f"{flag} is not known. {suggest(str(problem['input']), _keywords(schema.model_fields[name].annotation))}"
+        )
+    raise InputError(f"{flag}: {problem['msg']}.")
+
+
+def _keywords(annotation: Any) -> list[str]:
+    return (
+        [annotation]
+        if isinstance(annotation, str)
+        else [word for part in get_args(annotation) for word in _keywords(part)]
+    )

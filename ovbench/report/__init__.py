@@ -1,0 +1,1 @@
+"""Rows to terminal, Markdown, CSV and JSON."""

@@ -1,0 +1,64 @@
+"""What `ovbench doctor` finds."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from ovbench.bench.engines.benchmark_app import find_benchmark_app
+from ovbench.child import call_in_child
+from ovbench.console import format_bytes
+from ovbench.errors import OvbenchError
+from ovbench.machine import Machine, available_memory, free_disk, this_machine
+
+
+def diagnose() -> dict[str, str]:
+    machine = this_machine()
+    isa = set(machine.isa)
+    try:
+        openvino = f"optimizes {', '.join(call_in_child(_optimized_types))}; runs {find_benchmark_app().path}"
+    except OvbenchError as error:
+        openvino = f"does not work: {error}"
+    return {
+        "CPU": f"{machine.cpu}, {machine.architecture}",
+        "cores": f"{machine.physical_cores} physical, {machine.logical_cpus} logical, {machine.usable_cpus} usable; "
+        f"NUMA nodes: {machine.numa_nodes}; default threads: {machine.default_threads('latency')}",
+        "instructions": " ".join(machine.isa) or "no vector extension that OpenVINO uses",
+        "int8": _int8_support(machine),
+        "bf16": "in hardware"
+        if isa & {"avx512_bf16", "amx_bf16", "bf16"}
+        else "no: OpenVINO emulates it or runs f32",
+        "f16": "in hardware" if isa & {"avx512_fp16", "amx_fp16", "asimdhp"} else "no: OpenVINO runs f32",
+        "sparse decompression": "yes, with AMX" if machine.has_amx else "no: OpenVINO's needs AMX",
+        "memory": f"{format_bytes(available_memory())} available of {format_bytes(machine.memory_bytes)}",
+        "disk": f"{format_bytes(free_disk(Path()))} free here",
+        "CUDA GPU": _gpus(),
+        "OpenVINO": openvino,
+        "versions": ", ".join(f"{name} {version}" for name, version in machine.versions.items()),
+    }
+
+
+def _int8_support(machine: Machine) -> str:
+    if machine.has_amx:
+        return "AMX matrix units"
+    if machine.int8_can_saturate:
+        return "no VNNI: int8 kernels run, and need the 7-bit weights that the w8a8 recipes make"
+    has_dot_product = {"avx_vnni", "avx512_vnni", "asimddp"} & set(machine.isa)
+    return "dot-product instructions" if has_dot_product else "no dot-product instructions"
+
+
+def _gpus() -> str:
+    if not shutil.which("nvidia-smi"):
+        return "none found"
+    listed = subprocess.run(
+        ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"],
+        capture_output=True,
+        text=True,
+    )
+    return "; ".join(listed.stdout.splitlines()) if listed.returncode == 0 else "none found"
+
+
+def _optimized_types() -> list[str]:
+    import openvino as ov
+
+    capabilities = ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return [name for name in capabilities if name.startswith(("FP", "BF", "INT"))]

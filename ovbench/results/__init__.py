@@ -1,0 +1,1 @@
+"""Result files, and the rows derived from them."""

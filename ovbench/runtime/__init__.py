@@ -1,0 +1,1 @@
+"""Variants on disk, and the graphs that run them."""

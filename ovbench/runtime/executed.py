@@ -1,0 +1,67 @@
+"""What OpenVINO really ran, from the execution graph that benchmark_app dumps."""
+
+from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
+
+from ovbench.machine import Machine
+from ovbench.results.schema import Executed
+from ovbench.runtime.manifest import Audit
+
+SPARSE_RATE = "CPU_SPARSE_WEIGHTS_DECOMPRESSION_RATE"
+_LINEAR_NODES = ("FullyConnected", "MatMul", "Convolution", "LLMMLP", "QKVProjection")
+
+
+def read_executed(graph_xml: Path, audit: Audit, states: int) -> Executed:
+    root = ElementTree.parse(graph_xml).getroot()
+    nodes = {layer.attrib["id"]: layer for layer in root.iterfind("layers/layer")}
+    unmatched = {layer.name: layer.parameters for layer in audit.layers}
+    total = sum(unmatched.values())
+    by_kernel: Counter[str] = Counter()
+    int8 = 0
+    for node in nodes.values():
+        if node.attrib["type"] not in _LINEAR_NODES:
+            continue
+        data = node.findall("data")[0].attrib
+        weights = sum(
+            unmatched.pop(name, 0) for name in (node.attrib["name"], *data["originalLayersNames"].split(","))
+        )
+        by_kernel[data["primitiveType"]] += weights
+        int8 += weights if data["runtimePrecision"] in ("u8", "i8") else 0
+    by_kernel["unidentified"] = sum(unmatched.values())
+    edges = (
+        (nodes[edge.attrib["from-layer"]], nodes[edge.attrib["to-layer"]])
+        for edge in root.iterfind("edges/edge")
+    )
+    fused_states = {
+        source.attrib["id"]
+        for source, reader in edges
+        if source.attrib["type"] == "MemoryInput" and reader.attrib["type"] == "ScaledDotProductAttention"
+    }
+    return Executed(
+        linear_kernels={kernel: weights / total for kernel, weights in by_kernel.items() if weights},
+        int8_share=None if unmatched else int8 / total,
+        fused_attention=len(fused_states) == states if states else None,
+    )
+
+
+def explain_sparse_decompression(executed: Executed, audit: Audit, rate: float, machine: Machine) -> str:
+    """OpenVINO falls back silently, so only the kernel's name proves that it engaged."""
+    share = sum(part for kernel, part in executed.linear_kernels.items() if "sparse" in kernel.lower())
+    if share:
+        return f"OpenVINO's sparse decompression ran on {share:.0%} of the linear weights."
+    sparse_enough = [layer for layer in audit.layers if layer.zeros >= rate * layer.parameters]
+    quantized = [layer for layer in sparse_enough if layer.int8_activations and layer.weight_type == "i8"]
+    if not machine.has_amx:
+        cause = "it needs AMX, which this CPU lacks"
+    elif rate >= 1:
+        cause = "no decompression rate is set (runtime.sparse_decompression_rate in the recipe)"
+    elif not sparse_enough:
+        cause = f"no layer has the {rate:.0%} zeros that the decompression rate asks for"
+    elif not quantized:
+        cause = "no sparse layer has int8 weights and int8 activations"
+    elif all(size_out % 64 or size_in % 64 for size_out, size_in in (layer.shape for layer in quantized)):
+        cause = "both sizes of a layer must be multiples of 64"
+    else:
+        cause = "the layers qualify, but OpenVINO chose other kernels (is ONEDNN_MAX_CPU_ISA set?)"
+    return f"OpenVINO's sparse decompression did not engage: {cause}. Its dense kernels ran, zeros and all."

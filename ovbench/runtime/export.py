@@ -1,0 +1,74 @@
+"""Writes the stateful form of a variant as a folder that stands alone."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from ovbench.child import call_in_child
+from ovbench.console import warn
+from ovbench.errors import InputError, OvbenchError
+from ovbench.files import staged_folder
+from ovbench.machine import require_disk, this_machine
+from ovbench.runtime.variant import MODEL_XML, Variant
+from ovbench.sources.source import copy_model_files, has_tokenizer
+
+
+def export_variant(
+    variant: Variant,
+    out: Path,
+    *,
+    int8_form: str | None,
+    last_logits: bool,
+    force: bool,
+    trust_remote_code: bool,
+) -> None:
+    out = out.resolve()
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        is_export = (
+            (out / MODEL_XML).exists() and Variant.open(out).ir.stateful and out != variant.folder.resolve()
+        )
+        if not (force and is_export):
+            remedy = "Pass --force to replace it, or choose" if is_export else "Choose"
+            raise InputError(f"{out} exists already. {remedy} another --out.")
+    require_disk(out.parent, variant.ir.bin.stat().st_size, "The export")
+    with (
+        staged_folder(out) as draft,
+        tempfile.TemporaryDirectory(prefix=".ovbench-", dir=out.parent) as cache,
+    ):
+        stateful = variant.graph("stateful", variant.int8_form(int8_form, this_machine()), Path(cache))
+        shutil.copyfile(stateful.xml, draft / MODEL_XML)
+        shutil.copyfile(stateful.bin, (draft / MODEL_XML).with_suffix(".bin"))
+        copy_model_files(variant.folder, draft)
+        if last_logits:
+            call_in_child(_keep_last_logits, draft / MODEL_XML)
+        if has_tokenizer(draft):
+            try:
+                call_in_child(_convert_tokenizer, draft, trust_remote_code)
+            except OvbenchError as error:
+                warn(
+                    f"The tokenizer was not converted for OpenVINO GenAI; optimum-intel does not need that. {error}"
+                )
+
+
+def _keep_last_logits(xml: Path) -> None:
+    from ovbench.runtime.graphs import keep_last_logits
+    from ovbench.runtime.ir import read_ir
+    from ovbench.runtime.ir_writer import GraphWriter, WeightsFile
+
+    ir = read_ir(xml)
+    weights = WeightsFile(ir.bin, writable=True)
+    weights.learn(ir)
+    writer = GraphWriter.open(ir)
+    keep_last_logits(writer.model)
+    writer.write(xml, weights)
+
+
+def _convert_tokenizer(folder: Path, trust_remote_code: bool) -> None:
+    import openvino as ov
+    from openvino_tokenizers import convert_tokenizer
+
+    from ovbench.sources.text import load_tokenizer
+
+    converted = convert_tokenizer(load_tokenizer(folder, trust_remote_code), with_detokenizer=True)
+    for model, name in zip(converted, ("openvino_tokenizer.xml", "openvino_detokenizer.xml"), strict=True):
+        ov.save_model(model, folder / name)

@@ -1,0 +1,104 @@
+"""The two graphs that `generate` times, derived from the stored one and sharing its weights.
+
+`stateful` keeps the KV cache inside the model, with attention fused. `prefill` takes the cache as
+inputs, so that a prompt can be timed again and again, and computes only the last token's logits.
+"""
+
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import openvino as ov
+import openvino.opset13 as ops
+
+from ovbench.console import format_bytes, say
+from ovbench.files import relative_path
+from ovbench.machine import require_disk
+from ovbench.runtime.convolutions import use_convolutions
+from ovbench.runtime.ir import IR, cache_input_name
+from ovbench.runtime.ir_writer import GraphWriter, NotInWeightsFile, WeightsFile
+from ovbench.runtime.linears import find_head
+
+
+def write_graphs(ir: IR, folder: Path, model_type: str, *, own_weights: bool, convolutions: bool) -> None:
+    """Write stateful.xml and prefill.xml, and their convolution forms if asked, each with a link to the weights.
+
+    The graphs need a few new small constants. They are appended to weights that ovbench owns. Other
+    people's weights are searched for the same bytes, and copied only when those are not found.
+    """
+    folder.mkdir(exist_ok=True)
+    try:
+        _write_graphs(ir, folder, model_type, WeightsFile(ir.bin, writable=own_weights), convolutions)
+    except NotInWeightsFile:
+        size = ir.bin.stat().st_size
+        require_disk(folder, size, f"Preparing {ir.xml.parent} for the generate workload")
+        say(f"Copying the weights of {ir.xml.parent} ({format_bytes(size)}) for its derived graphs ...")
+        copy = Path(shutil.copyfile(ir.bin, folder / "weights.bin"))
+        _write_graphs(ir, folder, model_type, WeightsFile(copy, writable=True), convolutions)
+
+
+def keep_last_logits(model: ov.Model) -> None:
+    """Give the head the last token alone, as generation loops do."""
+    head = find_head(model)
+    if head is None:
+        return
+    # Slicing above the head's own smoothing and quantizer leaves OpenVINO its int8 pattern.
+    consumer = head
+    while _prepares_input(consumer.input_value(0).get_node()):
+        consumer = consumer.input_value(0).get_node()
+    last_token = ops.gather(consumer.input_value(0), np.array([-1], np.int64), np.int64(1))
+    consumer.input(0).replace_source_output(last_token.output(0))
+    model.validate_nodes_and_infer_types()
+
+
+def _prepares_input(node: ov.Node) -> bool:
+    is_own = len(node.output(0).get_target_inputs()) == 1
+    return is_own and (node.get_type_name() == "FakeQuantize" or node.get_friendly_name().endswith("/smooth"))
+
+
+def _write_graphs(ir: IR, folder: Path, model_type: str, weights: WeightsFile, convolutions: bool) -> None:
+    weights.learn(ir)
+
+    def write(writer: GraphWriter, name: str) -> None:
+        writer.write(folder / f"{name}.xml", weights)
+        link = folder / f"{name}.bin"
+        link.unlink(missing_ok=True)
+        link.symlink_to(relative_path(weights.path, folder))
+
+    stateful, prefill = GraphWriter.open(ir), GraphWriter.open(ir)
+    if ir.stateful:
+        _expose_cache(prefill.model)
+    else:
+        _hide_cache(stateful.model, model_type)
+    keep_last_logits(prefill.model)
+    for name, writer in (("stateful", stateful), ("prefill", prefill)):
+        write(writer, name)
+        if convolutions:
+            use_convolutions(writer, ir)
+            write(writer, f"{name}-convolution")
+
+
+def _hide_cache(model: ov.Model, model_type: str) -> None:
+    from optimum.exporters.openvino.stateful import patch_stateful_decoder
+
+    patch_stateful_decoder(SimpleNamespace(model_type=model_type), model)
+
+
+def _expose_cache(model: ov.Model) -> None:
+    """Undo the stateful patch: each state becomes an input and an output."""
+    for node in model.get_ordered_ops():
+        if node.get_type_name() == "ReadValue":
+            name = cache_input_name(node.get_variable_id())
+            cache = ops.parameter(
+                node.get_output_partial_shape(0), node.get_output_element_type(0), name=name
+            )
+            node.output(0).replace(cache.output(0))
+            cache.output(0).set_names({name})
+            cache.set_friendly_name(name)
+            model.add_parameters([cache])
+    for sink in model.get_sinks():
+        model.add_results([ops.result(sink.input_value(0))])
+        model.remove_sink(sink)
+    for variable in model.get_variables():
+        model.remove_variable(variable)

@@ -1,0 +1,121 @@
+"""Writes IR whose weights are already on disk, so that they never pass through memory again.
+
+A stored weight stands in the graph as a parameter. After OpenVINO has serialized the graph, those
+parameters become constants that point into the weights file.
+"""
+
+import mmap
+import tempfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import openvino as ov
+import openvino.opset13 as ops
+
+from ovbench.files import write_atomically
+from ovbench.runtime.ir import IR, Stored, stored_at
+
+_ALIGNMENT = 64
+_LARGEST_INLINE_CONSTANT = 4096  # Shape inference reads small constants, so they stay in the graph.
+ELEMENT_TYPES = {
+    kind.get_type_name(): kind for kind in vars(ov.Type).values() if isinstance(kind, ov.Type)
+} | {"boolean": ov.Type.boolean}
+
+
+class NotInWeightsFile(Exception):
+    """A graph needs a constant that a read-only weights file lacks."""
+
+
+class WeightsFile:
+    def __init__(self, path: Path, *, writable: bool) -> None:
+        self.path = path
+        self._writable = writable
+        self._offsets: dict[bytes, int] = {}
+
+    def append(self, array: np.ndarray) -> Stored:
+        element_type = ov.Type(array.dtype).get_type_name()
+        return Stored(element_type, array.shape, self._write(np.ascontiguousarray(array).data), array.nbytes)
+
+    def learn(self, ir: IR) -> None:
+        """Note the small constants that `ir` already keeps in this file."""
+        with self.path.open("rb") as stream:
+            for stored in ir.constants.values():
+                if stored.size <= _LARGEST_INLINE_CONSTANT:
+                    stream.seek(stored.offset)
+                    self._offsets[stream.read(stored.size)] = stored.offset
+
+    def offset_of(self, content: bytes) -> int:
+        if content not in self._offsets:
+            self._offsets[content] = (
+                self._write(memoryview(content)) if self._writable else self._find(content)
+            )
+        return self._offsets[content]
+
+    def _write(self, content: memoryview) -> int:
+        with self.path.open("ab") as stream:
+            stream.write(bytes(-stream.tell() % _ALIGNMENT))
+            offset = stream.tell()
+            stream.write(content)
+        return offset
+
+    def _find(self, content: bytes) -> int:
+        alignment = min(len(content) & -len(content), 8) or 1
+        with self.path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+            offset = mapped.find(content)
+            while offset > 0 and offset % alignment:
+                offset = mapped.find(content, offset + 1)
+        if offset < 0:
+            raise NotInWeightsFile
+        return offset
+
+
+class GraphWriter:
+    """Holds a model while it is edited, with the stored weights that it refers to."""
+
+    def __init__(self, model: ov.Model) -> None:
+        self.model = model
+        self._references: dict[str, Stored] = {}
+
+    @classmethod
+    def open(cls, ir: IR, core: ov.Core | None = None) -> "GraphWriter":
+        writer = cls((core or ov.Core()).read_model(ir.xml))
+        for node in writer.model.get_ops():
+            stored = ir.constants.get(node.get_friendly_name())
+            if node.get_type_name() == "Constant" and stored and stored.size > _LARGEST_INLINE_CONSTANT:
+                node.output(0).replace(writer.refer_to(stored, node.get_friendly_name()).output(0))
+        return writer
+
+    def refer_to(self, stored: Stored, name: str) -> ov.Node:
+        parameter = ops.parameter(list(stored.shape), ELEMENT_TYPES[stored.element_type], name=name)
+        self.model.add_parameters([parameter])
+        self._references[name] = stored
+        return parameter
+
+    def write(self, xml: Path, weights: WeightsFile) -> None:
+        in_use = {
+            value.get_node().get_friendly_name()
+            for node in self.model.get_ops()
+            for value in node.input_values()
+        }
+        unused = self._references.keys() - in_use
+        for parameter in self.model.get_parameters():
+            if parameter.get_friendly_name() in unused:
+                self.model.remove_parameter(parameter)
+        with tempfile.TemporaryDirectory(prefix="ovbench-") as scratch:
+            draft = Path(scratch, "graph.xml")
+            ov.save_model(self.model, draft, compress_to_fp16=False)
+            root = ElementTree.parse(draft).getroot()
+            inline = draft.with_suffix(".bin").read_bytes()
+        for layer in root.iter("layer"):
+            if layer.attrib["type"] == "Const":
+                data = layer.findall("data")[0]
+                stored = stored_at(data.attrib)
+                data.set(
+                    "offset", str(weights.offset_of(inline[stored.offset : stored.offset + stored.size]))
+                )
+            elif layer.attrib["type"] == "Parameter" and layer.attrib["name"] in self._references:
+                stored = self._references[layer.attrib["name"]]
+                layer.set("type", "Const")
+                layer.findall("data")[0].attrib.update(offset=str(stored.offset), size=str(stored.size))
+        write_atomically(xml, ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))

@@ -1,0 +1,87 @@
+"""`ovbench.json`: how a variant was made, and what its saved weights hold."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from ovbench.errors import InputError
+from ovbench.files import read_json_object, write_atomically
+
+MANIFEST_FILE = "ovbench.json"
+FORMAT_VERSION = 1
+LARGEST_SAFE_INTEGER = 64  # Two products with 255 still fit a signed 16-bit sum.
+
+
+class LayerAudit(BaseModel):
+    name: str
+    shape: tuple[int, int]  # Outputs by inputs.
+    is_head: bool
+    weight_type: str
+    weight_bytes: int
+    zeros: int
+    largest_integer: int | None  # Magnitude, for 8-bit weights.
+    int8_activations: bool
+
+    @property
+    def parameters(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def can_saturate(self) -> bool:
+        """Whether a CPU without VNNI could clip this layer's sums."""
+        return self.int8_activations and (self.largest_integer or 0) > LARGEST_SAFE_INTEGER
+
+
+class Audit(BaseModel):
+    weight_bytes: int
+    sparsity: float  # Of the blocks' linear weights: the head and the embeddings do not count.
+    weight_bits: float  # Mean over all linear weights.
+    int8_activation_share: float
+    layers: list[LayerAudit]
+
+
+class SourceRecord(BaseModel):
+    reference: str
+    revision: str | None
+    sha256: str
+    synthetic: bool = False
+
+
+class TextRecord(BaseModel):
+    name: str
+    sha256: str
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    model: str
+    variant: str
+    fingerprint: str
+    recipe: dict[str, Any]
+    source: SourceRecord
+    calibration: TextRecord | None
+    versions: dict[str, str]
+    notes: list[str]
+    activation_errors: dict[str, float]  # What int8 activations would cost, by layer.
+    audit: Audit
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / MANIFEST_FILE, self.model_dump_json(indent=1))
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    path = folder / MANIFEST_FILE
+    if not path.exists():
+        return None
+    content = read_json_object(path)
+    version = content.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(f"{path} has format {version}, from a newer ovbench. Upgrade ovbench to use it.")
+    try:
+        return Manifest.model_validate(content)
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InputError(
+            f"{path} is damaged at '{key}'. Rebuild it with `ovbench compress --force`."
+        ) from None

@@ -1,0 +1,160 @@
+"""A folder of OpenVINO IR: one that ovbench built, or one exported elsewhere."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ovbench.child import call_in_child
+from ovbench.errors import InputError
+from ovbench.files import read_json_object, staged_folder
+from ovbench.machine import Machine
+from ovbench.results.schema import Subject
+from ovbench.runtime.ir import IR, read_ir
+from ovbench.runtime.manifest import MANIFEST_FILE, Audit, Manifest, read_manifest
+
+MODEL_XML = "openvino_model.xml"
+GRAPHS_FOLDER = "graphs"
+FINGERPRINTED_BYTES = 1 << 20
+_DEFAULT_SPARSE_RATE = 0.6
+
+
+@dataclass
+class Variant:
+    folder: Path
+    ir: IR
+    manifest: Manifest | None
+
+    @classmethod
+    def open(cls, folder: Path) -> "Variant":
+        if not (folder / MODEL_XML).is_file():
+            names = ", ".join(path.name for path in variant_folders(folder))
+            remedy = f"Name one of its variants: {names}." if names else "`ovbench list` shows the variants."
+            raise InputError(f"{folder} is not a variant: it has no {MODEL_XML}. {remedy}")
+        ir = read_ir(folder / MODEL_XML)
+        if "input_ids" not in {port.name for port in ir.inputs} or not ir.cache:
+            raise InputError(
+                f"{ir.xml} is not a causal language model with a KV cache. "
+                "Export it with `optimum-cli export openvino --task text-generation-with-past`."
+            )
+        return cls(folder, ir, read_manifest(folder))
+
+    @property
+    def name(self) -> str:
+        return self._absolute.name
+
+    @property
+    def model(self) -> str:
+        return self.manifest.model if self.manifest else self._absolute.parent.name
+
+    @property
+    def synthetic(self) -> bool:
+        return bool(self.manifest and self.manifest.source.synthetic)
+
+    @property
+    def vocabulary(self) -> int | None:
+        return next(
+            (layer.shape[0] for layer in self.audit.layers if layer.is_head), self.config.get("vocab_size")
+        )
+
+    @property
+    def sparse_decompression_rate(self) -> float | None:
+        runtime = self.manifest.recipe.get("runtime", {}) if self.manifest else {}
+        by_default = _DEFAULT_SPARSE_RATE if self.audit.sparsity >= _DEFAULT_SPARSE_RATE else None
+        return runtime.get("sparse_decompression_rate", by_default)
+
+    def cautions(self, machine: Machine) -> list[str]:
+        if machine.int8_can_saturate and any(layer.can_saturate for layer in self.audit.layers):
+            return [
+                "Its full-range int8 weights can saturate on this CPU, which has no VNNI. Check its perplexity."
+            ]
+        return []
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        path = self.folder / "config.json"
+        return read_json_object(path) if path.exists() else {}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """For a foreign folder, a hash that a shell script can repeat in an instant."""
+        if self.manifest:
+            return self.manifest.fingerprint
+        digest = hashlib.sha256(self.ir.xml.read_bytes())
+        with self.ir.bin.open("rb") as weights:
+            digest.update(weights.read(FINGERPRINTED_BYTES))
+            weights.seek(max(0, self.ir.bin.stat().st_size - FINGERPRINTED_BYTES))
+            digest.update(weights.read())
+        return digest.hexdigest()
+
+    @cached_property
+    def audit(self) -> Audit:
+        return self.manifest.audit if self.manifest else self.audit_afresh()
+
+    def audit_afresh(self) -> Audit:
+        return call_in_child(_audit, self.ir)
+
+    def subject(self) -> Subject:
+        return Subject(
+            path=str(self._absolute),
+            fingerprint=self.fingerprint,
+            synthetic=self.synthetic,
+            weight_bytes=self.audit.weight_bytes,
+            weight_bits=self.audit.weight_bits,
+            sparsity=self.audit.sparsity,
+            int8_activation_share=self.audit.int8_activation_share,
+        )
+
+    def int8_form(self, asked: str | None, machine: Machine) -> str:
+        """How `generate` writes the int8 layers. Graphs from elsewhere run as they are."""
+        if not self._has_convolution_form:
+            return "matmul"
+        return asked or ("convolution" if machine.has_avx2_only else "matmul")
+
+    def graph(self, name: str, int8_form: str, cache: Path) -> IR:
+        """The `stateful` or `prefill` graph. A folder without its own gets them in `cache`."""
+        if name == "stateful" and self.ir.stateful:
+            return self.ir
+        file = f"{name}.xml" if int8_form == "matmul" else f"{name}-{int8_form}.xml"
+        cached = (
+            cache / hashlib.sha256(f"{self.folder.resolve()} {self.fingerprint}".encode()).hexdigest()[:16]
+        )
+        for folder in (self.folder / GRAPHS_FOLDER, cached):
+            if (folder / file).exists() and (folder / file).with_suffix(".bin").exists():
+                return read_ir(folder / file)
+        with staged_folder(cached) as draft:
+            call_in_child(
+                _derive_graphs, self.ir, draft, self.config.get("model_type", ""), self._has_convolution_form
+            )
+        return read_ir(cached / file)
+
+    @property
+    def _has_convolution_form(self) -> bool:
+        return bool(self.manifest and self.audit.int8_activation_share)
+
+    @property
+    def _absolute(self) -> Path:
+        return Path(os.path.normpath(self.folder.absolute()))
+
+
+def is_variant(folder: Path) -> bool:
+    return (folder / MODEL_XML).exists() or (folder / MANIFEST_FILE).exists()
+
+
+def variant_folders(model_folder: Path) -> list[Path]:
+    """Hidden folders are builds in progress."""
+    return sorted(path for path in model_folder.glob("[!.]*") if is_variant(path))
+
+
+def _audit(ir: IR) -> Audit:
+    from ovbench.runtime.audit import audit_ir
+
+    return audit_ir(ir)
+
+
+def _derive_graphs(ir: IR, folder: Path, model_type: str, convolutions: bool) -> None:
+    from ovbench.runtime.graphs import write_graphs
+
+    write_graphs(ir, folder, model_type, own_weights=False, convolutions=convolutions)

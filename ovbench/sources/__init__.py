@@ -1,0 +1,1 @@
+"""Cards, checkpoints and text."""

@@ -1,0 +1,26 @@
+"""Facts from a model's config.json, read without importing transformers."""
+
+from typing import Any
+
+from ovbench.errors import InputError
+
+_LIMIT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "model_max_length")
+_CAUSAL_SUFFIXES = ("ForCausalLM", "LMHeadModel")
+
+
+def context_limit(config: dict[str, Any]) -> int | None:
+    """The most tokens that the model takes, if its config says."""
+    return next((config[key] for key in _LIMIT_KEYS if isinstance(config.get(key), int)), None)
+
+
+def require_causal_lm(config: dict[str, Any], name: str) -> None:
+    architectures = config.get("architectures") or []
+    causal = not architectures or any(str(entry).endswith(_CAUSAL_SUFFIXES) for entry in architectures)
+    if config.get("is_encoder_decoder") or not causal or not config.get("model_type"):
+        kind = architectures[0] if architectures else config.get("model_type", "unknown")
+        raise InputError(
+            f"{name} is not a causal language model (its architecture is {kind}). "
+            "Choose a decoder-only model, such as HuggingFaceTB/SmolLM2-135M."
+        )
+    if config.get("quantization_config"):
+        raise InputError(f"{name} is already quantized, which ovbench cannot read. Use its float checkpoint.")

@@ -1,0 +1,102 @@
+"""Text to calibrate and score on, and its tokens."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from ovbench.console import warn
+from ovbench.errors import InputError, summarize
+from ovbench.files import read_text
+from ovbench.sources.source import has_tokenizer
+
+if TYPE_CHECKING:
+    import numpy as np
+
+WIKITEXT = "wikitext2"
+Purpose = Literal["calibration", "scoring"]
+
+
+@dataclass(frozen=True)
+class Text:
+    name: str
+    content: str
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.content.encode()).hexdigest()
+
+
+def load_text(reference: str | Path | None, purpose: Purpose) -> Text:
+    if reference is None or reference == WIKITEXT:
+        return _wikitext(purpose) or _python_manual(purpose)
+    path = Path(reference)
+    if path.suffix.lower() in (".jsonl", ".json", ".csv", ".parquet"):
+        raise InputError(
+            f"{path}: only plain text is read. Save the text alone, without markup, as a .txt file."
+        )
+    text = Text(path.name, read_text(path))
+    if not text.content.strip():
+        raise InputError(f"{path} is empty. Give a file with text for {purpose}.")
+    return text
+
+
+def load_tokenizer(folder: Path, trust_remote_code: bool) -> Any:
+    # transformers would make an empty tokenizer from the config alone.
+    if not has_tokenizer(folder):
+        raise InputError(
+            f"{folder} has no tokenizer, so it cannot read text. Copy the model's tokenizer files there."
+        )
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    except Exception as error:
+        raise InputError(
+            f"The tokenizer in {folder} does not load ({summarize(error)[:200]}). "
+            "Restore its files, or pass --trust-remote-code if it brings its own code."
+        ) from None
+
+
+def tokenize(text: Text, tokenizer: Any, vocabulary: int | None) -> np.ndarray:
+    import numpy as np
+
+    tokens = np.array(tokenizer(text.content, verbose=False).input_ids, np.int64)
+    if vocabulary and tokens.max(initial=0) >= vocabulary:
+        raise InputError(
+            f"The tokenizer gives token {tokens.max()}, but the model has only {vocabulary}. Use the model's own tokenizer."
+        )
+    return tokens
+
+
+def _wikitext(purpose: Purpose) -> Text | None:
+    from ovbench.sources.hub import fetch_dataset_file
+
+    split = "validation" if purpose == "calibration" else "test"
+    path = fetch_dataset_file("Salesforce/wikitext", f"wikitext-2-raw-v1/{split}-00000-of-00001.parquet")
+    if path is None:
+        return None
+    from pyarrow import parquet
+
+    lines = parquet.read_table(path).column("text").to_pylist()
+    # The Hub's copy has a row per line of the raw files, with their blank lines (" \n") emptied.
+    return Text(f"wikitext2:{split}", "".join(line or " \n" for line in lines))
+
+
+def _python_manual(purpose: Purpose) -> Text:
+    from pydoc_data.topics import topics
+
+    # Topics quote each other, so the halves are disjoint only once repeated paragraphs are gone.
+    paragraphs = (part.strip("\n") for name in sorted(topics) for part in topics[name].split("\n\n"))
+    unique = list({" ".join(paragraph.split()): paragraph for paragraph in paragraphs}.values())
+    middle = len(unique) // 2
+    half, part = ("first", unique[:middle]) if purpose == "calibration" else ("second", unique[middle:])
+    text = Text(f"python-manual:{half}-half", "\n\n".join(part))
+    flag = "--calibration" if purpose == "calibration" else "--data"
+    warn(
+        f"WikiText-2 cannot be fetched from the Hub, so {purpose} uses the prose that ships with Python "
+        f"({text.name}). {flag} FILE chooses other text."
+    )
+    return text

@@ -1,0 +1,1 @@
+description: The uncompressed model in 32-bit floats.
