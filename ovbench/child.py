@@ -137,6 +137,7 @@ def _serve(request: Path, reply: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if not debugging():
         warnings.simplefilter("ignore")
+    outcome: tuple[object, OvbenchError | None]
     try:
         function, args, kwargs = pickle.loads(request.read_bytes())
         outcome = (function(*args, **kwargs), None)

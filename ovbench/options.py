@@ -98,7 +98,8 @@ def parse_options(schema: type[_Options], given: dict[str, Any]) -> _Options:
     flag = f"--{name.replace('_', '-')} {problem['input']}"
     if problem["type"] == "literal_error":
         raise InputError(
-            f"{flag} is not known. {suggest(str(problem['input']), _keywords(schema.model_fields[name].annotation))}"
+            f"{flag} is not known. "
+            f"{suggest(str(problem['input']), _keywords(schema.model_fields[name].annotation))}"
         )
     raise InputError(f"{flag}: {problem['msg']}.")
 

@@ -24,7 +24,7 @@ def workloads(options: RunOptions) -> Iterator[dict[str, Any]]:
 def openvino_cases(model: str, variant: str, options: RunOptions) -> list[Case]:
     """Flags win over the user's config file, as in benchmark_app, and the file over ovbench's defaults."""
     config = read_plugin_config(options.load_config) if options.load_config else {}
-    precision = options.inference_precision or config.get("INFERENCE_PRECISION_HINT", "f32")
+    precision = inference_precision(options)
     cache_types = options.kv_dtype or (
         config.get("KV_CACHE_PRECISION", "bf16" if precision == "bf16" else "f16"),
     )
@@ -60,6 +60,11 @@ def openvino_cases(model: str, variant: str, options: RunOptions) -> list[Case]:
             )
             cases.append(case)
     return list(dict.fromkeys(cases))
+
+
+def inference_precision(options: RunOptions) -> str:
+    config = read_plugin_config(options.load_config) if options.load_config else {}
+    return options.inference_precision or config.get("INFERENCE_PRECISION_HINT", "f32")
 
 
 def torch_cases(model: str, options: RunOptions) -> list[Case]:

@@ -82,7 +82,8 @@ def _find_program(program: Program, cwd: Path) -> list[str]:
     candidates = " ".join(shlex.quote(candidate) for candidate in (moved_along, str(program.path)))
     return [
         *_comment(
-            f"Runs ${program.variable} if that is set, else the {program.name} that ovbench used, else the one on PATH."
+            f"Runs ${program.variable} if that is set, else the {program.name} that ovbench used, else the "
+            "one on PATH."
         ),
         f'program="${{{program.variable}:-}}"',
         f"for candidate in {candidates} {program.name}; do",
@@ -99,7 +100,10 @@ def _check_fingerprint(variant: Variant, cwd: Path) -> list[str]:
     else:
         weights = f'"$model/{variant.ir.bin.name}"'
         check = [
-            f'contents() {{ cat "$model/{MODEL_XML}"; head -c {FINGERPRINTED_BYTES} {weights}; tail -c {FINGERPRINTED_BYTES} {weights}; }}',
+            "contents() {",
+            f'  cat "$model/{MODEL_XML}"',
+            *(f"  {end} -c {FINGERPRINTED_BYTES} {weights}" for end in ("head", "tail")),
+            "}",
             "sha256() { if command -v sha256sum >/dev/null; then sha256sum; else shasum -a 256; fi; }",
             '[[ $(contents | sha256) == "$fingerprint"* ]] ||',
         ]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ovbench.bench.cases import (
+    inference_precision,
     openvino_cases,
     read_plugin_config,
     require_within_limit,
@@ -70,12 +71,8 @@ def run_session(references: Sequence[str], options: RunOptions) -> list[Record]:
     for runner in runners:
         runner.record.result.baseline = options.baseline
     run_rounds(runners, options.rounds)
-    precision = options.inference_precision or next(
-        (runner.record.result.case.inference_precision for runner in runners if uses_openvino), None
-    )
-    records = [runner.record for runner in runners] + [
-        score(scoring, folder, precision or "f32") for scoring in scorings
-    ]
+    records = [runner.record for runner in runners]
+    records += [score(scoring, folder, inference_precision(options)) for scoring in scorings]
     say(f"Results and scripts are in {folder.path}.")
     return records
 

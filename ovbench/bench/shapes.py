@@ -49,8 +49,10 @@ def step_group(ir: IR, batch: int, context: int, template: str | None = None) ->
             and sorted(given[port.name]) != sorted(input_shape(port, forward))
         ):
             raise InputError(
-                f"--data-shape gives {port.name}{list(given[port.name])}, but batch {batch} and context {context} "
-                f"need {list(input_shape(port, forward))}. Use {{batch}}, {{context}} and {{past}}, or set --context."
+                f"--data-shape gives {port.name}{list(given[port.name])}, but batch {batch} and "
+                f"context {context} "
+                f"need {list(input_shape(port, forward))}. Use {{batch}}, {{context}} and {{past}}, or "
+                "set --context."
             )
     return ShapeGroup(
         forward, {port.name: given.get(port.name) or input_shape(port, forward) for port in ir.inputs}
@@ -85,12 +87,13 @@ def data_shape_entries(groups: Sequence[ShapeGroup]) -> list[str]:
 
 def expand_template(template: str, ports: Sequence[Port], forward: Pass) -> dict[str, Shape]:
     """`past_key_values.*.key[{batch},32,{past},128]` for each input that matches. A later entry wins."""
-    shapes = {}
+    shapes: dict[str, Shape] = {}
     for pattern, shape in parse_template(template, forward):
         matching = [port for port in ports if fnmatch.fnmatchcase(port.name, pattern)]
         if not matching:  # benchmark_app itself would ignore it.
             raise InputError(
-                f"--data-shape: no input matches '{pattern}'. {suggest(pattern, (port.name for port in ports))}"
+                f"--data-shape: no input matches '{pattern}'. "
+                f"{suggest(pattern, (port.name for port in ports))}"
             )
         shapes |= {port.name: require_fit(port, shape) for port in matching}
     return shapes
@@ -109,7 +112,8 @@ def parse_template(template: str, forward: Pass) -> list[tuple[str, Shape]]:
         if not entry:
             raise InputError(
                 f"--data-shape cannot be read from '{template[position : position + 40]}'. "
-                "Write entries such as past_key_values.*.key[{batch},32,{past},128], with commas between them."
+                "Write entries such as past_key_values.*.key[{batch},32,{past},128], with commas "
+                "between them."
             )
         sizes = [size.strip() for size in entry[2].split(",")]
         for size in sizes:

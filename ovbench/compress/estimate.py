@@ -18,7 +18,8 @@ def require_room(model: HollowModel, jobs: Sequence[Job]) -> None:
     available = available_memory()
     if needed > available:
         raise InputError(
-            f"This build needs about {format_bytes(needed)} of memory, and {format_bytes(available)} is available. "
+            f"This build needs about {format_bytes(needed)} of memory, and {format_bytes(available)} "
+            "is available. "
             "Free some, lower calibration.samples or calibration.length, or use a smaller model."
         )
 

@@ -193,10 +193,11 @@ class HollowModel:
 
     def _trace_groups(self, slots: set[Slot]) -> list[Group]:
         calls: list[tuple[torch.Tensor, Slot]] = []
-        with (
-            tapped({slot: (lambda x, slot=slot: calls.append((x, slot))) for slot in slots}),
-            torch.no_grad(),
-        ):  # type: ignore[misc]
+
+        def recorder(slot: Slot) -> Tap:
+            return lambda x: calls.append((x, slot))
+
+        with tapped({slot: recorder(slot) for slot in slots}), torch.no_grad():
             self.module(torch.zeros((1, 2), dtype=torch.long), use_cache=False)
         if len(calls) != len(slots) or {slot for _, slot in calls} != slots:
             raise self._unsupported("it does not run each linear layer exactly once")
@@ -234,7 +235,8 @@ def _instantiate(source: Source, trust_remote_code: bool) -> Any:
     except Exception as error:
         if source.config.get("auto_map") and not trust_remote_code:
             raise InputError(
-                f"{source.reference} brings its own Python code. Read it, then pass --trust-remote-code to run it."
+                f"{source.reference} brings its own Python code. Read it, then pass "
+                "--trust-remote-code to run it."
             ) from None
         raise InputError(
             f"transformers cannot make a causal language model from {source.reference} "

@@ -49,7 +49,8 @@ def encode_w8a8(observed: Observed, settings: Quantize) -> tuple[dict[Slot, Enco
     from ovbench.compress.nncf_w8a8 import quantize_groups
 
     candidates = quantize_groups(observed.extremes, settings)
-    tolerant, errors = {}, {}
+    tolerant: dict[Slot, Encoded] = {}
+    errors: dict[str, float] = {}
     for group in observed.groups:
         quantizer = candidates[group[0]].quantizer
         assert quantizer is not None

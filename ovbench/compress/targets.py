@@ -41,7 +41,8 @@ class Target:
             make_variants(self.source(), load_recipes(self.missing, overrides), self.model_folder, options)
         if (overrides or options.calibration) and len(self.missing) < len(self.folders):
             warn(
-                "--set and --calibration do not apply to variants that exist. `ovbench compress --force` rebuilds them."
+                "--set and --calibration do not apply to variants that exist. `ovbench compress --force` "
+                "rebuilds them."
             )
 
     def _source_reference(self) -> str:
@@ -97,6 +98,7 @@ def _require_built_from(source: Source, folders: Sequence[Path]) -> None:
     for folder, manifest in manifests.items():
         if manifest.source.sha256 != content:
             raise InputError(
-                f"{folder} was built from other weights than {source.reference} has now. Give that folder as the "
+                f"{folder} was built from other weights than {source.reference} has now. Give that "
+                "folder as the "
                 "TARGET, rebuild it with `ovbench compress --force`, or choose another --out."
             )

@@ -1,4 +1,4 @@
-"""Perplexity over consecutive windows: each starts with an empty cache, and predicts all but its first token."""
+"""Perplexity over consecutive windows: each starts afresh, and predicts all but its first token."""
 
 import numpy as np
 import openvino as ov

@@ -48,7 +48,8 @@ def prepare_scoring(
             and variant.manifest.calibration.sha256 == text.sha256
         ):
             warn(
-                f"{variant.name} was calibrated on the text that it is scored on, which flatters it. Use other --data."
+                f"{variant.name} was calibrated on the text that it is scored on, which flatters it. Use "
+                "other --data."
             )
         limit, vocabulary = context_limit(variant.config), variant.vocabulary
         key = (

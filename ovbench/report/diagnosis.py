@@ -20,8 +20,9 @@ def diagnose() -> dict[str, str]:
         openvino = f"does not work: {error}"
     return {
         "CPU": f"{machine.cpu}, {machine.architecture}",
-        "cores": f"{machine.physical_cores} physical, {machine.logical_cpus} logical, {machine.usable_cpus} usable; "
-        f"NUMA nodes: {machine.numa_nodes}; default threads: {machine.default_threads('latency')}",
+        "cores": f"{machine.physical_cores} physical, {machine.logical_cpus} logical, "
+        f"{machine.usable_cpus} usable; NUMA nodes: {machine.numa_nodes}; "
+        f"default threads: {machine.default_threads('latency')}",
         "instructions": " ".join(machine.isa) or "no vector extension that OpenVINO uses",
         "int8": _int8_support(machine),
         "bf16": "in hardware"

@@ -142,7 +142,7 @@ def _speedup(row: Row) -> str | None:
 
 
 def _protocol(row: Row) -> str:
-    return f"{row['windows']} windows of {row['window']} tokens of {row['text']} (sha256 {row['text_sha256'][:8]})"
+    return "{windows} windows of {window} tokens of {text} (sha256 {text_sha256:.8})".format(**row)
 
 
 def _number(value: float, digits: int = 3) -> str:

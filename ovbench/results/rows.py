@@ -52,7 +52,7 @@ def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Ro
 
 
 class _Baselines:
-    """Chooses among all of a run's variants, so that a failed baseline is not quietly replaced by the next."""
+    """Chooses among all of a run's variants, so that a failed baseline is not quietly replaced."""
 
     def __init__(self, results: Sequence[Result], named: str | None) -> None:
         self._named = named

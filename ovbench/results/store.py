@@ -64,7 +64,7 @@ class RunFolder:
 def load_records(paths: Iterable[Path]) -> list[Record]:
     """Results in the order of their making. A bad file is named, and does not sink the others."""
     paths = list(paths)
-    files = {}
+    files: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
             raise InputError(

@@ -1,5 +1,6 @@
 """What OpenVINO really ran, from the execution graph that benchmark_app dumps."""
 
+import math
 from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
@@ -19,15 +20,13 @@ def read_executed(graph_xml: Path, audit: Audit, states: int) -> Executed:
     total = sum(unmatched.values())
     by_kernel: Counter[str] = Counter()
     int8 = 0
-    for node in nodes.values():
-        if node.attrib["type"] not in _LINEAR_NODES:
-            continue
-        data = node.findall("data")[0].attrib
-        weights = sum(
-            unmatched.pop(name, 0) for name in (node.attrib["name"], *data["originalLayersNames"].split(","))
-        )
-        by_kernel[data["primitiveType"]] += weights
-        int8 += weights if data["runtimePrecision"] in ("u8", "i8") else 0
+    linear = [node for node in nodes.values() if node.attrib["type"] in _LINEAR_NODES]
+    named = [sum(unmatched.pop(name, 0) for name in _original_names(node)) for node in linear]
+    for node, weights in zip(linear, named, strict=True):
+        weights = weights or _claim_by_size(node, unmatched)
+        by_kernel[node.findall("data")[0].attrib["primitiveType"]] += weights
+        # `runtimePrecision` also says i8 for a float kernel that only reads int8 weights.
+        int8 += weights if node.findall("input/port")[0].get("precision") in ("U8", "I8") else 0
     by_kernel["unidentified"] = sum(unmatched.values())
     edges = (
         (nodes[edge.attrib["from-layer"]], nodes[edge.attrib["to-layer"]])
@@ -43,6 +42,17 @@ def read_executed(graph_xml: Path, audit: Audit, states: int) -> Executed:
         int8_share=None if unmatched else int8 / total,
         fused_attention=len(fused_states) == states if states else None,
     )
+
+
+def _original_names(node: ElementTree.Element) -> list[str]:
+    return [node.attrib["name"], *node.findall("data")[0].attrib["originalLayersNames"].split(",")]
+
+
+def _claim_by_size(node: ElementTree.Element, unmatched: dict[str, int]) -> int:
+    """Some of OpenVINO's fusions lose the layer's name."""
+    size = math.prod(int(dim.text or 0) for dim in node.findall("input/port")[1].iterfind("dim"))
+    name = next((name for name, weights in unmatched.items() if weights == size), None)
+    return unmatched.pop(name) if name else 0
 
 
 def explain_sparse_decompression(executed: Executed, audit: Audit, rate: float, machine: Machine) -> str:

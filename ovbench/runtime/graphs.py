@@ -22,7 +22,7 @@ from ovbench.runtime.linears import find_head
 
 
 def write_graphs(ir: IR, folder: Path, model_type: str, *, own_weights: bool, convolutions: bool) -> None:
-    """Write stateful.xml and prefill.xml, and their convolution forms if asked, each with a link to the weights.
+    """Write stateful.xml and prefill.xml, and their convolution forms if asked, linked to the weights.
 
     The graphs need a few new small constants. They are appended to weights that ovbench owns. Other
     people's weights are searched for the same bytes, and copied only when those are not found.
@@ -98,6 +98,8 @@ def _expose_cache(model: ov.Model) -> None:
             cache.set_friendly_name(name)
             model.add_parameters([cache])
     for sink in model.get_sinks():
+        name = cache_input_name(sink.get_variable_id()).replace("past_key_values", "present")
+        sink.input_value(0).set_names({name})
         model.add_results([ops.result(sink.input_value(0))])
         model.remove_sink(sink)
     for variable in model.get_variables():

@@ -66,7 +66,8 @@ def tokenize(text: Text, tokenizer: Any, vocabulary: int | None) -> np.ndarray:
     tokens = np.array(tokenizer(text.content, verbose=False).input_ids, np.int64)
     if vocabulary and tokens.max(initial=0) >= vocabulary:
         raise InputError(
-            f"The tokenizer gives token {tokens.max()}, but the model has only {vocabulary}. Use the model's own tokenizer."
+            f"The tokenizer gives token {tokens.max()}, but the model has only {vocabulary}. Use the "
+            "model's own tokenizer."
         )
     return tokens
 

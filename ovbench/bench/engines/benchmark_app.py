@@ -96,13 +96,15 @@ class BenchmarkAppRunner:
         assert case.batch and case.context and case.new_tokens
         if case.hint != "latency" or (case.streams or 1) > 1:
             raise InputError(
-                "benchmark_app decodes on one request only, so throughput mode and streams cannot time `generate`. "
+                "benchmark_app decodes on one request only, so throughput mode and streams cannot time "
+                "`generate`. "
                 "Use --workload step, or --batch for more sequences at once."
             )
         int8_form = self._variant.int8_form(self._options.int8_form, self.record.result.machine)
         if int8_form == "convolution":
             self._note(
-                "For `generate`, its int8 layers ran as 1x1 convolutions (see --int8-form), as `ovbench export` writes them."
+                "For `generate`, its int8 layers ran as 1x1 convolutions (see --int8-form), as `ovbench "
+                "export` writes them."
             )
         cache = self._options.results / _GRAPH_CACHE
         prefill, stateful = (self._variant.graph(name, int8_form, cache) for name in ("prefill", "stateful"))
@@ -231,7 +233,8 @@ class BenchmarkAppRunner:
         needed = ir.bin.stat().st_size + 2 * 4 * per_token * (case.batch or 1) * (case.context or 1)
         if needed > available_memory():
             raise Skipped(
-                f"Its weights and cache need at least {format_bytes(needed)}, and {format_bytes(available_memory())} "
+                f"Its weights and cache need at least {format_bytes(needed)}, and "
+                f"{format_bytes(available_memory())} "
                 "of memory is available. Free some, or use a smaller variant, --batch or --context."
             )
 

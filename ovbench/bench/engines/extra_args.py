@@ -8,9 +8,9 @@ from ovbench.errors import InputError
 
 _LONG_NAMES = {
     "--paths_to_input": "-i", "--path_to_model": "-m", "--target_device": "-d", "--batch_size": "-b",
-    "--number_iterations": "-niter", "--time": "-t", "--api_type": "-api", "--number_infer_requests": "-nireq",
-    "--maximum_inference_rate": "-max_irate", "--perf_counts": "-pc", "--perf_counts_sort": "-pcsort",
-    "--cache_dir": "-cdir", "--load_from_file": "-lfile",
+    "--number_iterations": "-niter", "--time": "-t", "--api_type": "-api",
+    "--number_infer_requests": "-nireq", "--maximum_inference_rate": "-max_irate", "--perf_counts": "-pc",
+    "--perf_counts_sort": "-pcsort", "--cache_dir": "-cdir", "--load_from_file": "-lfile",
 }  # fmt: skip
 # With these, the row would describe another case than the one that ran.
 _REFUSED = {

@@ -78,9 +78,9 @@ def _by_magnitude(matrix: torch.Tensor, settings: Prune) -> torch.Tensor:
     layer = torch.nn.Linear(matrix.shape[1], matrix.shape[0], bias=False, device="meta")
     layer.weight = torch.nn.Parameter(matrix)
     pruned = nncf.prune(
-        torch.nn.Sequential(layer),
+        layer,
         nncf.PruneMode.UNSTRUCTURED_MAGNITUDE_LOCAL,
         ratio=settings.sparsity,
         examples_inputs=matrix[:1],
     )
-    return nncf.strip(pruned, strip_format=nncf.StripFormat.IN_PLACE, do_copy=False)[0].weight.detach()
+    return nncf.strip(pruned, strip_format=nncf.StripFormat.IN_PLACE, do_copy=False).weight.detach()

@@ -31,7 +31,7 @@ def keep_n_of_m(saliency: torch.Tensor, n: int, m: int) -> torch.Tensor:
 
 
 def keep_windowed(saliency: torch.Tensor, sparsity: float) -> torch.Tensor:
-    """Every row of a 16 x 16 tile keeps the same multiple of four weights, so the packed form has no padding."""
+    """Every row of a 16 x 16 tile keeps the same multiple of four weights, so packing pads nothing."""
     rows, columns = saliency.shape
     padded = functional.pad(saliency, (0, -columns % TILE, 0, -rows % TILE), value=-1.0)
     ranked, order = padded.reshape(-1, TILE, padded.shape[1] // TILE, TILE).sort(dim=-1, descending=True)

@@ -29,11 +29,13 @@ def prune_matrix(matrix: torch.Tensor, factor: torch.Tensor, settings: Prune) ->
     columns = matrix.t().contiguous()
     was_kept = columns != 0
     chunk = math.lcm(_CHUNK, settings.n_of_m[1]) if settings.n_of_m else _CHUNK
-    for start in range(0, len(columns), chunk):
+    sparsities = _chunk_sparsities(matrix, factor, settings, chunk)
+    for start, sparsity in zip(range(0, len(columns), chunk), sparsities, strict=True):
         span = slice(start, start + chunk)
         weights, local = columns[span], factor[span, span]
         saliency = (weights / local.diagonal()[:, None]).square() * was_kept[span]
-        removed = ~(keep_mask(saliency.t(), settings).t() & was_kept[span])
+        keep = keep_mask(saliency.t(), settings.model_copy(update={"sparsity": sparsity}))
+        removed = ~(keep.t() & was_kept[span])
         errors = removed / local.diagonal()[:, None]
         for index, error in enumerate(errors):
             error *= weights[index]
@@ -41,3 +43,11 @@ def prune_matrix(matrix: torch.Tensor, factor: torch.Tensor, settings: Prune) ->
         weights.masked_fill_(removed, 0)
         columns[span.stop :].addmm_(factor[span, span.stop :].t(), errors, alpha=-1)
     return columns.t().contiguous()
+
+
+def _chunk_sparsities(matrix: torch.Tensor, factor: torch.Tensor, settings: Prune, chunk: int) -> list[float]:
+    """A trial mask over the whole layer lets the inputs that matter most keep more steps."""
+    if settings.pattern != "windowed":
+        return [settings.sparsity] * math.ceil(matrix.shape[1] / chunk)
+    trial = keep_mask((matrix / factor.diagonal()).square_(), settings)
+    return [1 - int(part.count_nonzero()) / part.numel() for part in trial.split(chunk, dim=1)]

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: install demo test lint lock
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml requirements.lock
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	touch $@
+
+# Smaller budgets than the defaults keep the demo within ten minutes on two cores.
+demo: $(INSTALLED)
+	$(BIN)/ovbench compress HuggingFaceTB/SmolLM2-135M --recipe fp32,w8a8,w8a8-sparse70 --set calibration.samples=16
+	$(BIN)/ovbench run models/smollm2-135m --eval --context 256 --windows 4 --seconds 1
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Records the versions in .venv. Run it after upgrading there, once the tests pass.
+lock:
+	echo '# The tested versions. `make lock` writes this file.' > requirements.lock
+	$(BIN)/python -m pip freeze --exclude-editable >> requirements.lock

@@ -1,0 +1,279 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import ovbench
+from ovbench.results.benchmark_app_log import parse_log
+from tests import tiny
+
+QUICK = {"context": 24, "new_tokens": 4, "seconds": 0, "rounds": 1}
+QUICK_FLAGS = ("--context", 24, "--new-tokens", 4, "--seconds", 0, "--format", "json")
+TOOLS = Path(sys.executable).parent
+
+
+def run_script(script, **environment):
+    return subprocess.run(
+        ["bash", script], cwd="/", capture_output=True, text=True, env=os.environ | environment
+    )
+
+
+def result_of(row):
+    return json.loads(Path(row["script"]).with_suffix(".json").read_text())
+
+
+@pytest.fixture(scope="module")
+def main_job(built, tmp_path_factory):
+    root = Path(shutil.copytree(built.root, tmp_path_factory.mktemp("main") / "work", symlinks=True))
+    scoring = ("--eval", "--data", "scoring.txt", "--window", 32, "--windows", 2)
+    rows = json.loads(
+        tiny.cli(
+            "run", "models/tiny", *QUICK_FLAGS, "--rounds", 2, "--kernel", "stock", *scoring, cwd=root
+        ).stdout
+    )
+    return root, rows
+
+
+def test_the_main_job_gives_a_full_row_for_each_variant_and_phase(main_job):
+    root, rows = main_job
+    assert {(row["variant"], row["phase"]) for row in rows} == {
+        (variant, phase)
+        for variant in ("fp32", "w8a8", "w8a8-sparse70")
+        for phase in ("step", "prefill", "decode")
+    }
+    for row in rows:
+        assert (row["status"], row["baseline"], row["inference_precision"]) == ("ok", "fp32", "f32")
+        assert row["kv_dtype"] == ("f32" if row["phase"] == "step" else "f16")
+        assert row["speedup_low"] <= row["speedup"] <= row["speedup_high"]
+        assert (row["int8_share"] > 0.7) if row["variant"] != "fp32" else (row["int8_share"] == 0)
+        assert (
+            (row["sparsity"] >= 0.7)
+            == (row["sparse_decompression"] is not None)
+            == ("sparse" in row["variant"])
+        )
+        manifest = json.loads((root / "models/tiny" / row["variant"] / "ovbench.json").read_text())
+        assert row["int8_share"] == pytest.approx(manifest["audit"]["int8_activation_share"])
+        assert row["perplexity"] > 1
+        assert row["peak_rss_mb"] > 20
+
+
+def test_rows_hold_what_benchmark_app_printed(main_job, monkeypatch):
+    root, rows = main_job
+    monkeypatch.chdir(root)
+    for row in rows:
+        result = result_of(row)
+        rate = result["executed"]["properties"]["CPU_SPARSE_WEIGHTS_DECOMPRESSION_RATE"]
+        assert float(rate) == pytest.approx(0.6 if "sparse" in row["variant"] else 1)
+        assert result["executed"]["properties"]["PERF_COUNT"] == "NO"
+        if row["phase"] == "decode":
+            assert result["executed"]["fused_attention"]
+            assert [len(measured["phases"]["decode"]["latencies_ms"]) for measured in result["rounds"]] == [
+                3,
+                3,
+            ]
+        else:
+            printed = [parse_log(measured["log"]).median_ms for measured in result["rounds"]]
+            tokens = 24 if row["phase"] == "prefill" else 1
+            assert row["latency_ms"] == pytest.approx(sum(printed) / 2)
+            assert row["tokens_per_s"] == pytest.approx(sum(1000 * tokens / ms for ms in printed) / 2)
+            assert "u8 /" not in result["rounds"][0]["log"]
+
+
+def test_report_gives_the_same_rows_and_a_table_of_100_columns(main_job):
+    root, rows = main_job
+    assert json.loads(tiny.cli("report", "results", "--format", "json", cwd=root).stdout) == rows
+    table = tiny.cli("report", cwd=root).stdout
+    assert max(map(len, table.splitlines())) <= 100
+    assert all(title in table for title in ("latency ms", "tokens/s", "speed-up", "size", "perplexity"))
+
+
+def test_benchmark_app_runs_the_prompt_first_and_then_a_growing_cache(main_job, tmp_path):
+    """Watches the real benchmark_app's requests, since its log does not tell their order."""
+    root, rows = main_job
+    spy = tmp_path / "spy"
+    spy.write_text(
+        f"#!{sys.executable}\n"
+        "import sys, openvino\n"
+        "from openvino.tools.benchmark.main import main\n"
+        "start = openvino.AsyncInferQueue.start_async\n"
+        "def watched(queue, *args, **kwargs):\n"
+        "    request = queue[0]\n"
+        "    cached = request.query_state()[0].state.shape[2] if watched.calls else 0\n"
+        "    sizes = [request.get_tensor(name).shape[1] for name in ('input_ids', 'attention_mask')]\n"
+        "    print(cached, *sizes, request.get_tensor('position_ids').data[0, 0], file=sys.stderr)\n"
+        "    watched.calls += 1\n"
+        "    start(queue, *args, **kwargs)\n"
+        "watched.calls = 0\n"
+        "openvino.AsyncInferQueue.start_async = watched\n"
+        "main()\n"
+    )
+    spy.chmod(0o755)
+    script = root / next(row["script"] for row in rows if row["phase"] == "decode")
+    seen = [
+        line for line in run_script(script, BENCHMARK_APP=str(spy)).stderr.splitlines() if line[:1].isdigit()
+    ]
+    assert seen == ["0 23 23 0", "23 1 24 23", "24 1 25 24", "25 1 26 25", "26 1 27 26"]
+
+
+def test_scripts_pass_shellcheck_survive_a_move_and_notice_a_changed_model(main_job, tmp_path):
+    root, rows = main_job
+    moved = Path(shutil.copytree(root, tmp_path / "a b, c:d $x", symlinks=True))
+    scripts = sorted({moved / row["script"] for row in rows if row["variant"] == "w8a8-sparse70"})
+    assert [script.name.split("_")[:3] for script in scripts] == [
+        ["benchmarkapp", "w8a8-sparse70", workload] for workload in ("generate", "step")
+    ]
+    subprocess.run([TOOLS / "shellcheck", *scripts], check=True)
+    for script in scripts:
+        done = run_script(script, PATH="/usr/bin:/bin")
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert parse_log(done.stdout).median_ms > 0
+    shutil.copy(moved / "models/tiny/w8a8/ovbench.json", moved / "models/tiny/w8a8-sparse70")
+    done = run_script(scripts[0])
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "fingerprint" in done.stderr
+
+
+def test_names_stay_text_in_scripts(copy):
+    folder = (copy.model / "fp32").rename(copy.model / "a'b\n$(touch ran) `touch ran`")
+    (row,) = ovbench.run(folder, workload="step", results=copy.root / "results", **QUICK)
+    subprocess.run([TOOLS / "shellcheck", row["script"]], check=True)
+    assert run_script(row["script"]).returncode == 0
+    assert not list(copy.root.rglob("ran"))
+
+
+def test_a_failed_case_is_a_row_and_the_others_go_on(copy):
+    xml = copy.model / "w8a8/openvino_model.xml"
+    xml.write_text(xml.read_text().replace('type="FakeQuantize"', 'type="Mystery"'))
+    done = tiny.cli(
+        "run",
+        "models/tiny",
+        "--recipe",
+        "fp32,w8a8",
+        "--workload",
+        "step",
+        "--rounds",
+        1,
+        *QUICK_FLAGS,
+        cwd=copy.root,
+        expect=1,
+    )
+    good, bad = json.loads(done.stdout)
+    assert (good["status"], bad["status"], bad["latency_ms"]) == ("ok", "failed", None)
+    assert "Mystery" in bad["reason"]
+
+
+def test_own_settings_are_used_and_recorded(copy):
+    (copy.root / "mine.json").write_text('{"CPU": {"KV_CACHE_PRECISION": "u8", "INFERENCE_NUM_THREADS": 1}}')
+    template = "past_key_values.*.key[{batch},3,{past},16]"
+    flags = (
+        "--load-config",
+        "mine.json",
+        "--data-shape",
+        template,
+        "--batch",
+        2,
+        "--rounds",
+        1,
+        "--",
+        "-niter",
+        7,
+    )
+    rows = json.loads(tiny.cli("run", "models/tiny/fp32", *QUICK_FLAGS, *flags, cwd=copy.root).stdout)
+    step, _, decode = rows
+    assert (step["data_shape"], step["extra_args"], step["threads"], step["batch"]) == (
+        template,
+        "-niter 7",
+        1,
+        2,
+    )
+    assert step["tokens_per_s"] == pytest.approx(2000 / step["latency_ms"])
+    assert result_of({"script": copy.root / step["script"]})["rounds"][0]["phases"]["step"]["passes"] == 7
+    assert (decode["kv_dtype"], decode["status"]) == ("u8", "ok")
+    assert "did not get -niter" in decode["notes"]
+
+
+def test_throughput_mode_counts_all_requests_and_skips_decoding(copy):
+    step, generate = ovbench.run(copy.model / "fp32", streams=2, results=copy.root / "results", **QUICK)
+    log = parse_log(result_of(step)["rounds"][0]["log"])
+    assert (step["hint"], step["streams"], log.requests) == ("throughput", 2, 2)
+    assert step["tokens_per_s"] == pytest.approx(1000 * log.count / log.duration_ms)
+    assert generate["status"] == "skipped"
+    assert "one request" in generate["reason"]
+
+
+@pytest.mark.parametrize("stateful", [True, False])
+def test_a_folder_exported_by_optimum_runs_untouched(built, tmp_path, stateful):
+    folder = tmp_path / "theirs" / "int8"
+    export = [
+        TOOLS / "optimum-cli",
+        "export",
+        "openvino",
+        "-m",
+        built.checkpoint,
+        "--task",
+        "text-generation-with-past",
+    ]
+    options = [
+        "--weight-format",
+        "int8",
+        "--disable-convert-tokenizer",
+        *([] if stateful else ["--disable-stateful"]),
+    ]
+    subprocess.run([*export, *options, folder], check=True, capture_output=True)
+    before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+    rows = ovbench.run(
+        folder, results=tmp_path / "results", eval=True, data=built.scoring, window=32, windows=2, **QUICK
+    )
+    assert [(row["model"], row["variant"], row["phase"], row["status"]) for row in rows] == [
+        ("theirs", "int8", *(("step", "ok") if not stateful else (None, "skipped"))),
+        ("theirs", "int8", "prefill", "ok"),
+        ("theirs", "int8", "decode", "ok"),
+    ]
+    assert rows[-1]["perplexity"] > 1
+    assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
+    tokens = tiny.some_tokens()
+    (prefill,) = tmp_path.glob("results/graphs/*/prefill.xml")
+    actual = tiny.openvino_logits(prefill, tokens, prompt=20)
+    assert tiny.relative_error(actual, tiny.torch_logits(built.checkpoint, tokens)[:, -1:]) < 0.05
+    subprocess.run([TOOLS / "shellcheck", rows[-1]["script"]], check=True)
+    assert run_script(rows[-1]["script"]).returncode == 0
+    with (folder / "openvino_model.bin").open("r+b") as weights:
+        weights.write(b"changed")
+    assert "fingerprint" in run_script(rows[-1]["script"]).stderr
+
+
+def test_run_builds_only_what_is_missing(copy):
+    shutil.rmtree(copy.model / "fp32")
+    kept = (copy.model / "w8a8/ovbench.json").stat().st_mtime_ns
+    rows = ovbench.run(
+        copy.model, recipe="fp32,w8a8", workload="step", results=copy.root / "results", **QUICK
+    )
+    assert [(row["variant"], row["status"]) for row in rows] == [("fp32", "ok"), ("w8a8", "ok")]
+    assert (copy.model / "w8a8/ovbench.json").stat().st_mtime_ns == kept
+
+
+def test_the_torch_reference_times_both_workloads_and_never_fakes_cuda(copy):
+    rows = ovbench.run(
+        copy.checkpoint,
+        engine="torch",
+        device="cpu,cuda",
+        out=copy.root / "none",
+        results=copy.root / "results",
+        **QUICK,
+    )
+    on_cpu = [row for row in rows if row["device"] == "cpu"]
+    assert [(row["phase"], row["variant"], row["status"]) for row in on_cpu] == [
+        (phase, "fp32", "ok") for phase in ("step", "prefill", "decode")
+    ]
+    assert result_of(on_cpu[2])["rounds"][0]["phases"]["decode"]["passes"] == 3
+    assert {row["status"] for row in rows if row["device"] == "cuda"} == {
+        "ok" if torch.cuda.is_available() else "skipped"
+    }
+    assert not (copy.root / "none").exists()
+    subprocess.run([TOOLS / "shellcheck", on_cpu[0]["script"]], check=True)
+    assert json.loads(run_script(on_cpu[0]["script"]).stdout)["phases"]["step"]["passes"] == 5

@@ -1,0 +1,98 @@
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests import tiny
+
+REPOSITORY = Path(__file__).parents[2]
+
+
+def test_help_loads_no_heavy_library():
+    heavy = {"numpy", "pydantic", "torch", "openvino", "rich"}
+    code = f"import sys, ovbench.cli.main; print(*{heavy} & set(sys.modules))"
+    assert (
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+        == "\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("compress Tiny", "Give a --recipe"),
+        ("compress Tiny --recipe w8a9", "Did you mean 'w8a8'"),
+        ("compress ./nowhere --recipe fp32", "does not exist"),
+        ("compress Tiny --recipe w8a8 --calibration nothing.txt", "Cannot read nothing.txt"),
+        ("run models/tiny", "past the limit of tiny, 128 tokens"),
+        ("run Tiny --out elsewhere --context 120", "Use --context 97 or less"),
+        ("run models/tiny --workload genrate", "Did you mean 'generate'"),
+        ("run models/tiny --batch 0", "--batch 0"),
+        ("run models/tiny --context 8 --baseline fp64", "Unknown baseline"),
+        ("run models/tiny --device cuda", "--engine torch"),
+        ("run models/tiny --format xml", "Unknown format"),
+        ("run models/tiny -- -m other.xml", "cannot be passed"),
+        ("run models/tiny --load-config Tiny/config.json", 'no section "CPU"'),
+        ("inspect models/tiny", "Name one of its variants: fp32, w8a8, w8a8-sparse70"),
+        ("report nowhere", "does not exist"),
+    ],
+)
+def test_bad_input_is_one_message_and_exit_2(built, arguments, message):
+    done = tiny.cli(*arguments.split(), cwd=built.root, expect=2)
+    assert message in done.stderr
+    assert (done.stdout, done.stderr.count("\n")) == ("", 1)
+
+
+@pytest.mark.parametrize("file", ["openvino_model.xml", "openvino_model.bin"])
+def test_a_truncated_ir_is_named(copy, file):
+    path = copy.model / "w8a8" / file
+    os.truncate(path, path.stat().st_size // 2)
+    assert (
+        f"{file} is truncated"
+        in tiny.cli("run", "models/tiny", "--context", 8, cwd=copy.root, expect=2).stderr
+    )
+
+
+def test_inspect_audits_the_file_and_not_the_manifest(copy):
+    audit = json.loads(
+        tiny.cli("inspect", "models/tiny/w8a8-sparse70", "--format", "json", cwd=copy.root).stdout
+    )
+    assert (len(audit["layers"]), audit["recipe"]["prune"]["pattern"]) == (15, "windowed")
+    with (copy.model / "w8a8-sparse70/openvino_model.bin").open("r+b") as weights:
+        weights.seek(50_000)
+        weights.write(b"\1" * 5000)
+    done = tiny.cli("inspect", "models/tiny/w8a8-sparse70", cwd=copy.root, expect=1)
+    assert "model.layers.0.mlp.down_proj" in done.stdout
+    assert "have changed" in done.stderr
+
+
+def test_shapes_list_and_doctor(built):
+    shapes = tiny.cli("shapes", "models/tiny/fp32", "--context", 16, "--batch", 2, cwd=built.root).stdout
+    assert shapes.startswith(
+        "input_ids[2,1],attention_mask[2,16],position_ids[2,1],past_key_values.0.key[2,3,15,16],"
+    )
+    listing = tiny.cli("list", cwd=built.root).stdout
+    assert all(name in listing for name in ("w8a8-sparse70", "smollm2-135m", "models/tiny/w8a8"))
+    assert "INT8" in json.loads(tiny.cli("doctor", "--format", "json", cwd=built.root).stdout)["OpenVINO"]
+
+
+def test_the_wheel_ships_recipes_and_cards_and_works_alone(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
+        cwd=REPOSITORY,
+        check=True,
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    assert {
+        path.name for path in (tmp_path / "site/ovbench/builtin/models").rglob("*") if path.is_file()
+    } == {"model.yaml"}
+    (tmp_path / "site/ovbench/builtin/recipes/only-here.yaml").write_text(
+        "description: proves which copy runs"
+    )
+    listing = tiny.cli("list", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")}).stdout
+    assert all(name in listing for name in ("only-here", "w8a8-sparse70", "smollm2-135m"))

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ovbench.compress.prune import masks, sparsegpt
+from ovbench.compress.recipe import Prune
+
+
+def saliency(rows, columns, seed):
+    return torch.rand(rows, columns, generator=torch.Generator().manual_seed(seed)) ** 3
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.floats(0.05, 0.95), st.integers(0, 99))
+def test_windowed_mask_meets_its_rate_with_whole_steps(rows, columns, sparsity, seed):
+    scores = saliency(rows, columns, seed)
+    keep = masks.keep_windowed(scores, sparsity)
+    assert (1 - sparsity) * keep.numel() - 65 <= keep.sum() <= (1 - sparsity) * keep.numel() + 1e-3
+    for top in range(0, rows, 16):
+        for left in range(0, columns, 16):
+            tile, values = keep[top : top + 16, left : left + 16], scores[top : top + 16, left : left + 16]
+            (count,) = set(tile.sum(1).tolist())
+            assert count % 4 == 0 or count == tile.shape[1]
+            assert ((values.argsort(1, descending=True).argsort(1) < count) == tile).all()
+
+
+def test_windowed_mask_spends_its_steps_where_the_saliency_is():
+    scores = saliency(16, 64, 0)
+    scores[:, 16:32] += 100
+    assert masks.keep_windowed(scores, 0.75).sum(0).tolist() == [0] * 16 + [16] * 16 + [0] * 32
+
+
+@given(st.sampled_from([(2, 4), (1, 4), (4, 8), (2, 3)]), st.integers(0, 99))
+def test_n_of_m_keeps_the_best_of_each_run(pattern, seed):
+    n, m = pattern
+    scores = saliency(5, 24, seed)
+    keep = masks.keep_n_of_m(scores, n, m)
+    assert torch.equal(scores[keep].reshape(-1, n).sort().values, scores.reshape(-1, m).sort().values[:, -n:])
+
+
+def correlated_inputs(columns):
+    torch.manual_seed(0)
+    return torch.randn(2000, 24) @ torch.randn(24, columns) + 0.5 * torch.randn(2000, columns)
+
+
+def test_inverse_factor_is_the_cholesky_factor_of_the_damped_inverse():
+    x = correlated_inputs(40).double()
+    hessian = (x.t() @ x).numpy().copy()
+    expected = np.linalg.cholesky(np.linalg.inv(hessian + 0.01 * hessian.diagonal().mean() * np.eye(40))).T
+    np.testing.assert_allclose(sparsegpt.inverse_factor(x.t() @ x, 0.01), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "settings", [Prune(sparsity=0.6), Prune(sparsity=0.6, pattern="unstructured"), Prune(pattern="2:4")]
+)
+def test_sparsegpt_beats_magnitude_on_the_layers_output(settings):
+    x, weights = correlated_inputs(200), torch.randn(48, 200)
+    pruned = sparsegpt.prune_matrix(weights, sparsegpt.inverse_factor(x.t() @ x, 0.01), settings)
+    by_magnitude = weights * masks.keep_mask(weights.abs(), settings)
+    assert (pruned == 0).float().mean() >= settings.sparsity - 1e-6
+    assert (x @ (pruned - weights).t()).norm() < 0.6 * (x @ (by_magnitude - weights).t()).norm()
+
+
+def test_sparsegpt_never_fills_a_zero():
+    x, weights = correlated_inputs(200), torch.randn(48, 200)
+    weights[torch.rand(48, 200) < 0.5] = 0
+    pruned = sparsegpt.prune_matrix(weights, sparsegpt.inverse_factor(x.t() @ x, 0.01), Prune(sparsity=0.6))
+    assert (pruned[weights == 0] == 0).all()

@@ -1,0 +1,137 @@
+"""Tiny checkpoints of real architectures, and ways to run them that owe nothing to ovbench."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+VOCABULARY = 384
+LIMIT = 128
+SHARED = Path(__file__).parents[2] / "shared"
+
+_LLAMA_LIKE = {
+    "hidden_size": 96,
+    "intermediate_size": 136,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 3,  # benchmark_app takes a cache with three heads for an image.
+    "max_position_embeddings": LIMIT,
+}
+ARCHITECTURES = {
+    "llama": _LLAMA_LIKE | {"tie_word_embeddings": True},
+    "qwen2": _LLAMA_LIKE,
+    "mistral": _LLAMA_LIKE | {"sliding_window": 64},
+    "gpt2": {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": LIMIT},
+    "gpt_neox": {
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "max_position_embeddings": LIMIT,
+    },
+    "mpt": {"d_model": 64, "n_layers": 2, "n_heads": 4, "max_seq_len": LIMIT},
+}
+
+
+def prose(seed, words=6000):
+    random = np.random.default_rng(seed)
+    syllables = ["ka", "to", "mi", "ren", "sul", "op", "vi", "no", "bench", "ar", "le", "du"]
+    return " ".join("".join(random.choice(syllables, random.integers(1, 4))) for _ in range(words)) + "\n"
+
+
+def make_checkpoint(folder, architecture, edit=None, **saving):
+    import torch
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+    from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(
+        architecture, vocab_size=VOCABULARY, bos_token_id=0, eos_token_id=0, **ARCHITECTURES[architecture]
+    )
+    model = AutoModelForCausalLM.from_config(config)
+    with torch.no_grad():
+        # Biases start at zero and norms at one, which would hide a lost one.
+        for weight in model.parameters():
+            weight += (0.05 if weight.ndim == 1 else 0.04) * torch.randn_like(weight)
+        if edit:
+            edit(model)
+    model.save_pretrained(folder, **saving)
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY,
+        special_tokens=["<|endoftext|>"],
+        initial_alphabet=alphabet,
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([prose(0)], trainer)
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|endoftext|>").save_pretrained(folder)
+    return folder
+
+
+def torch_logits(checkpoint, tokens):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    with torch.no_grad():
+        model = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
+        return model(torch.from_numpy(tokens)).logits.numpy()
+
+
+def openvino_logits(xml, tokens, prompt, extension=None):
+    """Logits from a prefill of `prompt` tokens and then cached steps, with the cache inside or outside."""
+    import openvino as ov
+
+    core = ov.Core()
+    if extension:
+        core.add_extension(extension)
+    compiled = core.compile_model(
+        xml, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
+    )
+    request = compiled.create_infer_request()
+    batch, length = tokens.shape
+    cache = {
+        port.any_name: np.zeros(
+            (batch, port.partial_shape[1].get_length(), 0, port.partial_shape[3].get_length()), "f"
+        )
+        for port in compiled.inputs
+        if port.any_name.startswith("past_key_values")
+    }
+    names = {name for port in compiled.inputs for name in port.names}
+    logits = []
+    for start, stop in [(0, prompt), *((index, index + 1) for index in range(prompt, length))]:
+        feed = cache | {
+            "input_ids": tokens[:, start:stop],
+            "attention_mask": np.ones((batch, stop), np.int64),
+            "position_ids": np.tile(np.arange(start, stop), (batch, 1)),
+            "beam_idx": np.arange(batch, dtype=np.int32),
+        }
+        outputs = request.infer({name: value for name, value in feed.items() if name in names})
+        cache = {name: outputs[name.replace("past_key_values", "present")] for name in cache}
+        logits.append(outputs["logits"])
+    return np.concatenate(logits, axis=1)
+
+
+def some_tokens(batch=2, length=20):
+    return np.random.default_rng(1).integers(VOCABULARY, size=(batch, length))
+
+
+def relative_error(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "ovbench", *map(str, arguments)]
+
+
+def cli(*arguments, cwd, expect=0, env=None):
+    done = subprocess.run(
+        command(*arguments), cwd=cwd, capture_output=True, text=True, env=os.environ | (env or {})
+    )
+    assert done.returncode == expect, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
