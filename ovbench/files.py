@@ -139,3 +139,8 @@ def builtin_folder(name: str) -> Path:
     package = Path(__file__).parent
     packaged = package / "builtin" / name
     return packaged if packaged.is_dir() else package.parent / name
+
+
+def cache_folder() -> Path:
+    """For what ovbench can make again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ovbench"

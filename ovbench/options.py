@@ -10,7 +10,7 @@ from ovbench.errors import InputError, suggest
 
 Engine = Literal["benchmark_app", "torch"]
 Workload = Literal["step", "generate"]
-Kernel = Literal["stock"]
+Kernel = Literal["stock", "sparse"]
 Device = Literal["cpu", "cuda"]
 Hint = Literal["latency", "throughput"]
 Int8Form = Literal["matmul", "convolution"]
@@ -49,7 +49,7 @@ class EvalOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     recipe: Annotated[tuple[str | Path, ...], BeforeValidator(as_list)] = ()
-    kernel: Several[Keyword[Kernel]] = ("stock",)
+    kernel: Several[Keyword[Kernel]] | None = None
     data: str | Path | None = None
     window: int | None = Field(default=None, ge=2)
     windows: PositiveInt | None = None
@@ -58,6 +58,10 @@ class EvalOptions(BaseModel):
     calibration: str | Path | None = None
     set: tuple[str, ...] | dict[str, Any] = ()
     trust_remote_code: bool = False
+
+    @property
+    def graph_cache(self) -> Path:
+        return self.results / "graphs"
 
 
 class RunOptions(EvalOptions):

@@ -11,6 +11,8 @@ from ovbench.files import read_json_object
 from ovbench.machine import this_machine
 from ovbench.options import RunOptions
 from ovbench.results.schema import Case
+from ovbench.runtime.runnable import kernels_for
+from ovbench.runtime.variant import Variant
 from ovbench.sources.config import context_limit
 
 
@@ -21,7 +23,7 @@ def workloads(options: RunOptions) -> Iterator[dict[str, Any]]:
             yield {"workload": workload, "batch": batch, "context": context, "new_tokens": new_tokens}
 
 
-def openvino_cases(model: str, variant: str, options: RunOptions) -> list[Case]:
+def openvino_cases(variant: Variant, options: RunOptions) -> list[Case]:
     """Flags win over the user's config file, as in benchmark_app, and the file over ovbench's defaults."""
     config = read_plugin_config(options.load_config) if options.load_config else {}
     precision = inference_precision(options)
@@ -38,12 +40,12 @@ def openvino_cases(model: str, variant: str, options: RunOptions) -> list[Case]:
             _count(config, "INFERENCE_NUM_THREADS") or this_machine().default_threads(hint),
         )
         for work, kernel, cache_type, threads in itertools.product(
-            workloads(options), options.kernel, cache_types, thread_counts
+            workloads(options), kernels_for(variant, options.kernel), cache_types, thread_counts
         ):
             is_step = work["workload"] == "step"
             case = Case(
-                model=model,
-                variant=variant,
+                model=variant.model,
+                variant=variant.name,
                 engine="benchmark_app",
                 kernel=kernel,
                 kv_dtype=None

@@ -20,7 +20,7 @@ from ovbench.compress.targets import Target, resolve_target
 from ovbench.compress.variants import BuildOptions
 from ovbench.console import say
 from ovbench.errors import InputError, require_choice
-from ovbench.evaluate.scoring import prepare_scoring, score
+from ovbench.evaluate.scoring import prepare_scoring, score_all
 from ovbench.options import EvalOptions, RunOptions, as_overrides
 from ovbench.results.schema import Case, Subject
 from ovbench.results.store import Record, RunFolder
@@ -72,7 +72,7 @@ def run_session(references: Sequence[str], options: RunOptions) -> list[Record]:
         runner.record.result.baseline = options.baseline
     run_rounds(runners, options.rounds)
     records = [runner.record for runner in runners]
-    records += [score(scoring, folder, inference_precision(options)) for scoring in scorings]
+    records += score_all(scorings, folder, options, inference_precision(options))
     say(f"Results and scripts are in {folder.path}.")
     return records
 
@@ -84,7 +84,7 @@ def eval_session(references: Sequence[str], options: EvalOptions) -> list[Record
     scorings = prepare_scoring(
         _open_variants(targets, options), text, options.window, options.windows, options.trust_remote_code
     )
-    records = [score(scoring, folder) for scoring in scorings]
+    records = score_all(scorings, folder, options)
     say(f"Results are in {folder.path}.")
     return records
 
@@ -137,7 +137,7 @@ def _checkpoint(target: Target) -> Source | str:
 
 def _openvino_runners(variant: Variant, folder: RunFolder, options: RunOptions) -> list[Runner]:
     runners: list[Runner] = []
-    for case in openvino_cases(variant.model, variant.name, options):
+    for case in openvino_cases(variant, options):
         if case.data_shape and case.batch and case.context and not variant.ir.stateful:
             forward = step_group(variant.ir, case.batch, case.context, case.data_shape).forward
             case = case.model_copy(update={"batch": forward.batch, "context": forward.past + forward.tokens})
@@ -171,5 +171,6 @@ def _name_parts(engine: str, case: Case) -> list[str]:
         engine,
         case.variant,
         str(case.workload),
+        *([case.kernel] if case.kernel != "stock" else []),
         *(f"{letter}{value}" for letter, value in counts.items() if value),
     ]

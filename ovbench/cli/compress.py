@@ -21,7 +21,7 @@ def command(
     force: Annotated[bool, Option("--force", help="Replace a variant that exists.")] = False,
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
-    """Build variants of a model as OpenVINO IR, and print their folders."""
+    """Build variants of a model as OpenVINO IR."""
     folders = api.compress(
         source,
         recipe or (),

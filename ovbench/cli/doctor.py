@@ -6,7 +6,7 @@ from typer import Option
 def command(
     output_format: Annotated[str, Option("--format", metavar="FORMAT", help="table or json.")] = "table",
 ) -> None:
-    """Show what this machine can accelerate, its memory, and library versions."""
+    """Show what this machine can accelerate."""
     import json
 
     from ovbench.errors import require_choice

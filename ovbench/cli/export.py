@@ -8,7 +8,7 @@ from ovbench.cli.shared import Int8Form, TrustRemoteCode, VariantFolder
 
 def command(
     folder: VariantFolder,
-    kernel: Annotated[str, Option(metavar="NAME", help="stock, OpenVINO's own.")] = "stock",
+    kernel: Annotated[str, Option(metavar="NAME", help="stock, or sparse with its library.")] = "stock",
     out: Annotated[Path | None, Option(metavar="DIR", help="[default: exports/<model>-<variant>]")] = None,
     int8_form: Int8Form = None,
     last_logits: Annotated[
@@ -17,7 +17,7 @@ def command(
     force: Annotated[bool, Option("--force", help="Replace an earlier export.")] = False,
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
-    """Write a variant's stateful form, the one that `generate` times, for deployment."""
+    """Write a variant for deployment, as `generate` times it."""
     from typing import get_args
 
     from ovbench import options
@@ -33,6 +33,7 @@ def command(
     export_variant(
         variant,
         out,
+        kernel=kernel,
         int8_form=int8_form,
         last_logits=last_logits,
         force=force,

@@ -9,7 +9,7 @@ def command(
     folder: VariantFolder,
     output_format: Annotated[str, Option("--format", metavar="FORMAT", help="table or json.")] = "table",
 ) -> None:
-    """Audit a variant's saved weights: types, zeros and bytes of each layer."""
+    """Audit the types, zeros and bytes of each layer."""
     from ovbench.errors import OvbenchError, require_choice
     from ovbench.report.inspection import audit_json, audit_table
     from ovbench.runtime.variant import Variant

@@ -66,7 +66,7 @@ def command(
     set: shared.Overrides = None,
     trust_remote_code: shared.TrustRemoteCode = False,
 ) -> None:
-    """Time variants against each other, and write a script for each case.
+    """Time variants, and write a script for each case.
 
     Flags after `--` go to benchmark_app.
     """

@@ -19,7 +19,9 @@ Targets = Annotated[
 ]
 VariantFolder = Annotated[Path, Argument(metavar="VARIANT", help="A variant, or an OpenVINO LLM folder.")]
 Recipes = Annotated[Several, several("Only these variants; missing ones are built.", "RECIPE")]
-Kernels = Annotated[Several, several("stock, OpenVINO's own.", "KERNEL")]
+Kernels = Annotated[
+    Several, several("stock (OpenVINO's) or sparse (ours).  [default: both for a sparse variant]", "KERNEL")
+]
 Models = Annotated[Path, Option("--out", metavar="DIR", help="Where variants are kept.")]
 Results = Annotated[Path, Option("--results", metavar="DIR", help="Where results and scripts go.")]
 Calibration = Annotated[

@@ -38,10 +38,12 @@ class Observed:
             yield
 
 
-def encode_weights(slot: Slot, settings: Quantize | None) -> Encoded:
-    """For a matrix whose input stays float. No integer product is made, so all 8 bits are safe."""
+def encode_weights(slot: Slot, settings: Quantize | None, *, pruned: bool = False) -> Encoded:
+    """For a matrix whose input stays float. Only the sparse kernel makes integer products of it."""
     matrix = slot.matrix.cpu().numpy()
-    return round_rows(matrix) if settings else Encoded(matrix)
+    if settings is None:
+        return Encoded(matrix)
+    return round_rows(matrix, 63 if pruned and settings.overflow_fix else 127)
 
 
 def encode_w8a8(observed: Observed, settings: Quantize) -> tuple[dict[Slot, Encoded], dict[str, float]]:

@@ -104,9 +104,8 @@ class NamedRecipe:
 def available_recipes() -> dict[str, Path]:
     """Built-in recipes, and those in ./recipes, which win."""
     folders = (builtin_folder("recipes"), Path("recipes"))
-    return {
-        path.stem: path for folder in folders for path in sorted(folder.glob("*")) if path.suffix in _SUFFIXES
-    }
+    found = {path.stem: path for folder in folders for path in folder.glob("*") if path.suffix in _SUFFIXES}
+    return dict(sorted(found.items()))
 
 
 def recipe_name(reference: str) -> str:

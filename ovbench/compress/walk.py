@@ -74,4 +74,5 @@ def _write(
             elif slot is model.head and model.ties_head:
                 draft.share(slot, model.embedding)
             else:
-                draft.add(slot, encode_weights(slot, settings))
+                pruned = draft.job.recipe.prune is not None and slot is not model.head
+                draft.add(slot, encode_weights(slot, settings, pruned=pruned))

@@ -1,20 +1,24 @@
 """Perplexity over consecutive windows: each starts afresh, and predicts all but its first token."""
 
+from pathlib import Path
+
 import numpy as np
-import openvino as ov
 
 from ovbench.console import Progress
 from ovbench.errors import OvbenchError
 from ovbench.runtime.inputs import prompt_inputs
 from ovbench.runtime.ir import IR
+from ovbench.runtime.loading import make_core
 
 _ROWS_AT_ONCE = 64
 
 
-def window_losses(ir: IR, windows: np.ndarray, config: dict[str, str], title: str) -> tuple[list[float], str]:
+def window_losses(
+    ir: IR, library: Path | None, windows: np.ndarray, config: dict[str, str], title: str
+) -> tuple[list[float], str]:
     """Each window's mean loss, and the inference precision that was compiled."""
     progress = Progress(title, len(windows))
-    compiled = ov.Core().compile_model(ir.xml, "CPU", config)
+    compiled = make_core(library).compile_model(ir.xml, "CPU", config)
     request = compiled.create_infer_request()
     losses = []
     for window in windows:

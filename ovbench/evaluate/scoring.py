@@ -12,10 +12,13 @@ from ovbench.child import call_in_child
 from ovbench.console import warn
 from ovbench.errors import InputError, OvbenchError
 from ovbench.files import hash_file
+from ovbench.kernels.build import KernelUnavailable
 from ovbench.machine import this_machine
+from ovbench.options import EvalOptions
 from ovbench.results.schema import Case, Quality
 from ovbench.results.store import Record, RunFolder
 from ovbench.runtime.ir import IR
+from ovbench.runtime.runnable import Runnable, kernels_for
 from ovbench.runtime.variant import Variant
 from ovbench.sources.config import context_limit
 from ovbench.sources.source import TOKENIZER_FILES
@@ -65,29 +68,48 @@ def prepare_scoring(
     return prepared
 
 
-def score(scoring: Scoring, folder: RunFolder, inference_precision: str = "f32") -> Record:
+def score_all(
+    scorings: Sequence[Scoring], folder: RunFolder, options: EvalOptions, inference_precision: str = "f32"
+) -> list[Record]:
+    return [
+        _score(scoring, kernel, folder, options, inference_precision)
+        for scoring in scorings
+        for kernel in kernels_for(scoring.variant, options.kernel)
+    ]
+
+
+def _score(
+    scoring: Scoring, kernel: str, folder: RunFolder, options: EvalOptions, inference_precision: str
+) -> Record:
     variant, threads = scoring.variant, this_machine().default_threads("latency")
     case = Case(
         model=variant.model,
         variant=variant.name,
         engine="openvino",
+        kernel=kernel,
         inference_precision=inference_precision,
         threads=threads,
     )
-    record = folder.new_record(case, variant.subject(), ("quality", variant.name))
-    record.result.notes += variant.cautions(this_machine())
+    record = folder.new_record(case, variant.subject(), ("quality", variant.name, kernel))
     config = {
         "INFERENCE_PRECISION_HINT": inference_precision,
         "KV_CACHE_PRECISION": inference_precision,
         "INFERENCE_NUM_THREADS": str(threads),
     }
     try:
+        runnable = Runnable.open(variant, kernel, None, options.graph_cache)
+        ir = runnable.graph("stored")
+        record.result.notes += runnable.notes()
+        record.result.subject.weight_bytes = ir.bin.stat().st_size
         losses, compiled_precision = call_in_child(
-            _losses, variant.ir, scoring.windows, config, f"Scoring {variant.name}"
+            _losses, ir, runnable.library, scoring.windows, config, f"Scoring {variant.name}, {kernel} kernel"
         )
         loss = statistics.fmean(losses)
         if not loss < _LARGEST_LOSS:
             raise OvbenchError("Its logits are not finite. Rebuild it with a milder recipe.")
+    except KernelUnavailable as error:
+        record.end("skipped", str(error))
+        return record
     except OvbenchError as error:
         record.end("failed", f"Scoring failed. {error}")
         return record
@@ -134,7 +156,9 @@ def _tokens(text: Text, folder: Path, vocabulary: int | None, trust_remote_code:
     return tokenize(text, load_tokenizer(folder, trust_remote_code), vocabulary)
 
 
-def _losses(ir: IR, windows: np.ndarray, config: dict[str, str], title: str) -> tuple[list[float], str]:
+def _losses(
+    ir: IR, library: Path | None, windows: np.ndarray, config: dict[str, str], title: str
+) -> tuple[list[float], str]:
     from ovbench.evaluate.perplexity import window_losses
 
-    return window_losses(ir, windows, config, title)
+    return window_losses(ir, library, windows, config, title)

@@ -8,6 +8,7 @@ from ovbench.bench.engines.benchmark_app import find_benchmark_app
 from ovbench.child import call_in_child
 from ovbench.console import format_bytes
 from ovbench.errors import OvbenchError
+from ovbench.kernels.build import find_compiler
 from ovbench.machine import Machine, available_memory, free_disk, this_machine
 
 
@@ -30,6 +31,7 @@ def diagnose() -> dict[str, str]:
         else "no: OpenVINO emulates it or runs f32",
         "f16": "in hardware" if isa & {"avx512_fp16", "amx_fp16", "asimdhp"} else "no: OpenVINO runs f32",
         "sparse decompression": "yes, with AMX" if machine.has_amx else "no: OpenVINO's needs AMX",
+        "sparse kernel": _sparse_kernel(),
         "memory": f"{format_bytes(available_memory())} available of {format_bytes(machine.memory_bytes)}",
         "disk": f"{format_bytes(free_disk(Path()))} free here",
         "CUDA GPU": _gpus(),
@@ -45,6 +47,13 @@ def _int8_support(machine: Machine) -> str:
         return "no VNNI: int8 kernels run, and need the 7-bit weights that the w8a8 recipes make"
     has_dot_product = {"avx_vnni", "avx512_vnni", "asimddp"} & set(machine.isa)
     return "dot-product instructions" if has_dot_product else "no dot-product instructions"
+
+
+def _sparse_kernel() -> str:
+    try:
+        return f"compiled on first use, by {find_compiler()[0]}"
+    except OvbenchError as error:
+        return str(error)
 
 
 def _gpus() -> str:

@@ -109,8 +109,10 @@ def _section(rows: list[Row], machines_differ: bool, texts: list[str]) -> Sectio
             f" [{texts.index(_protocol(row)) + 1}]" if len(texts) > 1 else ""
         )
 
+    has_own_kernel = any(row["kernel"] != "stock" for row in rows)
     columns = [
-        column("variant", _label, numeric=False),
+        column("variant", _variant, numeric=False),
+        column("kernel", lambda row: row["kernel"] if has_own_kernel else None, numeric=False),
         column("phase", lambda row: row["phase"] if row["status"] == "ok" else row["status"], numeric=False),
         *(column(title, optional(key, str)) for key, (title, _) in _SETTINGS.items() if len(values[key]) > 1),
         column("latency ms", optional("latency_ms", _number)),
@@ -125,8 +127,11 @@ def _section(rows: list[Row], machines_differ: bool, texts: list[str]) -> Sectio
 
 
 def _label(row: Row) -> str:
+    return _variant(row) + (f" ({row['kernel']} kernel)" if row["kernel"] != "stock" else "")
+
+
+def _variant(row: Row) -> str:
     remarks = [f"torch {row['device']}"] if row["engine"] == "torch" else []
-    remarks += [f"{row['kernel']} kernel"] if row["kernel"] != "stock" else []
     remarks += ["synthetic"] if row["synthetic"] else []
     return row["variant"] + (f" ({', '.join(remarks)})" if remarks else "")
 

@@ -8,18 +8,23 @@ from xml.etree import ElementTree
 from ovbench.machine import Machine
 from ovbench.results.schema import Executed
 from ovbench.runtime.manifest import Audit
+from ovbench.runtime.runnable import SparseKernel
 
 SPARSE_RATE = "CPU_SPARSE_WEIGHTS_DECOMPRESSION_RATE"
 _LINEAR_NODES = ("FullyConnected", "MatMul", "Convolution", "LLMMLP", "QKVProjection")
 
 
-def read_executed(graph_xml: Path, audit: Audit, states: int) -> Executed:
+def read_executed(graph_xml: Path, audit: Audit, states: int, sparse: SparseKernel | None = None) -> Executed:
     root = ElementTree.parse(graph_xml).getroot()
     nodes = {layer.attrib["id"]: layer for layer in root.iterfind("layers/layer")}
     unmatched = {layer.name: layer.parameters for layer in audit.layers}
     total = sum(unmatched.values())
     by_kernel: Counter[str] = Counter()
     int8 = 0
+    for node in nodes.values():
+        if sparse and (layers := sparse.operations.get(node.attrib["name"])):
+            int8 += sum(unmatched.pop(name) for name in layers)
+            by_kernel[f"ovbench_sparse_{sparse.path}"] = int8
     linear = [node for node in nodes.values() if node.attrib["type"] in _LINEAR_NODES]
     named = [sum(unmatched.pop(name, 0) for name in _original_names(node)) for node in linear]
     for node, weights in zip(linear, named, strict=True):

@@ -8,7 +8,9 @@ from ovbench.child import call_in_child
 from ovbench.console import warn
 from ovbench.errors import InputError, OvbenchError
 from ovbench.files import staged_folder
-from ovbench.machine import require_disk, this_machine
+from ovbench.kernels.build import KernelUnavailable
+from ovbench.machine import require_disk
+from ovbench.runtime.runnable import Runnable
 from ovbench.runtime.variant import MODEL_XML, Variant
 from ovbench.sources.source import copy_model_files, has_tokenizer
 
@@ -17,6 +19,7 @@ def export_variant(
     variant: Variant,
     out: Path,
     *,
+    kernel: str,
     int8_form: str | None,
     last_logits: bool,
     force: bool,
@@ -35,12 +38,18 @@ def export_variant(
         staged_folder(out) as draft,
         tempfile.TemporaryDirectory(prefix=".ovbench-", dir=out.parent) as cache,
     ):
-        stateful = variant.graph("stateful", variant.int8_form(int8_form, this_machine()), Path(cache))
+        try:
+            runnable = Runnable.open(variant, kernel, int8_form, Path(cache))
+        except KernelUnavailable as error:
+            raise InputError(str(error)) from None
+        stateful = runnable.graph("stateful")
+        if runnable.library:
+            shutil.copy(runnable.library, draft)
         shutil.copyfile(stateful.xml, draft / MODEL_XML)
         shutil.copyfile(stateful.bin, (draft / MODEL_XML).with_suffix(".bin"))
         copy_model_files(variant.folder, draft)
         if last_logits:
-            call_in_child(_keep_last_logits, draft / MODEL_XML)
+            call_in_child(_keep_last_logits, draft / MODEL_XML, runnable.library)
         if has_tokenizer(draft):
             try:
                 call_in_child(_convert_tokenizer, draft, trust_remote_code)
@@ -51,15 +60,16 @@ def export_variant(
                 )
 
 
-def _keep_last_logits(xml: Path) -> None:
+def _keep_last_logits(xml: Path, library: Path | None) -> None:
     from ovbench.runtime.graphs import keep_last_logits
     from ovbench.runtime.ir import read_ir
     from ovbench.runtime.ir_writer import GraphWriter, WeightsFile
+    from ovbench.runtime.loading import make_core
 
     ir = read_ir(xml)
     weights = WeightsFile(ir.bin, writable=True)
     weights.learn(ir)
-    writer = GraphWriter.open(ir)
+    writer = GraphWriter.open(ir, make_core(library))
     keep_last_logits(writer.model)
     writer.write(xml, weights)
 

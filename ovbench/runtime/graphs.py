@@ -38,6 +38,13 @@ def write_graphs(ir: IR, folder: Path, model_type: str, *, own_weights: bool, co
         _write_graphs(ir, folder, model_type, WeightsFile(copy, writable=True), convolutions)
 
 
+def write_linked(writer: GraphWriter, xml: Path, weights: WeightsFile) -> None:
+    writer.write(xml, weights)
+    link = xml.with_suffix(".bin")
+    link.unlink(missing_ok=True)
+    link.symlink_to(relative_path(weights.path, xml.parent))
+
+
 def keep_last_logits(model: ov.Model) -> None:
     """Give the head the last token alone, as generation loops do."""
     head = find_head(model)
@@ -59,13 +66,6 @@ def _prepares_input(node: ov.Node) -> bool:
 
 def _write_graphs(ir: IR, folder: Path, model_type: str, weights: WeightsFile, convolutions: bool) -> None:
     weights.learn(ir)
-
-    def write(writer: GraphWriter, name: str) -> None:
-        writer.write(folder / f"{name}.xml", weights)
-        link = folder / f"{name}.bin"
-        link.unlink(missing_ok=True)
-        link.symlink_to(relative_path(weights.path, folder))
-
     stateful, prefill = GraphWriter.open(ir), GraphWriter.open(ir)
     if ir.stateful:
         _expose_cache(prefill.model)
@@ -73,10 +73,10 @@ def _write_graphs(ir: IR, folder: Path, model_type: str, weights: WeightsFile, c
         _hide_cache(stateful.model, model_type)
     keep_last_logits(prefill.model)
     for name, writer in (("stateful", stateful), ("prefill", prefill)):
-        write(writer, name)
+        write_linked(writer, folder / f"{name}.xml", weights)
         if convolutions:
             use_convolutions(writer, ir)
-            write(writer, f"{name}-convolution")
+            write_linked(writer, folder / f"{name}-convolution.xml", weights)
 
 
 def _hide_cache(model: ov.Model, model_type: str) -> None:

@@ -4,8 +4,10 @@ A stored weight stands in the graph as a parameter. After OpenVINO has serialize
 parameters become constants that point into the weights file.
 """
 
+import dataclasses
 import mmap
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -23,6 +25,9 @@ ELEMENT_TYPES = {
 } | {"boolean": ov.Type.boolean}
 
 
+Move = Callable[[Stored], Stored]
+
+
 class NotInWeightsFile(Exception):
     """A graph needs a constant that a read-only weights file lacks."""
 
@@ -36,6 +41,10 @@ class WeightsFile:
     def append(self, array: np.ndarray) -> Stored:
         element_type = ov.Type(array.dtype).get_type_name()
         return Stored(element_type, array.shape, self._write(np.ascontiguousarray(array).data), array.nbytes)
+
+    def append_from(self, source: Path, stored: Stored) -> Stored:
+        content = np.fromfile(source, np.uint8, stored.size, offset=stored.offset)
+        return dataclasses.replace(stored, offset=self._write(content.data))
 
     def learn(self, ir: IR) -> None:
         """Note the small constants that `ir` already keeps in this file."""
@@ -71,25 +80,29 @@ class WeightsFile:
 
 
 class GraphWriter:
-    """Holds a model while it is edited, with the stored weights that it refers to."""
+    """Holds a model while it is edited, with the stored weights that it refers to.
 
-    def __init__(self, model: ov.Model) -> None:
+    For a graph that goes to another weights file, `move` brings each weight that is still in use there.
+    """
+
+    def __init__(self, model: ov.Model, move: Move | None = None) -> None:
         self.model = model
-        self._references: dict[str, Stored] = {}
+        self._move = move
+        self._references: dict[str, tuple[Stored, Move | None]] = {}
 
     @classmethod
-    def open(cls, ir: IR, core: ov.Core | None = None) -> "GraphWriter":
-        writer = cls((core or ov.Core()).read_model(ir.xml))
+    def open(cls, ir: IR, core: ov.Core | None = None, move: Move | None = None) -> "GraphWriter":
+        writer = cls((core or ov.Core()).read_model(ir.xml), move)
         for node in writer.model.get_ops():
             stored = ir.constants.get(node.get_friendly_name())
             if node.get_type_name() == "Constant" and stored and stored.size > _LARGEST_INLINE_CONSTANT:
                 node.output(0).replace(writer.refer_to(stored, node.get_friendly_name()).output(0))
         return writer
 
-    def refer_to(self, stored: Stored, name: str) -> ov.Node:
+    def refer_to(self, stored: Stored, name: str, *, moves: bool = True) -> ov.Node:
         parameter = ops.parameter(list(stored.shape), ELEMENT_TYPES[stored.element_type], name=name)
         self.model.add_parameters([parameter])
-        self._references[name] = stored
+        self._references[name] = (stored, self._move if moves else None)
         return parameter
 
     def write(self, xml: Path, weights: WeightsFile) -> None:
@@ -115,7 +128,8 @@ class GraphWriter:
                     "offset", str(weights.offset_of(inline[stored.offset : stored.offset + stored.size]))
                 )
             elif layer.attrib["type"] == "Parameter" and layer.attrib["name"] in self._references:
-                stored = self._references[layer.attrib["name"]]
+                stored, move = self._references[layer.attrib["name"]]
+                stored = move(stored) if move else stored
                 layer.set("type", "Const")
                 layer.findall("data")[0].attrib.update(offset=str(stored.offset), size=str(stored.size))
         write_atomically(xml, ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))

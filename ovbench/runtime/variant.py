@@ -108,36 +108,36 @@ class Variant:
             int8_activation_share=self.audit.int8_activation_share,
         )
 
-    def int8_form(self, asked: str | None, machine: Machine) -> str:
-        """How `generate` writes the int8 layers. Graphs from elsewhere run as they are."""
-        if not self._has_convolution_form:
-            return "matmul"
-        return asked or ("convolution" if machine.has_avx2_only else "matmul")
-
     def graph(self, name: str, int8_form: str, cache: Path) -> IR:
-        """The `stateful` or `prefill` graph. A folder without its own gets them in `cache`."""
-        if name == "stateful" and self.ir.stateful:
+        """The `stored`, `stateful` or `prefill` graph. A folder without its own gets them in `cache`."""
+        if name == "stored" or (name == "stateful" and self.ir.stateful):
             return self.ir
-        file = f"{name}.xml" if int8_form == "matmul" else f"{name}-{int8_form}.xml"
-        cached = (
-            cache / hashlib.sha256(f"{self.folder.resolve()} {self.fingerprint}".encode()).hexdigest()[:16]
-        )
+        file, cached = graph_file(name, int8_form), cache / self.cache_name
         for folder in (self.folder / GRAPHS_FOLDER, cached):
             if (folder / file).exists() and (folder / file).with_suffix(".bin").exists():
                 return read_ir(folder / file)
         with staged_folder(cached) as draft:
             call_in_child(
-                _derive_graphs, self.ir, draft, self.config.get("model_type", ""), self._has_convolution_form
+                _derive_graphs, self.ir, draft, self.config.get("model_type", ""), self.has_convolution_form
             )
         return read_ir(cached / file)
 
     @property
-    def _has_convolution_form(self) -> bool:
+    def cache_name(self) -> str:
+        return hashlib.sha256(f"{self.folder.resolve()} {self.fingerprint}".encode()).hexdigest()[:16]
+
+    @property
+    def has_convolution_form(self) -> bool:
+        """Graphs from elsewhere run as they are."""
         return bool(self.manifest and self.audit.int8_activation_share)
 
     @property
     def _absolute(self) -> Path:
         return Path(os.path.normpath(self.folder.absolute()))
+
+
+def graph_file(name: str, int8_form: str) -> str:
+    return f"{name}.xml" if int8_form == "matmul" else f"{name}-{int8_form}.xml"
 
 
 def is_variant(folder: Path) -> bool:

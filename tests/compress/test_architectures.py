@@ -2,6 +2,7 @@ import numpy as np
 import openvino as ov
 import pytest
 
+from ovbench.runtime.runnable import Runnable
 from ovbench.runtime.variant import Variant
 from tests import tiny
 
@@ -61,3 +62,13 @@ def test_stored_block_weights_are_sparse_seven_bit_integers(family):
     assert head.is_head
     assert head.weight_type == "i8"
     assert head.zeros < 0.1 * head.parameters
+
+
+def test_the_sparse_kernel_computes_what_the_stock_one_does(family, tmp_path):
+    folders, tokens, _ = family
+    stock = tiny.openvino_logits(folders["w8a8-sparse70"] / "openvino_model.xml", tokens, prompt=14)
+    runnable = Runnable.open(Variant.open(folders["w8a8-sparse70"]), "sparse", None, tmp_path)
+    assert len(runnable.sparse.operations) == 8  # Projections of one input are fused.
+    for name, positions in [("stored", 0), ("stateful", 0), ("prefill", 13)]:
+        sparse = tiny.openvino_logits(runnable.graph(name).xml, tokens, 14, runnable.library)
+        assert tiny.relative_error(sparse, stock[:, positions:]) < 0.06, name

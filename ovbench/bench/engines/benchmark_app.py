@@ -18,6 +18,7 @@ from ovbench.child import Finished, describe_exit, run_command
 from ovbench.console import format_bytes
 from ovbench.errors import InputError, OvbenchError
 from ovbench.files import write_atomically
+from ovbench.kernels.build import KernelUnavailable
 from ovbench.machine import available_memory
 from ovbench.options import RunOptions
 from ovbench.results.benchmark_app_log import Log, failure_cause, parse_log
@@ -26,10 +27,10 @@ from ovbench.results.store import INPUTS_SUFFIX, Record
 from ovbench.runtime.executed import SPARSE_RATE, explain_sparse_decompression, read_executed
 from ovbench.runtime.inputs import Pass
 from ovbench.runtime.ir import IR
+from ovbench.runtime.runnable import Runnable
 from ovbench.runtime.variant import Variant
 
 _CONFIG_FILE = "config.json"
-_GRAPH_CACHE = "graphs"
 _LEAST_PASSES = {"step": 5, "prefill": 1}
 _ONCE_THROUGH = [["-api", "async"], ["-nireq", "1"], ["-niter", "1"], ["-no_warmup"], ["-pcseq"]]
 _SPARSE_ENOUGH_TO_EXPLAIN = 0.3
@@ -47,12 +48,19 @@ class BenchmarkAppRunner:
 
     def prepare(self) -> None:
         self._require_memory()
-        self.record.result.notes += self._variant.cautions(self.record.result.machine)
-        write_atomically(self._folder / _CONFIG_FILE, json.dumps({"CPU": self._plugin_config()}, indent=2))
         try:
+            self._runnable = Runnable.open(
+                self._variant, self._case.kernel, self._options.int8_form, self._options.graph_cache
+            )
+            self.record.result.notes += self._runnable.notes()
             ir, probe_groups = self._plan_step() if self._case.workload == "step" else self._plan_generate()
-        except InputError as error:
+        except (InputError, KernelUnavailable) as error:
             raise Skipped(str(error)) from None
+        write_atomically(self._folder / _CONFIG_FILE, json.dumps({"CPU": self._plugin_config()}, indent=2))
+        if library := self._runnable.library:
+            # A copy, so that the script outlives the cache and moves with the results.
+            write_atomically(self._folder / library.name, library.read_bytes())
+            self.record.result.subject.weight_bytes = ir.bin.stat().st_size
         write_script(
             self.record,
             find_benchmark_app(),
@@ -78,7 +86,7 @@ class BenchmarkAppRunner:
         return Round(phases=phases, peak_rss_mb=peak, log="\n".join(run.output for run in runs))
 
     def _plan_step(self) -> tuple[IR, list[ShapeGroup]]:
-        ir, case = self._variant.ir, self._case
+        ir, case = self._runnable.graph("stored"), self._case
         assert case.batch and case.context
         group = step_group(ir, case.batch, case.context, case.data_shape)
         forward = group.forward
@@ -100,14 +108,12 @@ class BenchmarkAppRunner:
                 "`generate`. "
                 "Use --workload step, or --batch for more sequences at once."
             )
-        int8_form = self._variant.int8_form(self._options.int8_form, self.record.result.machine)
-        if int8_form == "convolution":
+        if self._runnable.int8_form == "convolution":
             self._note(
                 "For `generate`, its int8 layers ran as 1x1 convolutions (see --int8-form), as `ovbench "
                 "export` writes them."
             )
-        cache = self._options.results / _GRAPH_CACHE
-        prefill, stateful = (self._variant.graph(name, int8_form, cache) for name in ("prefill", "stateful"))
+        prefill, stateful = map(self._runnable.graph, ("prefill", "stateful"))
         comment = f"Prefill: {case.context} tokens on an empty cache, warm, with logits for the last one."
         self._add(
             "prefill",
@@ -147,11 +153,12 @@ class BenchmarkAppRunner:
         self._commands[phase] = (Command(comment, [*self._model_flags(phase, ir, groups), *flags]), groups)
 
     def _model_flags(self, name: str, ir: IR, groups: Sequence[ShapeGroup]) -> list[Sequence[Argument]]:
-        case = self._case
+        case, library = self._case, self._runnable.library
         files = write_inputs(self._folder, name, ir.inputs, groups, self._variant.vocabulary or 2)
         return [
             ["-m", ir.xml],
             ["-d", "CPU"],
+            *([["-extensions", f"./{library.name}"]] if library else []),
             ["-data_shape", Joined(f"{name}_shapes", data_shape_entries(groups))],
             ["-i", Joined(f"{name}_inputs", files)],
             ["-layout", "[...]"],  # Else a cache with few heads is taken for an image, and made u8.
@@ -193,9 +200,9 @@ class BenchmarkAppRunner:
                 _, log = self._run(Command("", flags))
             finally:
                 shutil.rmtree(self._folder / "probe")
-            result.executed = read_executed(graph, audit, len(ir.states))
+            result.executed = read_executed(graph, audit, len(ir.states), self._runnable.sparse)
         rate = float(log.properties.get(SPARSE_RATE, 1))
-        if rate < 1 or audit.sparsity >= _SPARSE_ENOUGH_TO_EXPLAIN:
+        if not self._runnable.sparse and (rate < 1 or audit.sparsity >= _SPARSE_ENOUGH_TO_EXPLAIN):
             result.executed.sparse_decompression = explain_sparse_decompression(
                 result.executed, audit, rate, result.machine
             )

@@ -83,4 +83,5 @@ def _by_magnitude(matrix: torch.Tensor, settings: Prune) -> torch.Tensor:
         ratio=settings.sparsity,
         examples_inputs=matrix[:1],
     )
-    return nncf.strip(pruned, strip_format=nncf.StripFormat.IN_PLACE, do_copy=False).weight.detach()
+    (mask,) = pruned.buffers()  # nncf.strip would apply it too, but imports torchao.
+    return matrix.masked_fill_(~mask.bool(), 0)

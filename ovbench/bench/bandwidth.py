@@ -1,0 +1,24 @@
+"""How fast this machine reads memory, which bounds decoding: each token reads every weight once."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from ovbench.machine import available_memory
+
+_BYTES = 1 << 30  # Several times the largest caches.
+_PASSES = 7
+
+
+def measure_bandwidth(threads: int) -> float:
+    """Bytes a second, in the best pass. NumPy's maximum is vectorized, and releases the interpreter."""
+    words = min(_BYTES, available_memory() // 4) // threads // 4
+    with ThreadPoolExecutor(threads) as pool:
+        parts = list(pool.map(lambda _: np.ones(words, np.int32), range(threads)))
+        seconds = []
+        for _ in range(_PASSES):
+            started = time.perf_counter()
+            list(pool.map(np.max, parts))
+            seconds.append(time.perf_counter() - started)
+    return 4 * words * threads / min(seconds)

@@ -1,0 +1,111 @@
+"""Compiles the extension against the installed OpenVINO wheel, once for each version, source and CPU."""
+
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from pathlib import Path
+
+from ovbench.console import say
+from ovbench.errors import OvbenchError
+from ovbench.files import cache_folder, folder_lock, hash_file, hash_json, staged_folder
+from ovbench.machine import usable_cpus
+
+LIBRARY_NAME = "libovbench_sparse.so"
+SOURCES = Path(__file__).parent / "csrc"
+
+# No -ffast-math, which would change the floating-point mode of the process that loads the library.
+# Without contraction, all paths give the same bits.
+_FLAGS = ("-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off")
+_PORTABLE_UNITS = ("pack.cpp", "directory.cpp", "product.cpp", "paths.cpp", "path_plain.cpp")
+# Only these get instruction set flags, so the library runs on any CPU of its architecture.
+_VECTOR_UNITS = {
+    "x86_64": [("path_avx2.cpp", "-mavx2")],
+    "aarch64": [("path_neon.cpp",), ("path_neon.cpp", "-march=armv8.2-a+dotprod", "-DOVBENCH_DOT_PRODUCT")],
+}
+_REMEDY = (
+    "Install a C++17 compiler (`apt install g++` or `dnf install gcc-c++`), or name one in CXX. "
+    "--kernel stock needs none."
+)
+
+Unit = Sequence[str]  # A source file and its own flags.
+
+
+class KernelUnavailable(OvbenchError):
+    """The sparse kernel cannot run here, or has nothing to do."""
+
+
+def kernel_library() -> Path:
+    key = hash_json([source_hash(), metadata.version("openvino"), platform.machine(), platform.libc_ver()])
+    folder = cache_folder() / "kernels" / key[:16]
+    if not (folder / LIBRARY_NAME).exists():
+        compiler = find_compiler()
+        with folder_lock(folder.with_name("building")):
+            if not (folder / LIBRARY_NAME).exists():
+                say("Compiling the sparse kernel, once for this OpenVINO ...")
+                with staged_folder(folder) as draft:
+                    build_extension(compiler, draft / LIBRARY_NAME)
+    return folder / LIBRARY_NAME
+
+
+def source_hash() -> str:
+    return hash_json([_FLAGS, {path.name: hash_file(path) for path in SOURCES.iterdir()}])
+
+
+def find_compiler() -> list[str]:
+    if platform.system() != "Linux":
+        raise KernelUnavailable("The sparse kernel builds on Linux only. Use --kernel stock.")
+    named = shlex.split(os.environ.get("CXX", ""))
+    for command in [named] if named else [["g++"], ["clang++"], ["c++"]]:
+        if shutil.which(command[0]):
+            return command
+    missing = f"{named[0]}, named in CXX, was not found" if named else "no C++ compiler was found"
+    raise KernelUnavailable(f"The sparse kernel must be compiled, and {missing}. {_REMEDY}")
+
+
+def build_extension(compiler: Sequence[str], library: Path) -> None:
+    spec = importlib.util.find_spec("openvino")
+    assert spec and spec.origin
+    wheel = Path(spec.origin).parent
+    linked = [next(wheel.glob(f"libs/{name}.so.*"), None) for name in ("libopenvino", "libtbb")]
+    if not all(linked) or not (wheel / "include").is_dir():
+        raise KernelUnavailable(
+            f"The OpenVINO in {wheel} lacks the headers and libraries that the sparse kernel builds against. "
+            "Install its wheel with `pip install openvino`."
+        )
+    definitions = ("-DOV_THREAD=OV_THREAD_TBB", "-DIMPLEMENT_OPENVINO_EXTENSION_API")
+    extension = (str(SOURCES / "extension.cpp"), *definitions, "-isystem", str(wheel / "include"))
+    # No run path: whoever loads the library has loaded these two, wherever they lie.
+    link_kernel(compiler, platform.machine(), extension, library, ["-shared", *map(str, linked)])
+
+
+def link_kernel(
+    compiler: Sequence[str], architecture: str, entry: Unit, output: Path, link_flags: Sequence[str]
+) -> None:
+    """Compile the kernel together with the unit that calls it."""
+    own: list[Unit] = [*((name,) for name in _PORTABLE_UNITS), *_VECTOR_UNITS.get(architecture, [])]
+    units = [entry, *((str(SOURCES / name), *flags) for name, *flags in own)]
+    objects = [output.with_name(f"{index}.o") for index in range(len(units))]
+    commands = [
+        [*compiler, *_FLAGS, "-c", *unit, "-o", str(path)] for unit, path in zip(units, objects, strict=True)
+    ]
+    with ThreadPoolExecutor(usable_cpus()) as pool:
+        list(pool.map(_run, commands))
+    _run([*compiler, *map(str, objects), *link_flags, "-o", str(output)])
+    for path in objects:
+        path.unlink()
+
+
+def _run(command: list[str]) -> None:
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
+        cause = next((line for line in lines if "error" in line), lines[-1])
+        raise KernelUnavailable(
+            f"{command[0]} could not compile the sparse kernel ({cause[-200:]}). {_REMEDY}"
+        )

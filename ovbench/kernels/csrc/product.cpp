@@ -1,0 +1,124 @@
+#include "product.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+
+namespace ovbench {
+namespace {
+
+// Blocks that stay in the second-level cache while all tokens pass over them.
+constexpr size_t kPanelBytes = 256 * 1024;
+// Less work than this is done before another thread has started.
+constexpr size_t kLeastSharedSteps = 512;
+constexpr size_t kLeastSharedInputs = 32 * 1024;
+
+struct Panel {
+    const Projection* projection;
+    size_t first_block, end_block;
+};
+
+// Threads take tasks as they get free, so a core that is busy with something else delays nothing.
+template <class Task>
+void share(size_t tasks, bool worthwhile, const Threads& threads, const Task& task) {
+    std::atomic<size_t> next{0};
+    const auto work = [&] {
+        for (size_t index; (index = next.fetch_add(1, std::memory_order_relaxed)) < tasks;) task(index);
+    };
+    worthwhile&& tasks > 1 && threads.count > 1 ? threads.run_on_each(work) : work();
+}
+
+Block block_of(const Projection& projection, size_t index, float* y, size_t stride) {
+    const Directory& directory = *projection.directory;
+    const Layout& layout = directory.layout;
+    const size_t steps = directory.steps_before[index], groups = index * layout.groups;
+    return {directory.counts.data() + groups,
+            projection.packed + layout.windows + steps,
+            projection.packed + layout.stream + groups * sizeof(GroupSums) + steps * sizeof(Step),
+            reinterpret_cast<const float*>(projection.packed + layout.scales) + index * kRows,
+            reinterpret_cast<const float*>(projection.packed + layout.biases) + index * kRows,
+            y,
+            stride};
+}
+
+void multiply_tile(const Loops& loops, const Panel& panel, const QuantizedGroup* tile, size_t first,
+                   size_t tokens) {
+    const Directory& directory = *panel.projection->directory;
+    const size_t rows = directory.header.rows;
+    float* y = panel.projection->y + first * rows;
+    const auto is_direct = [&](size_t index) {
+        return directory.order.empty() && (index + 1) * kRows <= rows;
+    };
+    const size_t apart = ceil_div(panel.end_block - panel.first_block, kStreams);
+    for (size_t lead = panel.first_block; lead < panel.first_block + apart; ++lead) {
+        Block blocks[kStreams];
+        float staged[kStreams][kTile][kRows];
+        size_t streams = 0;
+        for (size_t index = lead; index < panel.end_block; index += apart, ++streams) {
+            blocks[streams] = is_direct(index)
+                                  ? block_of(*panel.projection, index, y + index * kRows, rows)
+                                  : block_of(*panel.projection, index, &staged[streams][0][0], kRows);
+        }
+        loops.multiply[tokens - 1](blocks, streams, tile, directory.layout.groups);
+        for (size_t stream = 0, index = lead; stream < streams; ++stream, index += apart) {
+            if (is_direct(index)) continue;
+            for (size_t row = index * kRows; row < std::min(rows, (index + 1) * kRows); ++row) {
+                const size_t output = directory.order.empty() ? row : directory.order[row];
+                for (size_t token = 0; token < tokens; ++token)
+                    y[token * rows + output] = staged[stream][token][row % kRows];
+            }
+        }
+    }
+}
+
+std::vector<Panel> cut_panels(const std::vector<Projection>& projections, size_t bytes_each) {
+    std::vector<Panel> panels;
+    for (const Projection& projection : projections) {
+        const Layout& layout = projection.directory->layout;
+        const size_t blocks =
+            kStreams * std::max<size_t>(1, bytes_each / kStreams / (layout.size / layout.blocks));
+        for (size_t first = 0; first < layout.blocks; first += blocks) {
+            panels.push_back({&projection, first, std::min(layout.blocks, first + blocks)});
+        }
+    }
+    return panels;
+}
+
+}  // namespace
+
+void project(const Path& path, const float* x, size_t tokens, const std::vector<Projection>& projections,
+             const Threads& threads) {
+    bool full_range = false;
+    size_t steps = 0;
+    for (const Projection& projection : projections) {
+        full_range |= projection.directory->header.full_range != 0;
+        steps += projection.directory->header.steps;
+    }
+    const Loops& loops = full_range ? path.full_range : path.narrow;
+    const Directory& directory = *projections[0].directory;
+    const size_t inputs = directory.header.inputs, groups = directory.layout.groups,
+                 tiles = ceil_div(tokens, kTile);
+    const auto* multipliers =
+        reinterpret_cast<const float*>(projections[0].packed + directory.layout.multipliers);
+
+    const std::unique_ptr<QuantizedGroup[]> quantized(new QuantizedGroup[tiles * groups]);
+    share(tiles, tokens * inputs >= kLeastSharedInputs, threads, [&](size_t tile) {
+        for (size_t token = tile * kTile; token < std::min(tokens, (tile + 1) * kTile); ++token) {
+            loops.quantize(x + token * inputs, multipliers, inputs, &quantized[tile * groups], token % kTile);
+        }
+    });
+
+    // A single tile reads each weight once, and long runs suit the prefetchers.
+    const size_t fair_share = steps * sizeof(Step) / (8 * threads.count);
+    const std::vector<Panel> panels =
+        cut_panels(projections, std::min(fair_share, (tiles > 1 ? 1 : 4) * kPanelBytes));
+    share(panels.size(), steps * tokens >= kLeastSharedSteps, threads, [&](size_t index) {
+        for (size_t tile = 0; tile < tiles; ++tile) {
+            const size_t first = tile * kTile;
+            multiply_tile(loops, panels[index], &quantized[tile * groups], first,
+                          std::min(kTile, tokens - first));
+        }
+    });
+}
+
+}  // namespace ovbench

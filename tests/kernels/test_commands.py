@@ -1,0 +1,86 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import ovbench
+from ovbench.runtime.runnable import Runnable
+from ovbench.runtime.variant import Variant
+from tests import tiny
+from tests.bench.test_run import QUICK, QUICK_FLAGS, TOOLS, result_of, run_script
+
+SPARSE = "models/tiny/w8a8-sparse70"
+
+
+def test_a_sparse_variant_gets_both_rows_and_a_script_that_moves(copy, tmp_path):
+    stored = (copy.root / SPARSE / "openvino_model.bin").read_bytes()
+    scoring = {"eval": True, "data": copy.scoring, "window": 32, "windows": 4}
+    rows = ovbench.run(copy.root / SPARSE, results=copy.root / "results", **scoring, **QUICK)
+    by_case = {(row["kernel"], row["phase"]): row for row in rows}
+    assert len(by_case) == len(rows) == 6
+    for phase in ("step", "prefill", "decode"):
+        stock, sparse = by_case["stock", phase], by_case["sparse", phase]
+        assert sparse["speedup"] == pytest.approx(stock["latency_ms"] / sparse["latency_ms"])
+        assert sparse["perplexity"] == pytest.approx(stock["perplexity"], rel=0.01)
+        assert sparse["perplexity"] != stock["perplexity"]
+        assert sparse["weight_bytes"] < stock["weight_bytes"]
+        assert sparse["sparse_decompression"] is None
+    executed = result_of(sparse)["executed"]
+    assert executed["fused_attention"]
+    assert sum(share for name, share in executed["linear_kernels"].items() if "ovbench_sparse" in name) > 0.7
+    assert (copy.root / SPARSE / "openvino_model.bin").read_bytes() == stored
+
+    script = Path(sparse["script"]).absolute().relative_to(copy.root)
+    moved = Path(shutil.move(copy.root, tmp_path / "a b, c"))
+    assert "-extensions" in (moved / script).read_text()
+    subprocess.run([TOOLS / "shellcheck", moved / script], check=True)
+    assert run_script(moved / script).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("environment", "remedy"),
+    [({"CXX": "no-such-compiler"}, "apt install g++"), ({"CXX": "false"}, "could not compile")],
+)
+def test_without_a_compiler_only_the_sparse_row_is_skipped(copy, environment, remedy):
+    environment = environment | {"XDG_CACHE_HOME": str(copy.root / "cache")}
+    flags = ("--workload", "step", "--rounds", 1, *QUICK_FLAGS)
+    stock, sparse = json.loads(tiny.cli("run", SPARSE, *flags, cwd=copy.root, env=environment).stdout)
+    assert (stock["status"], sparse["status"]) == ("ok", "skipped")
+    assert remedy in sparse["reason"]
+
+
+def test_a_dense_variant_is_never_passed_off_as_sparse(copy):
+    (row,) = ovbench.run(copy.model / "w8a8", kernel="sparse", workload="step", results=copy.root, **QUICK)
+    assert row["status"] == "skipped"
+    with_export = tiny.cli("export", "models/tiny/w8a8", "--kernel", "sparse", cwd=copy.root, expect=2)
+    assert "40% zeros" in with_export.stderr
+
+
+def test_damaged_packed_weights_fail_the_row_and_truncated_ones_are_packed_again(copy):
+    graph = Runnable.open(Variant.open(copy.root / SPARSE), "sparse", None, copy.root).graph("stored")
+    packed = next(stored for name, stored in graph.constants.items() if name.endswith("/packed"))
+    content = bytearray(graph.bin.read_bytes())
+    content[packed.offset + packed.size // 2] ^= 16
+    settings = {"kernel": "sparse", "workload": "step", "results": copy.root / "results"} | QUICK
+    graph.bin.write_bytes(content)
+    (row,) = ovbench.run(copy.root / SPARSE, **settings)
+    assert row["status"] == "failed"
+    assert "damaged" in row["reason"]
+    graph.bin.write_bytes(content[:1000])
+    assert ovbench.run(copy.root / SPARSE, **settings)[0]["status"] == "ok"
+
+
+def test_the_documented_lines_generate_from_an_export_without_ovbench(copy):
+    tiny.cli("export", SPARSE, "--kernel", "sparse", "--last-logits", "--out", "deployed", cwd=copy.root)
+    shutil.rmtree(copy.model)
+    page = (Path(__file__).parents[2] / "docs/sparse-kernel.md").read_text()
+    lines = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    program = f"import sys; sys.modules['ovbench'] = None\n{lines}print(len(tokens))"
+    done = subprocess.run([sys.executable, "-c", program], cwd=copy.root, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("The capital of France is")
+    assert int(done.stdout.split()[-1]) > 20
