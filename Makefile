@@ -23,6 +23,7 @@ test: $(INSTALLED)
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run -Werror ovbench/kernels/csrc/* tests/kernels/*.cpp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

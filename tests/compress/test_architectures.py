@@ -64,11 +64,15 @@ def test_stored_block_weights_are_sparse_seven_bit_integers(family):
     assert head.zeros < 0.1 * head.parameters
 
 
-def test_the_sparse_kernel_computes_what_the_stock_one_does(family, tmp_path):
+def test_the_sparse_kernel_matches_the_same_weights_with_float_activations(family, tmp_path):
     folders, tokens, _ = family
-    stock = tiny.openvino_logits(folders["w8a8-sparse70"] / "openvino_model.xml", tokens, prompt=14)
+    unrounded = ov.Core().read_model(folders["w8a8-sparse70"] / "openvino_model.xml")
+    for node in unrounded.get_ops():
+        if node.get_type_name() == "FakeQuantize" and not node.friendly_name.startswith(("lm_head", "embed_out")):
+            node.output(0).replace(node.input_value(0))
+    expected = tiny.openvino_logits(unrounded, tokens, prompt=14)
     runnable = Runnable.open(Variant.open(folders["w8a8-sparse70"]), "sparse", None, tmp_path)
     assert len(runnable.sparse.operations) == 8  # Projections of one input are fused.
     for name, positions in [("stored", 0), ("stateful", 0), ("prefill", 13)]:
         sparse = tiny.openvino_logits(runnable.graph(name).xml, tokens, 14, runnable.library)
-        assert tiny.relative_error(sparse, stock[:, positions:]) < 0.06, name
+        assert tiny.relative_error(sparse, expected[:, positions:]) < 0.04, name
