@@ -22,6 +22,7 @@ def compress(
     set: Mapping[str, Any] | Sequence[str] = (),
     name: str | None = None,
     force: bool = False,
+    synthetic: bool = False,
     trust_remote_code: bool = False,
 ) -> list[Path]:
     """Build a variant for each recipe, or reuse one that matches, and return their folders."""
@@ -29,16 +30,19 @@ def compress(
     from ovbench.compress.variants import BuildOptions, default_source, make_variants
     from ovbench.errors import InputError
     from ovbench.options import as_list, as_overrides
+    from ovbench.sources.shaping import split_shaping
     from ovbench.sources.source import resolve_source
 
-    recipes = load_recipes([os.fspath(reference) for reference in as_list(recipe)], as_overrides(set))
+    shaping, overrides = split_shaping(as_overrides(set), synthetic)
+    recipes = load_recipes([os.fspath(reference) for reference in as_list(recipe)], overrides)
     if not recipes:
         raise InputError(f"Give a --recipe: a YAML file, or one of {', '.join(available_recipes())}.")
     if name is not None:
         if len(recipes) > 1:
             raise InputError("--name names one variant. Give one recipe with it.")
         recipes = [NamedRecipe(name, recipes[0].recipe)]
-    resolved = resolve_source(os.fspath(source) if source else default_source(recipes), Path(out))
+    reference = os.fspath(source) if source else default_source(recipes)
+    resolved = shaping.apply(resolve_source(reference, Path(out), synthetic=synthetic))
     options = BuildOptions(os.fspath(calibration) if calibration else None, force, trust_remote_code)
     return make_variants(resolved, recipes, Path(out) / resolved.name, options)
 

@@ -43,15 +43,16 @@ class Progress:
         self._started = self._last_shown = time.monotonic()
         say(f"{title} ...")
 
-    def advance(self) -> None:
+    def advance(self, estimate: str | None = None) -> None:
+        """Steps of unequal cost bring their own estimate of the time that is left."""
         self._done += 1
         now = time.monotonic()
         elapsed = now - self._started
         if self._done == self._total:
             say(f"{self._title}: done in {format_seconds(elapsed)}")
             return
-        left = elapsed / self._done * (self._total - self._done)
-        line = f"{self._title}: {self._done}/{self._total}, about {format_seconds(left)} left"
+        left = estimate or f"about {format_seconds(elapsed / self._done * (self._total - self._done))}"
+        line = f"{self._title}: {self._done}/{self._total}, {left} left"
         if sys.stderr.isatty():
             print(f"\r\x1b[K{printable(line)}", end="", file=sys.stderr, flush=True)
         elif now - self._last_shown >= _SECONDS_BETWEEN_LOG_LINES:

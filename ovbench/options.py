@@ -57,6 +57,7 @@ class EvalOptions(BaseModel):
     out: Path = Path("models")
     calibration: str | Path | None = None
     set: tuple[str, ...] | dict[str, Any] = ()
+    synthetic: bool = False
     trust_remote_code: bool = False
 
     @property

@@ -1,6 +1,6 @@
 """Times the sparse kernel against OpenVINO's dense w8a8, interleaved, on a chain of square layers.
 
-Dense layers run in both of OpenVINO's int8 forms, and the speed-up is against the faster one.
+Dense layers run in both of OpenVINO's int8 forms: MatMul, as NNCF writes it, and 1x1 convolutions.
 """
 
 import argparse
@@ -90,11 +90,8 @@ def main() -> None:
 
     bandwidth = measure_bandwidth(this_machine().default_threads("latency"))
     print(f"{this_machine().label}; memory reads at {bandwidth / 1e9:.1f} GB/s\n")
-    print(
-        "| pattern | bytes a weight | tokens | MatMul ms | convolution ms | sparse ms | speed-up | "
-        "bandwidth |"
-    )
-    print("|---|--:|--:|--:|--:|--:|---|--:|")
+    print("| pattern | bytes a weight | tokens | ms | against MatMul | against convolution | of bandwidth |")
+    print("|---|--:|--:|--:|---|---|--:|")
     dense = sparse_weights("unstructured00", options.size)
     requests = {form: chain(form, dense, options.layers)[0] for form in DENSE_FORMS}
     for pattern in options.patterns:
@@ -106,13 +103,12 @@ def main() -> None:
                 for _ in range(options.rounds + 1)
             ]
             times = {form: [measured[form] for measured in rounds] for form in requests}
-            medians = {form: statistics.median(values) for form, values in times.items()}
-            ratio = paired_speedup(times[min(DENSE_FORMS, key=medians.get)], times["sparse"])
+            ratios = [paired_speedup(times[form], times["sparse"]) for form in DENSE_FORMS]
+            median = statistics.median(times["sparse"])
             print(
-                f"| {pattern} | {read / options.layers / options.size**2:.2f} | {tokens} | "
-                + " | ".join(f"{median:.1f}" for median in medians.values())
-                + f" | {ratio.value:.2f}x ({ratio.low:.2f}-{ratio.high:.2f})"
-                + f" | {read / medians['sparse'] * 1000 / bandwidth:.0%} |",
+                f"| {pattern} | {read / options.layers / options.size**2:.2f} | {tokens} | {median:.1f} | "
+                + " | ".join("{:.2f}x ({:.2f}-{:.2f})".format(*ratio) for ratio in ratios)
+                + f" | {read / median * 1000 / bandwidth:.0%} |",
                 flush=True,
             )
 

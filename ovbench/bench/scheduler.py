@@ -2,11 +2,12 @@
 
 import contextlib
 import random
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 
 from ovbench.bench.engines.runner import ProgramFailed, Runner, Skipped
 from ovbench.child import explain
-from ovbench.console import Progress, warn
+from ovbench.console import Progress, format_seconds, warn
 
 
 def run_rounds(runners: Sequence[Runner], rounds: int) -> None:
@@ -21,9 +22,11 @@ def run_rounds(runners: Sequence[Runner], rounds: int) -> None:
         return
     progress = Progress(f"Timing {len(ready)} cases in {rounds} rounds", len(ready) * rounds)
     order = [runner for _ in range(rounds) for runner in round_order(ready, random.Random())]
-    ended = set()
-    for runner in order:
+    ended: set[Runner] = set()
+    durations: dict[Runner, float] = {}
+    for position, runner in enumerate(order, start=1):
         if runner not in ended:
+            started = time.monotonic()
             ended.add(runner)
             with _ending_on_error(runner):
                 measured = runner.record.result.rounds
@@ -35,7 +38,20 @@ def run_rounds(runners: Sequence[Runner], rounds: int) -> None:
                         "failed", f"Unfinished: {len(measured)} of {rounds} rounds are in. Run it again."
                     )
                     ended.remove(runner)
-        progress.advance()
+            durations[runner] = time.monotonic() - started
+        progress.advance(time_left([runner for runner in order[position:] if runner not in ended], durations))
+
+
+def time_left(pending: Sequence[Runner], durations: Mapping[Runner, float]) -> str:
+    """A case takes what it took before, or what its workload took. A workload not yet seen is not guessed."""
+    by_workload = {
+        runner.record.result.case.without_variant(): seconds for runner, seconds in durations.items()
+    }
+    known = [
+        durations.get(runner, by_workload.get(runner.record.result.case.without_variant()))
+        for runner in pending
+    ]
+    return f"{'over' if None in known else 'about'} {format_seconds(sum(filter(None, known)))}"
 
 
 def round_order(runners: Sequence[Runner], shuffler: random.Random) -> list[Runner]:

@@ -26,8 +26,9 @@ from ovbench.results.schema import Case, Subject
 from ovbench.results.store import Record, RunFolder
 from ovbench.runtime.inputs import Pass
 from ovbench.runtime.variant import Variant
+from ovbench.sources.shaping import split_shaping
 from ovbench.sources.source import Source
-from ovbench.sources.text import load_text
+from ovbench.sources.text import Text, load_text
 
 
 def run_session(references: Sequence[str], options: RunOptions) -> list[Record]:
@@ -51,7 +52,7 @@ def run_session(references: Sequence[str], options: RunOptions) -> list[Record]:
             options.baseline,
             {path.absolute().name for target in targets for path in target.folders},
         )
-    text = load_text(options.data, "scoring") if options.eval else None
+    text = _scoring_text(targets, options) if options.eval else None
     folder = _run_folder(options)
 
     variants = _open_variants(targets, options) if uses_openvino or options.eval else []
@@ -79,7 +80,7 @@ def run_session(references: Sequence[str], options: RunOptions) -> list[Record]:
 
 def eval_session(references: Sequence[str], options: EvalOptions) -> list[Record]:
     targets = _resolve(references, options)
-    text = load_text(options.data, "scoring")
+    text = _scoring_text(targets, options)
     folder = _run_folder(options)
     scorings = prepare_scoring(
         _open_variants(targets, options), text, options.window, options.windows, options.trust_remote_code
@@ -108,10 +109,21 @@ def _resolve(references: Sequence[str], options: EvalOptions) -> list[Target]:
         raise InputError(
             "Give a TARGET: a variant, a model folder or a source. `ovbench list` shows what is here."
         )
+    shaping, _ = split_shaping(as_overrides(options.set), options.synthetic)
     return [
-        resolve_target(reference, [str(recipe) for recipe in options.recipe], options.out)
+        resolve_target(reference, [str(recipe) for recipe in options.recipe], options.out, shaping)
         for reference in references
     ]
+
+
+def _scoring_text(targets: Sequence[Target], options: EvalOptions) -> Text:
+    for target in targets:
+        if target.is_synthetic():
+            raise InputError(
+                f"{target.reference} has synthetic weights, whose quality means nothing. Score a real "
+                "checkpoint instead."
+            )
+    return load_text(options.data, "scoring")
 
 
 def _run_folder(options: EvalOptions) -> RunFolder:
@@ -121,8 +133,9 @@ def _run_folder(options: EvalOptions) -> RunFolder:
 
 def _open_variants(targets: Sequence[Target], options: EvalOptions) -> list[Variant]:
     building = BuildOptions(options.calibration, trust_remote_code=options.trust_remote_code)
+    _, overrides = split_shaping(as_overrides(options.set), options.synthetic)
     for target in targets:
-        target.build_missing(as_overrides(options.set), building)
+        target.build_missing(overrides, building)
     folders = {folder.resolve(): folder for target in targets for folder in target.folders}
     return [Variant.open(folder) for folder in folders.values()]
 

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ovbench import api
-from ovbench.cli.shared import Calibration, Models, Overrides, Several, TrustRemoteCode, several
+from ovbench.cli.shared import Calibration, Models, Overrides, Several, Synthetic, TrustRemoteCode, several
 
 
 def command(
@@ -19,6 +19,7 @@ def command(
         str | None, Option(metavar="VARIANT", help="Name the variant otherwise than its recipe.")
     ] = None,
     force: Annotated[bool, Option("--force", help="Replace a variant that exists.")] = False,
+    synthetic: Synthetic = False,
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Build variants of a model as OpenVINO IR."""
@@ -30,6 +31,7 @@ def command(
         set=overrides or (),
         name=name,
         force=force,
+        synthetic=synthetic,
         trust_remote_code=trust_remote_code,
     )
     print(*folders, sep="\n")

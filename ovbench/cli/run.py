@@ -64,6 +64,7 @@ def command(
     out: shared.Models = Path("models"),
     calibration: shared.Calibration = None,
     set: shared.Overrides = None,
+    synthetic: shared.Synthetic = False,
     trust_remote_code: shared.TrustRemoteCode = False,
 ) -> None:
     """Time variants, and write a script for each case.

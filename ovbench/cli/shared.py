@@ -29,7 +29,11 @@ Calibration = Annotated[
 ]
 Overrides = Annotated[
     Several,
-    Option("--set", metavar="KEY=VALUE", help="Override a recipe key, such as calibration.samples=8."),
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Override a recipe key (calibration.samples=8), or cut the model (model.layers=2).",
+    ),
 ]
 Data = Annotated[str | None, Option(metavar="FILE|wikitext2", help="Text to score on.  [default: wikitext2]")]
 Window = Annotated[int | None, Option(metavar="N", help="Tokens in a scored window.  [default: 512]")]
@@ -45,6 +49,10 @@ Int8Form = Annotated[
     ),
 ]
 Format = Annotated[str, Option("--format", metavar="FORMAT", help="table, markdown, csv or json.")]
+Synthetic = Annotated[
+    bool,
+    Option("--synthetic", help="Make seeded weights from the config alone: for timing, not for quality."),
+]
 TrustRemoteCode = Annotated[
     bool, Option("--trust-remote-code", help="Run Python code that comes with the model.")
 ]

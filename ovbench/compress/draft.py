@@ -1,13 +1,18 @@
 """A variant under construction, in a hidden folder until it has passed its audit."""
 
+import dataclasses
+import os
 import shutil
 from pathlib import Path
+
+from pydantic import BaseModel
 
 from ovbench.compress.conformance import require_conformance
 from ovbench.compress.encoded import Encoded
 from ovbench.compress.hollow import HollowModel, Slot
+from ovbench.compress.layers import WrittenLayer, write_layer
 from ovbench.compress.plan import Job
-from ovbench.compress.skeleton import WrittenLayer, assemble
+from ovbench.compress.skeleton import assemble
 from ovbench.files import draft_of, publish
 from ovbench.machine import package_versions
 from ovbench.runtime.audit import audit_ir
@@ -16,7 +21,12 @@ from ovbench.runtime.ir import read_ir
 from ovbench.runtime.ir_writer import WeightsFile
 from ovbench.runtime.manifest import Manifest
 from ovbench.runtime.variant import GRAPHS_FOLDER, MODEL_XML
-from ovbench.sources.source import copy_model_files
+
+
+class DraftState(BaseModel):
+    layers: dict[str, WrittenLayer] = {}
+    activation_errors: dict[str, float] = {}
+    written_bytes: int = 0
 
 
 class Draft:
@@ -24,43 +34,48 @@ class Draft:
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self.folder = draft_of(job.folder)
         self.notes: list[str] = []
-        self.activation_errors: dict[str, float] = {}
-        self._folder = draft_of(job.folder)
-        self.discard()
-        self._folder.mkdir()
-        self._xml = self._folder / MODEL_XML
+        self.state = DraftState()
+        self._xml = self.folder / MODEL_XML
         self._weights = WeightsFile(self._xml.with_suffix(".bin"), writable=True)
-        self._layers: dict[Slot, WrittenLayer] = {}
+
+    def start_empty(self) -> None:
+        self.discard()
+        self.folder.mkdir()
+        self.state = DraftState()
+
+    def go_on_from(self, state: DraftState) -> bool:
+        """False when the weights of that state are no longer there."""
+        if not self._weights.path.is_file() or self._weights.path.stat().st_size < state.written_bytes:
+            return False
+        os.truncate(self._weights.path, state.written_bytes)
+        self.state = state
+        return True
 
     def add(self, slot: Slot, encoded: Encoded) -> None:
-        self._layers[slot] = WrittenLayer(
-            self._weights.append(encoded.values), encoded.scale, encoded.quantizer, slot.bias_array()
-        )
+        self._note(slot, write_layer(encoded, slot.bias_array(), self._weights))
 
     def share(self, slot: Slot, owner: Slot) -> None:
-        shared = self._layers[owner]
-        self._layers[slot] = WrittenLayer(shared.stored, shared.scale, None, slot.bias_array())
+        bias = slot.bias_array()
+        stored_bias = None if bias is None else self._weights.append(bias)
+        self._note(slot, dataclasses.replace(self.state.layers[owner.name], bias=stored_bias))
 
     def finish(self, model: HollowModel, skeleton: Path, *, pruned_here: bool) -> Manifest:
-        assemble(skeleton, self._layers).write(self._xml, self._weights)
+        layers = {slot: self.state.layers[slot.name] for slot in model.slots}
+        assemble(skeleton, layers).write(self._xml, self._weights)
         ir = read_ir(self._xml)
         write_graphs(
             ir,
-            self._folder / GRAPHS_FOLDER,
+            self.folder / GRAPHS_FOLDER,
             model.source.config["model_type"],
             own_weights=True,
-            convolutions=self.job.recipe.quantize is not None,
+            convolutions=any(layer.input_range for layer in layers.values()),
         )
-        copy_model_files(model.source.folder, self._folder)
+        model.write_description(self.folder)
         audit = audit_ir(ir)
-        require_conformance(
-            self.job,
-            ir,
-            audit,
-            {slot.name for slot in (*model.block_slots, model.head)},
-            pruned_here=pruned_here,
-        )
+        linears = {slot.name for slot in (*model.block_slots, model.head)}
+        require_conformance(self.job, ir, audit, linears, pruned_here=pruned_here)
         manifest = Manifest(
             model=self.job.folder.absolute().parent.name,
             variant=self.job.name,
@@ -70,12 +85,16 @@ class Draft:
             calibration=self.job.text,
             versions=package_versions(),
             notes=self.notes,
-            activation_errors=self.activation_errors,
+            activation_errors=self.state.activation_errors,
             audit=audit,
         )
-        manifest.save(self._folder)
-        publish(self._folder, self.job.folder)
+        manifest.save(self.folder)
+        publish(self.folder, self.job.folder)
         return manifest
 
     def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _note(self, slot: Slot, layer: WrittenLayer) -> None:
+        self.state.layers[slot.name] = layer
+        self.state.written_bytes = self._weights.path.stat().st_size

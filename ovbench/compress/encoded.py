@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 ACTIVATION_LEVELS = 256
+_CACHED_WEIGHTS = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,14 @@ class Encoded:
     quantizer: InputQuantizer | None = None
 
 
-def round_rows(matrix: np.ndarray, largest: int = 127) -> Encoded:
-    """Symmetric integers with a scale for each row. Zeros stay zeros."""
-    extent = np.maximum(matrix.max(axis=1, keepdims=True), -matrix.min(axis=1, keepdims=True))
-    scale = np.where(extent > 0, extent / largest, 1).astype(np.float32)
-    scaled = matrix / scale
-    return Encoded(np.rint(scaled, out=scaled).astype(np.int8), scale)
+def round_rows(matrix: torch.Tensor, largest: int = 127, factors: np.ndarray | None = None) -> Encoded:
+    """Symmetric integers with a scale for each row, after each column is multiplied by its factor."""
+    values, scale = torch.empty(matrix.shape, dtype=torch.int8), torch.empty(len(matrix), 1)
+    columns = torch.tensor(1.0 if factors is None else factors, dtype=torch.float32, device=matrix.device)
+    rows = max(1, _CACHED_WEIGHTS // matrix.shape[1])
+    for start in range(0, len(matrix), rows):
+        slab = matrix[start : start + rows] * columns
+        extent = slab.abs().amax(dim=1, keepdim=True)
+        step = torch.where(extent > 0, extent / largest, 1)
+        scale[start : start + rows], values[start : start + rows] = step, slab.div_(step).round_()
+    return Encoded(values.numpy(), scale.numpy())

@@ -1,42 +1,100 @@
-"""Refuses a build that cannot fit, before it starts."""
+"""What a build will take, so that one that cannot fit is refused before it starts."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ovbench.compress.hollow import HollowModel
 from ovbench.compress.plan import Job
+from ovbench.compress.quantize import NNCF_BATCH_WEIGHTS
+from ovbench.compress.recipe import Recipe
 from ovbench.console import format_bytes
 from ovbench.errors import InputError
-from ovbench.machine import available_memory, require_disk
+from ovbench.files import draft_of
+from ovbench.machine import available_memory, free_disk
 
-_LIBRARIES_BYTES = 900_000_000
-_NNCF_COPIES = 5  # Of the float weights that it is given, as measured.
+# tools/build_cost.py holds these against real builds.
+_LIBRARIES_BYTES = 1_100_000_000
+_NNCF_COPIES = 4  # Of the float weights that it is given.
+_LOGIT_COPIES = 6  # While the head's sensitivity is measured.
+_MASK_BYTES = 24  # For each weight of the matrix that is being ranked.
 
 
-def require_room(model: HollowModel, jobs: Sequence[Job]) -> None:
-    require_disk(jobs[0].folder.parent, sum(disk_needed(model, job) for job in jobs), "This build")
-    needed = max(memory_needed(model, job) for job in jobs)
-    available = available_memory()
-    if needed > available:
+@dataclass(frozen=True)
+class Estimate:
+    memory: int
+    disk: int
+
+
+def require_room(model: HollowModel, jobs: Sequence[Job]) -> Estimate:
+    folder, layers = jobs[0].folder.parent, len(model.blocks)
+    needed = Estimate(
+        max(memory_needed(model, job.recipe) for job in jobs),
+        sum(disk_needed(model, job.recipe, layers) for job in jobs),
+    )
+    resumable = (path for job in jobs for path in draft_of(job.folder).glob("*") if path.is_file())
+    free = free_disk(folder) + sum(path.stat().st_size for path in resumable)
+    if needed.disk > free:
+        fitting = [
+            n for n in range(1, layers) if sum(disk_needed(model, job.recipe, n) for job in jobs) < free
+        ]
+        cut_down = f", or --set model.layers={fitting[-1]}, which would fit" if fitting else ""
         raise InputError(
-            f"This build needs about {format_bytes(needed)} of memory, and {format_bytes(available)} "
-            "is available. "
-            "Free some, lower calibration.samples or calibration.length, or use a smaller model."
+            f"This build needs about {format_bytes(needed.disk)} of disk in {folder}, and "
+            f"{format_bytes(free)} "
+            f"is free. Free some space, or use --out on another disk{cut_down}."
+        )
+    available = available_memory()
+    if needed.memory > available:
+        raise InputError(
+            f"This build needs about {format_bytes(needed.memory)} of memory, and {format_bytes(available)} "
+            f"is available. Free some, or {_what_would_fit(model, jobs, available)}."
+        )
+    return needed
+
+
+def disk_needed(model: HollowModel, recipe: Recipe, layers: int) -> int:
+    weights = sum(slot.size for block in model.blocks[:layers] for slot in block.slots) + model.embedding.size
+    # A tied head gets weights of its own when its activations are int8.
+    weights += model.head.size if recipe.quantize or not model.ties_head else 0
+    return weights * (1 if recipe.quantize else 4) + 2 * _stream_bytes(model, recipe)
+
+
+def memory_needed(model: HollowModel, recipe: Recipe, *, synthetic: bool = False) -> int:
+    """The larger of what the head and the largest block take."""
+    slots = max((block.slots for block in model.blocks), key=lambda slots: sum(slot.size for slot in slots))
+    block, largest = sum(slot.size for slot in slots), max(slot.size for slot in slots)
+    # A matrix is read beside its 16-bit source.
+    reading = max(6 * model.head.size, 4 * block + 2 * largest)
+    if synthetic or model.source.synthetic:
+        return _LIBRARIES_BYTES + max(reading, 5 * block)
+    stages = [reading]
+    if recipe.quantize:
+        logits = recipe.calibration.length * model.head.outputs
+        stages.append(4 * model.head.size + 4 * max(_NNCF_COPIES * model.head.size, _LOGIT_COPIES * logits))
+        stages.append(5 * block + 4 * _NNCF_COPIES * max(largest, min(block, NNCF_BATCH_WEIGHTS)))
+    if recipe.prune:
+        hessian = 4 * max(slot.inputs for slot in slots) ** 2 if recipe.prune.method == "sparsegpt" else 0
+        stages.append(4 * block + max(4 * hessian, 2 * hessian + _MASK_BYTES * largest))
+    return _LIBRARIES_BYTES + _stream_bytes(model, recipe) + max(stages)
+
+
+def _stream_bytes(model: HollowModel, recipe: Recipe) -> int:
+    tokens = recipe.calibration.samples * recipe.calibration.length
+    return 4 * tokens * model.embedding.inputs if recipe.needs_text and not model.source.synthetic else 0
+
+
+def _what_would_fit(model: HollowModel, jobs: Sequence[Job], available: int) -> str:
+    def fits(samples: int) -> bool:
+        budgets = (job.recipe.calibration.model_copy(update={"samples": samples}) for job in jobs)
+        return all(
+            memory_needed(model, job.recipe.model_copy(update={"calibration": budget})) <= available
+            for job, budget in zip(jobs, budgets, strict=True)
         )
 
-
-def disk_needed(model: HollowModel, job: Job) -> int:
-    # A tied head gets weights of its own when its activations are int8.
-    return sum(slot.size for slot in model.slots) if job.recipe.quantize else 4 * model.parameters
-
-
-def memory_needed(model: HollowModel, job: Job) -> int:
-    recipe = job.recipe
-    block = max(model.blocks, key=lambda block: sum(slot.size for slot in block.slots))
-    floats = max(model.head.size, sum(slot.size for slot in block.slots)) * (
-        _NNCF_COPIES if recipe.quantize else 2
-    )
-    if recipe.prune and recipe.prune.method == "sparsegpt":
-        floats += 4 * max(slot.inputs for slot in block.slots) ** 2
-    if recipe.needs_text:
-        floats += recipe.calibration.samples * recipe.calibration.length * model.embedding.inputs
-    return _LIBRARIES_BYTES + 4 * floats
+    samples = max(job.recipe.calibration.samples for job in jobs)
+    while samples := samples // 2:
+        if fits(samples):
+            return f"--set calibration.samples={samples}, which would fit"
+    if all(memory_needed(model, job.recipe, synthetic=True) <= available for job in jobs):
+        return "time it with --synthetic weights, which would fit"
+    return "use a narrower model: memory follows one block and the head, not the number of layers"

@@ -3,22 +3,23 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
-from transformers import AutoConfig, AutoModelForCausalLM
-from transformers.initialization import no_init_weights
 from transformers.pytorch_utils import Conv1D
 
-from ovbench.errors import InputError, summarize
+from ovbench.errors import InputError
+from ovbench.sources.architecture import instantiate
 from ovbench.sources.checkpoint import Checkpoint
-from ovbench.sources.source import Source
+from ovbench.sources.source import Source, copy_model_files
+from ovbench.sources.synthetic import SyntheticWeights
 
 FIRST_MARKER = 70_001
 
+Weights = Checkpoint | SyntheticWeights
 Tap = Callable[[torch.Tensor], torch.Tensor | None]
 
 
@@ -98,7 +99,7 @@ class Block:
 class HollowModel:
     def __init__(self, source: Source, trust_remote_code: bool) -> None:
         self.source = source
-        self.module = _instantiate(source, trust_remote_code)
+        self.module = instantiate(source.folder, source.config, source.reference, trust_remote_code)
         head, embedding = self.module.get_output_embeddings(), self.module.get_input_embeddings()
         if type(embedding) is not nn.Embedding or type(head) is not nn.Linear:
             raise self._unsupported("its embedding or head is not a plain matrix")
@@ -107,7 +108,8 @@ class HollowModel:
         self.embedding, self.head = slots[embedding], slots[head]
         self.slots = list(slots.values())
         self.blocks = self._find_blocks()
-        self._checkpoint: Checkpoint | None = None
+        self.device = torch.device("cpu")
+        self._checkpoint: Weights | None = None
 
     @property
     def block_slots(self) -> list[Slot]:
@@ -117,7 +119,7 @@ class HollowModel:
     def parameters(self) -> int:
         return sum(slot.size for slot in self.slots) - (self.head.size if self.ties_head else 0)
 
-    def attach(self, checkpoint: Checkpoint) -> None:
+    def attach(self, checkpoint: Weights) -> None:
         """Check the checkpoint against the architecture, and read what is small: norms and the like."""
         self._checkpoint = checkpoint
         if self.ties_head:
@@ -134,26 +136,40 @@ class HollowModel:
                 checkpoint.require(name, tuple(tensor.shape))
                 tensor.copy_(checkpoint.read(name))
 
+    def move_to(self, device: torch.device) -> None:
+        self.device = device
+        self.module.to(device)
+
+    def write_description(self, folder: Path) -> None:
+        """The config and the tokenizer, for a variant."""
+        if self.source.folder:
+            copy_model_files(self.source.folder, folder)
+        if self.source.layers or not self.source.folder:
+            self.module.config.architectures = [type(self.module).__name__]
+            self.module.config.to_json_file(folder / "config.json")
+
     @contextlib.contextmanager
     def filled(self, slots: Sequence[Slot]) -> Iterator[None]:
         assert self._checkpoint is not None
         try:
             for slot in slots:
-                stored = self._checkpoint.read(f"{slot.stored_as}.weight")
+                stored = self._checkpoint.read(f"{slot.stored_as}.weight").to(self.device)
                 slot.values = stored.t().contiguous() if slot.transposed else stored
-                slot.offsets = self._checkpoint.read(f"{slot.name}.bias") if slot.biased else None
+                del stored
+                if slot.biased:
+                    slot.offsets = self._checkpoint.read(f"{slot.name}.bias").to(self.device)
             yield
         finally:
             for slot in slots:
                 slot.values = slot.offsets = None
 
-    def _tie_head(self, checkpoint: Checkpoint) -> None:
+    def _tie_head(self, checkpoint: Weights) -> None:
         stored = [slot.name for slot in (self.embedding, self.head) if checkpoint.has(f"{slot.name}.weight")]
         # transformers keeps two different matrices apart, whatever the config says.
         if len(stored) == 2 and not torch.equal(*(checkpoint.read(f"{name}.weight") for name in stored)):
             self.ties_head = False
-        elif stored:
-            self.embedding.stored_as = self.head.stored_as = stored[0]
+        else:
+            self.embedding.stored_as = self.head.stored_as = stored[0] if stored else self.embedding.name
 
     def _hollow_out(self, embedding: nn.Embedding) -> dict[nn.Module, Slot]:
         slots: dict[nn.Module, Slot] = {}
@@ -222,24 +238,3 @@ def tapped(taps: dict[Slot, Tap]) -> Iterator[None]:
     finally:
         for slot in taps:
             slot.tap = None
-
-
-def _instantiate(source: Source, trust_remote_code: bool) -> Any:
-    try:
-        config = AutoConfig.from_pretrained(source.folder, trust_remote_code=trust_remote_code)
-        # Uninitialized matrices are address space only, and are dropped before anything touches them.
-        with no_init_weights():
-            model = AutoModelForCausalLM.from_config(
-                config, dtype=torch.float32, trust_remote_code=trust_remote_code
-            )
-    except Exception as error:
-        if source.config.get("auto_map") and not trust_remote_code:
-            raise InputError(
-                f"{source.reference} brings its own Python code. Read it, then pass "
-                "--trust-remote-code to run it."
-            ) from None
-        raise InputError(
-            f"transformers cannot make a causal language model from {source.reference} "
-            f"({summarize(error)[:200]}). Check its config.json."
-        ) from None
-    return model.eval().requires_grad_(False)

@@ -38,7 +38,14 @@ class Job:
 def plan_jobs(
     source: Source, recipes: Sequence[NamedRecipe], text: Text | None, model_folder: Path
 ) -> list[Job]:
-    record = SourceRecord(reference=source.reference, revision=source.revision, sha256=source.content_hash())
+    record = SourceRecord(
+        reference=source.reference,
+        revision=source.revision,
+        sha256=source.content_hash(),
+        synthetic=source.synthetic,
+        layers=source.layers,
+        stand_in_for=source.stand_in_for,
+    )
     jobs = []
     for named in recipes:
         if not named.name or named.name.startswith(".") or Path(named.name).name != named.name:
@@ -86,7 +93,7 @@ def warn_of_mixed_sources(jobs: Sequence[Job]) -> None:
 
 def _within_context_limit(named: NamedRecipe, source: Source) -> Recipe:
     recipe, limit = named.recipe, context_limit(source.config)
-    if not recipe.needs_text or limit is None or recipe.calibration.length <= limit:
+    if source.synthetic or not recipe.needs_text or limit is None or recipe.calibration.length <= limit:
         return recipe
     say(f"{named.name}: calibration windows are cut to the model's limit of {limit} tokens.")
     return recipe.model_copy(update={"calibration": recipe.calibration.model_copy(update={"length": limit})})
@@ -96,7 +103,8 @@ def _difference(manifest: Manifest | None, job: Job) -> str:
     if manifest is None:
         return "ovbench did not build it"
     if manifest.source.sha256 != job.source.sha256:
-        return f"was built from other weights ({manifest.source.reference})"
+        kind = "synthetic " if manifest.source.synthetic else ""
+        return f"was built from other weights ({kind}{manifest.source.reference})"
     old, new = (
         {f"{section}.{key}": value for section, values in settings.items() for key, value in values.items()}
         for settings in (manifest.recipe, job.recipe.settings())

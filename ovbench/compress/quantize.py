@@ -12,6 +12,9 @@ from ovbench.compress.hollow import Group, Slot, Tap, tapped
 from ovbench.compress.recipe import Quantize
 from ovbench.compress.sensitivity import Distance, Forward, activation_error
 
+# Each call of NNCF has a fixed cost, and takes several times the memory of the weights that it is given.
+NNCF_BATCH_WEIGHTS = 32_000_000
+
 
 @dataclass
 class Observed:
@@ -40,17 +43,18 @@ class Observed:
 
 def encode_weights(slot: Slot, settings: Quantize | None, *, pruned: bool = False) -> Encoded:
     """For a matrix whose input stays float. Only the sparse kernel makes integer products of it."""
-    matrix = slot.matrix.cpu().numpy()
     if settings is None:
-        return Encoded(matrix)
-    return round_rows(matrix, 63 if pruned and settings.overflow_fix else 127)
+        return Encoded(slot.matrix.cpu().numpy())
+    return round_rows(slot.matrix, 63 if pruned and settings.overflow_fix else 127)
 
 
 def encode_w8a8(observed: Observed, settings: Quantize) -> tuple[dict[Slot, Encoded], dict[str, float]]:
     """The layers that tolerate int8 activations, and the error measured for every layer."""
     from ovbench.compress.nncf_w8a8 import quantize_groups
 
-    candidates = quantize_groups(observed.extremes, settings)
+    candidates: dict[Slot, Encoded] = {}
+    for batch in _batches(observed.groups):
+        candidates |= quantize_groups({group: observed.extremes[group] for group in batch}, settings)
     tolerant: dict[Slot, Encoded] = {}
     errors: dict[str, float] = {}
     for group in observed.groups:
@@ -61,3 +65,13 @@ def encode_w8a8(observed: Observed, settings: Quantize) -> tuple[dict[Slot, Enco
         if error <= settings.max_activation_error:
             tolerant |= {slot: candidates[slot] for slot in group}
     return tolerant, errors
+
+
+def _batches(groups: Sequence[Group]) -> Iterator[list[Group]]:
+    batch: list[Group] = []
+    for group in groups:
+        if batch and sum(slot.size for member in (*batch, group) for slot in member) > NNCF_BATCH_WEIGHTS:
+            yield batch
+            batch = []
+        batch.append(group)
+    yield batch

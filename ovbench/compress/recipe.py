@@ -145,7 +145,9 @@ def _apply(overrides: Sequence[str], documents: list[Document]) -> None:
         settings.setdefault("prune.sparsity", "null")
     # `prune.sparsity` is meant for the recipes that prune, not for the fp32 baseline built with them.
     receivers = {
-        key: [document for document in documents if key == "calibration" or document.values.get(key) is not None]
+        key: [
+            document for document in documents if key == "calibration" or document.values.get(key) is not None
+        ]
         or documents
         for key in (dotted.partition(".")[0] for dotted in settings)
     }

@@ -1,7 +1,7 @@
 """Calibration text on its way through the model, one block at a time."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,14 +38,19 @@ def sample_windows(tokens: np.ndarray, calibration: Calibration, text_name: str)
 class Stream:
     """`hidden` holds each window as the last finished block left it."""
 
-    def __init__(self, model: HollowModel, windows: torch.Tensor) -> None:
+    def __init__(
+        self, model: HollowModel, windows: torch.Tensor, resumed: Sequence[torch.Tensor] = ()
+    ) -> None:
         self._model = model
+        windows = windows.to(model.device)
         self._tokens = windows[:1]
         self._calls: dict[Block, tuple[tuple[Any, ...], dict[str, Any]]] = {}
         self._returns_tuple = False
         self._record_calls()
-        with model.filled([model.embedding]):
-            self.hidden = [self._embed(window[None]) for window in windows]
+        self.hidden = [hidden.to(model.device) for hidden in resumed]
+        if not resumed:
+            with model.filled([model.embedding]):
+                self.hidden = [self._embed(window[None]) for window in windows]
 
     def run(self, block: Block, hidden: torch.Tensor) -> torch.Tensor:
         args, kwargs = self._calls[block]

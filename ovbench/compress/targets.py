@@ -12,7 +12,10 @@ from ovbench.errors import InputError
 from ovbench.runtime.manifest import read_manifest
 from ovbench.runtime.variant import Variant, is_variant, variant_folders
 from ovbench.sources.cards import CARD_FILE, card_name, find_card, read_card
+from ovbench.sources.shaping import Shaping
 from ovbench.sources.source import Source, resolve_source
+
+_DEFAULT_VARIANTS = ("fp32", "w8a8")
 
 
 @dataclass
@@ -29,8 +32,14 @@ class Target:
 
     def source(self) -> Source:
         if self.known_source is None:
-            self.known_source = resolve_source(self._source_reference(), self.model_folder.parent)
+            self.known_source = self._find_source()
         return self.known_source
+
+    def is_synthetic(self) -> bool:
+        built = (read_manifest(folder) for folder in self.folders)
+        return any(manifest and manifest.source.synthetic for manifest in built) or (
+            bool(self.missing) and self.source().synthetic
+        )
 
     def configs(self) -> list[dict[str, Any]]:
         built = [Variant.open(folder).config for folder in self.folders if is_variant(folder)]
@@ -45,44 +54,57 @@ class Target:
                 "rebuilds them."
             )
 
-    def _source_reference(self) -> str:
+    def _find_source(self) -> Source:
+        models = self.model_folder.parent
+        card = find_card(self.reference, models)
+        if card and not read_card(card).hub_id:
+            return resolve_source(str(card), models)
         for folder in (*self.folders, *variant_folders(self.model_folder)):
             if manifest := read_manifest(folder):
-                return manifest.source.reference
+                made = manifest.source
+                source = resolve_source(made.reference, models, synthetic=made.synthetic)
+                return Shaping(made.synthetic, made.layers).apply(source)
             if self.folders == [folder] and is_variant(folder):
                 break  # A foreign folder's neighbours say nothing about it.
-        if card := find_card(self.reference, self.model_folder.parent):
-            return str(card)
+        if card:
+            return resolve_source(str(card), models)
         raise InputError(
             f"The checkpoint behind {self.reference} is not known. Give its Hub id or folder as a TARGET."
         )
 
 
-def resolve_target(reference: str, recipes: Sequence[str], models: Path) -> Target:
+def resolve_target(reference: str, recipes: Sequence[str], models: Path, shaping: Shaping) -> Target:
     path = Path(reference).expanduser()
     if path.suffix == ".xml" and path.is_file():
         path = path.parent
     if is_variant(path):
-        if recipes:
+        if recipes or shaping:
             raise InputError(
-                f"{reference} is a variant already. With --recipe, give its model folder or source."
+                f"{reference} is a variant already. With --recipe, --synthetic or model.layers, give its "
+                "model "
+                "folder or source."
             )
         return Target(reference, path.absolute().parent, [path])
     if not path.exists() and len(path.parts) == 1 and variant_folders(models / path):
         path = models / path
-    source = None
+    source: Source | None = None
+    listed: Sequence[str] = ()
     if card := find_card(reference, models):
         is_model_folder = (path / CARD_FILE).exists() or (
             path.suffix not in (".yaml", ".yml") and len(path.parts) > 1
         )
         folder = path if is_model_folder else models / card_name(card)
-        defaults = read_card(card).variants
+        listed = read_card(card).variants
     elif variant_folders(path) and not (path / "config.json").exists():
-        folder, defaults = path, ()
+        folder = path
     else:
         source = resolve_source(reference, models)
-        folder, defaults = models / source.name, source.default_variants
-    wanted = recipes or [built.name for built in variant_folders(folder)] or defaults
+        folder = models / source.name
+    if shaping:
+        whole = resolve_source(reference, models, synthetic=shaping.synthetic) if card else source
+        source = shaping.apply(whole or Target(reference, folder, []).source())
+        folder = folder.parent / source.name if source.layers else folder
+    wanted = recipes or [*listed, *(built.name for built in variant_folders(folder))] or _DEFAULT_VARIANTS
     named = {recipe_name(recipe) if not is_variant(folder / recipe) else recipe: recipe for recipe in wanted}
     missing = [recipe for name, recipe in named.items() if not is_variant(folder / name)]
     target = Target(reference, folder, [folder / name for name in named], missing, source)

@@ -7,12 +7,12 @@ from pathlib import Path
 from ovbench.child import call_in_child
 from ovbench.compress.plan import Job, must_build, plan_jobs, warn_of_mixed_sources
 from ovbench.compress.recipe import NamedRecipe
-from ovbench.console import say
+from ovbench.console import say, warn
 from ovbench.errors import InputError
 from ovbench.sources.source import Source
 from ovbench.sources.text import Text, load_text
 
-DEFAULT_CARD = "smollm2-135m"
+DEFAULT_CARD = "mpt-7b"
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,16 @@ def default_source(recipes: Sequence[NamedRecipe]) -> str:
 def make_variants(
     source: Source, recipes: Sequence[NamedRecipe], model_folder: Path, options: BuildOptions
 ) -> list[Path]:
-    needs_text = any(named.recipe.needs_text for named in recipes)
+    needs_text = not source.synthetic and any(named.recipe.needs_text for named in recipes)
+    if source.synthetic and options.calibration:
+        warn("--calibration is not used: synthetic weights are not calibrated on text.")
     text = load_text(options.calibration, "calibration") if needs_text else None
     jobs = plan_jobs(source, recipes, text, model_folder)
     missing = [job for job in jobs if must_build(job, options.force)]
     if missing:
         warn_of_mixed_sources(missing)
-        say(f"Building {', '.join(job.name for job in missing)} from {source.reference} ...")
+        weights = " with synthetic weights" if source.synthetic else ""
+        say(f"Building {', '.join(job.name for job in missing)} from {source.reference}{weights} ...")
         call_in_child(_build, source, missing, text, options)
     return [job.folder for job in jobs]
 

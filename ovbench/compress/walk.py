@@ -11,31 +11,42 @@ from ovbench.compress.hollow import Block, HollowModel, Slot
 from ovbench.compress.prune.blocks import prune_block
 from ovbench.compress.quantize import Observed, encode_w8a8, encode_weights
 from ovbench.compress.recipe import Prune
+from ovbench.compress.resume import Bookmark
 from ovbench.compress.sensitivity import PROBE_WINDOWS, hidden_distance, logit_distance
 from ovbench.compress.stream import Stream
-from ovbench.console import Progress
+from ovbench.compress.synthetic import prune_at_random, quantize_unmeasured
+from ovbench.console import Progress, say
 
 
 def walk(
     model: HollowModel, drafts: Sequence[Draft], windows: torch.Tensor | None, prune: Prune | None
 ) -> None:
+    names, bookmark = ", ".join(draft.job.name for draft in drafts), Bookmark(drafts)
+    finished, hidden = bookmark.restore()
+    if finished:
+        say(f"{names}: resuming after block {finished} of {len(model.blocks)}.")
     work = "reading" if windows is None else f"{len(windows)} x {windows.shape[1]} tokens through"
-    progress = Progress(
-        f"{', '.join(draft.job.name for draft in drafts)}: {work} {len(model.blocks)} blocks and the head",
-        len(model.blocks) + 1,
-    )
-    stream = None if windows is None else Stream(model, windows)
-    with model.filled([model.embedding]):
-        for draft in drafts:
-            draft.add(model.embedding, encode_weights(model.embedding, draft.job.recipe.quantize))
-    for block in model.blocks:
+    blocks = model.blocks[finished:]
+    progress = Progress(f"{names}: {work} {len(blocks)} blocks and the head", len(blocks) + 1)
+    stream = None if windows is None else Stream(model, windows, hidden)
+    del hidden
+    if not finished:
+        with model.filled([model.embedding]):
+            for draft in drafts:
+                draft.add(model.embedding, encode_weights(model.embedding, draft.job.recipe.quantize))
+    for number, block in enumerate(blocks, start=finished + 1):
         with model.filled(block.slots):
-            if prune:
+            if prune and model.source.synthetic:
+                for slot in block.slots:
+                    prune_at_random(slot, prune)
+            elif prune:
                 prune_block(block, stream, prune)
             _write(model, block.slots, drafts, _observe_block(block, stream) if stream else None)
+        bookmark.save(number, stream.hidden if stream else [])
         progress.advance()
     with model.filled([model.head]):
         _write(model, [model.head], drafts, _observe_head(model.head, stream) if stream else None)
+    bookmark.remove()
     progress.advance()
 
 
@@ -66,8 +77,13 @@ def _write(
         with_int8_input: dict[Slot, Encoded] = {}
         if settings:
             assert observed is not None
-            with_int8_input, errors = encode_w8a8(observed, settings)
-            draft.activation_errors |= errors
+            if model.source.synthetic:
+                with_int8_input = quantize_unmeasured(
+                    observed.extremes, settings, model.source.float_activations
+                )
+            else:
+                with_int8_input, errors = encode_w8a8(observed, settings)
+                draft.state.activation_errors |= errors
         for slot in slots:
             if slot in with_int8_input:
                 draft.add(slot, with_int8_input[slot])

@@ -47,4 +47,5 @@ def _describe_variant(folder: Path) -> str:
     size = format_bytes(variant.ir.bin.stat().st_size)
     if not variant.manifest:
         return f"{size}, exported elsewhere"
-    return f"{size}, {variant.audit.sparsity:.0%} zeros, from {variant.manifest.source.reference}"
+    made = "synthetic weights for" if variant.synthetic else "from"
+    return f"{size}, {variant.audit.sparsity:.0%} zeros, {made} {variant.manifest.source.reference}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ovbench.console import format_bytes
 from ovbench.results.rows import Row
 
-_SECTION_KEYS = ("machine", "model", "workload", "batch", "context", "new_tokens")
+_SECTION_KEYS = ("machine", "model", "synthetic", "workload", "batch", "context", "new_tokens")
 _PHASE_ORDER = ("step", "prefill", "decode", "quality", None)
 # Column title, and the words for the heading when all rows agree.
 _SETTINGS = {
@@ -60,6 +60,8 @@ def footnotes(rows: Sequence[Row]) -> list[str]:
         notes.append(
             "`step` copies the whole KV cache in and out, which hides much of any gain. `generate` does not."
         )
+    if any(row["synthetic"] for row in rows):
+        notes.append("Synthetic weights are right for timing, and say nothing of quality.")
     texts = _distinct(_protocol(row) for row in rows if row["text"])
     for number, text in enumerate(texts, start=1):
         notes.append(f"Perplexity{f' [{number}]' if len(texts) > 1 else ''}: {text}.")
@@ -83,7 +85,8 @@ def _section(rows: list[Row], machines_differ: bool, texts: list[str]) -> Sectio
     described = [row for row in rows if row["status"] == "ok" and row["engine"] != "torch"] or rows
     values = {key: _distinct(row[key] for row in described) for key in _SETTINGS}
     first = rows[0]
-    words = [f"{first['model']}: {first['workload'] or 'quality'}"]
+    model = first["model"] + (" (synthetic weights)" if first["synthetic"] else "")
+    words = [f"{model}: {first['workload'] or 'quality'}"]
     words += [
         f"{key.replace('_', ' ')} {first[key]}" for key in ("context", "new_tokens", "batch") if first[key]
     ]
@@ -131,9 +134,7 @@ def _label(row: Row) -> str:
 
 
 def _variant(row: Row) -> str:
-    remarks = [f"torch {row['device']}"] if row["engine"] == "torch" else []
-    remarks += ["synthetic"] if row["synthetic"] else []
-    return row["variant"] + (f" ({', '.join(remarks)})" if remarks else "")
+    return row["variant"] + (f" (torch {row['device']})" if row["engine"] == "torch" else "")
 
 
 def _speedup(row: Row) -> str | None:

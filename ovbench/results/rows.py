@@ -119,13 +119,15 @@ def _compression(result: Result) -> tuple[float, float, bool, str]:
 
 
 def _pairing_key(result: Result) -> Hashable:
-    return (result.case.without_variant(), result.machine.model_dump_json())
+    return (result.case.without_variant(), result.subject.synthetic, result.machine.model_dump_json())
 
 
 def _describe(record: Record) -> Row:
     result, subject = record.result, record.result.subject
     peaks = [measured.peak_rss_mb for measured in result.rounds if measured.peak_rss_mb]
     script = shown_path(record.path.parent / result.script) if result.script else None
+    imitated = subject.stand_in_for
+    stand_in = [f"A Llama-style stand-in with the matrix and cache sizes of {imitated}."] if imitated else []
     return (
         dict.fromkeys(ROW_KEYS)
         | result.case.model_dump()
@@ -142,7 +144,7 @@ def _describe(record: Record) -> Row:
             "peak_rss_mb": max(peaks, default=None),
             "script": script,
             "run": result.run,
-            "notes": " ".join(result.notes) or None,
+            "notes": " ".join(stand_in + result.notes) or None,
         }
     )
 

@@ -46,6 +46,7 @@ class Subject(BaseModel):
     path: str
     fingerprint: str
     synthetic: bool = False
+    stand_in_for: str | None = None  # The architecture that a Llama-style card imitates.
     weight_bytes: int | None = None
     weight_bits: float | None = None
     sparsity: float | None = None

@@ -42,6 +42,12 @@ class WeightsFile:
         element_type = ov.Type(array.dtype).get_type_name()
         return Stored(element_type, array.shape, self._write(np.ascontiguousarray(array).data), array.nbytes)
 
+    def append_once(self, array: np.ndarray) -> Stored:
+        """For a small array that several layers share."""
+        return Stored(
+            ov.Type(array.dtype).get_type_name(), array.shape, self.offset_of(array.tobytes()), array.nbytes
+        )
+
     def append_from(self, source: Path, stored: Stored) -> Stored:
         content = np.fromfile(source, np.uint8, stored.size, offset=stored.offset)
         return dataclasses.replace(stored, offset=self._write(content.data))

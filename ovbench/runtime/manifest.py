@@ -46,6 +46,8 @@ class SourceRecord(BaseModel):
     revision: str | None
     sha256: str
     synthetic: bool = False
+    layers: int | None = None  # Of a cut-down model.
+    stand_in_for: str | None = None
 
 
 class TextRecord(BaseModel):

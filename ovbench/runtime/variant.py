@@ -102,6 +102,7 @@ class Variant:
             path=str(self._absolute),
             fingerprint=self.fingerprint,
             synthetic=self.synthetic,
+            stand_in_for=self.manifest.source.stand_in_for if self.manifest else None,
             weight_bytes=self.audit.weight_bytes,
             weight_bits=self.audit.weight_bits,
             sparsity=self.audit.sparsity,

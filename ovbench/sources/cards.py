@@ -1,22 +1,47 @@
-"""Cards: `models/<name>/model.yaml` says where a model comes from and which variants to time."""
+"""Cards: `models/<name>/model.yaml` gives a model's weights or its config, and which variants to time."""
 
+import contextlib
 from pathlib import Path
+from typing import Annotated, Any
 
+from pydantic import AfterValidator
+
+from ovbench.errors import InputError
 from ovbench.files import builtin_folder
 from ovbench.sources.yaml_files import Document, Strict
 
 CARD_FILE = "model.yaml"
-DEFAULT_VARIANTS = ("fp32", "w8a8")
+
+
+def _typed(value: Any) -> Any:
+    """No schema types a config's scalars, so they are read as JSON would read them."""
+    if isinstance(value, dict):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    if isinstance(value, str):
+        for parse in (int, float, lambda text: {"true": True, "false": False}[text.lower()]):
+            with contextlib.suppress(ValueError, KeyError):
+                return parse(value)
+    return value
 
 
 class Card(Strict):
     description: str | None = None
-    hub_id: str
-    variants: tuple[str, ...] = DEFAULT_VARIANTS
+    hub_id: str | None = None
+    config: Annotated[dict[str, Any], AfterValidator(_typed)] | None = None  # As in config.json.
+    stand_in_for: str | None = None
+    float_activations: tuple[str, ...] = ()
+    variants: tuple[str, ...] = ()
 
 
 def read_card(path: Path) -> Card:
-    return Document.read(path).validate(Card)
+    card = Document.read(path).validate(Card)
+    if not card.hub_id and not (card.config or {}).get("model_type"):
+        raise InputError(
+            f"{path} names no model. Add `hub_id`, or for synthetic weights a `config` with a `model_type`."
+        )
+    return card
 
 
 def builtin_cards() -> dict[str, Path]:
@@ -38,6 +63,15 @@ def find_card(reference: str, models: Path) -> Path | None:
     if len(path.parts) == 1 or path.parent.name in ("models", models.name):
         return builtin_cards().get(path.name.lower())
     return None
+
+
+def card_reference(path: Path) -> str:
+    """Finds the card again from any folder, and a built-in one in any installation."""
+    return (
+        card_name(path)
+        if path.resolve().is_relative_to(builtin_folder("models").resolve())
+        else str(path.resolve())
+    )
 
 
 def card_name(path: Path) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 from ovbench.errors import InputError
 
 _LIMIT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "model_max_length")
+_LAYER_KEYS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 _CAUSAL_SUFFIXES = ("ForCausalLM", "LMHeadModel")
 
 
@@ -24,3 +25,7 @@ def require_causal_lm(config: dict[str, Any], name: str) -> None:
         )
     if config.get("quantization_config"):
         raise InputError(f"{name} is already quantized, which ovbench cannot read. Use its float checkpoint.")
+
+
+def layer_count_key(config: dict[str, Any]) -> str | None:
+    return next((key for key in _LAYER_KEYS if isinstance(config.get(key), int)), None)

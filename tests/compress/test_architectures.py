@@ -68,7 +68,9 @@ def test_the_sparse_kernel_matches_the_same_weights_with_float_activations(famil
     folders, tokens, _ = family
     unrounded = ov.Core().read_model(folders["w8a8-sparse70"] / "openvino_model.xml")
     for node in unrounded.get_ops():
-        if node.get_type_name() == "FakeQuantize" and not node.friendly_name.startswith(("lm_head", "embed_out")):
+        if node.get_type_name() == "FakeQuantize" and not node.friendly_name.startswith(
+            ("lm_head", "embed_out")
+        ):
             node.output(0).replace(node.input_value(0))
     expected = tiny.openvino_logits(unrounded, tokens, prompt=14)
     runnable = Runnable.open(Variant.open(folders["w8a8-sparse70"]), "sparse", None, tmp_path)

@@ -18,6 +18,7 @@ from ovbench.runtime.audit import read_codes
 from ovbench.runtime.variant import Variant, variant_folders
 from ovbench.sources.source import resolve_source
 from tests import tiny
+from tests.conftest import SMALL_BUDGET
 
 DOWN = "model.layers.1.mlp.down_proj"
 
@@ -125,16 +126,24 @@ def test_a_variant_that_misses_its_recipe_is_an_error(built, tmp_path, stored, m
 
 
 @pytest.mark.parametrize(
-    ("probe", "message"), [("machine.free_disk", "of disk"), ("estimate.available_memory", "of memory")]
+    ("recipe", "probe", "room", "message"),
+    [
+        (
+            "fp32",
+            "free_disk",
+            10**10,
+            r"about 26.6 GB of disk.* 10.0 GB is free.*model.layers=11, which would fit",
+        ),
+        ("w8a8", "available_memory", 10**9, r"about [\d.]+ GB of memory, and 1.0 GB is available.*narrower"),
+    ],
 )
-def test_too_little_room_is_refused_with_the_numbers(built, tmp_path, monkeypatch, probe, message):
-    from ovbench import machine
-
-    module, name = probe.split(".")
-    monkeypatch.setattr({"machine": machine, "estimate": estimate}[module], name, lambda *_: 5000)
-    source, job = job_for(built, "w8a8", tmp_path)
-    with pytest.raises(InputError, match=f"needs about .* {message}.* 5 kB"):
-        estimate.require_room(HollowModel(source, False), [job])
+def test_too_little_room_is_refused_with_the_numbers(tmp_path, monkeypatch, recipe, probe, room, message):
+    monkeypatch.setattr(estimate, probe, lambda *_: room)
+    source = resolve_source("mpt-7b")
+    with pytest.raises(InputError, match=message):
+        estimate.require_room(
+            HollowModel(source, False), plan_jobs(source, load_recipes([recipe]), None, tmp_path)
+        )
 
 
 def test_too_little_text_is_refused_before_anything_is_written(copy):
@@ -182,3 +191,30 @@ def test_a_kill_leaves_nothing_finished_and_two_builders_make_one_variant(copy):
     assert messages.count("Wrote") == 1
     assert not (copy.model / ".new.partial").exists()
     np.testing.assert_array_equal(weights_of(copy.model / "new"), weights_of(copy.model / "fp32"))
+
+
+def test_a_killed_build_resumes_after_its_last_block_and_gives_the_same_weights(copy):
+    overrides = [f"--set={key}={value}" for key, value in SMALL_BUDGET.items()]
+    arguments = [
+        "compress",
+        "Tiny",
+        "--recipe",
+        "w8a8-sparse70",
+        "--calibration",
+        copy.calibration,
+        *overrides,
+    ]
+    victim = subprocess.Popen(
+        tiny.command(*arguments, "--name", "new"), cwd=copy.root, stderr=subprocess.DEVNULL
+    )
+    while victim.poll() is None and not (copy.model / ".new.partial/resume.safetensors").exists():
+        time.sleep(0.002)
+    victim.kill()
+    victim.wait()
+    with (copy.model / ".new.partial/openvino_model.bin").open("ab") as weights:
+        weights.write(b"half a block")
+    assert "resuming after block" in tiny.cli(*arguments, "--name", "new", cwd=copy.root).stderr
+    resumed, whole = (copy.model / name for name in ("new", "w8a8-sparse70"))
+    assert (resumed / "openvino_model.bin").read_bytes() == (whole / "openvino_model.bin").read_bytes()
+    assert {path.name for path in resumed.iterdir()} == {path.name for path in whole.iterdir()}
+    assert Variant.open(resumed).manifest.activation_errors == Variant.open(whole).manifest.activation_errors

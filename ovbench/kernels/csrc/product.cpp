@@ -71,14 +71,20 @@ void multiply_tile(const Loops& loops, const Panel& panel, const QuantizedGroup*
     }
 }
 
-std::vector<Panel> cut_panels(const std::vector<Projection>& projections, size_t bytes_each) {
+// Panels shrink towards the end, so that the threads finish together.
+std::vector<Panel> cut_panels(const std::vector<Projection>& projections, size_t most_bytes, size_t threads) {
+    size_t left = 0;
+    for (const Projection& projection : projections) left += projection.directory->layout.size;
     std::vector<Panel> panels;
     for (const Projection& projection : projections) {
         const Layout& layout = projection.directory->layout;
-        const size_t blocks =
-            kStreams * std::max<size_t>(1, bytes_each / kStreams / (layout.size / layout.blocks));
-        for (size_t first = 0; first < layout.blocks; first += blocks) {
-            panels.push_back({&projection, first, std::min(layout.blocks, first + blocks)});
+        const size_t block_bytes = layout.size / layout.blocks;
+        for (size_t first = 0, end; first < layout.blocks; first = end) {
+            const size_t bytes = std::min(most_bytes, left / (2 * threads));
+            end = std::min(layout.blocks,
+                           first + kStreams * std::max<size_t>(1, bytes / kStreams / block_bytes));
+            panels.push_back({&projection, first, end});
+            left -= (end - first) * block_bytes;
         }
     }
     return panels;
@@ -109,9 +115,8 @@ void project(const Path& path, const float* x, size_t tokens, const std::vector<
     });
 
     // A single tile reads each weight once, and long runs suit the prefetchers.
-    const size_t fair_share = steps * sizeof(Step) / (8 * threads.count);
     const std::vector<Panel> panels =
-        cut_panels(projections, std::min(fair_share, (tiles > 1 ? 1 : 4) * kPanelBytes));
+        cut_panels(projections, tiles > 1 ? kPanelBytes : SIZE_MAX, threads.count);
     share(panels.size(), steps * tokens >= kLeastSharedSteps, threads, [&](size_t index) {
         for (size_t tile = 0; tile < tiles; ++tile) {
             const size_t first = tile * kTile;

@@ -1,0 +1,13 @@
+description: A Llama-style stand-in for Baichuan2-13B, with synthetic weights.
+stand_in_for: Baichuan2-13B
+variants: [w8a8, w8a8-sparse70]
+config:
+  model_type: llama
+  hidden_size: 5120
+  intermediate_size: 13696
+  num_hidden_layers: 40
+  num_attention_heads: 40
+  num_key_value_heads: 40
+  vocab_size: 125696
+  max_position_embeddings: 4096
+  tie_word_embeddings: false

@@ -1,0 +1,12 @@
+description: Llama 2 7B, with synthetic weights.
+variants: [w8a8, w8a8-sparse70]
+config:
+  model_type: llama
+  hidden_size: 4096
+  intermediate_size: 11008
+  num_hidden_layers: 32
+  num_attention_heads: 32
+  num_key_value_heads: 32
+  vocab_size: 32000
+  max_position_embeddings: 4096
+  tie_word_embeddings: false

@@ -1,0 +1,12 @@
+description: Qwen2.5-0.5B, with synthetic weights.
+variants: [w8a8, w8a8-sparse70]
+config:
+  model_type: qwen2
+  hidden_size: 896
+  intermediate_size: 4864
+  num_hidden_layers: 24
+  num_attention_heads: 14
+  num_key_value_heads: 2
+  vocab_size: 151936
+  max_position_embeddings: 32768
+  tie_word_embeddings: true

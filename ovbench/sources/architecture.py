@@ -1,0 +1,56 @@
+"""Makes the PyTorch model that a config describes, without any weights."""
+
+import difflib
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.initialization import no_init_weights
+
+from ovbench.errors import InputError, summarize
+
+
+def load_config(folder: Path | None, settings: dict[str, Any], trust_remote_code: bool) -> Any:
+    """`folder` may hold the code of the config's class. The values are those of `settings`."""
+    if folder:
+        return type(AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)).from_dict(
+            settings | {"_name_or_path": str(folder)}
+        )
+    defaults = AutoConfig.for_model(settings["model_type"])
+    for key in settings:
+        # transformers takes any key, so a misspelt size would silently give its default model.
+        if not hasattr(defaults, key) and (
+            near := difflib.get_close_matches(key, defaults.to_dict(), 1, 0.85)
+        ):
+            raise InputError(f"The card's config has an unknown key '{key}'. Did you mean '{near[0]}'?")
+    return AutoConfig.for_model(**settings)
+
+
+def instantiate(
+    folder: Path | None,
+    settings: dict[str, Any],
+    name: str,
+    trust_remote_code: bool,
+    dtype: torch.dtype = torch.float32,
+    **options: Any,
+) -> Any:
+    try:
+        config = load_config(folder, settings, trust_remote_code)
+        # On the CPU, uninitialized matrices are address space only until something touches them.
+        with no_init_weights():
+            model = AutoModelForCausalLM.from_config(
+                config, dtype=dtype, trust_remote_code=trust_remote_code, **options
+            )
+    except (InputError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        if settings.get("auto_map") and not trust_remote_code:
+            raise InputError(
+                f"{name} brings its own Python code. Read it, then pass --trust-remote-code to run it."
+            ) from None
+        raise InputError(
+            f"transformers cannot make a causal language model from {name} ({summarize(error)[:200]}). "
+            "Check its config."
+        ) from None
+    return model.eval().requires_grad_(False)

@@ -1,0 +1,53 @@
+"""`--synthetic` and `--set model.layers=N`: changes to the model itself, whatever the recipe."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ovbench.errors import InputError
+from ovbench.sources.config import layer_count_key
+from ovbench.sources.source import Source
+
+
+@dataclass(frozen=True)
+class Shaping:
+    synthetic: bool = False
+    layers: int | None = None
+
+    def __bool__(self) -> bool:
+        return self.synthetic or self.layers is not None
+
+    def apply(self, source: Source) -> Source:
+        source = dataclasses.replace(source, synthetic=source.synthetic or self.synthetic)
+        if self.layers is None:
+            return source
+        key = layer_count_key(source.config)
+        if key is None:
+            raise InputError(f"The config of {source.name} gives no number of layers, so it cannot be cut.")
+        if self.layers > source.config[key]:
+            raise InputError(
+                f"--set model.layers={self.layers}: {source.name} has only {source.config[key]}."
+            )
+        if self.layers == source.config[key]:
+            return source
+        config = source.config | {key: self.layers}
+        if config.get("layer_types"):
+            config["layer_types"] = config["layer_types"][: self.layers]
+        name = f"{source.name.removesuffix(f'-{source.layers}layers')}-{self.layers}layers"
+        return dataclasses.replace(source, name=name, config=config, layers=self.layers)
+
+
+def split_shaping(overrides: Sequence[str], synthetic: bool) -> tuple[Shaping, list[str]]:
+    """The shaping, and the overrides that are left for the recipes."""
+    layers, others = None, []
+    for override in overrides:
+        key, _, value = (part.strip() for part in override.partition("="))
+        if not key.startswith("model."):
+            others.append(override)
+        elif key != "model.layers":
+            raise InputError(f"--set {override}: unknown key. Did you mean 'model.layers'?")
+        elif not value.isdecimal() or int(value) < 1:
+            raise InputError(f"--set {override}: give a whole number of layers, 1 or more.")
+        else:
+            layers = int(value)
+    return Shaping(synthetic, layers), others

@@ -1,0 +1,73 @@
+"""Runs one `ovbench compress`, and prints its time, peak memory and disk beside ovbench's own estimate.
+
+With --checkpoint-of CARD, it first writes that card as a sharded bf16 checkpoint, to show the path that
+real weights take at that size.
+"""
+
+import argparse
+import json
+import re
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from ovbench.console import format_bytes
+
+TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
+
+
+def write_checkpoint(card: str, folder: Path) -> None:
+    import torch
+    from safetensors.torch import save_file
+    from transformers import AutoTokenizer
+
+    from ovbench.sources.architecture import instantiate
+    from ovbench.sources.source import resolve_source
+    from ovbench.sources.synthetic import SyntheticWeights
+
+    with torch.device("meta"):
+        model = instantiate(None, resolve_source(card).config, card, False, torch.bfloat16)
+    model.tie_weights()
+    model.config.save_pretrained(folder)
+    AutoTokenizer.from_pretrained(TOKENIZER).save_pretrained(folder)
+    weights, files = SyntheticWeights(), {}
+    for name, parameter in model.named_parameters():
+        weights.require(name, tuple(parameter.shape))
+        files[name] = f"model-{int((re.findall(r'[0-9]+', name) or [0])[0]) // 2:05}.safetensors"
+    for shard in set(files.values()):
+        save_file(
+            {name: weights.read(name).bfloat16() for name in files if files[name] == shard}, folder / shard
+        )
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source")
+    parser.add_argument("--checkpoint-of", metavar="CARD", help="Write the checkpoint into SOURCE, and stop.")
+    options, flags = parser.parse_known_args()
+    if options.checkpoint_of:
+        write_checkpoint(options.checkpoint_of, Path(options.source))
+        return
+    started, estimate = time.perf_counter(), "none"
+    command = [sys.executable, "-m", "ovbench", "compress", options.source, "--force", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as build:
+        for line in build.stderr:
+            print(line, end="", file=sys.stderr, flush=True)
+            estimate = line.strip() if line.startswith("This takes about") else estimate
+        folders = build.stdout.read().splitlines()
+    if build.returncode:
+        sys.exit(build.returncode)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+    disk = sum(path.lstat().st_size for folder in folders for path in Path(folder).rglob("*"))
+    print(
+        f"{time.perf_counter() - started:.0f} s, {format_bytes(peak)} of memory, {format_bytes(disk)} of "
+        "disk."
+    )
+    print(f"The estimate: {estimate}")
+
+
+if __name__ == "__main__":
+    main()
