@@ -17,6 +17,15 @@ class InputQuantizer:
     low: float
     high: float
 
+    @classmethod
+    def covering(cls, smooth: np.ndarray, low: float, high: float) -> "InputQuantizer":
+        """Puts zero on a level, but not on the middle one: there OpenVINO switches to signed kernels."""
+        step = (high - low) / (ACTIVATION_LEVELS - 1)
+        zero = round(-low / step)
+        if zero == ACTIVATION_LEVELS // 2:
+            zero, step = zero - 1, -low / (zero - 1)
+        return cls(smooth, -zero * step, (ACTIVATION_LEVELS - 1 - zero) * step)
+
 
 @dataclass(frozen=True)
 class Encoded:

@@ -70,7 +70,9 @@ def _read_quantizer(fake_quantize: ov.Node, inputs: int) -> InputQuantizer:
     smooth = (
         _operand(before, 1).ravel() if before.get_type_name() == "Multiply" else np.ones(inputs, np.float32)
     )
-    return InputQuantizer(smooth, _operand(fake_quantize, 1).item(), _operand(fake_quantize, 2).item())
+    return InputQuantizer.covering(
+        smooth, _operand(fake_quantize, 1).item(), _operand(fake_quantize, 2).item()
+    )
 
 
 def _read_weights(multiply: ov.Node) -> tuple[np.ndarray, np.ndarray]:

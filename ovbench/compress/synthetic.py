@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ovbench.compress.encoded import ACTIVATION_LEVELS, Encoded, InputQuantizer, round_rows
+from ovbench.compress.encoded import Encoded, InputQuantizer, round_rows
 from ovbench.compress.hollow import Group, HollowModel, Slot
 from ovbench.compress.prune.masks import TILE, keep_mask
 from ovbench.compress.recipe import Prune, Quantize
@@ -60,19 +60,12 @@ def quantize_unmeasured(
         largest_weights = np.max([slot.matrix.amax(0).cpu().numpy() for slot in slots], axis=0)
         alpha = settings.smooth_alpha
         smooth = largest_weights.clip(1e-5) ** (1 - alpha) / np.abs(seen).max(axis=0).clip(1e-5) ** alpha
-        quantizer = _covering(smooth.astype(np.float32), seen * smooth)
+        low, high = float((seen * smooth).min(initial=0)), float((seen * smooth).max(initial=1e-5))
+        quantizer = InputQuantizer.covering(smooth.astype(np.float32), low, high)
         for slot in slots:
             rounded = round_rows(slot.matrix, 63 if settings.overflow_fix else 127, 1 / quantizer.smooth)
             encoded[slot] = Encoded(rounded.values, rounded.scale, quantizer)
     return encoded
-
-
-def _covering(smooth: np.ndarray, values: np.ndarray) -> InputQuantizer:
-    """Zero falls on a level, as in NNCF's ranges."""
-    low, high = float(values.min(initial=0)), float(values.max(initial=1e-5))
-    step = (high - low) / (ACTIVATION_LEVELS - 1)
-    low = round(low / step) * step
-    return InputQuantizer(smooth, low, low + step * (ACTIVATION_LEVELS - 1))
 
 
 def _matches(name: str, pattern: str) -> bool:
