@@ -26,7 +26,7 @@ def compress(
     trust_remote_code: bool = False,
 ) -> list[Path]:
     """Build a variant for each recipe, or reuse one that matches, and return their folders."""
-    from ovbench.compress.recipe import NamedRecipe, available_recipes, load_recipes
+    from ovbench.compress.recipe import NamedRecipe, available_recipes, load_recipes, split_hybrid
     from ovbench.compress.variants import BuildOptions, default_source, make_variants
     from ovbench.errors import InputError
     from ovbench.options import as_list, as_overrides
@@ -34,7 +34,8 @@ def compress(
     from ovbench.sources.source import resolve_source
 
     shaping, overrides = split_shaping(as_overrides(set), synthetic)
-    recipes = load_recipes([os.fspath(reference) for reference in as_list(recipe)], overrides)
+    references = [part for reference in as_list(recipe) for part in split_hybrid(os.fspath(reference))]
+    recipes = load_recipes(references, overrides)
     if not recipes:
         raise InputError(f"Give a --recipe: a YAML file, or one of {', '.join(available_recipes())}.")
     if name is not None:

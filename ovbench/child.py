@@ -23,6 +23,7 @@ _Returned = TypeVar("_Returned")
 
 _PR_SET_PDEATHSIG = 1
 _MEMORY_POLL_SECONDS = 0.1
+_FOLLOW_SECONDS = 0.01
 _QUIET_LIBRARIES = {
     "TRANSFORMERS_VERBOSITY": "error",
     "TOKENIZERS_PARALLELISM": "false",
@@ -57,6 +58,12 @@ def explain(error: Exception) -> OvbenchError:
         return error
     if debugging():
         traceback.print_exception(error)
+    if isinstance(error, ModuleNotFoundError) and error.name in ("openvino", "nncf", "optimum"):
+        return InputError(
+            f"{error.name} is not installed, so only --engine torch and reports work here. Install ovbench "
+            "with "
+            "its dependencies."
+        )
     if isinstance(error, MemoryError):
         return OvbenchError("Out of memory. Free some, or use a smaller model or budget.")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -68,17 +75,21 @@ def explain(error: Exception) -> OvbenchError:
     return OvbenchError(f"{type(error).__name__}: {summarize(error)} (OVBENCH_DEBUG=1 shows where)")
 
 
-def run_command(command: Sequence[str], cwd: Path) -> Finished:
-    """Run a program to its end, collecting its output and its peak memory."""
+def run_command(command: Sequence[str], cwd: Path, follow: Callable[[bytes], None] | None = None) -> Finished:
+    """Run a program to its end, collecting its output and peak memory. `follow` gets new output often."""
     with (
         tempfile.TemporaryFile() as output,
         _started(command, cwd, output.fileno(), output.fileno()) as process,
     ):
-        peak = None
+        peak, followed = None, 0
         while process.returncode is None:
             peak = _peak_rss_mb(process.pid) or peak
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_MEMORY_POLL_SECONDS)
+                process.wait(_FOLLOW_SECONDS if follow else _MEMORY_POLL_SECONDS)
+            if follow:
+                size = os.fstat(output.fileno()).st_size
+                follow(os.pread(output.fileno(), size - followed, followed))
+                followed = size
         output.seek(0)
         return Finished(process.returncode, output.read().decode(errors="replace"), peak)
 

@@ -114,6 +114,14 @@ def folder_lock(folder: Path) -> Iterator[None]:
         yield
 
 
+def preload(path: Path) -> None:
+    """Bring a file into the page cache in one sweep. Faulting a mapping in is several times slower."""
+    chunk = bytearray(1 << 20)
+    with path.open("rb", buffering=0) as stream:
+        while stream.readinto(chunk):
+            pass
+
+
 def hash_file(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

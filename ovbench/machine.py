@@ -19,6 +19,10 @@ _RECORDED_FLAGS = (
     "avx2", "fma", "f16c", "avx_vnni", "avx512f", "avx512bw", "avx512_vnni", "avx512_bf16", "avx512_fp16",
     "amx_int8", "amx_bf16", "amx_fp16", "asimd", "asimddp", "asimdhp", "i8mm", "bf16", "sve",
 )  # fmt: skip
+_HALF_FLOAT_FLAGS = {
+    "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
+    "f16": {"avx512_fp16", "amx_fp16", "asimdhp"},
+}
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
@@ -30,6 +34,7 @@ class Machine(BaseModel):
     physical_cores: int
     logical_cpus: int
     usable_cpus: int
+    cpu_quota: float | None = None  # The container's, in CPUs.
     numa_nodes: int
     memory_bytes: int
     versions: dict[str, str]
@@ -59,6 +64,10 @@ class Machine(BaseModel):
         """Before VNNI, x86 adds pairs of u8 x i8 products in 16 bits."""
         return self.architecture in ("x86_64", "AMD64") and not {"avx_vnni", "avx512_vnni"} & set(self.isa)
 
+    def computes_in(self, precision: str) -> bool:
+        """Whether the CPU has arithmetic for f32, f16 or bf16."""
+        return precision == "f32" or bool(_HALF_FLOAT_FLAGS[precision] & set(self.isa))
+
     def default_threads(self, hint: str) -> int:
         if hint == "throughput":
             return self.usable_cpus
@@ -80,6 +89,7 @@ def this_machine() -> Machine:
         physical_cores=psutil.cpu_count(logical=False) or logical,
         logical_cpus=logical,
         usable_cpus=usable_cpus(),
+        cpu_quota=_cpu_quota(),
         numa_nodes=_numa_nodes_with_cpus(),
         memory_bytes=min([psutil.virtual_memory().total, *(limit for limit, _ in _memory_limits())]),
         versions=package_versions(),
@@ -97,14 +107,19 @@ def package_versions() -> dict[str, str]:
 
 
 def usable_cpus() -> int:
-    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, math.ceil(_cpu_quota() or allowed))
+
+
+def _cpu_quota() -> float | None:
+    quotas = []
     for group in _control_groups("cpu"):
         words = _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us") + _words(
             group / "cpu.cfs_period_us"
         )
         if len(words) == 2 and words[0].isdigit():
-            counts.append(math.ceil(int(words[0]) / int(words[1])))
-    return min(counts)
+            quotas.append(int(words[0]) / int(words[1]))
+    return min(quotas, default=None)
 
 
 def available_memory() -> int:

@@ -1,5 +1,6 @@
 """The options of `run` and `eval`, checked once for the command line and the Python API."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
@@ -8,7 +9,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 
 from ovbench.errors import InputError, suggest
 
-Engine = Literal["benchmark_app", "torch"]
+Engine = Literal["benchmark_app", "openvino", "torch"]
+Attention = Literal["eager", "sdpa", "flash_attention_2"]
+TorchMode = Literal["dynamic", "static", "compiled"]
 Workload = Literal["step", "generate"]
 Kernel = Literal["stock", "sparse"]
 Device = Literal["cpu", "cuda"]
@@ -34,6 +37,23 @@ def as_overrides(given: Mapping[str, Any] | Sequence[str]) -> list[str]:
     if isinstance(given, Mapping):
         return [f"{key}={'null' if value is None else value}" for key, value in given.items()]
     return [given] if isinstance(given, str) else list(given)
+
+
+def percent_flag(flag: str, given: object) -> float:
+    """5 and 5% are both 0.05."""
+    number = str(given).strip().removesuffix("%").strip()
+    if not re.fullmatch(r"\d+\.?\d*|\.\d+", number):
+        raise InputError(f"{flag} {given}: give a percentage, such as 5%.")
+    return float(number) / 100
+
+
+def _interval_width(given: object) -> float:
+    if str(given).startswith(("f", "bf")):
+        raise InputError(
+            f"--precision is the width of an interval. Did you mean --inference-precision {given}?"
+        )
+    share = percent_flag("--precision", given)
+    return share * 100 if share < 0.01 and "%" not in str(given) else share  # A bare 0.02 is a fraction.
 
 
 def _keyword(value: Any) -> Any:
@@ -78,13 +98,22 @@ class RunOptions(EvalOptions):
     threads: Several[PositiveInt] | None = None
     hint: Keyword[Hint] | None = None
     streams: Several[PositiveInt] | None = None
+    dtype: Several[Keyword[Precision]] | None = None
+    attention: Several[Keyword[Attention]] | None = None
+    torch_mode: Several[Keyword[TorchMode]] | None = None
     rounds: PositiveInt = 3
+    precision: Annotated[float, BeforeValidator(_interval_width), Field(gt=0, lt=1)] | None = None
+    time_budget: float = Field(default=600, gt=0)
     seconds: int = Field(default=2, ge=0)
     data_shape: str | None = None
     load_config: Path | None = None
     baseline: str | None = None
     eval: bool = False
     benchmark_app_args: tuple[str, ...] = ()
+
+    @property
+    def openvino_engines(self) -> list[str]:
+        return [engine for engine in self.engine if engine != "torch"]
 
 
 _Options = TypeVar("_Options", bound=EvalOptions)

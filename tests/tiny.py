@@ -135,3 +135,11 @@ def cli(*arguments, cwd, expect=0, env=None):
     assert done.returncode == expect, done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def greedy_tokens(checkpoint, prompt, count):
+    """Without any cache."""
+    tokens = prompt
+    for _ in range(count):
+        tokens = np.concatenate([tokens, torch_logits(checkpoint, tokens)[:, -1:].argmax(-1)], axis=1)
+    return tokens[:, prompt.shape[1] :].tolist()

@@ -7,13 +7,14 @@ import numpy as np
 
 from ovbench.machine import available_memory
 
-_BYTES = 1 << 30  # Several times the largest caches.
+_BYTES_A_THREAD = 256 << 20  # Far more than a core's share of any cache.
+_MOST_BYTES = 4 << 30
 _PASSES = 7
 
 
 def measure_bandwidth(threads: int) -> float:
     """Bytes a second, in the best pass. NumPy's maximum is vectorized, and releases the interpreter."""
-    words = min(_BYTES, available_memory() // 4) // threads // 4
+    words = min(_BYTES_A_THREAD * threads, _MOST_BYTES, available_memory() // 4) // threads // 4
     with ThreadPoolExecutor(threads) as pool:
         parts = list(pool.map(lambda _: np.ones(words, np.int32), range(threads)))
         seconds = []

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from ovbench.results.schema import Case
 from ovbench.runtime.runnable import kernels_for
 from ovbench.runtime.variant import Variant
 from ovbench.sources.config import context_limit
+
+FLOAT_VARIANTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 
 
 def workloads(options: RunOptions) -> Iterator[dict[str, Any]]:
@@ -39,14 +41,18 @@ def openvino_cases(variant: Variant, options: RunOptions) -> list[Case]:
         thread_counts = options.threads or (
             _count(config, "INFERENCE_NUM_THREADS") or this_machine().default_threads(hint),
         )
-        for work, kernel, cache_type, threads in itertools.product(
-            workloads(options), kernels_for(variant, options.kernel), cache_types, thread_counts
+        for engine, work, kernel, cache_type, threads in itertools.product(
+            options.openvino_engines,
+            workloads(options),
+            kernels_for(variant, options.kernel),
+            cache_types,
+            thread_counts,
         ):
             is_step = work["workload"] == "step"
             case = Case(
                 model=variant.model,
                 variant=variant.name,
-                engine="benchmark_app",
+                engine=engine,
                 kernel=kernel,
                 kv_dtype=None
                 if is_step
@@ -55,9 +61,9 @@ def openvino_cases(variant: Variant, options: RunOptions) -> list[Case]:
                 threads=threads,
                 hint=hint,
                 streams=streams,
-                data_shape=options.data_shape if is_step else None,
+                data_shape=options.data_shape if is_step and engine == "benchmark_app" else None,
                 load_config=json.dumps(config, sort_keys=True) if config else None,
-                extra_args=options.benchmark_app_args,
+                extra_args=options.benchmark_app_args if engine == "benchmark_app" else (),
                 **work,
             )
             cases.append(case)
@@ -69,25 +75,29 @@ def inference_precision(options: RunOptions) -> str:
     return options.inference_precision or config.get("INFERENCE_PRECISION_HINT", "f32")
 
 
-def torch_cases(model: str, options: RunOptions) -> list[Case]:
-    cases = []
-    for work, device in itertools.product(workloads(options), options.device):
-        variant, precision = ("fp16", "f16") if device == "cuda" else ("fp32", "f32")
-        for threads in options.threads or (this_machine().default_threads("latency"),):
-            cases.append(
-                Case(
-                    model=model,
-                    variant=variant,
-                    engine="torch",
-                    device=device,
-                    kv_dtype=precision,
-                    inference_precision=precision,
-                    threads=threads,
-                    hint="latency",
-                    **work,
-                )
-            )
-    return cases
+def torch_cases(model: str, dtypes: Sequence[str], options: RunOptions) -> list[Case]:
+    names = {precision: name for name, precision in FLOAT_VARIANTS.items()}
+    return [
+        Case(
+            model=model,
+            variant=names[precision],
+            engine="torch",
+            device=device,
+            kv_dtype=precision,
+            inference_precision=precision,
+            threads=threads,
+            hint="latency",
+            attention=attention,
+            torch_mode=mode,
+            **work,
+        )
+        for work in workloads(options)
+        for device in options.device
+        for precision in dtypes or ["f16" if device == "cuda" else "f32"]
+        for threads in options.threads or [this_machine().default_threads("latency")]
+        for attention in options.attention or (None,)
+        for mode in options.torch_mode or (None,)
+    ]
 
 
 def require_within_limit(config: dict[str, Any], model: str, context: int, new_tokens: int | None) -> None:

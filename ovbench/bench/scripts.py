@@ -44,7 +44,7 @@ class Program:
 
 
 def write_script(
-    record: Record, program: Program, commands: Sequence[Command], cwd: Path, variant: Variant | None
+    record: Record, program: Program, commands: Sequence[Command], cwd: Path, variants: Sequence[Variant]
 ) -> None:
     result, script = record.result, record.path.with_suffix(".bash")
     versions = ", ".join(
@@ -58,10 +58,10 @@ def write_script(
         "export OPENVINO_TELEMETRY_OPTOUT=1",
         "",
         'fail() { echo "error: $*" >&2; exit 1; }',
-        *(['commas() { local IFS=,; echo "$*"; }'] if variant else []),
+        *(['commas() { local IFS=,; echo "$*"; }'] if any(map(_lists, commands)) else []),
         "",
         *_find_program(program, cwd),
-        *(_check_fingerprint(variant, cwd) if variant else []),
+        *(line for variant in variants for line in _check_fingerprint(variant, cwd)),
         *(line for command in commands for line in _render(command, cwd)),
     ]
     header = [
@@ -117,9 +117,13 @@ def _check_fingerprint(variant: Variant, cwd: Path) -> list[str]:
     ]
 
 
+def _lists(command: Command) -> list[Joined]:
+    return [argument for flag in command.flags for argument in flag if isinstance(argument, Joined)]
+
+
 def _render(command: Command, cwd: Path) -> list[str]:
     lines = _comment(command.comment)
-    for argument in (argument for flag in command.flags for argument in flag if isinstance(argument, Joined)):
+    for argument in _lists(command):
         lines += [f"{argument.variable}=(", *(f"  {shlex.quote(entry)}" for entry in argument.entries), ")"]
     flags = (" ".join(_quoted(argument, cwd) for argument in flag) for flag in command.flags)
     return [*lines, " \\\n  ".join(['"$program"', *flags]), ""]

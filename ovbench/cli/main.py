@@ -6,7 +6,19 @@ from typing import Annotated
 
 import typer
 
-from ovbench.cli import compress, doctor, evaluate, export, inspect, listing, report, run, shapes
+from ovbench.cli import (
+    compare,
+    compress,
+    doctor,
+    evaluate,
+    export,
+    inspect,
+    listing,
+    profile,
+    report,
+    run,
+    shapes,
+)
 from ovbench.console import say
 
 app = typer.Typer(
@@ -21,6 +33,8 @@ app.command("compress")(compress.command)
 app.command("run", cls=run.PassingOn)(run.command)
 app.command("eval")(evaluate.command)
 app.command("report")(report.command)
+app.command("compare")(compare.command)
+app.command("profile")(profile.command)
 app.command("inspect")(inspect.command)
 app.command("shapes")(shapes.command)
 app.command("export")(export.command)

@@ -23,12 +23,25 @@ def command(
     targets: shared.Targets,
     recipe: shared.Recipes = None,
     engine: Annotated[
-        Several, several("benchmark_app, or torch for the reference.  [default: benchmark_app]", "ENGINE")
+        Several,
+        several(
+            "benchmark_app, openvino (a generation loop) or torch (the reference).  [default: benchmark_app]",
+            "ENGINE",
+        ),
     ] = None,
     workload: Annotated[Several, several("step or generate.  [default: both]", "WORKLOAD")] = None,
     kernel: shared.Kernels = None,
     device: Annotated[
         Several, several("cpu or cuda, for the torch engine.  [default: cpu]", "DEVICE")
+    ] = None,
+    dtype: Annotated[
+        Several, several("fp32, fp16 or bf16, for torch.  [default: fp16 on CUDA, else fp32]", "TYPE")
+    ] = None,
+    attention: Annotated[
+        Several, several("eager, sdpa or flash_attention_2, for torch.  [default: the fastest]", "NAME")
+    ] = None,
+    torch_mode: Annotated[
+        Several, several("dynamic, static or compiled.  [default: the fastest that works]", "MODE")
     ] = None,
     context: Annotated[Several, several("Tokens in the prompt or cache.  [default: 512]", "N")] = None,
     new_tokens: Annotated[Several, several("Tokens to generate.  [default: 32]", "N")] = None,
@@ -42,7 +55,13 @@ def command(
     int8_form: shared.Int8Form = None,
     threads: Annotated[Several, several("[default: the cores of one NUMA node]", "N")] = None,
     rounds: Annotated[int, Option(metavar="N", help="How often the variants alternate.")] = 3,
-    seconds: Annotated[int, Option(metavar="N", help="Least time for step and prefill in each round.")] = 2,
+    precision: Annotated[
+        str | None, Option(metavar="PERCENT", help="Add rounds until the 95% intervals are this tight.")
+    ] = None,
+    time_budget: Annotated[
+        float, Option(metavar="SECONDS", help="When --precision stops adding rounds.")
+    ] = 600,
+    seconds: Annotated[int, Option(metavar="N", help="Least timed seconds of a case in each round.")] = 2,
     hint: Annotated[
         str | None, Option(metavar="MODE", help="latency or throughput.  [default: latency]")
     ] = None,

@@ -13,7 +13,7 @@ from ovbench.files import draft_of
 from ovbench.machine import available_memory, free_disk
 
 # tools/build_cost.py holds these against real builds.
-_LIBRARIES_BYTES = 1_100_000_000
+_LIBRARIES_BYTES = 1_400_000_000
 _NNCF_COPIES = 4  # Of the float weights that it is given.
 _LOGIT_COPIES = 6  # While the head's sensitivity is measured.
 _MASK_BYTES = 24  # For each weight of the matrix that is being ranked.

@@ -1,7 +1,7 @@
 """The recipe schema, and recipes by name or path with `--set` applied."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -112,6 +112,15 @@ def recipe_name(reference: str) -> str:
     """The name of the variant that a recipe makes."""
     path = Path(reference)
     return path.stem if path.suffix in _SUFFIXES else path.name
+
+
+def split_hybrid(name: str, built: Collection[str] = ()) -> tuple[str, ...]:
+    """`A_B` as its prefill and decode variants, unless something has that very name. Else the name alone."""
+    known = {*available_recipes(), *built}
+    cuts = (
+        (name[:at], name[at + 1 :]) for at, letter in enumerate(name) if letter == "_" and name not in known
+    )
+    return next((parts for parts in cuts if set(parts) <= known), (name,))
 
 
 def load_recipes(references: Sequence[str], overrides: Sequence[str] = ()) -> list[NamedRecipe]:

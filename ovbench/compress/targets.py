@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ovbench.compress.recipe import load_recipes, recipe_name
+from ovbench.compress.recipe import load_recipes, recipe_name, split_hybrid
 from ovbench.compress.variants import BuildOptions, make_variants
 from ovbench.console import warn
 from ovbench.errors import InputError
@@ -25,6 +25,17 @@ class Target:
     folders: list[Path]  # Of the variants to measure, built or not.
     missing: list[str] = field(default_factory=list)  # Recipes.
     known_source: Source | None = None
+    hybrids: dict[str, tuple[Path, ...]] = field(default_factory=dict)  # Their prefill and decode variants.
+
+    @property
+    def names(self) -> list[str]:
+        return [*(folder.absolute().name for folder in self.folders), *self.hybrids]
+
+    @property
+    def needed(self) -> list[Path]:
+        return list(
+            dict.fromkeys([*self.folders, *(part for parts in self.hybrids.values() for part in parts)])
+        )
 
     @property
     def model(self) -> str:
@@ -36,19 +47,19 @@ class Target:
         return self.known_source
 
     def is_synthetic(self) -> bool:
-        built = (read_manifest(folder) for folder in self.folders)
+        built = (read_manifest(folder) for folder in self.needed)
         return any(manifest and manifest.source.synthetic for manifest in built) or (
             bool(self.missing) and self.source().synthetic
         )
 
     def configs(self) -> list[dict[str, Any]]:
-        built = [Variant.open(folder).config for folder in self.folders if is_variant(folder)]
+        built = [Variant.open(folder).config for folder in self.needed if is_variant(folder)]
         return [*built, self.source().config] if self.missing else built
 
     def build_missing(self, overrides: Sequence[str], options: BuildOptions) -> None:
         if self.missing:
             make_variants(self.source(), load_recipes(self.missing, overrides), self.model_folder, options)
-        if (overrides or options.calibration) and len(self.missing) < len(self.folders):
+        if (overrides or options.calibration) and len(self.missing) < len(self.needed):
             warn(
                 "--set and --calibration do not apply to variants that exist. `ovbench compress --force` "
                 "rebuilds them."
@@ -85,6 +96,9 @@ def resolve_target(reference: str, recipes: Sequence[str], models: Path, shaping
                 "folder or source."
             )
         return Target(reference, path.absolute().parent, [path])
+    siblings = [variant.name for variant in variant_folders(path.parent)] if not path.exists() else []
+    if siblings and len(split_hybrid(path.name, siblings)) == 2:
+        return resolve_target(str(path.parent), [path.name], models, shaping)
     if not path.exists() and len(path.parts) == 1 and variant_folders(models / path):
         path = models / path
     source: Source | None = None
@@ -104,12 +118,19 @@ def resolve_target(reference: str, recipes: Sequence[str], models: Path, shaping
         whole = resolve_source(reference, models, synthetic=shaping.synthetic) if card else source
         source = shaping.apply(whole or Target(reference, folder, []).source())
         folder = folder.parent / source.name if source.layers else folder
-    wanted = recipes or [*listed, *(built.name for built in variant_folders(folder))] or _DEFAULT_VARIANTS
-    named = {recipe_name(recipe) if not is_variant(folder / recipe) else recipe: recipe for recipe in wanted}
-    missing = [recipe for name, recipe in named.items() if not is_variant(folder / name)]
-    target = Target(reference, folder, [folder / name for name in named], missing, source)
+    built = [variant.name for variant in variant_folders(folder)]
+    target = Target(reference, folder, [], [], source)
+    for wanted in dict.fromkeys(recipes or [*listed, *built] or _DEFAULT_VARIANTS):
+        parts = {part if part in built else recipe_name(part): part for part in split_hybrid(wanted, built)}
+        target.missing += [
+            part for name, part in parts.items() if name not in built and part not in target.missing
+        ]
+        if wanted in parts.values():
+            target.folders += [folder / name for name in parts]
+        else:
+            target.hybrids[wanted] = tuple(folder / part for part in split_hybrid(wanted, built))
     if source:
-        _require_built_from(source, target.folders)
+        _require_built_from(source, target.needed)
     return target
 
 

@@ -38,9 +38,7 @@ class Scoring:
     windows: np.ndarray
 
 
-def prepare_scoring(
-    variants: Sequence[Variant], text: Text, window: int | None, windows: int | None, trust_remote_code: bool
-) -> list[Scoring]:
+def prepare_scoring(variants: Sequence[Variant], text: Text, options: EvalOptions) -> list[Scoring]:
     """Finds every problem with the text before any long work. Defaults shrink to fit, with a warning."""
     shared: dict[tuple[object, ...], np.ndarray] = {}
     prepared = []
@@ -61,9 +59,9 @@ def prepare_scoring(
             *(hash_file(path) for name in TOKENIZER_FILES if (path := variant.folder / name).exists()),
         )
         if key not in shared:
-            length = _window_length(window, limit, variant.name)
-            tokens = call_in_child(_tokens, text, variant.folder, vocabulary, trust_remote_code)
-            shared[key] = _cut_windows(tokens, length, windows, text.name)
+            length = _window_length(options.window, limit, variant.name)
+            tokens = call_in_child(_tokens, text, variant.folder, vocabulary, options.trust_remote_code)
+            shared[key] = _cut_windows(tokens, length, options.windows, text.name)
         prepared.append(Scoring(variant, text, shared[key]))
     return prepared
 

@@ -24,7 +24,7 @@ SOURCES = Path(__file__).parent / "csrc"
 _FLAGS = ("-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off")
 _PORTABLE_UNITS = ("pack.cpp", "directory.cpp", "product.cpp", "paths.cpp", "path_plain.cpp")
 # Only these get instruction set flags, so the library runs on any CPU of its architecture.
-_VECTOR_UNITS = {
+_VECTOR_UNITS: dict[str, list[tuple[str, ...]]] = {
     "x86_64": [("path_avx2.cpp", "-mavx2")],
     "aarch64": [("path_neon.cpp",), ("path_neon.cpp", "-march=armv8.2-a+dotprod", "-DOVBENCH_DOT_PRODUCT")],
 }

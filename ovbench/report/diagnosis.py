@@ -4,6 +4,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from ovbench.bench.bandwidth import measure_bandwidth
+from ovbench.bench.energy import cpu_meter
 from ovbench.bench.engines.benchmark_app import find_benchmark_app
 from ovbench.child import call_in_child
 from ovbench.console import format_bytes
@@ -14,7 +16,6 @@ from ovbench.machine import Machine, available_memory, free_disk, this_machine
 
 def diagnose() -> dict[str, str]:
     machine = this_machine()
-    isa = set(machine.isa)
     try:
         openvino = f"optimizes {', '.join(call_in_child(_optimized_types))}; runs {find_benchmark_app().path}"
     except OvbenchError as error:
@@ -26,13 +27,13 @@ def diagnose() -> dict[str, str]:
         f"default threads: {machine.default_threads('latency')}",
         "instructions": " ".join(machine.isa) or "no vector extension that OpenVINO uses",
         "int8": _int8_support(machine),
-        "bf16": "in hardware"
-        if isa & {"avx512_bf16", "amx_bf16", "bf16"}
-        else "no: OpenVINO emulates it or runs f32",
-        "f16": "in hardware" if isa & {"avx512_fp16", "amx_fp16", "asimdhp"} else "no: OpenVINO runs f32",
+        "bf16": "in hardware" if machine.computes_in("bf16") else "no: OpenVINO emulates it or runs f32",
+        "f16": "in hardware" if machine.computes_in("f16") else "no: OpenVINO runs f32",
         "sparse decompression": "yes, with AMX" if machine.has_amx else "no: OpenVINO's needs AMX",
         "sparse kernel": _sparse_kernel(),
         "memory": f"{format_bytes(available_memory())} available of {format_bytes(machine.memory_bytes)}",
+        "memory bandwidth": f"{measure_bandwidth(machine.default_threads('latency')) / 1e9:.1f} GB/s",
+        "energy": "RAPL can be read" if cpu_meter() else "no: RAPL is missing, or readable by root only",
         "disk": f"{format_bytes(free_disk(Path()))} free here",
         "CUDA GPU": _gpus(),
         "OpenVINO": openvino,

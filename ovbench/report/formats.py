@@ -30,13 +30,17 @@ def renderer(name: str) -> Callable[[Sequence[Row]], str]:
 
 
 def terminal_table(columns: Sequence[Column]) -> str:
+    width = max(WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else WIDTH
+    columns = list(columns)
+    for spare in [column for column in reversed(columns) if column.dispensable]:
+        if sum(max(map(len, (column.title, *column.cells))) + 2 for column in columns) - 2 > width:
+            columns.remove(spare)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for column in columns:
         table.add_column(column.title, justify="right" if column.numeric else "left", overflow="fold")
     for cells in zip(*(column.cells for column in columns), strict=True):
         table.add_row(*(Text(printable(cell)) for cell in cells))
     output = io.StringIO()
-    width = max(WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else WIDTH
     Console(file=output, width=width, color_system=None).print(table)
     return "\n".join(line.rstrip().replace("─", "-") for line in output.getvalue().splitlines())
 

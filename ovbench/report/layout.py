@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ovbench.console import format_bytes
 from ovbench.results.rows import Row
@@ -18,8 +19,12 @@ _SETTINGS = {
     "data_shape": ("shapes", "own shapes"),
     "load_config": ("config", "own config"),
     "extra_args": ("flags", "flags {}"),
+    "attention": ("attention", ""),
+    "torch_mode": ("mode", ""),
     "run": ("run", ""),
 }
+_DISPENSABLE = ("zeros", "int8", "load s", "compile s")
+Cell = Callable[[Row], str | None]
 _UNREMARKABLE = {"hint": "latency", "streams": 1}
 
 
@@ -28,6 +33,7 @@ class Column:
     title: str
     cells: list[str]
     numeric: bool
+    dispensable: bool = False  # Left out when the terminal is too narrow for all.
 
 
 @dataclass(frozen=True)
@@ -42,14 +48,21 @@ def sections(rows: Sequence[Row]) -> list[Section]:
         grouped.setdefault(tuple(row[key] for key in _SECTION_KEYS), []).append(row)
     machines_differ = len(_distinct(row["machine"] for row in rows)) > 1
     texts = _distinct(_protocol(row) for row in rows if row["text"])
-    return [_section(members, machines_differ, texts) for members in grouped.values()]
+    return [section for members in grouped.values() for section in _sections(members, machines_differ, texts)]
 
 
 def footnotes(rows: Sequence[Row]) -> list[str]:
     timed = [row for row in rows if row["latency_ms"] is not None]
     notes = [f"Machine: {machine}." for machine in _distinct(row["machine"] for row in rows)]
+    gpus = (f"GPU: {row['gpu']}, driver {row['gpu_driver'] or 'unknown'}." for row in rows if row["gpu"])
+    notes += _distinct(gpus)
     if any(row["speedup_low"] != row["speedup_high"] for row in timed):
-        notes.append("Speed-ups come from paired rounds, with a 95% interval in brackets.")
+        notes.append("Speed-ups come from paired rounds, with a 95% interval. --precision 5% narrows it.")
+    if limits := [row["bandwidth_gb_s"] for row in timed if row["bandwidth_gb_s"]]:
+        span = " to ".join(_distinct(f"{limit:.0f}" for limit in (min(limits), max(limits))))
+        notes.append(
+            f"Of bandwidth: how close reading the weights and cache comes to the memory's {span} GB/s."
+        )
     if any(row["paired"] and row["speedup_low"] is None for row in timed):
         notes.append("One round gives no interval. Use --rounds 3 or more.")
     if any(row["paired"] is False for row in timed):
@@ -74,12 +87,14 @@ def footnotes(rows: Sequence[Row]) -> list[str]:
             if row["status"] != "ok"
             else None
         )
-        for remark in filter(None, (row["sparse_decompression"], row["notes"], ending)):
+        warnings = [f"Warning. {warning}" for warning in (row["warnings"] or "").splitlines()]
+        remarks = (row["sparse_decompression"], *(row["notes"] or "").splitlines(), ending, *warnings)
+        for remark in filter(None, remarks):
             subjects.setdefault(remark, []).append(_label(row))
     return notes + [f"{', '.join(_distinct(labels))}: {remark}" for remark, labels in subjects.items()]
 
 
-def _section(rows: list[Row], machines_differ: bool, texts: list[str]) -> Section:
+def _sections(rows: list[Row], machines_differ: bool, texts: list[str]) -> list[Section]:
     rows = sorted(rows, key=lambda row: _PHASE_ORDER.index(row["phase"]))
     # The label of a torch row names its own precision, and OpenVINO's settings do not apply to it.
     described = [row for row in rows if row["status"] == "ok" and row["engine"] != "torch"] or rows
@@ -99,34 +114,83 @@ def _section(rows: list[Row], machines_differ: bool, texts: list[str]) -> Sectio
     if len({row["threads"] for row in rows if row["status"] == "ok"}) > 1:
         values["threads"] = _distinct(row["threads"] for row in rows)
 
-    def column(title: str, cell: Callable[[Row], str | None], numeric: bool = True) -> Column:
-        return Column(title, [cell(row) or "" for row in rows], numeric)
-
-    def optional(key: str, render: Callable[[float], str]) -> Callable[[Row], str | None]:
-        return lambda row: None if row[key] is None else render(row[key])
+    for key in ("attention", "torch_mode"):
+        values[key] = _distinct(row[key] for row in rows if row[key])
 
     def perplexity(row: Row) -> str | None:
         if row["perplexity"] is None:
             return None
-        return _number(row["perplexity"], 4) + (
+        return number(row["perplexity"], 4) + (
             f" [{texts.index(_protocol(row)) + 1}]" if len(texts) > 1 else ""
         )
 
-    has_own_kernel = any(row["kernel"] != "stock" for row in rows)
-    columns = [
-        column("variant", _variant, numeric=False),
-        column("kernel", lambda row: row["kernel"] if has_own_kernel else None, numeric=False),
-        column("phase", lambda row: row["phase"] if row["status"] == "ok" else row["status"], numeric=False),
-        *(column(title, optional(key, str)) for key, (title, _) in _SETTINGS.items() if len(values[key]) > 1),
-        column("latency ms", optional("latency_ms", _number)),
-        column("tokens/s", optional("tokens_per_s", _number)),
-        column("speed-up", _speedup, numeric=False),
-        column("size", optional("weight_bytes", format_bytes)),
-        column("zeros", optional("sparsity", "{:.0%}".format)),
-        column("int8", optional("int8_share", "{:.0%}".format)),
-        column("perplexity", perplexity),
+    engines = {row["engine"] for row in rows} - {"torch"}
+    words += [f"engine {engine}" for engine in engines if engines == {"openvino"} and first["workload"]]
+    varying: dict[str, Cell] = {
+        "engine": _shown("engine", str) if len(engines) > 1 else lambda _: None,
+        "kernel": _shown("kernel", str) if any(row["kernel"] != "stock" for row in rows) else lambda _: None,
+        **{title: _shown(key, str) for key, (title, _) in _SETTINGS.items() if len(values[key]) > 1},
+    }
+    names = {"variant": _variant, **varying}
+    phase: dict[str, Cell] = {"phase": lambda row: row["phase"] if row["status"] == "ok" else row["status"]}
+    main: dict[str, Cell] = {
+        "latency ms": _shown("latency_ms", number),
+        "tokens/s": _shown("tokens_per_s", number),
+        "speed-up": _speedup,
+        "size": _shown("weight_bytes", format_bytes),
+        "zeros": _shown("sparsity", _percent),
+        "int8": _shown("int8_share", _percent),
+        "perplexity": perplexity,
+    }
+    decoding: dict[str, Cell] = {
+        **{f"p{rank} ms": _shown(f"p{rank}_ms", number) for rank in (50, 90, 99)},
+        "of bandwidth": _shown("bandwidth_share", _percent),
+        "J/token": _shown("joules_per_token", number),
+        "load s": _shown("load_ms", lambda ms: number(ms / 1000, 2)),
+        "compile s": _shown("compile_ms", lambda ms: number(ms / 1000, 2)),
+        "memory": _shown("peak_rss_mb", lambda mb: format_bytes(mb * 1e6)),
+        "GPU memory": _shown("peak_gpu_reserved_mb", lambda mb: format_bytes(mb * 1e6)),
+    }
+    gap: dict[str, Cell] = {
+        "CPU tokens/s": _shown("tokens_per_s", number),
+        "GPU tokens/s": lambda row: number(row["tokens_per_s"] * row["gpu_ratio"]),
+        "GPU over CPU": _shown("gpu_ratio", lambda ratio: f"{number(ratio)}x"),
+    }
+    tables = [
+        _tabulate(", ".join(words), rows, names | phase, main),
+        _tabulate("Decoding in detail", [row for row in rows if row["phase"] == "decode"], names, decoding),
+        *(
+            _tabulate(
+                f"CPU against GPU: {first['machine']}, against {reference}",
+                [row for row in rows if row["gpu_reference"] == reference],
+                names | phase,
+                gap,
+            )
+            for reference in _distinct(row["gpu_reference"] for row in rows if row["gpu_reference"])
+        ),
     ]
-    return Section(", ".join(words), [column for column in columns if any(column.cells)])
+    return [table for table in tables if table.columns]
+
+
+def _tabulate(heading: str, rows: Sequence[Row], names: dict[str, Cell], figures: dict[str, Cell]) -> Section:
+    columns = [
+        Column(
+            title,
+            [cell(row) or "" for row in rows],
+            title in figures and title != "speed-up",
+            title in _DISPENSABLE,
+        )
+        for title, cell in (names | figures).items()
+    ]
+    return Section(heading, [column for column in columns if any(column.cells)])
+
+
+def _shown(key: str, render: Callable[[Any], str]) -> Cell:
+    return lambda row: None if row[key] is None else render(row[key])
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}"
 
 
 def _label(row: Row) -> str:
@@ -144,6 +208,8 @@ def _speedup(row: Row) -> str | None:
         return "reference" if row["engine"] == "torch" else "baseline"
     if row["speedup_low"] is None:
         return f"{row['speedup']:.2f}x" + ("" if row["paired"] else " unpaired")
+    if row["speedup_low"] <= 1 <= row["speedup_high"]:
+        return "no measurable difference"
     return f"{row['speedup']:.2f}x ({row['speedup_low']:.2f}-{row['speedup_high']:.2f})"
 
 
@@ -151,7 +217,7 @@ def _protocol(row: Row) -> str:
     return "{windows} windows of {window} tokens of {text} (sha256 {text_sha256:.8})".format(**row)
 
 
-def _number(value: float, digits: int = 3) -> str:
+def number(value: float, digits: int = 3) -> str:
     """At least `digits` significant digits, never an exponent for an ordinary value."""
     if value >= 1e9:
         return f"{value:.2e}"

@@ -15,6 +15,8 @@ class Log:
     median_ms: float
     group_medians_ms: list[float]  # With -pcseq, one for each shape group.
     requests: int
+    load_ms: float | None
+    compile_ms: float | None
     properties: dict[str, str]  # Of the compiled model.
 
 
@@ -32,6 +34,8 @@ def parse_log(text: str) -> Log | None:
         median_ms=medians[0],
         group_medians_ms=medians[1:],
         requests=int(requests[1]) if requests else 1,
+        load_ms=_took("Read model", text),
+        compile_ms=_took("Compile model", text),
         properties={key: _plain(value) for key, value in _PROPERTY.findall(text)},
     )
 
@@ -57,3 +61,8 @@ def failure_cause(text: str) -> str | None:
 def _plain(value: str) -> str:
     match = re.fullmatch(r"<Type: '(\w+)'>", value.strip())
     return _TYPE_NAMES.get(match[1], match[1]) if match else value.strip()
+
+
+def _took(work: str, text: str) -> float | None:
+    match = re.search(rf"{work} took ([\d.]+) ms", text)
+    return float(match[1]) if match else None

@@ -1,15 +1,17 @@
 """Flat rows, derived from result files. A value that is not known is None."""
 
+import math
 import shlex
 import statistics
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from ovbench.errors import require_choice
 from ovbench.files import shown_path
+from ovbench.results.disturbances import disturbances
 from ovbench.results.schema import Case, Phase, Quality, Result
-from ovbench.results.statistics import paired_speedup, unpaired_speedup
+from ovbench.results.statistics import median_variance, paired_speedup, unpaired_speedup
 from ovbench.results.store import Record
 
 Row = dict[str, Any]
@@ -18,8 +20,13 @@ ROW_KEYS = (
     *Case.model_fields, "machine", "phase", "status", "reason", "latency_ms", "tokens_per_s", "rounds",
     "baseline", "speedup", "speedup_low", "speedup_high", "paired", "int8_share", "sparse_decompression",
     "perplexity", "text", "text_sha256", "window", "windows", "synthetic", "sparsity", "weight_bytes",
-    "peak_rss_mb", "script", "fps", "count", "run", "notes",
+    "peak_rss_mb", "script", "fps", "count", "run", "notes", "warnings",
+    "ttft_ms", "p50_ms", "p90_ms", "p99_ms", "load_ms", "compile_ms", "handover_ms", "bandwidth_gb_s",
+    "bandwidth_share", "joules_per_token", "gpu", "gpu_driver", "peak_gpu_allocated_mb",
+    "peak_gpu_reserved_mb", "gpu_reference", "gpu_ratio",
 )  # fmt: skip
+_PEAKS = ("peak_rss_mb", "peak_gpu_allocated_mb", "peak_gpu_reserved_mb")
+_DURATIONS = ("load_ms", "compile_ms", "handover_ms")
 
 
 def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Row]:
@@ -48,7 +55,34 @@ def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Ro
                 row | _timing(result, phase) | _speedup(result, reference, phase)
                 for phase in result.rounds[0].phases
             ]
+    _add_gpu_ratios(rows)
     return rows
+
+
+def widest_margin(records: Sequence[Record]) -> float:
+    """Half the widest 95% interval, as a share: of the speed-ups, or without any, of the latencies."""
+    rows = [row for row in make_rows(records) if row["speedup_low"] != row["speedup_high"]]
+    bounds = [(row["speedup_low"], row["speedup_high"]) for row in rows] or [
+        paired_speedup(round_times(record.result, phase), [1.0] * len(record.result.rounds))[1:]
+        for record in records
+        for phase in record.result.rounds[0].phases
+    ]
+    return max((math.sqrt(high / low) - 1 for low, high in bounds if low and high), default=0)
+
+
+def _add_gpu_ratios(rows: Sequence[Row]) -> None:
+    """Each CPU row against the fastest GPU row of the same work."""
+
+    def work(row: Row) -> Hashable:
+        return tuple(row[key] for key in ("model", "phase", "batch", "context", "new_tokens"))
+
+    timed = [row for row in rows if row["tokens_per_s"] and row["context"]]
+    on_gpu = sorted((row for row in timed if row["device"] == "cuda"), key=lambda row: row["tokens_per_s"])
+    fastest = {work(row): row for row in on_gpu}
+    for row in timed:
+        if row["device"] == "cpu" and (gpu := fastest.get(work(row))):
+            row["gpu_ratio"] = gpu["tokens_per_s"] / row["tokens_per_s"]
+            row["gpu_reference"] = f"{gpu['variant']} on {gpu['gpu'] or 'a GPU'} ({gpu['machine']})"
 
 
 class _Baselines:
@@ -108,9 +142,10 @@ def _weights_key(result: Result) -> tuple[Hashable, ...]:
     return (result.subject.fingerprint, result.case.kernel, result.case.inference_precision)
 
 
-def _compression(result: Result) -> tuple[float, float, bool, str]:
+def _compression(result: Result) -> tuple[bool, float, float, bool, str]:
     subject = result.subject
     return (
+        subject.hybrid,
         -round(subject.weight_bits or 0),
         round(subject.sparsity or 0, 1),
         bool(subject.int8_activation_share),
@@ -124,7 +159,6 @@ def _pairing_key(result: Result) -> Hashable:
 
 def _describe(record: Record) -> Row:
     result, subject = record.result, record.result.subject
-    peaks = [measured.peak_rss_mb for measured in result.rounds if measured.peak_rss_mb]
     script = shown_path(record.path.parent / result.script) if result.script else None
     imitated = subject.stand_in_for
     stand_in = [f"A Llama-style stand-in with the matrix and cache sizes of {imitated}."] if imitated else []
@@ -141,10 +175,14 @@ def _describe(record: Record) -> Row:
             "synthetic": subject.synthetic,
             "sparsity": subject.sparsity,
             "weight_bytes": subject.weight_bytes,
-            "peak_rss_mb": max(peaks, default=None),
+            **{key: _over_rounds(result, key, max) for key in _PEAKS},
+            **{key: _over_rounds(result, key, statistics.median) for key in _DURATIONS},
+            "gpu": result.gpu.name if result.gpu else None,
+            "gpu_driver": result.gpu.driver if result.gpu else None,
+            "warnings": "\n".join(disturbances(result)) or None,
             "script": script,
             "run": result.run,
-            "notes": " ".join(stand_in + result.notes) or None,
+            "notes": "\n".join(stand_in + result.notes) or None,
         }
     )
 
@@ -155,24 +193,47 @@ def _quality(quality: Quality | None) -> Row:
     return quality.model_dump(exclude={"window_losses"}) | {"windows": len(quality.window_losses)}
 
 
-def _round_latencies(result: Result, phase: Phase) -> list[float]:
-    return [statistics.median(measured.phases[phase].latencies_ms) for measured in result.rounds]
+def _over_rounds(result: Result, key: str, combine: Callable[[list[float]], float]) -> float | None:
+    values = [value for measured in result.rounds if (value := getattr(measured, key))]
+    return combine(values) if values else None
 
 
 def _timing(result: Result, phase: Phase) -> Row:
-    return {
+    rounds = [measured.phases[phase] for measured in result.rounds]
+    energies = [samples.joules_per_token for samples in rounds if samples.joules_per_token]
+    row: Row = {
         "phase": phase,
-        "latency_ms": statistics.median(_round_latencies(result, phase)),
-        "tokens_per_s": statistics.median(measured.phases[phase].tokens_per_s for measured in result.rounds),
-        "rounds": len(result.rounds),
+        "latency_ms": result.latency_ms(phase),
+        "tokens_per_s": statistics.median(samples.tokens_per_s for samples in rounds),
+        "joules_per_token": statistics.median(energies) if energies else None,
+        "ttft_ms": result.latency_ms("prefill") if "prefill" in result.rounds[0].phases else None,
+        "rounds": len(rounds),
     }
+    latencies = [latency for samples in rounds for latency in samples.latencies_ms]
+    if len(latencies) > len(rounds):
+        percentiles = statistics.quantiles(latencies, n=100, method="inclusive")
+        row |= {f"p{rank}_ms": percentiles[rank - 1] for rank in (50, 90, 99)}
+    if (
+        phase == "decode"
+        and result.executed.bytes_per_pass
+        and (limit := _over_rounds(result, "bandwidth", max))
+    ):
+        share = result.executed.bytes_per_pass / (row["latency_ms"] / 1000) / limit
+        row |= {"bandwidth_gb_s": limit / 1e9, "bandwidth_share": share}
+    return row
 
 
-def _round_times(result: Result, phase: Phase) -> list[float]:
+def round_times(result: Result, phase: Phase) -> list[float]:
     """Requests that run side by side wait for each other, so their speed is their throughput."""
     if result.case.hint == "throughput" or (result.case.streams or 1) > 1:
         return [1 / measured.phases[phase].tokens_per_s for measured in result.rounds]
-    return _round_latencies(result, phase)
+    return result.round_latencies(phase)
+
+
+def _noise_within_rounds(result: Result, phase: Phase) -> float:
+    return statistics.fmean(
+        median_variance(measured.phases[phase].latencies_ms) for measured in result.rounds
+    )
 
 
 def _speedup(result: Result, reference: Result | None, phase: Phase) -> Row:
@@ -186,10 +247,10 @@ def _speedup(result: Result, reference: Result | None, phase: Phase) -> Row:
             "speedup_high": 1.0,
             "paired": True,
         }
-    paired = reference.run == result.run and len(reference.rounds) == len(result.rounds)
-    ratio = (paired_speedup if paired else unpaired_speedup)(
-        _round_times(reference, phase), _round_times(result, phase)
-    )
+    paired = reference.run == result.run
+    times = (round_times(reference, phase), round_times(result, phase))
+    noise = _noise_within_rounds(reference, phase) + _noise_within_rounds(result, phase)
+    ratio = paired_speedup(*times, noise) if paired else unpaired_speedup(*times)
     return {
         "baseline": reference.case.variant,
         "speedup": ratio.value,

@@ -1,5 +1,6 @@
 """The result file: one case, its raw samples, and what really ran."""
 
+import statistics
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -35,6 +36,8 @@ class Case(BaseModel):
     data_shape: str | None = None
     load_config: str | None = None  # The user's settings, as JSON.
     extra_args: tuple[str, ...] = ()
+    attention: str | None = None
+    torch_mode: str | None = None
 
     def without_variant(self) -> "Case":
         return self.model_copy(update={"variant": "", "kernel": ""})
@@ -47,6 +50,7 @@ class Subject(BaseModel):
     fingerprint: str
     synthetic: bool = False
     stand_in_for: str | None = None  # The architecture that a Llama-style card imitates.
+    hybrid: bool = False
     weight_bytes: int | None = None
     weight_bits: float | None = None
     sparsity: float | None = None
@@ -61,11 +65,35 @@ class Samples(BaseModel):
     )  # benchmark_app prints only the median of a repeated shape.
     passes: int
     tokens_per_s: float
+    joules_per_token: float | None = None
+
+
+class Conditions(BaseModel):
+    """Shares of the CPUs' time."""
+
+    other_load: float
+    steal: float
+
+
+class Gpu(BaseModel):
+    name: str
+    memory_bytes: int | None = None
+    driver: str | None = None
+    cuda: str | None = None
+    other_processes: list[str] = []
 
 
 class Round(BaseModel):
     phases: dict[Phase, Samples]
     peak_rss_mb: float | None = None
+    peak_gpu_allocated_mb: float | None = None
+    peak_gpu_reserved_mb: float | None = None
+    load_ms: float | None = None
+    compile_ms: float | None = None
+    handover_ms: float | None = None
+    bandwidth: float | None = None  # Bytes a second that the device's memory delivered just before or after.
+    conditions: Conditions | None = None
+    tokens: list[list[int]] | None = None  # What a loop generated.
     log: str = ""
 
 
@@ -73,6 +101,8 @@ class Executed(BaseModel):
     properties: dict[str, Any] = {}
     linear_kernels: dict[str, float] = {}  # Share of the linear weights, by kernel.
     int8_share: float | None = None
+    int8_form: str | None = None
+    bytes_per_pass: int | None = None  # The weights and cache that decoding must read.
     fused_attention: bool | None = None
     sparse_decompression: str | None = None
 
@@ -97,6 +127,7 @@ class Result(BaseModel):
     case: Case
     subject: Subject
     machine: Machine
+    gpu: Gpu | None = None
     status: Status = "ok"
     reason: str | None = None
     baseline: str | None = None  # As --baseline named it.
@@ -106,3 +137,9 @@ class Result(BaseModel):
     notes: list[str] = []
     failure_log: str | None = None
     script: str | None = None  # The file beside this one.
+
+    def round_latencies(self, phase: Phase) -> list[float]:
+        return [statistics.median(measured.phases[phase].latencies_ms) for measured in self.rounds]
+
+    def latency_ms(self, phase: Phase) -> float:
+        return statistics.median(self.round_latencies(phase))

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+_DEVIATION_PER_MAD = 1.4826
+
 
 class Ratio(NamedTuple):
     value: float
@@ -12,12 +14,37 @@ class Ratio(NamedTuple):
     high: float | None
 
 
-def paired_speedup(baseline_times: Sequence[float], times: Sequence[float]) -> Ratio:
-    """The geometric mean of each round's ratio, so drift between rounds cancels."""
-    logs = [math.log(base / time) for base, time in zip(baseline_times, times, strict=True)]
+def paired_speedup(
+    baseline_times: Sequence[float], times: Sequence[float], least_variance: float = 0
+) -> Ratio:
+    """The geometric mean of each round's ratio, so drift between rounds cancels.
+
+    A few rounds can agree by luck. `least_variance` is what the noise within one adds to its log ratio.
+    """
+    logs = [math.log(base / time) for base, time in zip(baseline_times, times, strict=False)]
     if len(logs) < 2:
         return Ratio(math.exp(logs[0]), None, None)
-    return _interval(statistics.fmean(logs), statistics.variance(logs) / len(logs), len(logs) - 1)
+    variance = max(statistics.variance(logs), least_variance)
+    return _interval(statistics.fmean(logs), variance / len(logs), len(logs) - 1)
+
+
+def median_variance(samples: Sequence[float]) -> float:
+    """Of the log of their median, were they independent. They are not, so this is a lower bound."""
+    logs = [math.log(sample) for sample in samples]
+    centre = statistics.median(logs)
+    deviation = _DEVIATION_PER_MAD * statistics.median(abs(value - centre) for value in logs)
+    return math.pi / 2 * deviation**2 / len(logs)
+
+
+def separate_runs_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Ratio:
+    """Welch's interval. It covers the noise within each run, and not the drift between them."""
+    sides = [[math.log(value) for value in values] for values in (numerators, denominators)]
+    mean = statistics.fmean(sides[0]) - statistics.fmean(sides[1])
+    parts = [statistics.variance(side) / len(side) for side in sides if len(side) > 1]
+    if len(parts) < 2 or not sum(parts):
+        return Ratio(math.exp(mean), None, None)
+    spread = sum(part**2 / (len(side) - 1) for part, side in zip(parts, sides, strict=True))
+    return _interval(mean, sum(parts), sum(parts) ** 2 / spread)
 
 
 def unpaired_speedup(baseline_times: Sequence[float], times: Sequence[float]) -> Ratio:
@@ -25,7 +52,7 @@ def unpaired_speedup(baseline_times: Sequence[float], times: Sequence[float]) ->
     return Ratio(statistics.median(baseline_times) / statistics.median(times), None, None)
 
 
-def _interval(mean: float, variance: float, degrees_of_freedom: int) -> Ratio:
+def _interval(mean: float, variance: float, degrees_of_freedom: float) -> Ratio:
     from scipy.special import stdtrit
 
     margin = float(stdtrit(degrees_of_freedom, 0.975)) * math.sqrt(variance)

@@ -29,6 +29,14 @@ class Record:
     def save(self) -> None:
         write_atomically(self.path, self.result.model_dump_json(indent=1))
 
+    def note(self, note: str) -> None:
+        if note not in self.result.notes:
+            self.result.notes.append(note)
+
+    def correct(self, **keys: object) -> None:
+        """Make the case say what the runtime did."""
+        self.result.case = self.result.case.model_copy(update=keys)
+
     def end(self, status: str, reason: str | None = None) -> None:
         self.result = self.result.model_copy(update={"status": status, "reason": reason})
         self.save()

@@ -12,13 +12,12 @@ import openvino.opset13 as ops
 
 from ovbench.runtime.ir import IR
 from ovbench.runtime.ir_writer import GraphWriter
-from ovbench.runtime.linears import find_head
 
 _SWAP_TOKENS_AND_CHANNELS = np.array([0, 2, 1])
 
 
 def use_convolutions(writer: GraphWriter, ir: IR) -> None:
-    """For graphs that ovbench assembled. The head stays a MatMul, which OpenVINO GenAI looks for."""
+    """For graphs that ovbench assembled."""
 
     def as_filter(constant: ov.Node) -> ov.Node:
         stored = ir.constants[constant.get_friendly_name()]
@@ -26,22 +25,22 @@ def use_convolutions(writer: GraphWriter, ir: IR) -> None:
             dataclasses.replace(stored, shape=(*stored.shape, 1)), f"{constant.get_friendly_name()}/1x1"
         )
 
-    head = find_head(writer.model)
     for quantizer in writer.model.get_ordered_ops():
         if quantizer.get_type_name() != "FakeQuantize" or len(quantizer.get_output_partial_shape(0)) != 3:
             continue
         readers = [target.get_node() for target in quantizer.output(0).get_target_inputs()]
-        channels_first = ops.transpose(quantizer, _SWAP_TOKENS_AND_CHANNELS)
+        channels_first = ops.transpose(
+            quantizer, _SWAP_TOKENS_AND_CHANNELS, name=f"{quantizer.get_friendly_name()}/channels_first"
+        )
         for matmul in readers:
             name = matmul.get_friendly_name()
-            if head and name == head.get_friendly_name():
-                continue
             converted, scale = (value.get_node() for value in matmul.input_value(1).get_node().input_values())
             weights = ops.multiply(
                 ops.convert(as_filter(converted.input_value(0).get_node()), np.float32), as_filter(scale)
             )
             convolution = ops.convolution(channels_first, weights, [1], [0], [0], [1], name=name)
             output = ops.transpose(convolution, _SWAP_TOKENS_AND_CHANNELS, name=f"{name}/tokens_first")
+            output.output(0).set_names(matmul.output(0).get_names())
             for target in matmul.output(0).get_target_inputs():
                 target.replace_source_output(output.output(0))
     writer.model.validate_nodes_and_infer_types()

@@ -11,7 +11,7 @@ from ovbench.runtime.manifest import Audit
 from ovbench.runtime.runnable import SparseKernel
 
 SPARSE_RATE = "CPU_SPARSE_WEIGHTS_DECOMPRESSION_RATE"
-_LINEAR_NODES = ("FullyConnected", "MatMul", "Convolution", "LLMMLP", "QKVProjection")
+LINEAR_NODES = ("FullyConnected", "MatMul", "Convolution", "LLMMLP", "QKVProjection")
 
 
 def read_executed(graph_xml: Path, audit: Audit, states: int, sparse: SparseKernel | None = None) -> Executed:
@@ -25,7 +25,7 @@ def read_executed(graph_xml: Path, audit: Audit, states: int, sparse: SparseKern
         if sparse and (layers := sparse.operations.get(node.attrib["name"])):
             int8 += sum(unmatched.pop(name) for name in layers)
             by_kernel[f"ovbench_sparse_{sparse.path}"] = int8
-    linear = [node for node in nodes.values() if node.attrib["type"] in _LINEAR_NODES]
+    linear = [node for node in nodes.values() if node.attrib["type"] in LINEAR_NODES]
     named = [sum(unmatched.pop(name, 0) for name in _original_names(node)) for node in linear]
     for node, weights in zip(linear, named, strict=True):
         weights = weights or _claim_by_size(node, unmatched)

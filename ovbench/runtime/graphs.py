@@ -61,7 +61,8 @@ def keep_last_logits(model: ov.Model) -> None:
 
 def _prepares_input(node: ov.Node) -> bool:
     is_own = len(node.output(0).get_target_inputs()) == 1
-    return is_own and (node.get_type_name() == "FakeQuantize" or node.get_friendly_name().endswith("/smooth"))
+    is_ours = node.get_friendly_name().endswith(("/smooth", "/channels_first"))
+    return is_own and (is_ours or node.get_type_name() == "FakeQuantize")
 
 
 def _write_graphs(ir: IR, folder: Path, model_type: str, weights: WeightsFile, convolutions: bool) -> None:

@@ -7,7 +7,7 @@ import openvino as ov
 
 # What may stand between a stored weight and its MatMul. The weight always comes in at input 0.
 _DECOMPRESSION = {"Convert", "Multiply", "Subtract", "Reshape", "Transpose", "FakeQuantize"}
-_AFTER_HEAD = {"Result", "Convert", "Add", "Multiply", "Divide", "Tanh", "Reshape"}
+_AFTER_HEAD = {"Result", "Convert", "Add", "Multiply", "Divide", "Tanh", "Reshape", "Transpose"}
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,12 @@ def find_linears(model: ov.Model) -> list[Linear]:
 
 
 def find_head(model: ov.Model) -> ov.Node | None:
-    """The MatMul that gives the logits."""
+    """The linear layer that gives the logits."""
     logits = next((output for output in model.outputs if "logits" in output.get_names()), model.output(0))
     node = logits.get_node()
     while node.get_type_name() in _AFTER_HEAD:
         node = node.input_value(0).get_node()
-    return node if node.get_type_name() == "MatMul" else None
+    return node if node.get_type_name() in ("MatMul", "Convolution") else None
 
 
 def _below(node: ov.Node, *passed_over: str) -> ov.Node:

@@ -52,7 +52,7 @@ def _refer(writer: GraphWriter, packed: Mapping[Swap, Stored], swap: Swap) -> ov
 def _pack_layers(ir: IR, extension: Extension, weights: WeightsFile) -> dict[Swap, Stored]:
     model = ov.Core().read_model(ir.xml)
     head = find_head(model)
-    # The head stays a MatMul: the last token is picked before it, here and by OpenVINO GenAI.
+    # The head stays with OpenVINO: the last token is picked before it.
     linears = [
         linear for linear in find_linears(model) if not head or linear.name != head.get_friendly_name()
     ]

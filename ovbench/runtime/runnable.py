@@ -48,7 +48,7 @@ class Runnable:
         """Compiles and packs at first use. Raises KernelUnavailable when the kernel has no way to run."""
         sparse = _sparse_kernel(variant, cache) if kernel == "sparse" else None
         swapped = {name for layers in sparse.operations.values() for name in layers} if sparse else set()
-        left = [layer for layer in variant.audit.layers if layer.name not in swapped and not layer.is_head]
+        left = [layer for layer in variant.audit.layers if layer.name not in swapped]
         has_choice = variant.has_convolution_form and any(layer.int8_activations for layer in left)
         by_default = "convolution" if this_machine().has_avx2_only else "matmul"
         return cls(variant, (int8_form or by_default) if has_choice else "matmul", cache, sparse)
@@ -63,6 +63,12 @@ class Runnable:
         if self.sparse:
             return read_ir(self.sparse.folder / graph_file(name, form))
         return self.variant.graph(name, form, self.cache)
+
+    def linear_bytes(self, graph: IR) -> int:
+        """What a pass reads of the linear layers."""
+        layers = self.variant.audit.layers
+        packed = (graph.constants.get(f"{layer.name}/packed") for layer in layers)
+        return sum(own.size if own else layer.weight_bytes for own, layer in zip(packed, layers, strict=True))
 
     def notes(self) -> list[str]:
         if not self.sparse:

@@ -11,7 +11,7 @@ from transformers.initialization import no_init_weights
 from ovbench.errors import InputError, summarize
 
 
-def load_config(folder: Path | None, settings: dict[str, Any], trust_remote_code: bool) -> Any:
+def load_config(folder: Path | str | None, settings: dict[str, Any], trust_remote_code: bool) -> Any:
     """`folder` may hold the code of the config's class. The values are those of `settings`."""
     if folder:
         return type(AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)).from_dict(
@@ -28,7 +28,7 @@ def load_config(folder: Path | None, settings: dict[str, Any], trust_remote_code
 
 
 def instantiate(
-    folder: Path | None,
+    folder: Path | str | None,
     settings: dict[str, Any],
     name: str,
     trust_remote_code: bool,

@@ -32,7 +32,7 @@ class Shaping:
             return source
         config = source.config | {key: self.layers}
         if config.get("layer_types"):
-            config["layer_types"] = config["layer_types"][: self.layers]
+            config["layer_types"] = source.config["layer_types"][: self.layers]
         name = f"{source.name.removesuffix(f'-{source.layers}layers')}-{self.layers}layers"
         return dataclasses.replace(source, name=name, config=config, layers=self.layers)
 

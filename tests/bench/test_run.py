@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 import ovbench
 from ovbench.results.benchmark_app_log import parse_log
@@ -255,25 +254,3 @@ def test_run_builds_only_what_is_missing(copy):
     )
     assert [(row["variant"], row["status"]) for row in rows] == [("fp32", "ok"), ("w8a8", "ok")]
     assert (copy.model / "w8a8/ovbench.json").stat().st_mtime_ns == kept
-
-
-def test_the_torch_reference_times_both_workloads_and_never_fakes_cuda(copy):
-    rows = ovbench.run(
-        copy.checkpoint,
-        engine="torch",
-        device="cpu,cuda",
-        out=copy.root / "none",
-        results=copy.root / "results",
-        **QUICK,
-    )
-    on_cpu = [row for row in rows if row["device"] == "cpu"]
-    assert [(row["phase"], row["variant"], row["status"]) for row in on_cpu] == [
-        (phase, "fp32", "ok") for phase in ("step", "prefill", "decode")
-    ]
-    assert result_of(on_cpu[2])["rounds"][0]["phases"]["decode"]["passes"] == 3
-    assert {row["status"] for row in rows if row["device"] == "cuda"} == {
-        "ok" if torch.cuda.is_available() else "skipped"
-    }
-    assert not (copy.root / "none").exists()
-    subprocess.run([TOOLS / "shellcheck", on_cpu[0]["script"]], check=True)
-    assert json.loads(run_script(on_cpu[0]["script"]).stdout)["phases"]["step"]["passes"] == 5

@@ -3,7 +3,8 @@ import io
 
 from ovbench.report.formats import renderer
 from ovbench.results.rows import make_rows
-from tests.results.factory import timed
+from ovbench.results.schema import Gpu
+from tests.results.factory import MACHINE, timed
 
 HOSTILE = "=1+1|<b>[red]\x1b[2J"
 
@@ -29,3 +30,19 @@ def test_a_setting_gets_a_column_only_when_it_varies():
 
 def test_long_names_fold_within_100_columns():
     assert max(map(len, render("table", timed("w8a8-" * 30, [20, 22])).splitlines())) <= 100
+
+
+def test_an_interval_around_one_is_no_verdict():
+    assert "no measurable difference" in render("table", timed("w8a8", [38, 47]))
+
+
+def test_cpu_against_gpu_names_both_machines():
+    gpu = timed(
+        "fp16", [2, 2], device="cuda", run="2", machine=MACHINE.model_copy(update={"cpu": "Far host"})
+    )
+    gpu.result.gpu = Gpu(name="Test GPU")
+    cpu_row, gpu_row = make_rows([timed("fp32", [40, 40]), gpu])
+    assert (cpu_row["gpu_ratio"], gpu_row["gpu_ratio"], gpu_row["speedup"]) == (20, None, None)
+    assert "CPU against GPU: Test CPU, 2 CPUs, avx2, against fp16 on Test GPU (Far host" in render(
+        "table", gpu
+    )

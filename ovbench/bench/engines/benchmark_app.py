@@ -1,96 +1,75 @@
 """Times a case with OpenVINO's benchmark_app."""
 
-import json
-import math
 import shutil
 import sysconfig
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from ovbench.bench.energy import Trace, cpu_meter
 from ovbench.bench.engines import extra_args
 from ovbench.bench.engines.input_files import write_inputs
-from ovbench.bench.engines.runner import ProgramFailed, Skipped
+from ovbench.bench.engines.runner import ProgramFailed
+from ovbench.bench.engines.variant_runner import CONFIG_FILE, VariantRunner
 from ovbench.bench.scripts import Argument, Command, Joined, Program, write_script
 from ovbench.bench.shapes import ShapeGroup, data_shape_entries, decode_groups, shape_group, step_group
 from ovbench.child import Finished, describe_exit, run_command
-from ovbench.console import format_bytes
 from ovbench.errors import InputError, OvbenchError
-from ovbench.files import write_atomically
-from ovbench.kernels.build import KernelUnavailable
-from ovbench.machine import available_memory
 from ovbench.options import RunOptions
 from ovbench.results.benchmark_app_log import Log, failure_cause, parse_log
 from ovbench.results.schema import Phase, Round, Samples
-from ovbench.results.store import INPUTS_SUFFIX, Record
-from ovbench.runtime.executed import SPARSE_RATE, explain_sparse_decompression, read_executed
+from ovbench.results.store import Record
 from ovbench.runtime.inputs import Pass
 from ovbench.runtime.ir import IR
-from ovbench.runtime.runnable import Runnable
 from ovbench.runtime.variant import Variant
 
-_CONFIG_FILE = "config.json"
+_END_OF_TIMING = b"[Step 11/11]"
 _LEAST_PASSES = {"step": 5, "prefill": 1}
 _ONCE_THROUGH = [["-api", "async"], ["-nireq", "1"], ["-niter", "1"], ["-no_warmup"], ["-pcseq"]]
-_SPARSE_ENOUGH_TO_EXPLAIN = 0.3
 
 
-class BenchmarkAppRunner:
+class BenchmarkAppRunner(VariantRunner):
     def __init__(self, record: Record, variant: Variant, options: RunOptions) -> None:
-        self.record = record
-        self._case = record.result.case
-        self._variant = variant
-        self._options = options
-        self._folder = record.path.with_suffix(INPUTS_SUFFIX)
+        super().__init__(record, variant, options)
         self._user_flags = extra_args.split_flags(self._case.extra_args)
         self._commands: dict[Phase, tuple[Command, Sequence[ShapeGroup]]] = {}
 
-    def prepare(self) -> None:
-        self._require_memory()
-        try:
-            self._runnable = Runnable.open(
-                self._variant, self._case.kernel, self._options.int8_form, self._options.graph_cache
-            )
-            self.record.result.notes += self._runnable.notes()
-            ir, probe_groups = self._plan_step() if self._case.workload == "step" else self._plan_generate()
-        except (InputError, KernelUnavailable) as error:
-            raise Skipped(str(error)) from None
-        write_atomically(self._folder / _CONFIG_FILE, json.dumps({"CPU": self._plugin_config()}, indent=2))
-        if library := self._runnable.library:
-            # A copy, so that the script outlives the cache and moves with the results.
-            write_atomically(self._folder / library.name, library.read_bytes())
-            self.record.result.subject.weight_bytes = ir.bin.stat().st_size
-        write_script(
-            self.record,
-            find_benchmark_app(),
-            [command for command, _ in self._commands.values()],
-            self._folder,
-            self._variant,
-        )
-        self._probe(ir, probe_groups)
-
-    def measure(self) -> Round:
+    def _measure(self) -> Round:
         phases, runs = {}, []
         for phase, (command, groups) in self._commands.items():
-            finished, log = self._run(command)
-            phases[phase] = (
-                _decode_samples(log, groups)
-                if phase == "decode"
-                else _repeated_samples(log, groups[0].forward)
-            )
+            trace = Trace(meter, _END_OF_TIMING) if (meter := cpu_meter()) else None
+            finished, log = self._run(command, trace)
+            forward = groups[0].forward
+            samples = _decode_samples(log, groups) if phase == "decode" else _repeated_samples(log, forward)
+            timed_ms = sum(samples.latencies_ms) if phase == "decode" else log.duration_ms
+            if trace and (joules := trace.joules_of_last(timed_ms / 1000)):
+                samples.joules_per_token = joules / (samples.passes * forward.batch * forward.tokens)
+            phases[phase] = samples
             runs.append(finished)
-            if phase != "prefill":
-                self._record_compiled(log)
-        peak = max((run.peak_rss_mb for run in runs if run.peak_rss_mb), default=None)
-        return Round(phases=phases, peak_rss_mb=peak, log="\n".join(run.output for run in runs))
+        self._record_compiled(log.properties)
+        return Round(
+            phases=phases,
+            peak_rss_mb=max((run.peak_rss_mb for run in runs if run.peak_rss_mb), default=None),
+            load_ms=log.load_ms,
+            compile_ms=log.compile_ms,
+            log="\n".join(run.output for run in runs),
+        )
+
+    def _plan(self) -> None:
+        self._require_memory_for(self._runnable.graph("stored"))
+        self._probed = self._plan_step() if self._case.workload == "step" else self._plan_generate()
+
+    def _write_script_and_probe(self) -> None:
+        commands = [command for command, _ in self._commands.values()]
+        write_script(self.record, find_benchmark_app(), commands, self._folder, [self._variant])
+        self._probe(*self._probed)
 
     def _plan_step(self) -> tuple[IR, list[ShapeGroup]]:
         ir, case = self._runnable.graph("stored"), self._case
         assert case.batch and case.context
         group = step_group(ir, case.batch, case.context, case.data_shape)
         forward = group.forward
-        self._correct(
+        self.record.correct(
             batch=forward.batch, context=forward.past + forward.tokens, kv_dtype=ir.cache[0].element_type
         )
         comment = (
@@ -107,11 +86,6 @@ class BenchmarkAppRunner:
                 "benchmark_app decodes on one request only, so throughput mode and streams cannot time "
                 "`generate`. "
                 "Use --workload step, or --batch for more sequences at once."
-            )
-        if self._runnable.int8_form == "convolution":
-            self._note(
-                "For `generate`, its int8 layers ran as 1x1 convolutions (see --int8-form), as `ovbench "
-                "export` writes them."
             )
         prefill, stateful = map(self._runnable.graph, ("prefill", "stateful"))
         comment = f"Prefill: {case.context} tokens on an empty cache, warm, with logits for the last one."
@@ -130,7 +104,9 @@ class BenchmarkAppRunner:
             flag for flag in self._user_flags if extra_args.flag_name(flag) not in extra_args.BREAKS_SEQUENCE
         ]
         if left_out := [flag[0] for flag in self._user_flags if flag not in kept]:
-            self._note(f"Decoding runs exactly once on one request, so it did not get {', '.join(left_out)}.")
+            self.record.note(
+                f"Decoding runs exactly once on one request, so it did not get {', '.join(left_out)}."
+            )
         self._add(
             "decode",
             comment,
@@ -164,27 +140,12 @@ class BenchmarkAppRunner:
             ["-layout", "[...]"],  # Else a cache with few heads is taken for an image, and made u8.
             ["-hint", str(case.hint)],
             ["-infer_precision", str(case.inference_precision)],
-            ["-load_config", _CONFIG_FILE],
+            ["-load_config", CONFIG_FILE],
             *([["-api", "async"]] if (case.streams or 1) > 1 else []),
         ]
 
-    def _plugin_config(self) -> dict[str, str]:
-        case = self._case
-        rate = self._variant.sparse_decompression_rate
-        from_case = {
-            "INFERENCE_NUM_THREADS": case.threads,
-            "KV_CACHE_PRECISION": case.kv_dtype,
-            "NUM_STREAMS": case.streams,
-        }
-        return (
-            ({SPARSE_RATE: str(rate)} if rate else {})
-            | json.loads(case.load_config or "{}")
-            | {key: str(value) for key, value in from_case.items() if value}
-        )
-
     def _probe(self, ir: IR, groups: Sequence[ShapeGroup]) -> None:
         """A run of its own, since dumping the execution graph turns profiling on."""
-        result, audit = self.record.result, self._variant.audit
         user_flags = [
             flag for flag in self._user_flags if extra_args.flag_name(flag) not in extra_args.BREAKS_SEQUENCE
         ]
@@ -200,55 +161,11 @@ class BenchmarkAppRunner:
                 _, log = self._run(Command("", flags))
             finally:
                 shutil.rmtree(self._folder / "probe")
-            result.executed = read_executed(graph, audit, len(ir.states), self._runnable.sparse)
-        rate = float(log.properties.get(SPARSE_RATE, 1))
-        if not self._runnable.sparse and (rate < 1 or audit.sparsity >= _SPARSE_ENOUGH_TO_EXPLAIN):
-            result.executed.sparse_decompression = explain_sparse_decompression(
-                result.executed, audit, rate, result.machine
-            )
+            self._record_kernels(graph, ir, log.properties)
 
-    def _record_compiled(self, log: Log) -> None:
-        """The row must say what ran, whatever was asked for."""
-        result, properties = self.record.result, log.properties
-        result.executed.properties = properties
-        compiled: dict[str, Any] = {
-            "inference_precision": properties["INFERENCE_PRECISION_HINT"],
-            "threads": int(properties["INFERENCE_NUM_THREADS"]),
-            "streams": int(properties["NUM_STREAMS"]),
-            "hint": properties["PERFORMANCE_HINT"].lower(),
-        }
-        if result.executed.fused_attention:
-            compiled["kv_dtype"] = "/".join(
-                dict.fromkeys(properties[f"{part}_CACHE_PRECISION"] for part in ("KEY", "VALUE"))
-            )
-        elif self._case.workload == "generate":
-            compiled["kv_dtype"] = compiled["inference_precision"]
-            self._note(
-                "OpenVINO did not fuse this graph's attention, which slows decoding. A newer export may help."
-            )
-        for key, value in compiled.items():
-            asked = getattr(self._case, key)
-            if asked not in (None, value):
-                self._note(f"It ran with {key} {value}, not {asked}.")
-        if properties.get("PERF_COUNT") == "YES":
-            self._note("Profiling was on, which slows it.")
-        self._correct(**compiled)
-
-    def _require_memory(self) -> None:
-        case, ir = self._case, self._variant.ir
-        per_token = sum(math.prod(size or 1 for size in port.shape) for port in ir.cache)
-        needed = ir.bin.stat().st_size + 2 * 4 * per_token * (case.batch or 1) * (case.context or 1)
-        if needed > available_memory():
-            raise Skipped(
-                f"Its weights and cache need at least {format_bytes(needed)}, and "
-                f"{format_bytes(available_memory())} "
-                "of memory is available. Free some, or use a smaller variant, --batch or --context."
-            )
-
-    def _run(self, command: Command) -> tuple[Finished, Log]:
-        finished = run_command(
-            [str(find_benchmark_app().path), *command.arguments(self._folder)], self._folder
-        )
+    def _run(self, command: Command, trace: Trace | None = None) -> tuple[Finished, Log]:
+        arguments = [str(find_benchmark_app().path), *command.arguments(self._folder)]
+        finished = run_command(arguments, self._folder, trace.sample if trace else None)
         log = parse_log(finished.output) if finished.exit_code == 0 else None
         if log is None:
             outcome = describe_exit(finished.exit_code) if finished.exit_code else "printed no timings"
@@ -257,13 +174,6 @@ class BenchmarkAppRunner:
                 f"benchmark_app {outcome}" + (f": {cause}" if cause else "."), finished.output
             )
         return finished, log
-
-    def _correct(self, **keys: Any) -> None:
-        self.record.result.case = self.record.result.case.model_copy(update=keys)
-
-    def _note(self, note: str) -> None:
-        if note not in self.record.result.notes:
-            self.record.result.notes.append(note)
 
 
 def find_benchmark_app() -> Program:

@@ -1,84 +1,97 @@
-"""The reference: the uncompressed checkpoint in PyTorch."""
+"""The reference: the uncompressed model in PyTorch, by the fastest method that works."""
 
-import functools
 import json
-import sys
-from pathlib import Path
+from collections.abc import Sequence
+from typing import get_args
 
-from ovbench.bench.engines.runner import ProgramFailed, Skipped
-from ovbench.bench.scripts import Argument, Command, Program, write_script
-from ovbench.child import call_in_child, describe_exit, run_command
-from ovbench.results.schema import Round
-from ovbench.results.store import Record
+from ovbench.bench.engines.loop_process import PYTHON, as_round, loop_command, run_loop
+from ovbench.bench.engines.runner import Skipped
+from ovbench.bench.scripts import Command, write_script
+from ovbench.console import say
+from ovbench.files import write_atomically
+from ovbench.options import RunOptions, TorchMode
+from ovbench.results.schema import Gpu, Round
+from ovbench.results.store import INPUTS_SUFFIX, Record
 from ovbench.sources.source import Source
 
-_PYTHON = Program("python3", "PYTHON", Path(sys.executable), "Install Python and ovbench.")
+_ATTENTIONS = {"cpu": ("sdpa", "eager"), "cuda": ("sdpa", "flash_attention_2", "eager")}
+_CONFIG_FILE = "model_config.json"
 
 
 class TorchRunner:
-    def __init__(self, record: Record, source: Source | str, seconds: int, trust_remote_code: bool) -> None:
-        """`source` is the reason when there is no checkpoint to run."""
+    def __init__(self, record: Record, source: Source, options: RunOptions) -> None:
         self.record = record
         self._source = source
-        self._seconds = seconds
-        self._trust_remote_code = trust_remote_code
-        self._folder = record.path.parent
+        self._options = options
+        self._folder = record.path.with_suffix(INPUTS_SUFFIX)
 
     def prepare(self) -> None:
-        if isinstance(self._source, str):
-            raise Skipped(self._source)
-        if self.record.result.case.device == "cuda" and not _cuda_is_available():
-            raise Skipped(
-                "PyTorch finds no CUDA device. Run this on a machine with an NVIDIA GPU, or use --device cpu."
+        write_atomically(self._folder / _CONFIG_FILE, json.dumps(self._source.config, indent=1))
+        attention, mode = self._choose_method()
+        self.record.correct(attention=attention, torch_mode=mode)
+        self._timed = self._command([attention], [mode])
+        write_script(self.record, PYTHON, [self._timed], self._folder, [])
+        case, machine = self.record.result.case, self.record.result.machine
+        if case.device == "cpu" and not machine.computes_in(str(case.inference_precision)):
+            self.record.note(
+                f"This CPU has no {case.inference_precision} arithmetic, so PyTorch emulates it."
             )
-        self._command = self._make_command(self._source)
-        write_script(self.record, _PYTHON, [self._command], self._folder, None)
 
     def measure(self) -> Round:
-        finished = run_command([sys.executable, *self._command.arguments(self._folder)], self._folder)
-        lines = finished.output.strip().splitlines()
-        report = next((json.loads(line) for line in lines if line.startswith('{"phases"')), None)
-        if report is None:
-            cause = f": {lines[-1][:300]}" if lines and finished.exit_code > 0 else "."
-            raise ProgramFailed(f"PyTorch {describe_exit(finished.exit_code)}{cause}", finished.output)
-        result = self.record.result
-        result.subject.weight_bytes = report["properties"].pop("weight_bytes")
-        result.executed.properties = report["properties"]
+        report, result = run_loop(self._timed, self._folder, "PyTorch"), self.record.result
+        result.subject.weight_bytes = report["weight_bytes"]
+        result.executed.bytes_per_pass = report["bytes_per_pass"]
         result.executed.int8_share = 0.0
-        return Round(phases=report["phases"], peak_rss_mb=finished.peak_rss_mb, log=finished.output)
-
-    def _make_command(self, source: Source) -> Command:
-        case = self.record.result.case
-        values: dict[str, Argument | int | None] = {
-            "--model": source.reference if source.revision else source.folder,
-            "--revision": source.revision,
-            "--device": case.device,
-            "--dtype": case.inference_precision,
-            "--workload": case.workload,
-            "--batch": case.batch,
-            "--context": case.context,
-            "--new-tokens": case.new_tokens,
-            "--threads": case.threads,
-            "--seconds": self._seconds,
-        }
-        flags = [
-            [flag, str(value) if isinstance(value, int) else value]
-            for flag, value in values.items()
-            if value is not None
-        ]
-        trust = [["--trust-remote-code"]] if self._trust_remote_code else []
-        return Command(
-            "Prints each phase's latencies as JSON.",
-            [["-m", "ovbench.bench.engines.torch_loop"], *flags, *trust],
+        result.executed.properties["cuda_graphs"] = report["cuda_graphs"]
+        if "gpu" in report:
+            result.gpu = Gpu.model_validate(report["gpu"])
+            if result.gpu.other_processes:
+                self.record.note(
+                    "Other processes were using the GPU. Stop them, or set CUDA_VISIBLE_DEVICES."
+                )
+        graphs = " as CUDA graphs" if report["cuda_graphs"] else ""
+        self.record.note(
+            f"PyTorch ran {result.case.attention} attention in {result.case.torch_mode} mode{graphs}."
         )
+        return as_round(report)
 
+    def _choose_method(self) -> list[str]:
+        case = self.record.result.case
+        attentions = [case.attention] if case.attention else _ATTENTIONS[case.device]
+        modes = [case.torch_mode] if case.torch_mode else get_args(TorchMode)
+        if not case.torch_mode:
+            say(
+                f"Finding PyTorch's fastest method for {case.workload} (--torch-mode skips the compiling) ..."
+            )
+        trials = run_loop(self._command(attentions, modes, trying=True), self._folder, "PyTorch")["trials"]
+        self.record.result.executed.properties["trials"] = trials
+        working = [method for method, outcome in trials.items() if isinstance(outcome, float)]
+        if not working:
+            causes = "; ".join(f"{method}: {outcome}" for method, outcome in trials.items())
+            raise Skipped(
+                f"PyTorch cannot run it that way ({causes}). Leave out --attention and --torch-mode."
+            )
+        if "compiled" in modes and not any(method.endswith("/compiled") for method in working):
+            self.record.note(f"torch.compile did not work: {trials[f'{attentions[0]}/compiled']}")
+        return min(working, key=trials.get).split("/")
 
-@functools.cache
-def _cuda_is_available() -> bool:
-    return call_in_child(_ask_torch_for_cuda)
-
-
-def _ask_torch_for_cuda() -> bool:
-    import torch
-
-    return torch.cuda.is_available()
+    def _command(self, attentions: Sequence[str], modes: Sequence[str], *, trying: bool = False) -> Command:
+        case, source = self.record.result.case, self._source
+        return loop_command(
+            "torch_loop",
+            case,
+            self._options.seconds,
+            {
+                "--config": _CONFIG_FILE,
+                "--model": source.reference if source.revision else source.folder,
+                "--revision": source.revision,
+                "--synthetic": source.synthetic,
+                "--device": case.device,
+                "--dtype": case.inference_precision,
+                "--attention": ",".join(attentions),
+                "--mode": ",".join(modes),
+                "--threads": case.threads,
+                "--try-methods": trying,
+                "--trust-remote-code": self._options.trust_remote_code,
+            },
+        )

@@ -25,3 +25,17 @@ class Runner(Protocol):
 
     def measure(self) -> Round:
         """One round, in fresh processes."""
+
+
+class SkippedRunner:
+    """For a case that is known beforehand not to run."""
+
+    def __init__(self, record: Record, reason: str) -> None:
+        self.record = record
+        self._reason = reason
+
+    def prepare(self) -> None:
+        raise Skipped(self._reason)
+
+    def measure(self) -> Round:
+        raise Skipped(self._reason)

@@ -1,110 +1,134 @@
 """Times one round of a workload in PyTorch, and prints it as a line of JSON. Scripts run this module."""
 
 import argparse
-import copy
-import json
-import statistics
-import sys
+import functools
 import time
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
+from ovbench.bench.engines import loops
+from ovbench.bench.engines.torch_devices import Cpu, Cuda
+from ovbench.bench.engines.torch_generator import TorchGenerator, try_methods
+from ovbench.console import format_bytes
+from ovbench.errors import OvbenchError
+from ovbench.files import read_json_object
+from ovbench.sources.architecture import instantiate
+from ovbench.sources.synthetic import centre_of, spread_of
+
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-_LEAST_STEPS = 5
+_SMALLER = "Use a 16-bit --dtype, or a smaller model, --batch or --context."
 
 
-class Timer:
-    def __init__(self, model: Any, seconds: float) -> None:
-        self._model = model
-        self._seconds = seconds
+def load_model(arguments: argparse.Namespace, device: Cpu) -> Any:
+    settings, trust, dtype = (
+        read_json_object(arguments.config),
+        arguments.trust_remote_code,
+        DTYPES[arguments.dtype],
+    )
 
-    def step(self, prompt: torch.Tensor) -> dict[str, Any]:
-        cache = self._forward(prompt[:, :-1], None)[1].past_key_values
-        latencies = self._repeat(lambda: self._forward(prompt[:, -1:], copy.deepcopy(cache))[0], _LEAST_STEPS)
-        return {"step": _samples(latencies, len(prompt) / statistics.median(latencies))}
+    def empty_model(place: str) -> Any:
+        with torch.device(place):
+            model = instantiate(arguments.model, settings, arguments.model or "the card", trust, dtype)
+        model.tie_weights()
+        return model
 
-    def generate(self, prompt: torch.Tensor, new_tokens: int) -> dict[str, Any]:
-        prefills = self._repeat(lambda: self._forward(prompt, None)[0], 1)
-        # As with benchmark_app, the prompt's last token goes alone, to warm the one-token kernels.
-        output = self._forward(prompt[:, -1:], self._forward(prompt[:, :-1], None)[1].past_key_values)[1]
-        steps = []
-        for _ in range(new_tokens - 1):
-            latency, output = self._forward(output.logits[:, -1:].argmax(-1), output.past_key_values)
-            steps.append(latency)
-        return {
-            "prefill": _samples(prefills, prompt.numel() / statistics.median(prefills)),
-            "decode": _samples(steps, len(prompt) * len(steps) / sum(steps)),
-        }
-
-    def _repeat(self, timed_pass: Callable[[], float], least: int) -> list[float]:
-        timed_pass()
-        latencies: list[float] = []
-        deadline = time.perf_counter() + self._seconds
-        while len(latencies) < least or time.perf_counter() < deadline:
-            latencies.append(timed_pass())
-        return latencies
-
-    def _forward(self, tokens: torch.Tensor, cache: Any) -> tuple[float, Any]:
-        last_only = {"logits_to_keep": 1} if self._model._supports_logits_to_keep() else {}
-        self._wait_for_device()
-        started = time.perf_counter()
-        output = self._model(tokens, past_key_values=cache, use_cache=True, **last_only)
-        self._wait_for_device()
-        return 1000 * (time.perf_counter() - started), output
-
-    def _wait_for_device(self) -> None:
-        if self._model.device.type == "cuda":
-            torch.cuda.synchronize()
+    outline = empty_model("meta")
+    needed, free = sum(weight.nbytes for weight in outline.parameters()), device.free_bytes()
+    if needed > free:
+        raise OvbenchError(
+            f"Out of memory: the weights take {format_bytes(needed)}, and {format_bytes(free)} is free. "
+            f"{_SMALLER}"
+        )
+    if not arguments.synthetic:
+        return AutoModelForCausalLM.from_pretrained(
+            arguments.model,
+            config=outline.config,
+            revision=arguments.revision,
+            dtype=dtype,
+            trust_remote_code=trust,
+        ).to(device.name)
+    model, random = empty_model(device.name), torch.Generator(device.name).manual_seed(0)
+    for name, weight in model.named_parameters():
+        centre, reach = centre_of(name, weight.shape), spread_of(weight.shape) * 3**0.5
+        weight.uniform_(centre - reach, centre + reach, generator=random)
+    return model
 
 
-def _samples(latencies_ms: list[float], tokens_per_ms: float) -> dict[str, Any]:
-    return {"latencies_ms": latencies_ms, "passes": len(latencies_ms), "tokens_per_s": 1000 * tokens_per_ms}
-
-
-def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", required=True)
-    parser.add_argument("--revision")
-    parser.add_argument("--device", choices=("cpu", "cuda"), required=True)
-    parser.add_argument("--dtype", choices=DTYPES, required=True)
-    parser.add_argument("--workload", choices=("step", "generate"), required=True)
-    for count in ("--batch", "--context", "--new-tokens", "--threads", "--seconds"):
-        parser.add_argument(count, type=int)
-    parser.add_argument("--trust-remote-code", action="store_true")
-    return parser.parse_args()
-
-
-@torch.inference_mode()
-def main() -> None:
-    arguments = _parse_arguments()
-    if arguments.device == "cuda" and not torch.cuda.is_available():
-        sys.exit("error: PyTorch finds no CUDA device.")
+@torch.no_grad()
+def measure(arguments: argparse.Namespace) -> dict[str, Any]:
+    device = Cuda() if arguments.device == "cuda" else Cpu()
     logging.disable_progress_bar()
     torch.set_num_threads(arguments.threads)
-    model = AutoModelForCausalLM.from_pretrained(
-        arguments.model,
-        revision=arguments.revision,
-        dtype=DTYPES[arguments.dtype],
-        trust_remote_code=arguments.trust_remote_code,
-    ).to(arguments.device)
-    seeded = torch.Generator().manual_seed(0)
-    prompt = torch.randint(
-        model.config.vocab_size, (arguments.batch, arguments.context), generator=seeded
-    ).to(model.device)
-    timer = Timer(model, arguments.seconds)
-    phases = (
-        timer.step(prompt) if arguments.workload == "step" else timer.generate(prompt, arguments.new_tokens)
-    )
-    properties = {
-        "device": torch.cuda.get_device_name() if arguments.device == "cuda" else "cpu",
-        "attention": model.config._attn_implementation,
+    started = time.perf_counter()
+    model = load_model(arguments, device)
+    load_ms = 1000 * (time.perf_counter() - started)
+    prompt = loops.random_prompt(model.config.vocab_size, arguments.batch, arguments.context)
+    capacity = arguments.context + arguments.new_tokens - 1
+    if arguments.try_methods:
+        attentions, modes = arguments.attention.split(","), arguments.mode.split(",")
+        return {"trials": try_methods(model, attentions, modes, prompt, capacity, device.clock)}
+
+    generator = TorchGenerator(model, arguments.attention, arguments.mode, capacity)
+    watch = functools.partial(loops.Stopwatch, device.meter(), device.clock)
+    if arguments.workload == "step":
+        generator.reset()
+        generator.prefill(prompt[:, :-1])
+        phases = loops.time_step(
+            generator.decode, generator.rewinder(), len(prompt), arguments.seconds, watch()
+        )
+    else:
+        phases = loops.time_generate(generator, prompt, arguments.new_tokens, arguments.seconds, watch)
+    if not generator.logits.isfinite().all():
+        raise OvbenchError(f"Its logits are not finite in {arguments.dtype}. Use --dtype bf16 or fp32.")
+    return {
+        "phases": phases,
+        "tokens": torch.cat(generator.tokens, dim=1).tolist(),
+        "load_ms": load_ms,
         "weight_bytes": sum(weight.nbytes for weight in model.parameters()),
+        "bytes_per_pass": _bytes_per_pass(model, generator.cache),
+        "cuda_graphs": device.name == "cuda" and arguments.mode == "compiled" and not _skipped_cuda_graphs(),
+        **device.facts(),
     }
-    print(json.dumps({"phases": phases, "properties": properties}))
+
+
+def _bytes_per_pass(model: Any, cache: Any) -> int:
+    tables = {id(module.weight) for module in model.modules() if isinstance(module, torch.nn.Embedding)}
+    tables.discard(id(model.get_output_embeddings().weight))
+    weights = sum(weight.nbytes for weight in model.parameters() if id(weight) not in tables)
+    return weights + sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
+
+
+def _skipped_cuda_graphs() -> bool:
+    return bool(torch._dynamo.utils.counters["inductor"]["cudagraph_skips"])
+
+
+def _measure_or_explain(arguments: argparse.Namespace) -> dict[str, Any]:
+    try:
+        return measure(arguments)
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error):
+            raise OvbenchError(f"Out of memory on {arguments.device}. {_SMALLER}") from None
+        raise
+
+
+def main() -> None:
+    parser = loops.workload_parser(__doc__)
+    parser.add_argument("--config", type=Path, required=True)
+    parser.add_argument("--model", help="A Hub id or a folder.")
+    parser.add_argument("--revision")
+    parser.add_argument("--synthetic", action="store_true", help="Make the weights on the device.")
+    parser.add_argument("--device", choices=("cpu", "cuda"), required=True)
+    parser.add_argument("--dtype", choices=DTYPES, required=True)
+    parser.add_argument("--attention", required=True)
+    parser.add_argument("--mode", required=True, help="dynamic, static or compiled.")
+    parser.add_argument("--try-methods", action="store_true", help="Compare lists of attentions and modes.")
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--trust-remote-code", action="store_true")
+    loops.print_report(functools.partial(_measure_or_explain, parser.parse_args()))
 
 
 if __name__ == "__main__":

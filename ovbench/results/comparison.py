@@ -1,0 +1,136 @@
+"""Holds new results against old ones, case by case, for a regression gate."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ovbench.errors import InputError
+from ovbench.results.rows import round_times
+from ovbench.results.schema import Result
+from ovbench.results.statistics import Ratio, separate_runs_ratio
+
+_HARDWARE = ("cpu", "architecture", "isa", "physical_cores", "usable_cpus", "numa_nodes")
+_ASKED = ("engine", "device", "workload", "batch", "context", "new_tokens")
+
+
+@dataclass(frozen=True)
+class Change:
+    model: str
+    variant: str
+    kernel: str
+    case: str
+    measure: str  # A phase, or perplexity.
+    verdict: str
+    fails: bool
+    old: float | None = None
+    new: float | None = None
+    change: float | None = None  # 0.1 is 10% more time, or perplexity.
+    change_low: float | None = None
+    change_high: float | None = None
+
+
+def compare(old: Sequence[Result], new: Sequence[Result], slower: float, perplexity: float) -> list[Change]:
+    """The limits are shares. Library versions and weights may differ: that is what a gate is for."""
+    before = _latest([result for result in old if result.status == "ok"])
+    after = _latest([result for result in new if result.status == "ok"])
+    if not before:
+        raise InputError("OLD holds no finished case. Give the results of a run that succeeded.")
+    changes: list[Change] = []
+    for key, result in before.items():
+        if key in after:
+            changes += _changes(result, after[key], slower, perplexity)
+            continue
+        ended = [other for other in new if other.status != "ok" and _is_same_request(result, other)]
+        unmatched = [
+            other for found, other in after.items() if found not in before and _name(other) == _name(result)
+        ]
+        if unmatched and not ended:
+            raise InputError(_refusal(result, unmatched))
+        verdict = f"{ended[-1].status} in NEW: {ended[-1].reason}" if ended else "missing in NEW"
+        changes.append(
+            Change(*_name(result), _describe(result), result.case.workload or "perplexity", verdict, True)
+        )
+    if not {_name(result) for result in before.values()} & {_name(result) for result in new}:
+        names = ("/".join(_name(results[0])[:2]) for results in (old, new))
+        raise InputError(
+            "OLD and NEW share no model and variant ({} and {}). Compare runs of one command.".format(*names)
+        )
+    return changes
+
+
+def _name(result: Result) -> tuple[str, str, str]:
+    return result.case.model, result.case.variant, result.case.kernel
+
+
+def _conditions(result: Result) -> dict[str, Any]:
+    return (
+        result.case.model_dump()
+        | {f"machine {key}": getattr(result.machine, key) for key in _HARDWARE}
+        | {
+            "machine gpu": result.gpu.name if result.gpu else None,
+            "synthetic": result.subject.synthetic,
+            "int8_form": result.executed.int8_form,
+            "scored text, window and windows": result.quality.protocol if result.quality else None,
+        }
+    )
+
+
+def _latest(results: Sequence[Result]) -> dict[str, Result]:
+    return {repr(_conditions(result)): result for result in results}
+
+
+def _is_same_request(result: Result, other: Result) -> bool:
+    """A case that did not run never learnt its other keys from the runtime."""
+    return _name(result) == _name(other) and all(
+        getattr(result.case, key) == getattr(other.case, key) for key in _ASKED
+    )
+
+
+def _refusal(result: Result, candidates: Sequence[Result]) -> str:
+    ours = _conditions(result)
+    differences = min(
+        (
+            [
+                f"{key} ({ours[key]} and {value})"
+                for key, value in _conditions(other).items()
+                if value != ours[key]
+            ]
+            for other in candidates
+        ),
+        key=len,
+    )
+    return (
+        f"{result.case.model}/{result.case.variant} cannot be compared: OLD and NEW differ in "
+        f"{', '.join(differences)}. Measure both on one machine, with the same flags."
+    )
+
+
+def _describe(result: Result) -> str:
+    case = result.case
+    return (
+        f"{case.engine} {case.device} b{case.batch} c{case.context} t{case.threads}" if case.workload else ""
+    )
+
+
+def _changes(old: Result, new: Result, slower: float, perplexity: float) -> Iterator[Change]:
+    def change(
+        measure: str, values: tuple[float, float], ratio: Ratio, limit: float, words: tuple[str, str]
+    ) -> Change:
+        low, high = (None if bound is None else bound - 1 for bound in (ratio.low, ratio.high))
+        is_noise = ratio.value == 1 or (low is not None and high is not None and low <= 0 <= high)
+        fails = not is_noise and ratio.value - 1 > limit
+        verdict = "no measurable difference" if is_noise else words[ratio.value > 1]
+        return Change(
+            *_name(old), _describe(old), measure, verdict, fails, *values, ratio.value - 1, low, high
+        )
+
+    if old.quality and new.quality:
+        scores = (old.quality.perplexity, new.quality.perplexity)
+        yield change(
+            "perplexity", scores, Ratio(scores[1] / scores[0], None, None), perplexity, ("better", "worse")
+        )
+    for phase in old.rounds[0].phases if old.rounds else ():
+        ratio = separate_runs_ratio(round_times(new, phase), round_times(old, phase))
+        yield change(
+            phase, (old.latency_ms(phase), new.latency_ms(phase)), ratio, slower, ("faster", "slower")
+        )

@@ -1,0 +1,35 @@
+"""Reasons to doubt a timing, each with its remedy."""
+
+import statistics
+
+from ovbench.results.schema import Result
+
+_BUSY = 0.1
+_STEAL = 0.03
+_DRIFT = 0.25
+
+
+def disturbances(result: Result) -> list[str]:
+    seen = [measured.conditions for measured in result.rounds if measured.conditions]
+    machine, threads, found = result.machine, result.case.threads or 0, []
+    if any(conditions.other_load > _BUSY for conditions in seen):
+        found.append(f"The machine was busy: other programs used over {_BUSY:.0%} of its CPUs. Stop them.")
+    if any(conditions.steal > _STEAL for conditions in seen):
+        found.append(f"CPU steal: the hypervisor took over {_STEAL:.0%} of the time. Use dedicated cores.")
+    allowed = min(machine.usable_cpus, machine.cpu_quota or machine.usable_cpus)
+    if result.rounds and threads > allowed:
+        found.append(
+            f"{threads} threads ran within a quota of {allowed:g} CPUs, and were throttled. "
+            f"Use --threads {max(1, int(allowed))}, or raise the quota."
+        )
+    for phase in result.rounds[0].phases if result.rounds else ():
+        medians = result.round_latencies(phase)
+        # The spread of the quartiles, where there are enough rounds: more rounds must not raise the alarm.
+        low, *_, high = statistics.quantiles(medians) if len(medians) > 4 else sorted(medians * 2)
+        if high > (1 + _DRIFT) * low:
+            found.append(
+                f"Drift: its rounds differ by over {_DRIFT:.0%}, so trust speed-ups more than latencies. "
+                "Add --precision 5%, or use a quieter machine."
+            )
+            break
+    return found

@@ -1,0 +1,104 @@
+"""The scheduler, with runners that play back given latencies; and the meters."""
+
+import itertools
+import random
+
+import pytest
+
+from ovbench import InputError
+from ovbench.bench import energy, scheduler
+from ovbench.bench.engines.loops import Stopwatch
+from ovbench.options import RunOptions, parse_options
+from ovbench.results.disturbances import disturbances
+from ovbench.results.rows import make_rows
+from ovbench.results.schema import Conditions, Round, Samples
+from tests.results.factory import MACHINE, timed
+
+
+class Playback:
+    def __init__(self, variant, latencies, folder, calls):
+        self.record = timed(variant, [])
+        self.record.path = folder / f"{variant}.json"
+        self._latencies, self._calls = iter(latencies), calls
+
+    def prepare(self):
+        pass
+
+    def measure(self):
+        self._calls.append(self.record.result.case.variant)
+        latency = next(self._latencies)
+        return Round(phases={"step": Samples(latencies_ms=[latency], passes=1, tokens_per_s=1000 / latency)})
+
+
+def play(tmp_path, noise, **options):
+    seeded, calls = random.Random(0), []
+    runners = [
+        Playback(name, [ms * seeded.lognormvariate(0, noise) for _ in range(200)], tmp_path, calls)
+        for name, ms in (("fp32", 20), ("w8a8", 10))
+    ]
+    scheduler.run_rounds(runners, parse_options(RunOptions, options))
+    return make_rows([runner.record for runner in runners])[1], calls
+
+
+def test_every_round_runs_every_variant_in_changing_order(tmp_path):
+    _, calls = play(tmp_path, 0.01, rounds=40)
+    assert set(zip(calls[::2], calls[1::2], strict=True)) == {("fp32", "w8a8"), ("w8a8", "fp32")}
+
+
+def test_precision_adds_rounds_until_the_interval_is_tight(tmp_path):
+    row, _ = play(tmp_path, 0.05, precision="2%")
+    assert 10 < row["rounds"] < 200
+    assert row["speedup_high"] / row["speedup"] <= 1.02
+    assert row["speedup"] == pytest.approx(2, rel=0.04)
+
+
+def test_a_spent_budget_is_named(tmp_path):
+    row, _ = play(tmp_path, 0.05, precision=0.02, time_budget=1e-9)
+    assert (row["rounds"], row["status"]) == (3, "ok")
+    assert "ran out before --precision 2%" in row["notes"]
+    with pytest.raises(InputError, match="--inference-precision f16"):
+        play(tmp_path, 0, precision="f16")
+
+
+def test_equal_variants_get_a_false_verdict_once_in_twenty_despite_drift():
+    seeded, verdicts = random.Random(0), 0
+    for _ in range(400):
+        drift = [seeded.uniform(1, 2) for _ in range(3)]
+        pair = [timed(name, [pace * seeded.lognormvariate(0, 0.05) for pace in drift]) for name in ("a", "b")]
+        row = make_rows(pair)[1]
+        verdicts += not row["speedup_low"] <= 1 <= row["speedup_high"]
+    assert 8 <= verdicts <= 32
+
+
+def test_each_disturbance_is_named_with_a_remedy():
+    assert disturbances(timed("a", [10, 11, 10], threads=2).result) == []
+    result = timed("a", [10, 11, 15], threads=2, machine=MACHINE.model_copy(update={"cpu_quota": 1.5})).result
+    result.rounds[1].conditions = Conditions(other_load=0.5, steal=0.1)
+    expected = ("Stop them", "dedicated cores", "--threads 1", "--precision")
+    assert all(remedy in found for remedy, found in zip(expected, disturbances(result), strict=True))
+
+
+def test_rapl_counts_packages_once_and_across_a_wrap(tmp_path, monkeypatch):
+    monkeypatch.setenv("OVBENCH_POWERCAP", str(tmp_path))
+    assert energy.cpu_meter() is None
+    for zone, name in (("0", "package-0"), ("0:0", "core"), ("1", "psys")):
+        (tmp_path / f"intel-rapl:{zone}").mkdir()
+        for file, text in (("name", name), ("max_energy_range_uj", "10000000"), ("energy_uj", "9000000")):
+            (tmp_path / f"intel-rapl:{zone}" / file).write_text(text)
+
+    def work():
+        for counter in tmp_path.glob("*/energy_uj"):
+            counter.write_text("5000000")
+
+    watch = Stopwatch(energy.cpu_meter(), clock=lambda work: work() or 100.0)
+    watch.time(work, repeats=2)
+    assert watch.samples(3, max).joules_per_token == pytest.approx(1.0)
+
+
+def test_a_trace_counts_only_the_timed_span_before_the_mark(monkeypatch):
+    readings, times = iter([0, 100, 110, 120]), itertools.count()
+    monkeypatch.setattr(energy.time, "monotonic", lambda: next(times))
+    trace = energy.Trace(energy.Meter(lambda: next(readings), 0.1), b"end")
+    for output in (b"", b"compiling", b"", b"the end", b"exiting"):
+        trace.sample(output)
+    assert trace.joules_of_last(1.5) == 15

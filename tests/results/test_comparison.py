@@ -1,0 +1,63 @@
+import json
+
+import pytest
+
+from tests import tiny
+from tests.results.factory import MACHINE, scored, timed
+
+OLD = [timed("w8a8", [10, 10.2, 9.9]), scored("w8a8", 20, "a", "1")]
+
+
+def gate(tmp_path, new, *flags, expect):
+    for name, records in (("old", OLD), ("new", new)):
+        (tmp_path / name).mkdir()
+        for index, record in enumerate(records):
+            (tmp_path / name / f"{index}.json").write_text(record.result.model_dump_json())
+    return tiny.cli("compare", "old", "new", *flags, cwd=tmp_path, expect=expect)
+
+
+@pytest.mark.parametrize(
+    ("new", "flags", "status", "verdict"),
+    [
+        (OLD, [], 0, "no measurable difference"),
+        ([timed("w8a8", [12, 12.1, 12.2]), OLD[1]], [], 1, "FAIL: slower"),
+        ([timed("w8a8", [12, 12.1, 12.2]), OLD[1]], ["--fail-slower", "25%"], 0, "slower"),
+        ([timed("w8a8", [9, 12, 18]), OLD[1]], [], 0, "no measurable difference"),
+        (
+            [timed("w8a8", [5, 5.1, 5], machine=MACHINE.model_copy(update={"versions": {"a": "2"}})), OLD[1]],
+            [],
+            0,
+            "faster",
+        ),
+        ([OLD[0], scored("w8a8", 21, "a", "2")], ["--fail-perplexity", "4"], 1, "FAIL: worse"),
+        ([timed("w8a8", [], status="failed"), OLD[1]], [], 1, "failed in NEW"),
+        ([OLD[0]], [], 1, "missing in NEW"),
+    ],
+)
+def test_the_gate(tmp_path, new, flags, status, verdict):
+    assert verdict in gate(tmp_path, new, *flags, expect=status).stdout
+
+
+@pytest.mark.parametrize(
+    ("new", "difference"),
+    [
+        ([timed("w8a8", [10], context=64)], "context (512 and 64)"),
+        ([timed("w8a8", [10], threads=4)], "threads (None and 4)"),
+        ([timed("w8a8", [10], hint="throughput")], "hint"),
+        (
+            [timed("w8a8", [10], machine=MACHINE.model_copy(update={"cpu": "Other"}))],
+            "cpu (Test CPU and Other)",
+        ),
+        ([OLD[0], scored("w8a8", 20, "b", "2")], "scored text"),
+        ([timed("int4", [10])], "share no model and variant"),
+    ],
+)
+def test_unlike_cases_are_refused_with_the_difference(tmp_path, new, difference):
+    assert difference in gate(tmp_path, new, expect=2).stderr
+
+
+def test_json_has_the_change(tmp_path):
+    changes = json.loads(
+        gate(tmp_path, [timed("w8a8", [5, 5.1, 4.95]), OLD[1]], "--format", "json", expect=0).stdout
+    )
+    assert [change["change"] for change in changes] == pytest.approx([-0.5, 0])
