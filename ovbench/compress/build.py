@@ -5,30 +5,31 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from ovbench.compress import synthetic
 from ovbench.compress.draft import Draft
 from ovbench.compress.estimate import require_room
-from ovbench.compress.hollow import HollowModel, Weights
+from ovbench.compress.hollow import HollowModel, open_weights
 from ovbench.compress.plan import Job, must_build
 from ovbench.compress.prune.blocks import is_already_sparse, require_pattern_fits
-from ovbench.compress.recipe import Calibration, Prune
+from ovbench.compress.quantize import require_groups_fit
+from ovbench.compress.recipe import Calibration, Prune, Recover
 from ovbench.compress.skeleton import export_skeleton
 from ovbench.compress.stream import sample_windows
+from ovbench.compress.student import Student
 from ovbench.compress.walk import walk
 from ovbench.console import format_bytes, say
 from ovbench.errors import OvbenchError
 from ovbench.files import folder_lock
 from ovbench.machine import usable_cpus
-from ovbench.sources.checkpoint import Checkpoint
 from ovbench.sources.config import context_limit
 from ovbench.sources.source import Source
-from ovbench.sources.synthetic import SyntheticWeights
 from ovbench.sources.text import Text, load_tokenizer, tokenize
 
 # Variants that agree on these share one pass through the blocks.
-_Pass = tuple[Prune | None, Calibration | None]
+_Pass = tuple[Prune | None, Recover | None, Calibration | None]
 
 
 @torch.no_grad()
@@ -37,53 +38,112 @@ def build(
 ) -> None:
     torch.set_flush_denormal(True)
     torch.set_num_threads(min(torch.get_num_threads(), usable_cpus()))
-    model = HollowModel(source, trust_remote_code)
-    for job in jobs:
-        if job.recipe.prune:
-            require_pattern_fits(model, job.recipe.prune)
-    if source.synthetic:
-        synthetic.require_patterns_match(model)
-    estimate = require_room(model, jobs)
-    windows = _calibration_windows(model, jobs, text, trust_remote_code)
-    weights = _open_weights(model)
-    model.attach(weights)
+    builder = _Builder(source, jobs, text, trust_remote_code)
     with contextlib.ExitStack() as stack:
-        drafts = _claim(jobs, force, stack)
-        if not drafts:
-            return
-        say(
-            f"This takes about {format_bytes(estimate.memory)} of memory and {format_bytes(estimate.disk)} "
-            "of disk."
-        )
+        # Locked in one order, so that two builds cannot wait for each other.
+        for job in sorted(jobs, key=lambda job: job.name):
+            stack.enter_context(folder_lock(job.folder))
+        drafts = [
+            Draft(job) for job in jobs if must_build(job, force)
+        ]  # Another process may have built some.
+        if drafts:
+            builder.build(drafts, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ovbench-"))))
+
+
+class _Builder:
+    def __init__(
+        self, source: Source, jobs: Sequence[Job], text: Text | None, trust_remote_code: bool
+    ) -> None:
+        self._trust_remote_code = trust_remote_code
+        self._model = model = HollowModel(source, trust_remote_code)
+        for job in jobs:
+            if job.recipe.prune:
+                require_pattern_fits(model, job.recipe.prune)
+            if job.recipe.quantize:
+                require_groups_fit(model, job.name, job.recipe.quantize)
+        if source.synthetic:
+            synthetic.require_patterns_match(model)
+        self._estimate = require_room(model, jobs)
+        budgets = [job.recipe.calibration for job in jobs if job.recipe.needs_text]
+        self._tokens = np.empty(0, np.int64)
+        self._windows = dict.fromkeys(budgets, synthetic.random_windows(model, context_limit(source.config)))
+        if text and budgets:
+            self._tokens = tokenize(
+                text, load_tokenizer(source.checkpoint, trust_remote_code), model.embedding.outputs
+            )
+            self._windows = {budget: sample_windows(self._tokens, budget, text.name) for budget in budgets}
+        self._weights = open_weights(model)
+        model.attach(self._weights)
+
+    def build(self, drafts: Sequence[Draft], scratch: Path) -> None:
+        memory, disk = format_bytes(self._estimate.memory), format_bytes(self._estimate.disk)
+        say(f"This takes about {memory} of memory and {disk} of disk.")
         say("Exporting the graph ...")
-        exported = HollowModel(source, trust_remote_code)
-        exported.attach(weights)
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ovbench-")))
-        skeleton = export_skeleton(exported, scratch)
-        _choose_device(model, drafts)
-        for (prune, calibration), sharing in _passes(model, drafts).items():
-            with _discarded_when_hopeless(sharing):
-                walk(model, sharing, windows[calibration] if calibration else None, prune)
-                for draft in sharing:
-                    draft.finish(model, skeleton, pruned_here=prune is not None)
-                    say(f"Wrote {draft.job.folder}.")
+        self._skeleton = export_skeleton(self._another_model(), scratch)
+        self._choose_device(drafts)
+        for settings, sharing in self._passes(drafts).items():
+            self._make(sharing, *settings)
+
+    def _make(
+        self,
+        drafts: Sequence[Draft],
+        prune: Prune | None,
+        recover: Recover | None,
+        calibration: Calibration | None,
+    ) -> None:
+        model, windows = self._model, self._windows[calibration] if calibration else None
+        students = [
+            Student(draft) for draft in drafts if draft.job.recipe.distill and not model.source.synthetic
+        ]
+        direct = [draft for draft in drafts if draft not in [student.final for student in students]]
+        with _discarded_when_hopeless([*drafts, *(student.draft for student in students)]):
+            if walking := direct + [student.draft for student in students if not student.is_pruned()]:
+                walk(model, walking, windows, prune, recover)
+            for student in students:
+                student.mark_pruned()
+            for draft in direct:
+                draft.finish(model, self._skeleton, pruned_here=prune is not None)
+            for student in students:
+                teacher = self._another_model()
+                teacher.move_to(model.device)
+                student.train(model, teacher, self._tokens)
+                walk(model, [student.final], windows)
+                student.final.finish(model, self._skeleton, pruned_here=prune is not None)
+                student.draft.discard()
+                model.replacements = {}
+
+    def _another_model(self) -> HollowModel:
+        model = HollowModel(self._model.source, self._trust_remote_code)
+        model.attach(self._weights)
+        return model
+
+    def _choose_device(self, drafts: Sequence[Draft]) -> None:
+        if self._model.source.synthetic:
+            _note(drafts, synthetic.NOTE)
+        elif any(draft.job.recipe.needs_text for draft in drafts) and torch.cuda.is_available():
+            self._model.move_to(torch.device("cuda"))
+            _note(drafts, f"Pruned and calibrated on {torch.cuda.get_device_name()}.")
+
+    def _passes(self, drafts: Sequence[Draft]) -> dict[_Pass, list[Draft]]:
+        prunings = {draft.job.recipe.prune for draft in drafts}
+        needless = {prune for prune in prunings if prune and is_already_sparse(self._model, prune)}
+        passes: dict[_Pass, list[Draft]] = {}
+        for draft in drafts:
+            recipe = draft.job.recipe
+            if recipe.prune in needless:
+                _note(
+                    [draft],
+                    "The checkpoint was already this sparse: its zeros are kept, and it is not pruned again.",
+                )
+                recipe = recipe.model_copy(update={"prune": None, "recover": None})
+            recover = None if self._model.source.synthetic else recipe.recover
+            passes.setdefault(
+                (recipe.prune, recover, recipe.calibration if recipe.needs_text else None), []
+            ).append(draft)
+        return passes
 
 
-def _open_weights(model: HollowModel) -> Weights:
-    if model.source.synthetic:
-        return SyntheticWeights()
-    model.source.fetch_weights(model.parameters)
-    return Checkpoint(model.source.checkpoint, model.module.base_model_prefix)
-
-
-def _choose_device(model: HollowModel, drafts: Sequence[Draft]) -> None:
-    if model.source.synthetic:
-        note = synthetic.NOTE
-    elif any(draft.job.recipe.needs_text for draft in drafts) and torch.cuda.is_available():
-        model.move_to(torch.device("cuda"))
-        note = f"Pruned and calibrated on {torch.cuda.get_device_name()}."
-    else:
-        return
+def _note(drafts: Sequence[Draft], note: str) -> None:
     say(note)
     for draft in drafts:
         draft.notes.append(note)
@@ -105,39 +165,3 @@ def _discarded_when_hopeless(drafts: Sequence[Draft]) -> Iterator[None]:
         for draft in drafts:
             draft.discard()
         raise
-
-
-def _calibration_windows(
-    model: HollowModel, jobs: Sequence[Job], text: Text | None, trust_remote_code: bool
-) -> dict[Calibration, torch.Tensor]:
-    budgets = [job.recipe.calibration for job in jobs if job.recipe.needs_text]
-    if model.source.synthetic:
-        return dict.fromkeys(budgets, synthetic.random_windows(model, context_limit(model.source.config)))
-    if text is None or not budgets:
-        return {}
-    tokenizer = load_tokenizer(model.source.checkpoint, trust_remote_code)
-    tokens = tokenize(text, tokenizer, model.embedding.outputs)
-    return {budget: sample_windows(tokens, budget, text.name) for budget in budgets}
-
-
-def _claim(jobs: Sequence[Job], force: bool, stack: contextlib.ExitStack) -> list[Draft]:
-    """Lock the variants, in one order so that two builds cannot wait for each other."""
-    for job in sorted(jobs, key=lambda job: job.name):
-        stack.enter_context(folder_lock(job.folder))
-    return [Draft(job) for job in jobs if must_build(job, force)]  # Another process may have built some.
-
-
-def _passes(model: HollowModel, drafts: Sequence[Draft]) -> dict[_Pass, list[Draft]]:
-    prunings = {draft.job.recipe.prune for draft in drafts}
-    needless = {prune for prune in prunings if prune and is_already_sparse(model, prune)}
-    passes: dict[_Pass, list[Draft]] = {}
-    for draft in drafts:
-        recipe = draft.job.recipe
-        if recipe.prune in needless:
-            draft.notes.append(
-                "The checkpoint was already this sparse: its zeros are kept, and it is not pruned again."
-            )
-            say(f"{draft.job.name}: {draft.notes[-1]}")
-            recipe = recipe.model_copy(update={"prune": None})
-        passes.setdefault((recipe.prune, recipe.calibration if recipe.needs_text else None), []).append(draft)
-    return passes

@@ -13,6 +13,7 @@ from ovbench.compress.hollow import HollowModel, Slot
 from ovbench.compress.layers import WrittenLayer, write_layer
 from ovbench.compress.plan import Job
 from ovbench.compress.skeleton import assemble
+from ovbench.console import say
 from ovbench.files import draft_of, publish
 from ovbench.machine import package_versions
 from ovbench.runtime.audit import audit_ir
@@ -38,7 +39,8 @@ class Draft:
         self.notes: list[str] = []
         self.state = DraftState()
         self._xml = self.folder / MODEL_XML
-        self._weights = WeightsFile(self._xml.with_suffix(".bin"), writable=True)
+        self.weights_path = self._xml.with_suffix(".bin")
+        self._weights = WeightsFile(self.weights_path, writable=True)
 
     def start_empty(self) -> None:
         self.discard()
@@ -47,9 +49,9 @@ class Draft:
 
     def go_on_from(self, state: DraftState) -> bool:
         """False when the weights of that state are no longer there."""
-        if not self._weights.path.is_file() or self._weights.path.stat().st_size < state.written_bytes:
+        if not self.weights_path.is_file() or self.weights_path.stat().st_size < state.written_bytes:
             return False
-        os.truncate(self._weights.path, state.written_bytes)
+        os.truncate(self.weights_path, state.written_bytes)
         self.state = state
         return True
 
@@ -61,7 +63,7 @@ class Draft:
         stored_bias = None if bias is None else self._weights.append(bias)
         self._note(slot, dataclasses.replace(self.state.layers[owner.name], bias=stored_bias))
 
-    def finish(self, model: HollowModel, skeleton: Path, *, pruned_here: bool) -> Manifest:
+    def finish(self, model: HollowModel, skeleton: Path, *, pruned_here: bool) -> None:
         layers = {slot: self.state.layers[slot.name] for slot in model.slots}
         assemble(skeleton, layers).write(self._xml, self._weights)
         ir = read_ir(self._xml)
@@ -70,7 +72,7 @@ class Draft:
             self.folder / GRAPHS_FOLDER,
             model.source.config["model_type"],
             own_weights=True,
-            convolutions=any(layer.input_range for layer in layers.values()),
+            convolutions=any(layer.quantizer for layer in layers.values()),
         )
         model.write_description(self.folder)
         audit = audit_ir(ir)
@@ -90,11 +92,11 @@ class Draft:
         )
         manifest.save(self.folder)
         publish(self.folder, self.job.folder)
-        return manifest
+        say(f"Wrote {self.job.folder}.")
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _note(self, slot: Slot, layer: WrittenLayer) -> None:
         self.state.layers[slot.name] = layer
-        self.state.written_bytes = self._weights.path.stat().st_size
+        self.state.written_bytes = self.weights_path.stat().st_size

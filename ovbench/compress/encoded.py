@@ -1,39 +1,51 @@
 """A matrix in the form in which a variant stores it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 ACTIVATION_LEVELS = 256
+SMALLEST_EXTENT = 1e-10
 _CACHED_WEIGHTS = 1 << 19
 
 
 @dataclass(frozen=True)
 class InputQuantizer:
-    """Multiply each channel by `smooth`, then round to 256 levels from `low` to `high`."""
+    """Rounds to 256 levels from `low` to `high`: the input itself, or each token over its largest value."""
 
-    smooth: np.ndarray
     low: float
     high: float
+    per_token: bool = False
 
     @classmethod
-    def covering(cls, smooth: np.ndarray, low: float, high: float) -> "InputQuantizer":
-        """Puts zero on a level, but not on the middle one: there OpenVINO switches to signed kernels."""
+    def covering(cls, low: float, high: float) -> "InputQuantizer":
+        """Puts zero on a level."""
         step = (high - low) / (ACTIVATION_LEVELS - 1)
         zero = round(-low / step)
-        if zero == ACTIVATION_LEVELS // 2:
-            zero, step = zero - 1, -low / (zero - 1)
-        return cls(smooth, -zero * step, (ACTIVATION_LEVELS - 1 - zero) * step)
+        return cls(-zero * step, (ACTIVATION_LEVELS - 1 - zero) * step)
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """Outputs by inputs. With a scale for each row, the weights are `values * scale`."""
+    """The weights are `(values - zero_point) * scale`: outputs by inputs, or by groups and their inputs.
+
+    The input is put in `order`, multiplied by `smooth` and quantized, as far as these are given.
+    """
 
     values: np.ndarray
     scale: np.ndarray | None = None
+    zero_point: np.ndarray | None = None
+    element_type: str | None = (
+        None  # Of values and zero points, when they are codes of a type that NumPy lacks.
+    )
+    order: np.ndarray | None = None
+    smooth: np.ndarray | None = None
     quantizer: InputQuantizer | None = None
+
+    def rows(self, span: slice) -> "Encoded":
+        parts = {name: getattr(self, name) for name in ("values", "scale", "zero_point")}
+        return replace(self, **{name: part[span] for name, part in parts.items() if part is not None})
 
 
 def round_rows(matrix: torch.Tensor, largest: int = 127, factors: np.ndarray | None = None) -> Encoded:

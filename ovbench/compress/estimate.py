@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
+
 from ovbench.compress.hollow import HollowModel
 from ovbench.compress.plan import Job
 from ovbench.compress.quantize import NNCF_BATCH_WEIGHTS
@@ -15,6 +17,8 @@ from ovbench.machine import available_memory, free_disk
 # tools/build_cost.py holds these against real builds.
 _LIBRARIES_BYTES = 1_400_000_000
 _NNCF_COPIES = 4  # Of the float weights that it is given.
+_NNCF_4BIT_COPIES = 10
+_TRAINING_BYTES = 17  # A weight, its gradient, Adam's two moments and the mask.
 _LOGIT_COPIES = 6  # While the head's sensitivity is measured.
 _MASK_BYTES = 24  # For each weight of the matrix that is being ranked.
 
@@ -53,10 +57,17 @@ def require_room(model: HollowModel, jobs: Sequence[Job]) -> Estimate:
 
 
 def disk_needed(model: HollowModel, recipe: Recipe, layers: int) -> int:
-    weights = sum(slot.size for block in model.blocks[:layers] for slot in block.slots) + model.embedding.size
+    scheme = recipe.quantize.scheme if recipe.quantize else "fp32"
+    width = {"fp32": 4, "fp16": 2, "bf16": 2}.get(scheme, 1)
+    block_width = (
+        0.5 + 2.5 / recipe.quantize.group_size if recipe.quantize and recipe.quantize.is_4bit else width
+    )
+    if recipe.distill and not model.source.synthetic:
+        block_width += 4 + 2 * 12  # The pruned model, and a checkpoint of the training while it is replaced.
     # A tied head gets weights of its own when its activations are int8.
-    weights += model.head.size if recipe.quantize or not model.ties_head else 0
-    return weights * (1 if recipe.quantize else 4) + 2 * _stream_bytes(model, recipe)
+    ends = model.embedding.size + (model.head.size if scheme == "w8a8" or not model.ties_head else 0)
+    blocks = sum(slot.size for block in model.blocks[:layers] for slot in block.slots)
+    return int(blocks * block_width) + ends * width + 2 * _stream_bytes(model, recipe)
 
 
 def memory_needed(model: HollowModel, recipe: Recipe, *, synthetic: bool = False) -> int:
@@ -68,8 +79,18 @@ def memory_needed(model: HollowModel, recipe: Recipe, *, synthetic: bool = False
     if synthetic or model.source.synthetic:
         return _LIBRARIES_BYTES + max(reading, 5 * block)
     stages = [reading]
-    if recipe.quantize:
-        logits = recipe.calibration.length * model.head.outputs
+    logits = recipe.calibration.length * model.head.outputs
+    on_cpu = not torch.cuda.is_available()
+    if recipe.recover and on_cpu:
+        stages.append(_TRAINING_BYTES * block)
+    if recipe.distill and on_cpu:
+        activations = recipe.calibration.length * sum(
+            slot.inputs + slot.outputs for slot in model.block_slots
+        )
+        stages.append((_TRAINING_BYTES + 4) * model.parameters + 4 * (activations + _LOGIT_COPIES * logits))
+    if recipe.quantize and recipe.quantize.is_4bit:
+        stages.append(5 * block + 4 * _NNCF_4BIT_COPIES * largest)
+    if recipe.quantize and recipe.quantize.has_int8_inputs:
         stages.append(4 * model.head.size + 4 * max(_NNCF_COPIES * model.head.size, _LOGIT_COPIES * logits))
         stages.append(5 * block + 4 * _NNCF_COPIES * max(largest, min(block, NNCF_BATCH_WEIGHTS)))
     if recipe.prune:
@@ -79,7 +100,7 @@ def memory_needed(model: HollowModel, recipe: Recipe, *, synthetic: bool = False
 
 
 def _stream_bytes(model: HollowModel, recipe: Recipe) -> int:
-    tokens = recipe.calibration.samples * recipe.calibration.length
+    tokens = recipe.calibration.samples * recipe.calibration.length * (2 if recipe.recover else 1)
     return 4 * tokens * model.embedding.inputs if recipe.needs_text and not model.source.synthetic else 0
 
 
@@ -95,6 +116,8 @@ def _what_would_fit(model: HollowModel, jobs: Sequence[Job], available: int) -> 
     while samples := samples // 2:
         if fits(samples):
             return f"--set calibration.samples={samples}, which would fit"
+    if any(job.recipe.distill for job in jobs):
+        return "use a GPU or a recipe without distillation, which holds the whole model"
     if all(memory_needed(model, job.recipe, synthetic=True) <= available for job in jobs):
         return "time it with --synthetic weights, which would fit"
     return "use a narrower model: memory follows one block and the head, not the number of layers"

@@ -109,6 +109,9 @@ class HollowModel:
         self.slots = list(slots.values())
         self.blocks = self._find_blocks()
         self.device = torch.device("cpu")
+        self.replacements: dict[
+            str, Callable[[], torch.Tensor]
+        ] = {}  # Matrices that are not the checkpoint's.
         self._checkpoint: Weights | None = None
 
     @property
@@ -153,15 +156,20 @@ class HollowModel:
         assert self._checkpoint is not None
         try:
             for slot in slots:
-                stored = self._checkpoint.read(f"{slot.stored_as}.weight").to(self.device)
-                slot.values = stored.t().contiguous() if slot.transposed else stored
-                del stored
+                slot.values = self._read_matrix(slot).to(self.device)
                 if slot.biased:
                     slot.offsets = self._checkpoint.read(f"{slot.name}.bias").to(self.device)
             yield
         finally:
             for slot in slots:
                 slot.values = slot.offsets = None
+
+    def _read_matrix(self, slot: Slot) -> torch.Tensor:
+        assert self._checkpoint is not None
+        if slot.name in self.replacements:
+            return self.replacements[slot.name]()
+        stored = self._checkpoint.read(f"{slot.stored_as}.weight")
+        return stored.t().contiguous() if slot.transposed else stored
 
     def _tie_head(self, checkpoint: Weights) -> None:
         stored = [slot.name for slot in (self.embedding, self.head) if checkpoint.has(f"{slot.name}.weight")]
@@ -227,6 +235,13 @@ class HollowModel:
             f"ovbench cannot compress {self.source.reference} ({self.source.config['model_type']}): {cause}. "
             "Export it with optimum-cli, and give that folder to `ovbench run`."
         )
+
+
+def open_weights(model: HollowModel) -> Weights:
+    if model.source.synthetic:
+        return SyntheticWeights()
+    model.source.fetch_weights(model.parameters)
+    return Checkpoint(model.source.checkpoint, model.module.base_model_prefix)
 
 
 @contextlib.contextmanager

@@ -42,10 +42,10 @@ def quantize_groups(extremes: Mapping[Group, list[np.ndarray]], settings: Quanti
     nodes = {node.get_friendly_name(): node for node in quantized.get_ops()}
     encoded = {}
     for group in extremes:
-        quantizer = _read_quantizer(nodes[group[0].name].input_value(0).get_node(), group[0].inputs)
+        smooth, quantizer = _read_quantizer(nodes[group[0].name].input_value(0).get_node(), group[0].inputs)
         for slot in group:
             values, scale = _read_weights(nodes[slot.name].input_value(1).get_node())
-            encoded[slot] = Encoded(values, scale, quantizer)
+            encoded[slot] = Encoded(values, scale, smooth=smooth, quantizer=quantizer)
     return encoded
 
 
@@ -65,13 +65,13 @@ def _small_model(groups: list[Group]) -> ov.Model:
     return ov.Model(outputs, inputs)
 
 
-def _read_quantizer(fake_quantize: ov.Node, inputs: int) -> InputQuantizer:
+def _read_quantizer(fake_quantize: ov.Node, inputs: int) -> tuple[np.ndarray, InputQuantizer]:
     before = fake_quantize.input_value(0).get_node()
     smooth = (
         _operand(before, 1).ravel() if before.get_type_name() == "Multiply" else np.ones(inputs, np.float32)
     )
-    return InputQuantizer.covering(
-        smooth, _operand(fake_quantize, 1).item(), _operand(fake_quantize, 2).item()
+    return smooth, InputQuantizer.covering(
+        _operand(fake_quantize, 1).item(), _operand(fake_quantize, 2).item()
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from ovbench.errors import InputError, suggest
 from ovbench.files import builtin_folder
@@ -66,11 +66,49 @@ class Prune(Strict):
         return self
 
 
+class Recover(Strict):
+    epochs: int = Field(default=2, ge=0)
+    learning_rate: float = Field(default=0.02, gt=0)
+
+
+class Distill(Strict):
+    minutes: float = Field(default=60, gt=0)
+    steps: int | None = Field(default=None, ge=1)
+    learning_rate: float = Field(default=0.003, gt=0)
+    feature_weight: float = Field(default=1, ge=0)
+
+
 class Quantize(Strict):
-    scheme: Literal["w8a8"] = "w8a8"
+    scheme: Literal["w8a8", "w8a8-dynamic", "fp16", "bf16", "int8", "int4", "nf4"] = "w8a8"
     smooth_alpha: Fraction = Field(default=0.5, ge=0, le=1)
     overflow_fix: bool = True
     max_activation_error: Fraction = Field(default=0.015, ge=0)
+    group_size: int = Field(default=64, ge=2, multiple_of=2)
+    symmetric: bool = False
+    awq: bool = False
+    scale_estimation: bool = False
+    gptq: bool = False
+
+    @property
+    def has_int8_inputs(self) -> bool:
+        return self.scheme.startswith("w8a8")
+
+    @property
+    def is_4bit(self) -> bool:
+        return self.scheme in ("int4", "nf4")
+
+    @property
+    def needs_text(self) -> bool:
+        return self.has_int8_inputs or (self.is_4bit and (self.awq or self.scale_estimation or self.gptq))
+
+    def settings(self) -> dict[str, Any]:
+        """The keys that this scheme reads."""
+        keys = {"scheme", "overflow_fix"} if self.scheme == "int8" else {"scheme"}
+        if self.has_int8_inputs:
+            keys |= {"smooth_alpha", "overflow_fix", "max_activation_error"}
+        if self.is_4bit:
+            keys |= {"group_size", "symmetric", "awq", "scale_estimation", "gptq"}
+        return self.model_dump(include=keys)
 
 
 class Runtime(Strict):
@@ -82,17 +120,46 @@ class Recipe(Strict):
     model: str | None = None
     calibration: Calibration = Calibration()
     prune: Prune | None = None
+    recover: Recover | None = None
+    distill: Distill | None = None
     quantize: Quantize | None = None
     runtime: Runtime | None = None
 
     @property
     def needs_text(self) -> bool:
-        return self.quantize is not None or (self.prune is not None and self.prune.method != "magnitude")
+        prunes_on_text = self.prune and self.prune.method != "magnitude"
+        return bool(
+            prunes_on_text or self.recover or self.distill or (self.quantize and self.quantize.needs_text)
+        )
 
     def settings(self) -> dict[str, Any]:
         """Everything that shapes the variant, and nothing else: the fingerprint covers this."""
         unused = {"description", "model"} if self.needs_text else {"description", "model", "calibration"}
-        return self.model_dump(exclude=unused, exclude_none=True)
+        settings = self.model_dump(exclude=unused, exclude_none=True)
+        return settings | {"quantize": self.quantize.settings()} if self.quantize else settings
+
+    @field_validator("recover", "distill")
+    @classmethod
+    def _follows_pruning(
+        cls, section: Recover | Distill | None, known: ValidationInfo
+    ) -> Recover | Distill | None:
+        if isinstance(section, Recover) and section.epochs == 0:
+            return None
+        if section and "prune" in known.data and not known.data["prune"]:
+            raise ValueError("this mends a pruned model, so it needs a prune section")
+        return section
+
+    @field_validator("quantize")
+    @classmethod
+    def _keeps_zeros(cls, settings: Quantize | None, known: ValidationInfo) -> Quantize | None:
+        if settings and settings.is_4bit and known.data.get("prune"):
+            if settings.gptq:
+                raise ValueError("GPTQ would fill the pruned weights in again; set gptq to false")
+            if settings.scheme == "nf4" or not settings.symmetric:
+                raise ValueError(
+                    "this would not store pruned weights as zeros; use int4 with symmetric: true"
+                )
+        return settings
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from ovbench.compress.encoded import ACTIVATION_LEVELS, InputQuantizer
+from ovbench.compress.encoded import ACTIVATION_LEVELS, SMALLEST_EXTENT, Encoded
 from ovbench.compress.hollow import Group, tapped
 
 PROBE_WINDOWS = 2
@@ -15,21 +15,25 @@ Distance = Callable[[torch.Tensor, torch.Tensor], float]
 
 def activation_error(
     group: Group,
-    quantizer: InputQuantizer,
+    layer: Encoded,
     forward: Forward,
     probes: Sequence[tuple[torch.Tensor, torch.Tensor]],
     distance: Distance,
 ) -> float:
     """`probes` pairs inputs of `forward` with its exact outputs."""
-    with tapped(dict.fromkeys(group, lambda x: simulate(quantizer, x))):
+    with tapped(dict.fromkeys(group, lambda x: simulate(layer, x))):
         return sum(distance(forward(given), exact) for given, exact in probes) / len(probes)
 
 
-def simulate(quantizer: InputQuantizer, x: torch.Tensor) -> torch.Tensor:
-    smooth = torch.from_numpy(quantizer.smooth).to(x.device)
+def simulate(layer: Encoded, x: torch.Tensor) -> torch.Tensor:
+    quantizer = layer.quantizer
+    assert quantizer and layer.smooth is not None
+    factors = torch.from_numpy(layer.smooth).to(x.device)
+    if quantizer.per_token:
+        factors = factors / (x * factors).abs().amax(-1, keepdim=True).clamp(min=SMALLEST_EXTENT)
     step = (quantizer.high - quantizer.low) / (ACTIVATION_LEVELS - 1)
-    levels = ((x * smooth).clamp_(quantizer.low, quantizer.high) - quantizer.low).div_(step).round_()
-    return levels.mul_(step).add_(quantizer.low).div_(smooth)
+    levels = ((x * factors).clamp_(quantizer.low, quantizer.high) - quantizer.low).div_(step).round_()
+    return levels.mul_(step).add_(quantizer.low).div_(factors)
 
 
 def hidden_distance(changed: torch.Tensor, exact: torch.Tensor) -> float:

@@ -1,4 +1,4 @@
-"""Pruning and w8a8 for synthetic weights: the same structures as for real ones, without the searching."""
+"""Pruning and quantization for synthetic weights: the structures of real ones, without the searching."""
 
 import fnmatch
 import math
@@ -10,6 +10,7 @@ import torch
 from ovbench.compress.encoded import Encoded, InputQuantizer, round_rows
 from ovbench.compress.hollow import Group, HollowModel, Slot
 from ovbench.compress.prune.masks import TILE, keep_mask
+from ovbench.compress.quantize import with_scheme
 from ovbench.compress.recipe import Prune, Quantize
 from ovbench.errors import InputError
 from ovbench.sources.synthetic import seed_of
@@ -61,10 +62,39 @@ def quantize_unmeasured(
         alpha = settings.smooth_alpha
         smooth = largest_weights.clip(1e-5) ** (1 - alpha) / np.abs(seen).max(axis=0).clip(1e-5) ** alpha
         low, high = float((seen * smooth).min(initial=0)), float((seen * smooth).max(initial=1e-5))
-        quantizer = InputQuantizer.covering(smooth.astype(np.float32), low, high)
+        quantizer, smooth = InputQuantizer.covering(low, high), smooth.astype(np.float32)
         for slot in slots:
-            rounded = round_rows(slot.matrix, 63 if settings.overflow_fix else 127, 1 / quantizer.smooth)
-            encoded[slot] = Encoded(rounded.values, rounded.scale, quantizer)
+            rounded = round_rows(slot.matrix, 63 if settings.overflow_fix else 127, 1 / smooth)
+            encoded[slot] = Encoded(rounded.values, rounded.scale, smooth=smooth, quantizer=quantizer)
+    return with_scheme(encoded, settings)
+
+
+def round_4bit(groups: Sequence[Group], settings: Quantize) -> dict[Slot, Encoded]:
+    """Even steps around zero, in the types that NNCF writes. NF4 reads the same codes as its own levels."""
+    encoded = {}
+    for group in groups:
+        random = np.random.default_rng(seed_of(group[0].name))
+        smooth = random.uniform(0.9, 1.1, group[0].inputs).astype(np.float32) if settings.awq else None
+        for slot in group:
+            shape = (slot.outputs, -1, settings.group_size)
+            rounded = round_rows(slot.matrix.reshape(-1, settings.group_size), 7)
+            assert rounded.scale is not None
+            codes, scale = (
+                rounded.values.reshape(shape).view(np.uint8),
+                rounded.scale.reshape(slot.outputs, -1, 1),
+            )
+            zero_point = None
+            if settings.scheme == "nf4":
+                element_type, codes, scale = "nf4", codes + 7, scale * 7
+            elif settings.symmetric:
+                element_type = "i4"
+            else:
+                element_type, codes = "u4", codes + 7
+                # Zero points that were all alike would become one number, which real ones never do.
+                zero_point = random.choice(np.array([6, 7, 8], np.uint8), scale.shape, p=[0.05, 0.9, 0.05])
+            encoded[slot] = Encoded(
+                codes & 15, scale.astype(np.float16), zero_point, element_type, smooth=smooth
+            )
     return encoded
 
 

@@ -5,53 +5,78 @@ from collections.abc import Sequence
 
 import torch
 
+from ovbench.compress import nncf_4bit, synthetic
 from ovbench.compress.draft import Draft
 from ovbench.compress.encoded import Encoded
-from ovbench.compress.hollow import Block, HollowModel, Slot
+from ovbench.compress.hollow import Block, Group, HollowModel, Slot
 from ovbench.compress.prune.blocks import prune_block
-from ovbench.compress.quantize import Observed, encode_w8a8, encode_weights
-from ovbench.compress.recipe import Prune
+from ovbench.compress.quantize import Observed, encode_4bit, encode_w8a8, encode_weights
+from ovbench.compress.recipe import Prune, Quantize, Recover
+from ovbench.compress.recover import recover_block
 from ovbench.compress.resume import Bookmark
 from ovbench.compress.sensitivity import PROBE_WINDOWS, hidden_distance, logit_distance
 from ovbench.compress.stream import Stream
-from ovbench.compress.synthetic import prune_at_random, quantize_unmeasured
 from ovbench.console import Progress, say
 
 
 def walk(
-    model: HollowModel, drafts: Sequence[Draft], windows: torch.Tensor | None, prune: Prune | None
+    model: HollowModel,
+    drafts: Sequence[Draft],
+    windows: torch.Tensor | None,
+    prune: Prune | None = None,
+    recover: Recover | None = None,
 ) -> None:
     names, bookmark = ", ".join(draft.job.name for draft in drafts), Bookmark(drafts)
-    finished, hidden = bookmark.restore()
+    finished, saved = bookmark.restore()
     if finished:
         say(f"{names}: resuming after block {finished} of {len(model.blocks)}.")
     work = "reading" if windows is None else f"{len(windows)} x {windows.shape[1]} tokens through"
     blocks = model.blocks[finished:]
     progress = Progress(f"{names}: {work} {len(blocks)} blocks and the head", len(blocks) + 1)
-    stream = None if windows is None else Stream(model, windows, hidden)
-    del hidden
+    stream = None if windows is None else Stream(model, windows, saved[: len(windows)])
+    # What the dense model makes of the same windows.
+    dense = Stream(model, windows, saved[len(windows) :]) if recover and windows is not None else None
+    del saved
     if not finished:
         with model.filled([model.embedding]):
             for draft in drafts:
                 draft.add(model.embedding, encode_weights(model.embedding, draft.job.recipe.quantize))
     for number, block in enumerate(blocks, start=finished + 1):
         with model.filled(block.slots):
+            if dense:
+                dense.advance(block)
             if prune and model.source.synthetic:
                 for slot in block.slots:
-                    prune_at_random(slot, prune)
+                    synthetic.prune_at_random(slot, prune)
             elif prune:
                 prune_block(block, stream, prune)
-            _write(model, block.slots, drafts, _observe_block(block, stream) if stream else None)
-        bookmark.save(number, stream.hidden if stream else [])
+            if recover and stream and dense:
+                recover_block(block, stream, dense.hidden, recover)
+            _write(model, block.groups, drafts, _observe_block(block, stream, drafts) if stream else None)
+        bookmark.save(number, [hidden for part in (stream, dense) if part for hidden in part.hidden])
         progress.advance()
     with model.filled([model.head]):
-        _write(model, [model.head], drafts, _observe_head(model.head, stream) if stream else None)
+        measures_head = stream and any(
+            _has_int8_input(model.head, model, draft.job.recipe.quantize) for draft in drafts
+        )
+        _write(
+            model,
+            [(model.head,)],
+            drafts,
+            _observe_head(model.head, stream) if stream and measures_head else None,
+        )
     bookmark.remove()
     progress.advance()
 
 
-def _observe_block(block: Block, stream: Stream) -> Observed:
-    observed = Observed(block.groups, functools.partial(stream.run, block), hidden_distance)
+def _observe_block(block: Block, stream: Stream, drafts: Sequence[Draft]) -> Observed:
+    schemes = [settings for draft in drafts if (settings := draft.job.recipe.quantize) and settings.is_4bit]
+    tokens = max(
+        (nncf_4bit.GPTQ_TOKENS if settings.gptq else nncf_4bit.TOKENS for settings in schemes), default=0
+    )
+    observed = Observed(
+        block.groups, functools.partial(stream.run, block), hidden_distance, -(-tokens // len(stream.hidden))
+    )
     probe_inputs = stream.hidden[:PROBE_WINDOWS]
     with observed.watching():
         stream.advance(block)
@@ -69,26 +94,43 @@ def _observe_head(head: Slot, stream: Stream) -> Observed:
     return observed
 
 
+def _has_int8_input(slot: Slot, model: HollowModel, settings: Quantize | None) -> bool:
+    """Whether it may. Scales for each token would keep the head from being given the last token alone."""
+    return bool(
+        settings and (settings.scheme == "w8a8" or (settings.has_int8_inputs and slot is not model.head))
+    )
+
+
 def _write(
-    model: HollowModel, slots: Sequence[Slot], drafts: Sequence[Draft], observed: Observed | None
+    model: HollowModel, groups: Sequence[Group], drafts: Sequence[Draft], observed: Observed | None
 ) -> None:
     for draft in drafts:
-        settings = draft.job.recipe.quantize
-        with_int8_input: dict[Slot, Encoded] = {}
-        if settings:
-            assert observed is not None
-            if model.source.synthetic:
-                with_int8_input = quantize_unmeasured(
-                    observed.extremes, settings, model.source.float_activations
-                )
-            else:
-                with_int8_input, errors = encode_w8a8(observed, settings)
-                draft.state.activation_errors |= errors
-        for slot in slots:
-            if slot in with_int8_input:
-                draft.add(slot, with_int8_input[slot])
+        recipe, special = draft.job.recipe, _encode_together(model, groups, draft, observed)
+        for slot in (slot for group in groups for slot in group):
+            if slot in special:
+                draft.add(slot, special.pop(slot))
             elif slot is model.head and model.ties_head:
                 draft.share(slot, model.embedding)
             else:
-                pruned = draft.job.recipe.prune is not None and slot is not model.head
-                draft.add(slot, encode_weights(slot, settings, pruned=pruned))
+                pruned = recipe.prune is not None and slot is not model.head
+                draft.add(slot, encode_weights(slot, recipe.quantize, pruned=pruned))
+
+
+def _encode_together(
+    model: HollowModel, groups: Sequence[Group], draft: Draft, observed: Observed | None
+) -> dict[Slot, Encoded]:
+    """The layers that take more than rounding each alone."""
+    settings, first, source = draft.job.recipe.quantize, groups[0][0], model.source
+    if settings and settings.is_4bit and first is not model.head:
+        return (
+            synthetic.round_4bit(groups, settings)
+            if source.synthetic
+            else encode_4bit(groups, observed, settings)
+        )
+    if not (settings and observed and _has_int8_input(first, model, settings)):
+        return {}
+    if source.synthetic:
+        return synthetic.quantize_unmeasured(observed.extremes, settings, source.float_activations)
+    encoded, errors = encode_w8a8(observed, settings)
+    draft.state.activation_errors |= errors
+    return encoded

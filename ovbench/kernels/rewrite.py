@@ -32,6 +32,7 @@ class Int8Layer:
     scales: np.ndarray
     biases: np.ndarray | float
     multipliers: np.ndarray | float
+    shift: float  # What the quantizer, which the kernel replaces, adds to every input.
 
     def pack_if_faster(self, extension: Extension, codes: np.ndarray) -> np.ndarray | None:
         weights = codes.T if self.transposed else codes
@@ -42,9 +43,8 @@ class Int8Layer:
         allowed = _MOST_BYTES_A_WEIGHT * weights.size
         if _BYTES_A_KEPT_WEIGHT * np.count_nonzero(weights) > allowed:
             return None
-        packed = extension.pack(
-            weights.astype(np.int8, copy=False), self.scales, self.biases, self.multipliers
-        )
+        biases = self.biases + self.shift * weights.sum(axis=1, dtype=np.int32) * self.scales
+        packed = extension.pack(weights.astype(np.int8, copy=False), self.scales, biases, self.multipliers)
         vectors = 4 * (3 * weights.shape[0] + weights.shape[1])  # The dense layer reads such too.
         return packed if packed.nbytes <= allowed + vectors + _FIXED_BYTES else None
 
@@ -69,7 +69,8 @@ def read_int8_layer(matmul: ov.Node) -> Int8Layer | None:
         return None
 
     nodes_before, multipliers = 0, None
-    if _only_rounds(quantizer := _source(matmul, 0)):
+    shift = _shift_of(quantizer := _source(matmul, 0))
+    if shift is not None:
         before = _source(quantizer, 0)
         # Any other Multiply may end a norm, which OpenVINO fuses.
         if before.get_type_name() == "Multiply" and "smooth" in before.get_friendly_name():
@@ -86,6 +87,7 @@ def read_int8_layer(matmul: ov.Node) -> Int8Layer | None:
         operands["Multiply"],
         0.0 if biases is None else biases,
         1.0 if multipliers is None else multipliers,
+        shift or 0.0,
     )
 
 
@@ -114,14 +116,18 @@ def swap_in(
     return operations
 
 
-def _only_rounds(node: ov.Node) -> bool:
+def _shift_of(node: ov.Node) -> float | None:
+    """None unless the node is a quantizer that only rounds and shifts."""
     if node.get_type_name() != "FakeQuantize":
-        return False
-    bounds = [_values(_source(node, index)) for index in range(1, 5)]
-    return all(
-        given is not None and returned is not None and np.array_equal(given, returned)
-        for given, returned in zip(bounds[:2], bounds[2:], strict=True)
+        return None
+    bounds = [bound for index in range(1, 5) if (bound := _values(_source(node, index))) is not None]
+    if len(bounds) < 4:
+        return None
+    shift = bounds[2] - bounds[0]
+    is_even = np.ptp(shift) == 0 and np.allclose(
+        bounds[1] - bounds[0], bounds[3] - bounds[2], rtol=1e-5, atol=0
     )
+    return float(shift.max()) if is_even else None
 
 
 def _vector(node: ov.Node, along: int) -> np.ndarray | None:

@@ -5,7 +5,7 @@ import openvino as ov
 
 from ovbench.errors import InputError, summarize
 from ovbench.runtime.ir import IR
-from ovbench.runtime.ir_writer import ELEMENT_TYPES
+from ovbench.runtime.ir_writer import ELEMENT_TYPES, unpack_codes
 from ovbench.runtime.linears import Linear, find_head, find_linears
 from ovbench.runtime.manifest import Audit, LayerAudit
 
@@ -45,8 +45,7 @@ def read_codes(ir: IR, constant_name: str) -> np.ndarray:
     raw = np.fromfile(ir.bin, np.uint8, stored.size, offset=stored.offset)
     bits = ELEMENT_TYPES[stored.element_type].bitwidth
     if bits < 8:
-        fields = [(raw >> shift) & (2**bits - 1) for shift in range(0, 8, bits)]
-        return np.stack(fields, axis=1).ravel()[: int(np.prod(stored.shape))].reshape(stored.shape)
+        return unpack_codes(raw, bits, stored.shape)
     numpy_type = {"i8": "i1", "f16": "f2", "f32": "f4"}.get(stored.element_type, f"u{bits // 8}")
     return raw.view(numpy_type).reshape(stored.shape)
 
@@ -54,6 +53,8 @@ def read_codes(ir: IR, constant_name: str) -> np.ndarray:
 def _audit_layer(ir: IR, linear: Linear, is_head: bool) -> LayerAudit:
     stored = ir.constants[linear.weight.get_friendly_name()]
     codes = read_codes(ir, linear.weight.get_friendly_name())
+    if stored.element_type == "bf16":
+        codes = codes << 1  # Without the sign, so that -0 counts.
     zero: np.ndarray | int = _NF4_ZERO_CODE if stored.element_type == "nf4" else 0
     if linear.zero_point is not None:
         zero = read_codes(ir, linear.zero_point.get_friendly_name())

@@ -19,10 +19,12 @@ _SWAP_TOKENS_AND_CHANNELS = np.array([0, 2, 1])
 def use_convolutions(writer: GraphWriter, ir: IR) -> None:
     """For graphs that ovbench assembled."""
 
-    def as_filter(constant: ov.Node) -> ov.Node:
+    def reshaped(constant: ov.Node, leading: tuple[int, ...] = ()) -> ov.Node:
+        """Weights and scales gain the filter's length, and a bias has its channels before the tokens."""
         stored = ir.constants[constant.get_friendly_name()]
+        shape = (*leading, stored.shape[-1], 1) if leading else (*stored.shape, 1)
         return writer.refer_to(
-            dataclasses.replace(stored, shape=(*stored.shape, 1)), f"{constant.get_friendly_name()}/1x1"
+            dataclasses.replace(stored, shape=shape), f"{constant.get_friendly_name()}/1x1"
         )
 
     for quantizer in writer.model.get_ordered_ops():
@@ -36,11 +38,15 @@ def use_convolutions(writer: GraphWriter, ir: IR) -> None:
             name = matmul.get_friendly_name()
             converted, scale = (value.get_node() for value in matmul.input_value(1).get_node().input_values())
             weights = ops.multiply(
-                ops.convert(as_filter(converted.input_value(0).get_node()), np.float32), as_filter(scale)
+                ops.convert(reshaped(converted.input_value(0).get_node()), np.float32), reshaped(scale)
             )
             convolution = ops.convolution(channels_first, weights, [1], [0], [0], [1], name=name)
-            output = ops.transpose(convolution, _SWAP_TOKENS_AND_CHANNELS, name=f"{name}/tokens_first")
-            output.output(0).set_names(matmul.output(0).get_names())
-            for target in matmul.output(0).get_target_inputs():
+            # Before the transpose, the addition that follows every int8 product fuses into the convolution.
+            (addition,) = (target.get_node() for target in matmul.output(0).get_target_inputs())
+            bias = reshaped(addition.input_value(1).get_node(), (1,))
+            biased = ops.add(convolution, bias, name=addition.get_friendly_name())
+            output = ops.transpose(biased, _SWAP_TOKENS_AND_CHANNELS, name=f"{name}/tokens_first")
+            output.output(0).set_names(addition.output(0).get_names())
+            for target in addition.output(0).get_target_inputs():
                 target.replace_source_output(output.output(0))
     writer.model.validate_nodes_and_infer_types()

@@ -5,6 +5,8 @@ parameters become constants that point into the weights file.
 """
 
 import dataclasses
+import functools
+import math
 import mmap
 import tempfile
 from collections.abc import Callable
@@ -18,6 +20,7 @@ import openvino.opset13 as ops
 from ovbench.files import write_atomically
 from ovbench.runtime.ir import IR, Stored, stored_at
 
+DECOMPRESSION_SUFFIX = "/decompression"  # Of a Convert that OpenVINO must not fold into its constant.
 _ALIGNMENT = 64
 _LARGEST_INLINE_CONSTANT = 4096  # Shape inference reads small constants, so they stay in the graph.
 ELEMENT_TYPES = {
@@ -26,6 +29,19 @@ ELEMENT_TYPES = {
 
 
 Move = Callable[[Stored], Stored]
+
+
+def pack_codes(codes: np.ndarray, bits: int) -> np.ndarray:
+    """Lowest bits first, as OpenVINO stores types narrower than a byte."""
+    if bits >= 8:
+        return np.ascontiguousarray(codes)
+    fields = np.pad(codes.ravel().view(np.uint8), (0, -codes.size % (8 // bits))).reshape(-1, 8 // bits)
+    return functools.reduce(np.bitwise_or, (fields[:, index] << (index * bits) for index in range(8 // bits)))
+
+
+def unpack_codes(content: np.ndarray, bits: int, shape: tuple[int, ...]) -> np.ndarray:
+    fields = [(content >> shift) & (2**bits - 1) for shift in range(0, 8, bits)]
+    return np.stack(fields, axis=1).ravel()[: math.prod(shape)].reshape(shape)
 
 
 class NotInWeightsFile(Exception):
@@ -38,9 +54,11 @@ class WeightsFile:
         self._writable = writable
         self._offsets: dict[bytes, int] = {}
 
-    def append(self, array: np.ndarray) -> Stored:
-        element_type = ov.Type(array.dtype).get_type_name()
-        return Stored(element_type, array.shape, self._write(np.ascontiguousarray(array).data), array.nbytes)
+    def append(self, array: np.ndarray, element_type: str | None = None) -> Stored:
+        """With `element_type`, the array holds its codes, one to an element."""
+        element_type = element_type or ov.Type(array.dtype).get_type_name()
+        content = pack_codes(array, ELEMENT_TYPES[element_type].bitwidth)
+        return Stored(element_type, array.shape, self._write(content.data), content.nbytes)
 
     def append_once(self, array: np.ndarray) -> Stored:
         """For a small array that several layers share."""
@@ -138,4 +156,9 @@ class GraphWriter:
                 stored = move(stored) if move else stored
                 layer.set("type", "Const")
                 layer.findall("data")[0].attrib.update(offset=str(stored.offset), size=str(stored.size))
+            elif layer.attrib["name"].endswith(DECOMPRESSION_SUFFIX) and layer.find("rt_info") is None:
+                # The Python API cannot set this attribute.
+                ElementTree.SubElement(
+                    ElementTree.SubElement(layer, "rt_info"), "attribute", name="decompression", version="0"
+                )
         write_atomically(xml, ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))

@@ -1,5 +1,6 @@
 import numpy as np
 import openvino as ov
+import openvino.opset13 as ops
 import pytest
 
 from ovbench.runtime.runnable import Runnable
@@ -71,7 +72,7 @@ def test_the_sparse_kernel_matches_the_same_weights_with_float_activations(famil
         if node.get_type_name() == "FakeQuantize" and not node.friendly_name.startswith(
             ("lm_head", "embed_out")
         ):
-            node.output(0).replace(node.input_value(0))
+            node.output(0).replace(ops.subtract(node.input_value(0), node.input_value(1)).output(0))
     expected = tiny.openvino_logits(unrounded, tokens, prompt=14)
     runnable = Runnable.open(Variant.open(folders["w8a8-sparse70"]), "sparse", None, tmp_path)
     assert len(runnable.sparse.operations) == 8  # Projections of one input are fused.

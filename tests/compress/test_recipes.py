@@ -49,6 +49,17 @@ def test_an_override_reaches_only_recipes_with_its_section():
         ("prune: {sparsity: nan}", [], "prune.sparsity"),
         ("prune: {sparsity: 0.7, pattern: '2:4'}", [], "cannot give sparsity"),
         ("prune: {pattern: windowed}", [], "'prune.sparsity' is missing"),
+        (
+            "prune: {sparsity: 0.5}\nquantize: {scheme: nf4}",
+            [],
+            "line 2: quantize: .*not store pruned weights as zeros",
+        ),
+        (
+            "prune: {sparsity: 0.5}\nquantize: {scheme: int4, symmetric: true, gptq: true}",
+            [],
+            "GPTQ would fill",
+        ),
+        ("recover: {epochs: 1}", [], "needs a prune section"),
         ("prune: 0.5", [], "'prune' is a section"),
         ("model: a\nmodel: b\n", [], "line 2: the key 'model' appears twice"),
         ("prune:\n\tsparsity: 0.5", [], "line 2: not valid YAML"),

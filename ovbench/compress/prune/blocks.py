@@ -13,6 +13,7 @@ from ovbench.errors import InputError
 
 # Other tools round the count of zeros down, so their "70%" is a little less.
 ALREADY_SPARSE_SLACK = 0.005
+_MOST_WINDOWS = 128  # Statistics of the inputs have settled by then.
 
 
 def prune_block(block: Block, stream: Stream | None, settings: Prune) -> None:
@@ -65,7 +66,7 @@ def _sum_over_inputs(
         return accumulate
 
     with tapped({group[0]: accumulator(group) for group in block.groups}):
-        for hidden in stream.hidden:
+        for hidden in stream.hidden[:_MOST_WINDOWS]:
             stream.run(block, hidden)
     return sums
 

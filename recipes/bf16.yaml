@@ -1,0 +1,3 @@
+description: Weights in bfloat16.
+quantize:
+  scheme: bf16

@@ -1,0 +1,3 @@
+description: Weights in 16-bit floats.
+quantize:
+  scheme: fp16

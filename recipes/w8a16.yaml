@@ -1,0 +1,3 @@
+description: Another name for int8.
+quantize:
+  scheme: int8

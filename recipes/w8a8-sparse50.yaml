@@ -1,0 +1,12 @@
+description: SparseGPT to 50% zeros in the windowed pattern, each block refitted, then w8a8.
+calibration:
+  samples: 64
+  length: 512
+prune:
+  method: sparsegpt
+  sparsity: 0.5
+  pattern: windowed
+recover:
+  epochs: 2
+quantize:
+  scheme: w8a8
