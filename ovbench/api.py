@@ -23,6 +23,7 @@ def compress(
     name: str | None = None,
     force: bool = False,
     synthetic: bool = False,
+    revision: str | None = None,
     trust_remote_code: bool = False,
 ) -> list[Path]:
     """Build a variant for each recipe, or reuse one that matches, and return their folders."""
@@ -31,9 +32,8 @@ def compress(
     from ovbench.errors import InputError
     from ovbench.options import as_list, as_overrides
     from ovbench.sources.shaping import split_shaping
-    from ovbench.sources.source import resolve_source
 
-    shaping, overrides = split_shaping(as_overrides(set), synthetic)
+    shaping, overrides = split_shaping(as_overrides(set), synthetic, revision)
     references = [part for reference in as_list(recipe) for part in split_hybrid(os.fspath(reference))]
     recipes = load_recipes(references, overrides)
     if not recipes:
@@ -43,7 +43,7 @@ def compress(
             raise InputError("--name names one variant. Give one recipe with it.")
         recipes = [NamedRecipe(name, recipes[0].recipe)]
     reference = os.fspath(source) if source else default_source(recipes)
-    resolved = shaping.apply(resolve_source(reference, Path(out), synthetic=synthetic))
+    resolved = shaping.resolve(reference, Path(out))
     options = BuildOptions(os.fspath(calibration) if calibration else None, force, trust_remote_code)
     return make_variants(resolved, recipes, Path(out) / resolved.name, options)
 

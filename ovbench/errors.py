@@ -16,6 +16,10 @@ class InputError(OvbenchError):
     exit_code = 2
 
 
+class Skipped(OvbenchError):
+    """This machine or model cannot run the case."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them all."""
     choices = sorted(known)

@@ -3,8 +3,10 @@
 import codecs
 import contextlib
 import hashlib
+import io
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -14,6 +16,7 @@ from typing import Any
 from ovbench.console import say
 from ovbench.errors import InputError
 
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -22,26 +25,38 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def read_text(path: Path) -> str:
-    """The file's text with LF line ends, from UTF-8 or any encoding that a byte order mark names."""
+def read_lines(path: Path, longest: int = -1) -> Iterator[str]:
+    """With LF ends, from UTF-8 or any encoding that a byte order mark names. Longer lines come in pieces."""
     try:
-        data = path.read_bytes()
+        with path.open("rb") as raw:
+            opening = raw.peek(4)
+            encoding = next(
+                (name for mark, name in _BYTE_ORDER_MARKS if opening.startswith(mark)), "utf-8-sig"
+            )
+            # Bad bytes become lone surrogates, so that the error can name their line.
+            text, number = io.TextIOWrapper(raw, encoding, "surrogateescape"), 1
+            while line := text.readline(longest):
+                if "\0" in line:
+                    raise InputError(f"{path} is not a text file. Save it as UTF-8.")
+                if not line.isascii() and _UNDECODED.search(line):
+                    raise InputError(
+                        f"{path}, line {number}: this is not UTF-8 text. Save the file as UTF-8."
+                    )
+                number += line.endswith("\n")
+                yield line
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
-    if "\0" in text:
-        raise InputError(f"{path} is not a text file. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not a text file. Save it as UTF-8.") from None
 
 
-def read_json_object(path: Path) -> dict[str, Any]:
+def read_text(path: Path) -> str:
+    return "".join(read_lines(path))
+
+
+def parse_json(text: str, path: Path) -> Any:
     try:
-        content = json.loads(read_text(path))
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend or restore the file."
@@ -50,6 +65,10 @@ def read_json_object(path: Path) -> dict[str, Any]:
         raise InputError(
             f"{path} is nested too deeply to be read. Check that it is the right file."
         ) from None
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    content = parse_json(read_text(path), path)
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold a JSON object, in braces.")
     return content

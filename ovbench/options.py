@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
@@ -20,6 +20,7 @@ Int8Form = Literal["matmul", "convolution"]
 Precision = Literal["f32", "f16", "bf16"]
 CacheType = Literal["f32", "f16", "bf16", "u8", "u4"]
 
+FLOAT_NAMES = {"f32": "fp32", "f16": "fp16", "bf16": "bf16"}  # Of the variants in each precision.
 _TYPE_ALIASES = {"fp32": "f32", "fp16": "f16", "int8": "u8", "int4": "u4"}
 
 
@@ -45,6 +46,10 @@ def percent_flag(flag: str, given: object) -> float:
     if not re.fullmatch(r"\d+\.?\d*|\.\d+", number):
         raise InputError(f"{flag} {given}: give a percentage, such as 5%.")
     return float(number) / 100
+
+
+def _increase(given: object) -> float:
+    return percent_flag("--max-perplexity-increase", given)
 
 
 def _interval_width(given: object) -> float:
@@ -78,7 +83,37 @@ class EvalOptions(BaseModel):
     calibration: str | Path | None = None
     set: tuple[str, ...] | dict[str, Any] = ()
     synthetic: bool = False
+    revision: str | None = None
     trust_remote_code: bool = False
+    engine: Several[Keyword[Engine]] = ("openvino",)
+    device: Several[Keyword[Device]] = ("cpu",)
+    dtype: Several[Keyword[Precision]] | None = None
+    reference: bool = True
+    max_perplexity_increase: Annotated[float, BeforeValidator(_increase)] | None = None
+    tasks: Annotated[tuple[str, ...], BeforeValidator(lambda given: list(map(str, as_list(given))))] = ()
+    limit: float | None = Field(default=None, gt=0)
+    num_fewshot: int | None = Field(default=None, ge=0)
+    batch_size: str = Field(default="1", pattern=r"^(auto|[1-9][0-9]*)$")
+    max_model_len: int | None = Field(default=None, ge=2)
+    add_bos_token: bool = False
+
+    shows_samples: ClassVar[bool] = True
+
+    @property
+    def scores_text(self) -> bool:
+        """Tasks replace perplexity, unless that is asked for too."""
+        return not self.tasks or any(
+            (self.data, self.window, self.windows, self.max_perplexity_increase is not None)
+        )
+
+    @property
+    def openvino_engines(self) -> list[str]:
+        return [engine for engine in self.engine if engine != "torch"]
+
+    def torch_precisions(self, device: str) -> Sequence[str]:
+        """--dtype, else the float types that --recipe names, else what the device is usually given."""
+        named = [precision for precision, name in FLOAT_NAMES.items() if name in self.recipe]
+        return self.dtype or named or ["f16" if device == "cuda" else "f32"]
 
     @property
     def graph_cache(self) -> Path:
@@ -88,7 +123,6 @@ class EvalOptions(BaseModel):
 class RunOptions(EvalOptions):
     engine: Several[Keyword[Engine]] = ("benchmark_app",)
     workload: Several[Keyword[Workload]] = ("step", "generate")
-    device: Several[Keyword[Device]] = ("cpu",)
     context: Several[Annotated[int, Field(ge=2)]] = (512,)
     new_tokens: Several[Annotated[int, Field(ge=2)]] = (32,)
     batch: Several[PositiveInt] = (1,)
@@ -98,7 +132,6 @@ class RunOptions(EvalOptions):
     threads: Several[PositiveInt] | None = None
     hint: Keyword[Hint] | None = None
     streams: Several[PositiveInt] | None = None
-    dtype: Several[Keyword[Precision]] | None = None
     attention: Several[Keyword[Attention]] | None = None
     torch_mode: Several[Keyword[TorchMode]] | None = None
     rounds: PositiveInt = 3
@@ -111,9 +144,11 @@ class RunOptions(EvalOptions):
     eval: bool = False
     benchmark_app_args: tuple[str, ...] = ()
 
+    shows_samples: ClassVar[bool] = False
+
     @property
-    def openvino_engines(self) -> list[str]:
-        return [engine for engine in self.engine if engine != "torch"]
+    def scores_text(self) -> bool:
+        return self.eval or self.max_perplexity_increase is not None
 
 
 _Options = TypeVar("_Options", bound=EvalOptions)

@@ -2,20 +2,18 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ovbench.errors import InputError
 from ovbench.files import read_json_object
 from ovbench.machine import this_machine
-from ovbench.options import RunOptions
+from ovbench.options import FLOAT_NAMES, RunOptions
 from ovbench.results.schema import Case
 from ovbench.runtime.runnable import kernels_for
 from ovbench.runtime.variant import Variant
 from ovbench.sources.config import context_limit
-
-FLOAT_VARIANTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 
 
 def workloads(options: RunOptions) -> Iterator[dict[str, Any]]:
@@ -75,12 +73,11 @@ def inference_precision(options: RunOptions) -> str:
     return options.inference_precision or config.get("INFERENCE_PRECISION_HINT", "f32")
 
 
-def torch_cases(model: str, dtypes: Sequence[str], options: RunOptions) -> list[Case]:
-    names = {precision: name for name, precision in FLOAT_VARIANTS.items()}
+def torch_cases(model: str, options: RunOptions) -> list[Case]:
     return [
         Case(
             model=model,
-            variant=names[precision],
+            variant=FLOAT_NAMES[precision],
             engine="torch",
             device=device,
             kv_dtype=precision,
@@ -93,7 +90,7 @@ def torch_cases(model: str, dtypes: Sequence[str], options: RunOptions) -> list[
         )
         for work in workloads(options)
         for device in options.device
-        for precision in dtypes or ["f16" if device == "cuda" else "f32"]
+        for precision in options.torch_precisions(device)
         for threads in options.threads or [this_machine().default_threads("latency")]
         for attention in options.attention or (None,)
         for mode in options.torch_mode or (None,)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ovbench.bench.cases import FLOAT_VARIANTS, openvino_cases, require_within_limit, torch_cases
+from ovbench.bench.cases import openvino_cases, require_within_limit, torch_cases
 from ovbench.bench.engines.benchmark_app import BenchmarkAppRunner
 from ovbench.bench.engines.openvino_engine import OpenVinoRunner
 from ovbench.bench.engines.pytorch import TorchRunner
@@ -11,10 +11,12 @@ from ovbench.bench.shapes import step_group
 from ovbench.compress.targets import Target
 from ovbench.errors import InputError
 from ovbench.files import hash_json
-from ovbench.options import RunOptions
+from ovbench.options import FLOAT_NAMES, RunOptions
 from ovbench.results.schema import Case, Subject
 from ovbench.results.store import Record, RunFolder
-from ovbench.runtime.variant import Variant
+from ovbench.runtime.variant import Variant, subject_of_source
+
+_SIMULATED = "PyTorch would only simulate its quantization, at float speed. Time it with an OpenVINO engine."
 
 
 def variant_runners(variant: Variant, folder: RunFolder, options: RunOptions) -> Iterator[Runner]:
@@ -42,33 +44,24 @@ def hybrid_runners(
 
 
 def torch_runners(target: Target, folder: RunFolder, options: RunOptions) -> Iterator[Runner]:
-    asked = [path.name for path in target.folders] if options.recipe else []
-    dtypes = options.dtype or [FLOAT_VARIANTS[name] for name in asked if name in FLOAT_VARIANTS]
-    cases = torch_cases(target.model, dtypes, options)
+    cases = torch_cases(target.model, options)
     try:
         source = target.source()
+        if source.is_quantized():
+            raise InputError(_SIMULATED)
     except InputError as error:
         for case in cases:
             yield SkippedRunner(_new_record(folder, case, Subject(path="", fingerprint="")), str(error))
         return
-    subject = Subject(
-        path=source.reference,
-        fingerprint=source.content_hash(),
-        synthetic=source.synthetic,
-        stand_in_for=source.stand_in_for,
-    )
     for case in cases:
-        bits = 32 if case.inference_precision == "f32" else 16
-        yield TorchRunner(
-            _new_record(folder, case, subject.model_copy(update={"weight_bits": bits})), source, options
-        )
-    if not options.openvino_engines:
-        reason = "PyTorch would only simulate this recipe, at float speed. Time it with an OpenVINO engine."
-        for name in (name for name in asked if name not in FLOAT_VARIANTS):
+        subject = subject_of_source(source, str(case.inference_precision))
+        yield TorchRunner(_new_record(folder, case, subject), source, options)
+    if options.recipe and not options.openvino_engines:
+        for name in (name for name in target.names if name not in FLOAT_NAMES.values()):
             case = cases[0].model_copy(
                 update={"variant": name, "inference_precision": None, "kv_dtype": None}
             )
-            yield SkippedRunner(_new_record(folder, case, subject), reason)
+            yield SkippedRunner(_new_record(folder, case, subject), _SIMULATED)
 
 
 def _new_record(folder: RunFolder, case: Case, subject: Subject) -> Record:

@@ -12,9 +12,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ovbench.bench.bandwidth import measure_bandwidth
 from ovbench.bench.conditions import Watch
-from ovbench.bench.engines.runner import ProgramFailed, Runner, Skipped
+from ovbench.bench.engines.runner import ProgramFailed, Runner
 from ovbench.child import explain
 from ovbench.console import Progress, format_seconds, say, warn
+from ovbench.errors import Skipped
 from ovbench.options import RunOptions
 from ovbench.results.rows import widest_margin
 

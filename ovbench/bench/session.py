@@ -12,33 +12,34 @@ from ovbench.bench.shapes import parse_template
 from ovbench.compress.targets import Target, resolve_target
 from ovbench.compress.variants import BuildOptions
 from ovbench.console import say, warn
-from ovbench.errors import InputError, require_choice
-from ovbench.evaluate.scoring import prepare_scoring, score_all
+from ovbench.errors import InputError, OvbenchError, require_choice
+from ovbench.evaluate.scoring import Evaluation
 from ovbench.options import EvalOptions, RunOptions, as_overrides
 from ovbench.results.disturbances import disturbances
 from ovbench.results.store import Record, RunFolder
 from ovbench.runtime.inputs import Pass
 from ovbench.runtime.variant import Variant
 from ovbench.sources.shaping import split_shaping
-from ovbench.sources.text import Text, load_text
 
 
 def run_session(references: Sequence[str], options: RunOptions) -> list[Record]:
     _check_options(options)
     targets = _resolve(references, options)
     _check_targets(targets, options)
-    text = _scoring_text(targets, options) if options.eval else None
+    is_scored = options.scores_text or options.tasks
+    evaluation = _start_evaluation(targets, options, inference_precision(options)) if is_scored else None
     folder = _run_folder(options)
-    variants = _open_variants(targets, options) if options.openvino_engines or options.eval else []
+    variants = _open_variants(targets, options) if options.openvino_engines else []
     runners = _runners(targets, variants, folder, options)
-    scorings = prepare_scoring(variants, text, options) if text else []
+    if evaluation:
+        _enter(evaluation, targets, variants, options)
     for runner in runners:
         runner.record.result.baseline = options.baseline
     run_rounds(runners, options)
     records = [runner.record for runner in runners]
     for disturbance in dict.fromkeys(found for record in records for found in disturbances(record.result)):
         warn(disturbance)
-    records += score_all(scorings, folder, options, inference_precision(options))
+    records += evaluation.run(folder) if evaluation else []
     say(f"Results and scripts are in {folder.path}.")
     return records
 
@@ -47,11 +48,30 @@ def eval_session(references: Sequence[str], options: EvalOptions) -> list[Record
     targets = _resolve(references, options)
     if hybrid := next((name for target in targets for name in target.hybrids), None):
         raise InputError(f"{hybrid} is a hybrid, which only `run` can time. Score its two variants.")
-    text = _scoring_text(targets, options)
+    evaluation = _start_evaluation(targets, options, "f32")
     folder = _run_folder(options)
-    records = score_all(prepare_scoring(_open_variants(targets, options), text, options), folder, options)
+    _enter(evaluation, targets, _open_variants(targets, options) if options.openvino_engines else [], options)
+    records = evaluation.run(folder)
     say(f"Results are in {folder.path}.")
     return records
+
+
+def buildable_recipes(reference: str, options: RunOptions) -> list[str]:
+    """Builds the recipes that the target lacks, and leaves out those that do not suit it."""
+    (target,) = _resolve([reference], options)
+    _check_targets([target], options)
+    _start_evaluation([target], options, "f32")
+    built = []
+    for recipe in map(str, options.recipe):
+        alone = options.model_copy(update={"recipe": (recipe,)})
+        try:
+            _open_variants(_resolve([reference], alone), alone)
+            built.append(recipe)
+        except OvbenchError as error:
+            if not built:
+                raise
+            warn(f"{recipe} is left out. {error}")
+    return built
 
 
 def _check_options(options: RunOptions) -> None:
@@ -71,7 +91,7 @@ def _check_options(options: RunOptions) -> None:
         for flag, given in flags.items():
             if given and engine not in options.engine:
                 raise InputError(f"{flag} is for --engine {engine}. Add that engine, or leave it out.")
-    if not options.eval and (options.data or options.window or options.windows):
+    if not options.scores_text and (options.data or options.window or options.windows):
         raise InputError("--data, --window and --windows describe the scoring. Add --eval.")
     if options.data_shape:
         if "step" not in options.workload:
@@ -101,19 +121,30 @@ def _resolve(references: Sequence[str], options: EvalOptions) -> list[Target]:
         raise InputError(
             "Give a TARGET: a variant, a model folder or a source. `ovbench list` shows what is here."
         )
-    shaping, _ = split_shaping(as_overrides(options.set), options.synthetic)
+    shaping, _ = split_shaping(as_overrides(options.set), options.synthetic, options.revision)
     recipes = [str(recipe) for recipe in options.recipe]
     return [resolve_target(reference, recipes, options.out, shaping) for reference in references]
 
 
-def _scoring_text(targets: Sequence[Target], options: EvalOptions) -> Text:
+def _enter(
+    evaluation: Evaluation, targets: Sequence[Target], variants: Sequence[Variant], options: EvalOptions
+) -> None:
+    for variant in variants:
+        evaluation.add_variant(variant)
+    for target in {target.model: target for target in targets}.values() if "torch" in options.engine else ():
+        evaluation.add_checkpoint(target.model, target.source())
+
+
+def _start_evaluation(targets: Sequence[Target], options: EvalOptions, precision: str) -> Evaluation:
+    if "cuda" in options.device and "torch" not in options.engine:
+        raise InputError("--device cuda is for --engine torch. Add that engine, or leave it out.")
     for target in targets:
         if target.is_synthetic():
             raise InputError(
                 f"{target.reference} has synthetic weights, whose quality means nothing. Score a real "
                 "checkpoint instead."
             )
-    return load_text(options.data, "scoring")
+    return Evaluation(options, precision)
 
 
 def _run_folder(options: EvalOptions) -> RunFolder:
@@ -123,7 +154,7 @@ def _run_folder(options: EvalOptions) -> RunFolder:
 
 def _open_variants(targets: Sequence[Target], options: EvalOptions) -> list[Variant]:
     building = BuildOptions(options.calibration, trust_remote_code=options.trust_remote_code)
-    _, overrides = split_shaping(as_overrides(options.set), options.synthetic)
+    _, overrides = split_shaping(as_overrides(options.set), options.synthetic, options.revision)
     for target in targets:
         target.build_missing(overrides, building)
     folders = {folder.resolve(): folder for target in targets for folder in target.folders}

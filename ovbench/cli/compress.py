@@ -4,7 +4,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ovbench import api
-from ovbench.cli.shared import Calibration, Models, Overrides, Several, Synthetic, TrustRemoteCode, several
+from ovbench.cli.shared import (
+    Calibration,
+    Models,
+    Overrides,
+    Revision,
+    Several,
+    Synthetic,
+    TrustRemoteCode,
+    several,
+)
 
 
 def command(
@@ -20,6 +29,7 @@ def command(
     ] = None,
     force: Annotated[bool, Option("--force", help="Replace a variant that exists.")] = False,
     synthetic: Synthetic = False,
+    revision: Revision = None,
     trust_remote_code: TrustRemoteCode = False,
 ) -> None:
     """Build variants of a model as OpenVINO IR."""
@@ -31,6 +41,7 @@ def command(
         set=overrides or (),
         name=name,
         force=force,
+        revision=revision,
         synthetic=synthetic,
         trust_remote_code=trust_remote_code,
     )

@@ -10,9 +10,9 @@ def command(
     import json
 
     from ovbench.errors import require_choice
+    from ovbench.report.columns import Column
     from ovbench.report.diagnosis import diagnose
     from ovbench.report.formats import terminal_table
-    from ovbench.report.layout import Column
 
     require_choice("format", output_format, ("table", "json"))
     findings = diagnose()

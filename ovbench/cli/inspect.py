@@ -1,20 +1,35 @@
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from ovbench.cli.shared import VariantFolder
+from ovbench.cli.shared import Revision
 
 
 def command(
-    folder: VariantFolder,
+    target: Annotated[
+        str, Argument(metavar="VARIANT|SOURCE", help="OpenVINO IR, or a checkpoint, Hub id or card.")
+    ],
+    revision: Revision = None,
     output_format: Annotated[str, Option("--format", metavar="FORMAT", help="table or json.")] = "table",
 ) -> None:
-    """Audit the types, zeros and bytes of each layer."""
-    from ovbench.errors import OvbenchError, require_choice
+    """Audit a variant's layers, or say what a checkpoint is."""
+    from ovbench.errors import require_choice
+    from ovbench.runtime.variant import is_variant, variant_folders
+
+    require_choice("format", output_format, ("table", "json"))
+    path = Path(target).expanduser()
+    if is_variant(path) or (variant_folders(path) and not (path / "config.json").exists()):
+        _inspect_variant(path, output_format)
+    else:
+        _inspect_source(target, revision, output_format)
+
+
+def _inspect_variant(folder: Path, output_format: str) -> None:
+    from ovbench.errors import OvbenchError
     from ovbench.report.inspection import audit_json, audit_table
     from ovbench.runtime.variant import Variant
 
-    require_choice("format", output_format, ("table", "json"))
     variant = Variant.open(folder)
     audit = variant.audit_afresh()
     print(audit_json(variant, audit) if output_format == "json" else audit_table(variant, audit))
@@ -22,3 +37,16 @@ def command(
         raise OvbenchError(
             f"The weights in {folder} have changed since it was built. Rebuild it with --force."
         )
+
+
+def _inspect_source(reference: str, revision: str | None, output_format: str) -> None:
+    import json
+
+    from ovbench.errors import InputError
+    from ovbench.report.source_facts import source_facts, source_table
+    from ovbench.sources.source import resolve_source
+
+    facts = source_facts(resolve_source(reference, revision=revision))
+    print(json.dumps(facts, indent=1) if output_format == "json" else source_table(facts))
+    if facts["problem"]:
+        raise InputError(facts["problem"])

@@ -15,6 +15,7 @@ from ovbench.cli import (
     inspect,
     listing,
     profile,
+    recommend,
     report,
     run,
     shapes,
@@ -32,6 +33,7 @@ app = typer.Typer(
 app.command("compress")(compress.command)
 app.command("run", cls=run.PassingOn)(run.command)
 app.command("eval")(evaluate.command)
+app.command("recommend")(recommend.command)
 app.command("report")(report.command)
 app.command("compare")(compare.command)
 app.command("profile")(profile.command)

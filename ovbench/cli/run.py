@@ -31,12 +31,8 @@ def command(
     ] = None,
     workload: Annotated[Several, several("step or generate.  [default: both]", "WORKLOAD")] = None,
     kernel: shared.Kernels = None,
-    device: Annotated[
-        Several, several("cpu or cuda, for the torch engine.  [default: cpu]", "DEVICE")
-    ] = None,
-    dtype: Annotated[
-        Several, several("fp32, fp16 or bf16, for torch.  [default: fp16 on CUDA, else fp32]", "TYPE")
-    ] = None,
+    device: shared.Devices = None,
+    dtype: shared.Dtypes = None,
     attention: Annotated[
         Several, several("eager, sdpa or flash_attention_2, for torch.  [default: the fastest]", "NAME")
     ] = None,
@@ -54,10 +50,8 @@ def command(
     ] = None,
     int8_form: shared.Int8Form = None,
     threads: Annotated[Several, several("[default: the cores of one NUMA node]", "N")] = None,
-    rounds: Annotated[int, Option(metavar="N", help="How often the variants alternate.")] = 3,
-    precision: Annotated[
-        str | None, Option(metavar="PERCENT", help="Add rounds until the 95% intervals are this tight.")
-    ] = None,
+    rounds: shared.Rounds = 3,
+    precision: shared.Precision = None,
     time_budget: Annotated[
         float, Option(metavar="SECONDS", help="When --precision stops adding rounds.")
     ] = 600,
@@ -78,12 +72,21 @@ def command(
     data: shared.Data = None,
     window: shared.Window = None,
     windows: shared.Windows = None,
+    max_perplexity_increase: shared.MaxIncrease = None,
+    reference: shared.Reference = True,
+    tasks: shared.Tasks = None,
+    limit: shared.Limit = None,
+    num_fewshot: shared.Fewshot = None,
+    batch_size: shared.BatchSize = "1",
+    max_model_len: shared.MaxModelLength = None,
+    add_bos_token: shared.AddBos = False,
     results: shared.Results = Path("results"),
     output_format: shared.Format = "table",
     out: shared.Models = Path("models"),
     calibration: shared.Calibration = None,
     set: shared.Overrides = None,
     synthetic: shared.Synthetic = False,
+    revision: shared.Revision = None,
     trust_remote_code: shared.TrustRemoteCode = False,
 ) -> None:
     """Time variants, and write a script for each case.

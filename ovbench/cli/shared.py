@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from ovbench.console import say
+
 
 def several(text: str, metavar: str) -> Any:
     """A flag that repeats, or takes a comma-separated list."""
@@ -49,6 +51,29 @@ Int8Form = Annotated[
     ),
 ]
 Format = Annotated[str, Option("--format", metavar="FORMAT", help="table, markdown, csv or json.")]
+Devices = Annotated[Several, several("cpu or cuda, for torch.  [default: cpu]", "DEVICE")]
+Dtypes = Annotated[
+    Several, several("fp32, fp16 or bf16, for torch.  [default: fp16 on CUDA, else fp32]", "TYPE")
+]
+Rounds = Annotated[int, Option(metavar="N", help="How often the variants alternate.")]
+Precision = Annotated[
+    str | None, Option(metavar="PERCENT", help="Add rounds until the 95% intervals are this tight.")
+]
+MaxIncrease = Annotated[
+    str | None, Option(metavar="PERCENT", help="Exit 1 when perplexity is further above the source's.")
+]
+Reference = Annotated[bool, Option(help="Run the source too, for KL divergence and agreement.")]
+Tasks = Annotated[Several, several("lm-eval's tasks or groups, or JSONL files of questions.", "TASK")]
+Limit = Annotated[float | None, Option(metavar="N", help="Questions of each task, or below 1 their share.")]
+Fewshot = Annotated[
+    int | None, Option(metavar="N", help="Examples before a question.  [default: the task's]")
+]
+BatchSize = Annotated[str, Option(metavar="N|auto", help="Questions at once.")]
+MaxModelLength = Annotated[
+    int | None, Option(metavar="N", help="Tokens that a task may use.  [default: the model's]")
+]
+AddBos = Annotated[bool, Option("--add-bos-token", help="Start each question with the BOS token.")]
+Revision = Annotated[str | None, Option(metavar="BRANCH", help="A branch, tag or commit on the Hub.")]
 Synthetic = Annotated[
     bool,
     Option("--synthetic", help="Make seeded weights from the config alone: for timing, not for quality."),
@@ -65,5 +90,14 @@ def print_measured(measure: Callable[..., list[dict[str, Any]]], flags: dict[str
     render = renderer(flags["output_format"])
     rows = measure(**{name: value for name, value in flags.items() if name != "output_format"})
     sys.stdout.write(render(rows))
+    # A perplexity with nothing to hold it against does not pass the gate either.
+    over = [row for row in rows if row["perplexity"] and row["degraded"] is not False]
+    if over and flags.get("max_perplexity_increase"):
+        names = ", ".join(dict.fromkeys(row["variant"] for row in over))
+        say(
+            f"error: {names} cannot be shown to stay within --max-perplexity-increase "
+            f"{flags['max_perplexity_increase']}."
+        )
+        raise Exit(1)
     if any(row["status"] == "failed" for row in rows):
         raise Exit(1)

@@ -20,14 +20,19 @@ from ovbench.compress.skeleton import export_skeleton
 from ovbench.compress.stream import sample_windows
 from ovbench.compress.student import Student
 from ovbench.compress.walk import walk
-from ovbench.console import format_bytes, say
+from ovbench.console import format_bytes, say, warn
 from ovbench.errors import OvbenchError
 from ovbench.files import folder_lock
 from ovbench.machine import usable_cpus
 from ovbench.sources.config import context_limit
+from ovbench.sources.quantized.checkpoint import QuantizedCheckpoint
 from ovbench.sources.source import Source
 from ovbench.sources.text import Text, load_tokenizer, tokenize
 
+_FLOAT_ACTIVATIONS = (
+    "Its activations stay float, as its full-range weights can saturate int8 kernels without VNNI. "
+    "--set quantize.int8_activations=true keeps their quantization too."
+)
 # Variants that agree on these share one pass through the blocks.
 _Pass = tuple[Prune | None, Recover | None, Calibration | None]
 
@@ -81,6 +86,7 @@ class _Builder:
         say("Exporting the graph ...")
         self._skeleton = export_skeleton(self._another_model(), scratch)
         self._choose_device(drafts)
+        self._explain_requantizing(drafts)
         for settings, sharing in self._passes(drafts).items():
             self._make(sharing, *settings)
 
@@ -123,6 +129,22 @@ class _Builder:
         elif any(draft.job.recipe.needs_text for draft in drafts) and torch.cuda.is_available():
             self._model.move_to(torch.device("cuda"))
             _note(drafts, f"Pruned and calibrated on {torch.cuda.get_device_name()}.")
+
+    def _explain_requantizing(self, drafts: Sequence[Draft]) -> None:
+        weights = self._weights
+        if not isinstance(weights, QuantizedCheckpoint) or not any(
+            layer.bits for layer in weights.layers.values()
+        ):
+            return
+        for draft in drafts:
+            settings = draft.job.recipe.quantize
+            if not settings or settings.scheme != "keep":
+                draft.notes.append(
+                    "It starts from dequantized weights, and so rounds twice. --recipe keep does not."
+                )
+                warn(f"{draft.job.name}: {draft.notes[-1]}")
+            elif "activations" in weights.settings.values and not settings.int8_activations:
+                _note([draft], _FLOAT_ACTIVATIONS)
 
     def _passes(self, drafts: Sequence[Draft]) -> dict[_Pass, list[Draft]]:
         prunings = {draft.job.recipe.prune for draft in drafts}

@@ -25,9 +25,10 @@ def _misses(job: Job, ir: IR, audit: Audit, layer_names: set[str], pruned_here: 
         yield f"the graph and the model disagree on the linear layer {name}"
     for layer in audit.layers:
         expected_type = _stored_type(quantize, layer.is_head)
-        if layer.weight_type != expected_type:
+        is_kept = quantize and quantize.scheme == "keep"  # Its types are the checkpoint's.
+        if layer.weight_type != expected_type and not is_kept:
             yield f"{layer.name} is stored as {layer.weight_type}, not {expected_type}"
-        if quantize and quantize.overflow_fix and layer.can_saturate:
+        if quantize and quantize.overflow_fix and not is_kept and layer.can_saturate:
             yield f"{layer.name} has weights beyond {LARGEST_SAFE_INTEGER}, which can saturate"
         if prune and prune.n_of_m and pruned_here and not layer.is_head:
             kept, of = prune.n_of_m

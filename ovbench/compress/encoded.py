@@ -26,6 +26,9 @@ class InputQuantizer:
         return cls(-zero * step, (ACTIVATION_LEVELS - 1 - zero) * step)
 
 
+PER_TOKEN = InputQuantizer(-1, 128 / 127, per_token=True)
+
+
 @dataclass(frozen=True)
 class Encoded:
     """The weights are `(values - zero_point) * scale`: outputs by inputs, or by groups and their inputs.

@@ -13,13 +13,13 @@ from transformers.pytorch_utils import Conv1D
 
 from ovbench.errors import InputError
 from ovbench.sources.architecture import instantiate
-from ovbench.sources.checkpoint import Checkpoint
+from ovbench.sources.quantized.checkpoint import QuantizedCheckpoint
 from ovbench.sources.source import Source, copy_model_files
 from ovbench.sources.synthetic import SyntheticWeights
 
 FIRST_MARKER = 70_001
 
-Weights = Checkpoint | SyntheticWeights
+Weights = QuantizedCheckpoint | SyntheticWeights
 Tap = Callable[[torch.Tensor], torch.Tensor | None]
 
 
@@ -128,16 +128,22 @@ class HollowModel:
         if self.ties_head:
             self._tie_head(checkpoint)
         for slot in self.slots:
-            shape = (slot.inputs, slot.outputs) if slot.transposed else (slot.outputs, slot.inputs)
-            checkpoint.require(f"{slot.stored_as}.weight", shape)
+            checkpoint.require_matrix(slot.stored_as, slot.outputs, slot.inputs, slot.transposed)
             if slot.biased:
                 checkpoint.require(f"{slot.name}.bias", (slot.outputs,))
+            else:
+                checkpoint.require_no_bias(slot.name)
         buffers = dict(self.module.named_buffers())
         for name, tensor in self.module.state_dict().items():
             in_slot = isinstance(self.module.get_submodule(name.rpartition(".")[0]), Slot)
             if not in_slot and (name not in buffers or checkpoint.has(name)):
                 checkpoint.require(name, tuple(tensor.shape))
                 tensor.copy_(checkpoint.read(name))
+
+    @property
+    def weights(self) -> Weights:
+        assert self._checkpoint is not None
+        return self._checkpoint
 
     def move_to(self, device: torch.device) -> None:
         self.device = device
@@ -147,34 +153,31 @@ class HollowModel:
         """The config and the tokenizer, for a variant."""
         if self.source.folder:
             copy_model_files(self.source.folder, folder)
-        if self.source.layers or not self.source.folder:
+        if self.source.layers or self.source.quantization_config or not self.source.folder:
             self.module.config.architectures = [type(self.module).__name__]
             self.module.config.to_json_file(folder / "config.json")
 
     @contextlib.contextmanager
     def filled(self, slots: Sequence[Slot]) -> Iterator[None]:
-        assert self._checkpoint is not None
         try:
             for slot in slots:
                 slot.values = self._read_matrix(slot).to(self.device)
                 if slot.biased:
-                    slot.offsets = self._checkpoint.read(f"{slot.name}.bias").to(self.device)
+                    slot.offsets = self.weights.read(f"{slot.name}.bias").to(self.device)
             yield
         finally:
             for slot in slots:
                 slot.values = slot.offsets = None
 
     def _read_matrix(self, slot: Slot) -> torch.Tensor:
-        assert self._checkpoint is not None
         if slot.name in self.replacements:
             return self.replacements[slot.name]()
-        stored = self._checkpoint.read(f"{slot.stored_as}.weight")
-        return stored.t().contiguous() if slot.transposed else stored
+        return self.weights.read_matrix(slot.stored_as, slot.transposed)
 
     def _tie_head(self, checkpoint: Weights) -> None:
         stored = [slot.name for slot in (self.embedding, self.head) if checkpoint.has(f"{slot.name}.weight")]
         # transformers keeps two different matrices apart, whatever the config says.
-        if len(stored) == 2 and not torch.equal(*(checkpoint.read(f"{name}.weight") for name in stored)):
+        if len(stored) == 2 and not torch.equal(*(checkpoint.read_matrix(name, False) for name in stored)):
             self.ties_head = False
         else:
             self.embedding.stored_as = self.head.stored_as = stored[0] if stored else self.embedding.name
@@ -240,8 +243,9 @@ class HollowModel:
 def open_weights(model: HollowModel) -> Weights:
     if model.source.synthetic:
         return SyntheticWeights()
-    model.source.fetch_weights(model.parameters)
-    return Checkpoint(model.source.checkpoint, model.module.base_model_prefix)
+    settings = model.source.declared_quantization()
+    model.source.fetch_weights()
+    return QuantizedCheckpoint(model.source.checkpoint, settings, model.module.base_model_prefix)
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from ovbench.files import hash_json
 from ovbench.runtime.manifest import Manifest, SourceRecord, TextRecord, read_manifest
 from ovbench.runtime.variant import Variant, is_variant, variant_folders
 from ovbench.sources.config import context_limit
+from ovbench.sources.overlap import sketch
 from ovbench.sources.source import Source
 from ovbench.sources.text import Text
 
@@ -41,11 +42,12 @@ def plan_jobs(
     record = SourceRecord(
         reference=source.reference,
         revision=source.revision,
-        sha256=source.content_hash(),
+        sha256=source.content_hash,
         synthetic=source.synthetic,
         layers=source.layers,
         stand_in_for=source.stand_in_for,
     )
+    described = TextRecord(name=text.name, sha256=text.sha256, sketch=sketch(text.content)) if text else None
     jobs = []
     for named in recipes:
         if not named.name or named.name.startswith(".") or Path(named.name).name != named.name:
@@ -53,8 +55,7 @@ def plan_jobs(
                 f"'{named.name}' cannot name a variant. Use a name without slashes or a leading dot."
             )
         recipe = _within_context_limit(named, source)
-        text_record = TextRecord(name=text.name, sha256=text.sha256) if text and recipe.needs_text else None
-        jobs.append(Job(model_folder / named.name, recipe, record, text_record))
+        jobs.append(Job(model_folder / named.name, recipe, record, described if recipe.needs_text else None))
     return jobs
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from ovbench.compress.encoded import Encoded, InputQuantizer, round_rows
+from ovbench.compress.encoded import PER_TOKEN, Encoded, round_rows
 from ovbench.compress.hollow import Group, HollowModel, Slot, Tap, tapped
 from ovbench.compress.recipe import Quantize
 from ovbench.compress.sensitivity import Distance, Forward, activation_error
@@ -116,8 +116,7 @@ def with_scheme(static: dict[Slot, Encoded], settings: Quantize) -> dict[Slot, E
     """w8a8-dynamic keeps the smoothing and the weights, and replaces the calibrated range."""
     if settings.scheme != "w8a8-dynamic":
         return static
-    per_token = InputQuantizer(-1, 128 / 127, per_token=True)
-    return {slot: dataclasses.replace(encoded, quantizer=per_token) for slot, encoded in static.items()}
+    return {slot: dataclasses.replace(encoded, quantizer=PER_TOKEN) for slot, encoded in static.items()}
 
 
 def _batches(groups: Sequence[Group]) -> Iterator[list[Group]]:

@@ -79,7 +79,7 @@ class Distill(Strict):
 
 
 class Quantize(Strict):
-    scheme: Literal["w8a8", "w8a8-dynamic", "fp16", "bf16", "int8", "int4", "nf4"] = "w8a8"
+    scheme: Literal["w8a8", "w8a8-dynamic", "fp16", "bf16", "int8", "int4", "nf4", "keep"] = "w8a8"
     smooth_alpha: Fraction = Field(default=0.5, ge=0, le=1)
     overflow_fix: bool = True
     max_activation_error: Fraction = Field(default=0.015, ge=0)
@@ -88,6 +88,7 @@ class Quantize(Strict):
     awq: bool = False
     scale_estimation: bool = False
     gptq: bool = False
+    int8_activations: bool = False
 
     @property
     def has_int8_inputs(self) -> bool:
@@ -106,6 +107,8 @@ class Quantize(Strict):
         keys = {"scheme", "overflow_fix"} if self.scheme == "int8" else {"scheme"}
         if self.has_int8_inputs:
             keys |= {"smooth_alpha", "overflow_fix", "max_activation_error"}
+        if self.scheme == "keep":
+            keys |= {"int8_activations"}
         if self.is_4bit:
             keys |= {"group_size", "symmetric", "awq", "scale_estimation", "gptq"}
         return self.model_dump(include=keys)
@@ -152,6 +155,8 @@ class Recipe(Strict):
     @field_validator("quantize")
     @classmethod
     def _keeps_zeros(cls, settings: Quantize | None, known: ValidationInfo) -> Quantize | None:
+        if settings and settings.scheme == "keep" and known.data.get("prune"):
+            raise ValueError("keep changes no weight, so it cannot follow pruning; use another scheme")
         if settings and settings.is_4bit and known.data.get("prune"):
             if settings.gptq:
                 raise ValueError("GPTQ would fill the pruned weights in again; set gptq to false")

@@ -9,7 +9,7 @@ from ovbench.compress.recipe import load_recipes, recipe_name, split_hybrid
 from ovbench.compress.variants import BuildOptions, make_variants
 from ovbench.console import warn
 from ovbench.errors import InputError
-from ovbench.runtime.manifest import read_manifest
+from ovbench.runtime.manifest import SourceRecord, read_manifest
 from ovbench.runtime.variant import Variant, is_variant, variant_folders
 from ovbench.sources.cards import CARD_FILE, card_name, find_card, read_card
 from ovbench.sources.shaping import Shaping
@@ -72,9 +72,7 @@ class Target:
             return resolve_source(str(card), models)
         for folder in (*self.folders, *variant_folders(self.model_folder)):
             if manifest := read_manifest(folder):
-                made = manifest.source
-                source = resolve_source(made.reference, models, synthetic=made.synthetic)
-                return Shaping(made.synthetic, made.layers).apply(source)
+                return _recorded_source(manifest.source, models)
             if self.folders == [folder] and is_variant(folder):
                 break  # A foreign folder's neighbours say nothing about it.
         if card:
@@ -112,15 +110,21 @@ def resolve_target(reference: str, recipes: Sequence[str], models: Path, shaping
     elif variant_folders(path) and not (path / "config.json").exists():
         folder = path
     else:
-        source = resolve_source(reference, models)
+        source = shaping.resolve(reference, models)
         folder = models / source.name
-    if shaping:
-        whole = resolve_source(reference, models, synthetic=shaping.synthetic) if card else source
-        source = shaping.apply(whole or Target(reference, folder, []).source())
+    if shaping and not source:
+        source = (
+            shaping.resolve(reference, models)
+            if card
+            else shaping.apply(Target(reference, folder, []).source())
+        )
         folder = folder.parent / source.name if source.layers else folder
     built = [variant.name for variant in variant_folders(folder)]
     target = Target(reference, folder, [], [], source)
-    for wanted in dict.fromkeys(recipes or [*listed, *built] or _DEFAULT_VARIANTS):
+    chosen = (
+        recipes or [*listed, *built] or (("keep",) if target.source().is_quantized() else _DEFAULT_VARIANTS)
+    )
+    for wanted in dict.fromkeys(chosen):
         parts = {part if part in built else recipe_name(part): part for part in split_hybrid(wanted, built)}
         target.missing += [
             part for name, part in parts.items() if name not in built and part not in target.missing
@@ -134,10 +138,25 @@ def resolve_target(reference: str, recipes: Sequence[str], models: Path, shaping
     return target
 
 
+def source_of(variant: Variant, models: Path) -> Source:
+    """What a variant was built from, if that is still as it was."""
+    assert variant.manifest
+    source = _recorded_source(variant.manifest.source, models)
+    if source.content_hash != variant.manifest.source.sha256:
+        raise InputError(
+            f"{source.reference} has changed since the variant was built. Rebuild it with --force."
+        )
+    return source
+
+
+def _recorded_source(made: SourceRecord, models: Path) -> Source:
+    return Shaping(made.synthetic, made.layers, made.revision).resolve(made.reference, models)
+
+
 def _require_built_from(source: Source, folders: Sequence[Path]) -> None:
     """Two sources can share a name, and a checkpoint can change after its variants were built."""
     manifests = {folder: manifest for folder in folders if (manifest := read_manifest(folder))}
-    content = source.content_hash() if manifests else None
+    content = source.content_hash if manifests else None
     for folder, manifest in manifests.items():
         if manifest.source.sha256 != content:
             raise InputError(

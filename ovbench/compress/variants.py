@@ -38,6 +38,7 @@ def default_source(recipes: Sequence[NamedRecipe]) -> str:
 def make_variants(
     source: Source, recipes: Sequence[NamedRecipe], model_folder: Path, options: BuildOptions
 ) -> list[Path]:
+    source.declared_quantization()  # Refuses a layout that cannot be read.
     needs_text = not source.synthetic and any(named.recipe.needs_text for named in recipes)
     if source.synthetic and options.calibration:
         warn("--calibration is not used: synthetic weights are not calibrated on text.")

@@ -9,9 +9,10 @@ from ovbench.compress import nncf_4bit, synthetic
 from ovbench.compress.draft import Draft
 from ovbench.compress.encoded import Encoded
 from ovbench.compress.hollow import Block, Group, HollowModel, Slot
+from ovbench.compress.keep import encode_as_stored
 from ovbench.compress.prune.blocks import prune_block
 from ovbench.compress.quantize import Observed, encode_4bit, encode_w8a8, encode_weights
-from ovbench.compress.recipe import Prune, Quantize, Recover
+from ovbench.compress.recipe import Prune, Quantize, Recipe, Recover
 from ovbench.compress.recover import recover_block
 from ovbench.compress.resume import Bookmark
 from ovbench.compress.sensitivity import PROBE_WINDOWS, hidden_distance, logit_distance
@@ -40,7 +41,7 @@ def walk(
     if not finished:
         with model.filled([model.embedding]):
             for draft in drafts:
-                draft.add(model.embedding, encode_weights(model.embedding, draft.job.recipe.quantize))
+                draft.add(model.embedding, _encode_alone(model, model.embedding, draft.job.recipe))
     for number, block in enumerate(blocks, start=finished + 1):
         with model.filled(block.slots):
             if dense:
@@ -112,8 +113,14 @@ def _write(
             elif slot is model.head and model.ties_head:
                 draft.share(slot, model.embedding)
             else:
-                pruned = recipe.prune is not None and slot is not model.head
-                draft.add(slot, encode_weights(slot, recipe.quantize, pruned=pruned))
+                draft.add(slot, _encode_alone(model, slot, recipe))
+
+
+def _encode_alone(model: HollowModel, slot: Slot, recipe: Recipe) -> Encoded:
+    in_block = slot not in (model.embedding, model.head)
+    if recipe.quantize and recipe.quantize.scheme == "keep":
+        return encode_as_stored(slot, model.weights, recipe.quantize, in_block=in_block)
+    return encode_weights(slot, recipe.quantize, pruned=in_block and recipe.prune is not None)
 
 
 def _encode_together(

@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 
 from ovbench.console import say
-from ovbench.errors import OvbenchError
+from ovbench.errors import Skipped
 from ovbench.files import cache_folder, folder_lock, hash_file, hash_json, staged_folder
 from ovbench.machine import usable_cpus
 
@@ -36,7 +36,7 @@ _REMEDY = (
 Unit = Sequence[str]  # A source file and its own flags.
 
 
-class KernelUnavailable(OvbenchError):
+class KernelUnavailable(Skipped):
     """The sparse kernel cannot run here, or has nothing to do."""
 
 

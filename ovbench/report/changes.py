@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from ovbench.report.columns import Column, number
 from ovbench.report.formats import terminal_table
-from ovbench.report.layout import Column, number
 from ovbench.results.comparison import Change
 
 

@@ -16,7 +16,9 @@ from rich.text import Text
 
 from ovbench.console import printable
 from ovbench.errors import require_choice
-from ovbench.report.layout import Column, footnotes, sections
+from ovbench.report.columns import Column
+from ovbench.report.footnotes import footnotes
+from ovbench.report.layout import sections
 from ovbench.results.rows import ROW_KEYS, Row
 
 WIDTH = 100
@@ -84,6 +86,8 @@ def _csv(rows: Sequence[Row]) -> str:
 
 def _inert(value: object) -> object:
     """Spreadsheets run a cell that starts like a formula."""
+    if isinstance(value, dict | list):
+        return json.dumps(value)
     if not isinstance(value, str):
         return value
     text = printable(value)

@@ -3,14 +3,18 @@
 import json
 
 from ovbench.console import format_bytes
+from ovbench.report.columns import Column
 from ovbench.report.formats import terminal_table, wrap
-from ovbench.report.layout import Column
 from ovbench.runtime.manifest import Audit
 from ovbench.runtime.variant import Variant
 
 
 def audit_json(variant: Variant, audit: Audit) -> str:
-    described = variant.manifest.model_dump(exclude={"audit"}) if variant.manifest else {}
+    described = (
+        variant.manifest.model_dump(exclude={"audit": True, "calibration": {"sketch"}})
+        if variant.manifest
+        else {}
+    )
     identity = {"model": variant.model, "variant": variant.name, "fingerprint": variant.fingerprint}
     return json.dumps(described | identity | {"stateful": variant.ir.stateful} | audit.model_dump(), indent=1)
 

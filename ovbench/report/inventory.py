@@ -6,8 +6,8 @@ from pathlib import Path
 from ovbench.compress.recipe import available_recipes, load_recipes
 from ovbench.console import format_bytes
 from ovbench.errors import InputError
+from ovbench.report.columns import Column
 from ovbench.report.formats import terminal_table
-from ovbench.report.layout import Column
 from ovbench.runtime.variant import Variant, variant_folders
 from ovbench.sources.cards import CARD_FILE, builtin_cards, read_card
 

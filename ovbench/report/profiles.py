@@ -8,8 +8,8 @@ from ovbench.console import say, warn
 from ovbench.errors import InputError
 from ovbench.kernels.build import KernelUnavailable
 from ovbench.options import RunOptions
+from ovbench.report.columns import Column, number
 from ovbench.report.formats import terminal_table, wrap
-from ovbench.report.layout import Column, number
 from ovbench.results.rows import Row
 from ovbench.results.schema import Case
 from ovbench.runtime.executed import SPARSE_RATE

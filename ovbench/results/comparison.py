@@ -70,6 +70,7 @@ def _conditions(result: Result) -> dict[str, Any]:
             "machine gpu": result.gpu.name if result.gpu else None,
             "synthetic": result.subject.synthetic,
             "int8_form": result.executed.int8_form,
+            "tasks": [(score.task, score.settings) for score in result.tasks],
             "scored text, window and windows": result.quality.protocol if result.quality else None,
         }
     )

@@ -10,7 +10,9 @@ from typing import Any
 from ovbench.errors import require_choice
 from ovbench.files import shown_path
 from ovbench.results.disturbances import disturbances
-from ovbench.results.schema import Case, Phase, Quality, Result
+from ovbench.results.schema import Case, Phase, Result
+from ovbench.results.scores import KEYS as QUALITY_KEYS
+from ovbench.results.scores import Scores
 from ovbench.results.statistics import median_variance, paired_speedup, unpaired_speedup
 from ovbench.results.store import Record
 
@@ -19,7 +21,7 @@ Row = dict[str, Any]
 ROW_KEYS = (
     *Case.model_fields, "machine", "phase", "status", "reason", "latency_ms", "tokens_per_s", "rounds",
     "baseline", "speedup", "speedup_low", "speedup_high", "paired", "int8_share", "sparse_decompression",
-    "perplexity", "text", "text_sha256", "window", "windows", "synthetic", "sparsity", "weight_bytes",
+    *QUALITY_KEYS, "synthetic", "sparsity", "weight_bytes", "weight_bits",
     "peak_rss_mb", "script", "fps", "count", "run", "notes", "warnings",
     "ttft_ms", "p50_ms", "p90_ms", "p99_ms", "load_ms", "compile_ms", "handover_ms", "bandwidth_gb_s",
     "bandwidth_share", "joules_per_token", "gpu", "gpu_driver", "peak_gpu_allocated_mb",
@@ -38,19 +40,19 @@ def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Ro
         if result.status == "ok" and result.case.kernel == "stock":
             comparable[_pairing_key(result)].append(result)
     baselines = _Baselines(results, baseline)
-    scores = _Scores(results)
+    scores = Scores(results)
     rows = []
     for record in records:
         result = record.result
         row = _describe(record)
         if result.status != "ok":
             rows.append(row)
-        elif result.quality:
-            if not scores.is_shown_beside_timings(result):
-                rows.append(row | {"phase": "quality"} | _quality(result.quality))
+        elif result.quality or result.tasks:
+            rows += [row | {"phase": "quality"} | keys for keys in scores.own_rows(result)]
         else:
             reference = baselines.find(result, comparable[_pairing_key(result)])
-            row |= _quality(scores.find(result))
+            row |= scores.beside(result)
+            row["notes"] = "\n".join(filter(None, [row["notes"], *row.pop("scoring_notes", ())])) or None
             rows += [
                 row | _timing(result, phase) | _speedup(result, reference, phase)
                 for phase in result.rounds[0].phases
@@ -99,58 +101,11 @@ class _Baselines:
         of_model = self._timed[result.case.model, result.case.engine]
         same_run = [other for other in of_model if other.run == result.run]
         pool = same_run if len({other.case.variant for other in same_run}) > 1 else of_model
-        name = self._named or result.baseline or min(pool, key=_compression).case.variant
+        name = self._named or result.baseline or min(pool, key=Result.compression).case.variant
         matches = [other for other in comparable if other.case.variant == name]
         return max(
             matches, key=lambda other: (other is result, other.run == result.run, other.created), default=None
         )
-
-
-class _Scores:
-    """Gives all timings of a model in one run scores from one text and protocol."""
-
-    def __init__(self, results: Sequence[Result]) -> None:
-        self._scored: dict[str, list[Result]] = defaultdict(list)
-        self._timed = set()
-        for result in results:
-            if result.status == "ok" and result.quality:
-                self._scored[result.case.model].append(result)
-            elif result.status == "ok":
-                self._timed.add((result.run, *_weights_key(result)))
-
-    def is_shown_beside_timings(self, result: Result) -> bool:
-        return (result.run, *_weights_key(result)) in self._timed
-
-    def find(self, result: Result) -> Quality | None:
-        nearest_first = sorted(
-            self._scored[result.case.model],
-            key=lambda other: (other.run == result.run, other.created),
-            reverse=True,
-        )
-        scores = [(other, other.quality) for other in nearest_first if other.quality]
-        return next(
-            (
-                score
-                for other, score in scores
-                if score.protocol == scores[0][1].protocol and _weights_key(other) == _weights_key(result)
-            ),
-            None,
-        )
-
-
-def _weights_key(result: Result) -> tuple[Hashable, ...]:
-    return (result.subject.fingerprint, result.case.kernel, result.case.inference_precision)
-
-
-def _compression(result: Result) -> tuple[bool, float, float, bool, str]:
-    subject = result.subject
-    return (
-        subject.hybrid,
-        -round(subject.weight_bits or 0),
-        round(subject.sparsity or 0, 1),
-        bool(subject.int8_activation_share),
-        result.case.variant,
-    )
 
 
 def _pairing_key(result: Result) -> Hashable:
@@ -175,6 +130,7 @@ def _describe(record: Record) -> Row:
             "synthetic": subject.synthetic,
             "sparsity": subject.sparsity,
             "weight_bytes": subject.weight_bytes,
+            "weight_bits": subject.weight_bits,
             **{key: _over_rounds(result, key, max) for key in _PEAKS},
             **{key: _over_rounds(result, key, statistics.median) for key in _DURATIONS},
             "gpu": result.gpu.name if result.gpu else None,
@@ -185,12 +141,6 @@ def _describe(record: Record) -> Row:
             "notes": "\n".join(stand_in + result.notes) or None,
         }
     )
-
-
-def _quality(quality: Quality | None) -> Row:
-    if quality is None:
-        return {}
-    return quality.model_dump(exclude={"window_losses"}) | {"windows": len(quality.window_losses)}
 
 
 def _over_rounds(result: Result, key: str, combine: Callable[[list[float]], float]) -> float | None:

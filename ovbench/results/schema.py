@@ -100,11 +100,26 @@ class Round(BaseModel):
 class Executed(BaseModel):
     properties: dict[str, Any] = {}
     linear_kernels: dict[str, float] = {}  # Share of the linear weights, by kernel.
+    weight_types: list[str] = []  # As the kernels took them.
     int8_share: float | None = None
     int8_form: str | None = None
     bytes_per_pass: int | None = None  # The weights and cache that decoding must read.
     fused_attention: bool | None = None
     sparse_decompression: str | None = None
+
+
+class Sample(BaseModel):
+    prompt: str
+    text: str
+
+
+class TaskScore(BaseModel):
+    task: str
+    metric: str
+    value: float
+    error: float | None = None
+    higher_is_better: bool = True
+    settings: str  # Scores are comparable only when this is equal.
 
 
 class Quality(BaseModel):
@@ -113,6 +128,11 @@ class Quality(BaseModel):
     text: str
     text_sha256: str
     window: int
+    reference_losses: list[float] = []  # This and the next two: against the source, for each window.
+    window_divergences: list[float] = []
+    window_agreements: list[float] = []
+    samples: list[Sample] = []
+    allowed_increase: float | None = None
 
     @property
     def protocol(self) -> tuple[str, int, int]:
@@ -134,6 +154,7 @@ class Result(BaseModel):
     rounds: list[Round] = []
     executed: Executed = Executed()
     quality: Quality | None = None
+    tasks: list[TaskScore] = []
     notes: list[str] = []
     failure_log: str | None = None
     script: str | None = None  # The file beside this one.
@@ -143,3 +164,14 @@ class Result(BaseModel):
 
     def latency_ms(self, phase: Phase) -> float:
         return statistics.median(self.round_latencies(phase))
+
+    def compression(self) -> tuple[bool, float, float, bool, str]:
+        """Sorts the least compressed first."""
+        subject = self.subject
+        return (
+            subject.hybrid,
+            -round(subject.weight_bits or 0),
+            round(subject.sparsity or 0, 1),
+            bool(subject.int8_activation_share),
+            self.case.variant,
+        )

@@ -52,8 +52,22 @@ def unpaired_speedup(baseline_times: Sequence[float], times: Sequence[float]) ->
     return Ratio(statistics.median(baseline_times) / statistics.median(times), None, None)
 
 
+def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
+    if len(values) < 2:
+        return None
+    mean, margin = (
+        statistics.fmean(values),
+        _margin(statistics.variance(values) / len(values), len(values) - 1),
+    )
+    return mean - margin, mean + margin
+
+
 def _interval(mean: float, variance: float, degrees_of_freedom: float) -> Ratio:
+    margin = _margin(variance, degrees_of_freedom)
+    return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
+
+
+def _margin(variance: float, degrees_of_freedom: float) -> float:
     from scipy.special import stdtrit
 
-    margin = float(stdtrit(degrees_of_freedom, 0.975)) * math.sqrt(variance)
-    return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
+    return float(stdtrit(degrees_of_freedom, 0.975)) * math.sqrt(variance)

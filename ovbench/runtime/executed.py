@@ -32,6 +32,8 @@ def read_executed(graph_xml: Path, audit: Audit, states: int, sparse: SparseKern
         by_kernel[node.findall("data")[0].attrib["primitiveType"]] += weights
         # `runtimePrecision` also says i8 for a float kernel that only reads int8 weights.
         int8 += weights if node.findall("input/port")[0].get("precision") in ("U8", "I8") else 0
+    precisions = (node.findall("input/port")[1].get("precision", "") for node in linear)
+    weight_types = {name.lower().replace("fp", "f") for name in precisions}
     by_kernel["unidentified"] = sum(unmatched.values())
     edges = (
         (nodes[edge.attrib["from-layer"]], nodes[edge.attrib["to-layer"]])
@@ -44,6 +46,7 @@ def read_executed(graph_xml: Path, audit: Audit, states: int, sparse: SparseKern
     }
     return Executed(
         linear_kernels={kernel: weights / total for kernel, weights in by_kernel.items() if weights},
+        weight_types=sorted({*weight_types, *(["i8"] if sparse else [])}),
         int8_share=None if unmatched else int8 / total,
         fused_attention=len(fused_states) == states if states else None,
     )

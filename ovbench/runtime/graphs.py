@@ -61,7 +61,7 @@ def keep_last_logits(model: ov.Model) -> None:
 
 def _prepares_input(node: ov.Node) -> bool:
     is_own = len(node.output(0).get_target_inputs()) == 1
-    is_ours = node.get_friendly_name().endswith(("/smooth", "/channels_first"))
+    is_ours = node.get_friendly_name().endswith(("/smooth", "/reorder", "/channels_first"))
     return is_own and (is_ours or node.get_type_name() == "FakeQuantize")
 
 

@@ -53,6 +53,7 @@ class SourceRecord(BaseModel):
 class TextRecord(BaseModel):
     name: str
     sha256: str
+    sketch: str = ""  # Tells whether a scored text overlaps this one.
 
 
 class Manifest(BaseModel):

@@ -1,4 +1,4 @@
-"""Makes the PyTorch model that a config describes, without any weights."""
+"""Makes the PyTorch model that a config describes, with its weights or without."""
 
 import difflib
 from pathlib import Path
@@ -7,8 +7,11 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.initialization import no_init_weights
+from transformers.utils import logging
 
 from ovbench.errors import InputError, summarize
+
+DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
 
 def load_config(folder: Path | str | None, settings: dict[str, Any], trust_remote_code: bool) -> Any:
@@ -54,3 +57,20 @@ def instantiate(
             "Check its config."
         ) from None
     return model.eval().requires_grad_(False)
+
+
+def load_pretrained(
+    location: Path | str,
+    revision: str | None,
+    settings: dict[str, Any],
+    precision: str,
+    trust_remote_code: bool,
+) -> Any:
+    logging.disable_progress_bar()
+    return AutoModelForCausalLM.from_pretrained(
+        location,
+        config=load_config(location, settings, trust_remote_code),
+        revision=revision,
+        dtype=DTYPES[precision],
+        trust_remote_code=trust_remote_code,
+    )

@@ -2,99 +2,132 @@
 
 from __future__ import annotations
 
+import functools
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ovbench.errors import InputError, summarize
-from ovbench.files import read_json_object
+from ovbench.sources.weight_files import weight_files
 
 if TYPE_CHECKING:
     import torch
 
+_TORCH_TYPES = {
+    "float32": "F32",
+    "float16": "F16",
+    "bfloat16": "BF16",
+    "int32": "I32",
+    "int8": "I8",
+    "uint8": "U8",
+}
 
-def weight_files(folder: Path) -> list[Path]:
-    for single in ("model.safetensors", "pytorch_model.bin"):
-        if (folder / single).exists():
-            return [folder / single]
-        index = folder / f"{single}.index.json"
-        if index.exists():
-            shards = [
-                folder / name for name in sorted(set(read_json_object(index).get("weight_map", {}).values()))
-            ]
-            for shard in shards:
-                if not shard.exists():
-                    raise InputError(f"{shard} is missing, though {index.name} lists it. Download it again.")
-            return shards
-    found = sorted(folder.glob("*.safetensors"))
-    if not found:
-        raise InputError(
-            f"{folder} has no weights (*.safetensors or pytorch_model.bin). Give a full PyTorch checkpoint."
-        )
-    return found
+
+@dataclass(frozen=True)
+class Header:
+    shape: tuple[int, ...]
+    dtype: str  # As safetensors names it.
 
 
 class Checkpoint:
     """A file is mapped only while a tensor is copied out of it, so memory follows the tensor."""
 
-    def __init__(self, folder: Path, base_prefix: str) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, base_prefix: str = "") -> None:
+        self.folder = folder
+        self.headers: dict[str, Header] = {}
         self._base_prefix = f"{base_prefix}."
-        self._index: dict[str, tuple[Path, tuple[int, ...]]] = {}
+        self._files: dict[str, Path] = {}
         for path in weight_files(folder):
             try:
-                self._index |= {name: (path, shape) for name, shape in _shapes(path).items()}
+                headers = _headers(path)
             except Exception as error:
                 raise InputError(
-                    f"{path} is damaged, or holds more than tensors ({summarize(error)[:120]}). "
-                    "Download it again; in a Git clone, run `git lfs pull`."
+                    f"{path} is damaged, or holds more than tensors ({summarize(error)[:120]}). Download it "
+                    "again."
                 ) from None
+            if twice := next((name for name in headers if name in self._files), None):
+                raise InputError(
+                    f"{self._files[twice]} and {path.name} both hold {twice}, so they are two models. Keep "
+                    f"one in {folder}."
+                )
+            self.headers |= headers
+            self._files |= dict.fromkeys(headers, path)
 
     def has(self, name: str) -> bool:
-        return self._stored_name(name) in self._index
+        return self._stored_name(name) in self.headers
 
     def require(self, name: str, shape: tuple[int, ...]) -> None:
         if not self.has(name):
             raise InputError(
-                f"{self._folder} lacks the tensor {name}. Check that its config and weights belong together."
+                f"{self.folder} lacks the tensor {name}. Check that its config and weights belong together."
             )
-        stored = self._index[self._stored_name(name)][1]
-        if stored != shape:
+        header = self.headers[self._stored_name(name)]
+        self._require_shape(name, header.shape, shape)
+        if name.endswith(".weight") and header.dtype.upper() not in ("F64", "F32", "F16", "BF16", "FLOAT64"):
             raise InputError(
-                f"{self._folder}: {name} has shape {list(stored)}, but config.json implies {list(shape)}. "
-                "Check that they belong together."
+                f"{self.folder}: {name} is {header.dtype}, in a layout that ovbench cannot read. Use the "
+                "float checkpoint."
             )
+
+    def require_matrix(self, layer: str, outputs: int, inputs: int, transposed: bool) -> None:
+        self.require(f"{layer}.weight", (inputs, outputs) if transposed else (outputs, inputs))
+
+    def read_matrix(self, layer: str, transposed: bool) -> torch.Tensor:
+        """Outputs by inputs."""
+        stored = self.read(f"{layer}.weight")
+        return stored.t().contiguous() if transposed else stored
+
+    def matrix_type(self, layer: str) -> str:
+        return self.headers[self._stored_name(f"{layer}.weight")].dtype
 
     def read(self, name: str) -> torch.Tensor:
         import torch
+
+        tensor = self.raw(name, torch.float32)
+        if tensor.numel() and not all(bound.isfinite() for bound in torch.aminmax(tensor)):
+            raise InputError(f"{self.folder}: {name} holds NaN or infinite values. Use an intact checkpoint.")
+        return tensor
+
+    def raw(self, name: str, dtype: torch.dtype | None = None) -> torch.Tensor:
         from safetensors import safe_open
 
         stored = self._stored_name(name)
-        path = self._index[stored][0]
-        if path.suffix == ".safetensors":
-            with safe_open(path, "pt") as tensors:
-                tensor = tensors.get_tensor(stored).to(torch.float32, copy=True)
-        else:
-            tensor = _unpickle(path)[stored].to(torch.float32, copy=True)
-        if tensor.numel() and not all(bound.isfinite() for bound in torch.aminmax(tensor)):
-            raise InputError(f"{path}: {stored} holds NaN or infinite values. Use an intact checkpoint.")
-        return tensor
+        path = self._files[stored]
+        if path.suffix != ".safetensors":
+            return _unpickle(path, path.stat().st_mtime_ns)[stored].to(dtype=dtype, copy=True)
+        with safe_open(path, "pt") as tensors:
+            return tensors.get_tensor(stored).to(dtype=dtype, copy=True)
+
+    def _require_shape(self, name: str, stored: tuple[int, ...], shape: tuple[int, ...]) -> None:
+        if stored != shape:
+            raise InputError(
+                f"{self.folder}: {name} has shape {list(stored)}, but config.json implies {list(shape)}. "
+                "Check that they belong together."
+            )
 
     def _stored_name(self, name: str) -> str:
         # A checkpoint saved from the base model, as GPT-2's is, lacks the prefix.
-        return name if name in self._index else name.removeprefix(self._base_prefix)
+        return name if name in self.headers else name.removeprefix(self._base_prefix)
 
 
-def _shapes(path: Path) -> dict[str, tuple[int, ...]]:
+def _headers(path: Path) -> dict[str, Header]:
     from safetensors import safe_open
 
     if path.suffix != ".safetensors":
-        return {name: tuple(tensor.shape) for name, tensor in _unpickle(path).items()}
-    with safe_open(path, "pt") as tensors:
+        loaded = _unpickle(path, path.stat().st_mtime_ns)
+        types = {name: str(tensor.dtype).removeprefix("torch.") for name, tensor in loaded.items()}
+        return {
+            name: Header(tuple(loaded[name].shape), _TORCH_TYPES.get(kind, kind))
+            for name, kind in types.items()
+        }
+    with safe_open(path, "np") as tensors:
         names = tensors.keys()
-        return {name: tuple(tensors.get_slice(name).get_shape()) for name in names}
+        slices = {name: tensors.get_slice(name) for name in names}
+        return {name: Header(tuple(part.get_shape()), part.get_dtype()) for name, part in slices.items()}
 
 
-def _unpickle(path: Path) -> dict[str, Any]:
+@functools.lru_cache(maxsize=1)
+def _unpickle(path: Path, _changed: int) -> dict[str, Any]:
     import zipfile
 
     import torch

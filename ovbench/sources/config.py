@@ -23,8 +23,6 @@ def require_causal_lm(config: dict[str, Any], name: str) -> None:
             f"{name} is not a causal language model (its architecture is {kind}). "
             "Choose a decoder-only model, such as HuggingFaceTB/SmolLM2-135M."
         )
-    if config.get("quantization_config"):
-        raise InputError(f"{name} is already quantized, which ovbench cannot read. Use its float checkpoint.")
 
 
 def layer_count_key(config: dict[str, Any]) -> str | None:

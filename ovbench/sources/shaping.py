@@ -1,21 +1,26 @@
-"""`--synthetic` and `--set model.layers=N`: changes to the model itself, whatever the recipe."""
+"""`--synthetic`, `--revision` and `--set model.layers=N`: which model is meant, whatever the recipe."""
 
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ovbench.errors import InputError
 from ovbench.sources.config import layer_count_key
-from ovbench.sources.source import Source
+from ovbench.sources.source import Source, resolve_source
 
 
 @dataclass(frozen=True)
 class Shaping:
     synthetic: bool = False
     layers: int | None = None
+    revision: str | None = None
 
     def __bool__(self) -> bool:
-        return self.synthetic or self.layers is not None
+        return self.synthetic or self.layers is not None or self.revision is not None
+
+    def resolve(self, reference: str, models: Path) -> Source:
+        return self.apply(resolve_source(reference, models, synthetic=self.synthetic, revision=self.revision))
 
     def apply(self, source: Source) -> Source:
         source = dataclasses.replace(source, synthetic=source.synthetic or self.synthetic)
@@ -37,7 +42,9 @@ class Shaping:
         return dataclasses.replace(source, name=name, config=config, layers=self.layers)
 
 
-def split_shaping(overrides: Sequence[str], synthetic: bool) -> tuple[Shaping, list[str]]:
+def split_shaping(
+    overrides: Sequence[str], synthetic: bool, revision: str | None
+) -> tuple[Shaping, list[str]]:
     """The shaping, and the overrides that are left for the recipes."""
     layers, others = None, []
     for override in overrides:
@@ -50,4 +57,4 @@ def split_shaping(overrides: Sequence[str], synthetic: bool) -> tuple[Shaping, l
             raise InputError(f"--set {override}: give a whole number of layers, 1 or more.")
         else:
             layers = int(value)
-    return Shaping(synthetic, layers), others
+    return Shaping(synthetic, layers, revision), others

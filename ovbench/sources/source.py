@@ -1,6 +1,7 @@
 """Turns what the user typed (a Hub id, a checkpoint folder or a card) into a source."""
 
 import dataclasses
+import functools
 import re
 import shutil
 from dataclasses import dataclass
@@ -10,13 +11,16 @@ from typing import Any
 from ovbench.errors import InputError, suggest
 from ovbench.files import hash_file, hash_json, read_json_object
 from ovbench.sources.cards import builtin_cards, card_name, card_reference, find_card, read_card
-from ovbench.sources.checkpoint import weight_files
+from ovbench.sources.checkpoint import Checkpoint, Header
 from ovbench.sources.config import require_causal_lm
+from ovbench.sources.quantized.settings import CONFIG_KEYS, Settings, read_settings
+from ovbench.sources.weight_files import refuse_gguf, weight_files
 
 TOKENIZER_FILES = (
     "tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "merges.txt", "tokenizer_config.json",
     "special_tokens_map.json", "added_tokens.json",
 )  # fmt: skip
+_QUANTIZATION_FILES = ("quantize_config.json", "quant_config.json")
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
@@ -31,36 +35,66 @@ class Source:
     layers: int | None = None  # Set for a cut-down model.
     stand_in_for: str | None = None
     float_activations: tuple[str, ...] = ()  # For synthetic weights, whose sensitivity means nothing.
+    quantization_config: dict[str, Any] = dataclasses.field(default_factory=dict)  # Taken out of `config`.
+
+    def declared_quantization(self) -> Settings:
+        return read_settings(
+            None if self.synthetic else self.folder, self.quantization_config, self.reference
+        )
+
+    def is_quantized(self) -> bool:
+        """By its files, or where they say nothing, by the tensors that are at hand."""
+        if self.synthetic or self.declared_quantization().values:
+            return not self.synthetic
+        if self.revision and not any(self.checkpoint.glob("*.safetensors")):
+            return False
+        return any(
+            name.endswith((".qweight", ".weight_scale")) for name in Checkpoint(self.checkpoint).headers
+        )
+
+    def remote_headers(self) -> dict[str, Header] | None:
+        """For safetensors that are on the Hub only. Other weights are downloaded."""
+        from ovbench.sources import hub
+
+        return hub.fetch_headers(self.reference, self.checkpoint) if self.revision else None
 
     @property
     def checkpoint(self) -> Path:
         assert self.folder and not self.synthetic
         return self.folder
 
+    @functools.cached_property
     def content_hash(self) -> str:
         if self.synthetic:
             return hash_json(["synthetic", self.config, self.float_activations])
         content: object = self.revision
         if not content:
-            described_by = [self.checkpoint / name for name in ("config.json", *TOKENIZER_FILES)]
+            described_by = [
+                self.checkpoint / name for name in ("config.json", *_QUANTIZATION_FILES, *TOKENIZER_FILES)
+            ]
             files = [path for path in described_by if path.exists()] + weight_files(self.checkpoint)
             content = {path.name: hash_file(path) for path in files}
         return hash_json([content, self.layers] if self.layers else content)
 
-    def fetch_weights(self, parameters: int) -> None:
+    def fetch_weights(self) -> None:
         if self.revision:
             from ovbench.sources import hub
 
-            is_fp32 = (self.config.get("dtype") or self.config.get("torch_dtype") or "float32") == "float32"
-            hub.fetch_weights(self.reference, self.checkpoint, parameters * (4 if is_fp32 else 2))
+            hub.fetch_weights(self.reference, self.checkpoint)
 
 
-def resolve_source(reference: str, models: Path = Path("models"), *, synthetic: bool = False) -> Source:
+def resolve_source(
+    reference: str, models: Path = Path("models"), *, synthetic: bool = False, revision: str | None = None
+) -> Source:
     """With `synthetic`, a card that has a config needs no Hub."""
-    if card_path := find_card(reference, models):
-        return _from_card(card_path, synthetic)
-    path = Path(reference).expanduser()
+    path, card_path = Path(reference).expanduser(), find_card(reference, models)
+    if card_path:
+        return _from_card(card_path, synthetic, revision)
     if path.exists():
+        if revision:
+            raise InputError(
+                f"--revision picks a branch on the Hub, and {reference} is a folder. Leave it out."
+            )
         return _from_folder(path)
     if not _HUB_ID.fullmatch(reference) or (
         len(path.parts) == 2 and path.parts[0] in ("models", models.name)
@@ -69,7 +103,7 @@ def resolve_source(reference: str, models: Path = Path("models"), *, synthetic: 
             f"{reference} does not exist. Give a Hub id, a checkpoint folder or a card. "
             + suggest(path.name, builtin_cards())
         )
-    return _from_hub(reference, path.name.lower())
+    return _from_hub(reference, path.name.lower(), revision)
 
 
 def has_tokenizer(folder: Path) -> bool:
@@ -90,10 +124,10 @@ def copy_model_files(source: Path, destination: Path) -> None:
             shutil.copyfile(path, destination / path.name)
 
 
-def _from_card(path: Path, synthetic: bool) -> Source:
+def _from_card(path: Path, synthetic: bool, revision: str | None) -> Source:
     card = read_card(path)
     if card.hub_id and not (synthetic and card.config):
-        source = _from_hub(card.hub_id, card_name(path))
+        source = _from_hub(card.hub_id, card_name(path), revision)
     else:
         assert card.config
         require_causal_lm(card.config, str(path))
@@ -103,24 +137,26 @@ def _from_card(path: Path, synthetic: bool) -> Source:
     )
 
 
-def _from_hub(repo: str, name: str) -> Source:
+def _from_hub(repo: str, name: str, revision: str | None) -> Source:
     from ovbench.sources import hub
 
-    folder = hub.fetch_description(repo)
-    return Source(name, repo, folder, _read_config(folder, repo), folder.name)
+    folder = hub.fetch_description(repo, revision)
+    return _described(name, repo, folder, folder.name)
 
 
 def _from_folder(path: Path) -> Source:
     if not (path / "config.json").is_file():
+        refuse_gguf(path)
         raise InputError(
             f"{path} has no config.json. Give a Hugging Face checkpoint folder, a Hub id or a card."
         )
     folder = path.resolve()
     name = path.name if path.name not in ("", "..") else folder.name
-    return Source(name.lower(), str(folder), folder, _read_config(folder, str(path)))
+    return _described(name.lower(), str(folder), folder, None)
 
 
-def _read_config(folder: Path, shown_as: str) -> dict[str, Any]:
+def _described(name: str, reference: str, folder: Path, revision: str | None) -> Source:
     config = read_json_object(folder / "config.json")
-    require_causal_lm(config, shown_as)
-    return config
+    require_causal_lm(config, reference)
+    quantization = {key: config.pop(key) for key in CONFIG_KEYS if key in config}
+    return Source(name, reference, folder, config, revision, quantization_config=quantization)

@@ -25,6 +25,15 @@ class SyntheticWeights:
     def require(self, name: str, shape: tuple[int, ...]) -> None:
         self._shapes[name] = shape
 
+    def require_matrix(self, layer: str, outputs: int, inputs: int, transposed: bool) -> None:
+        self.require(f"{layer}.weight", (outputs, inputs))
+
+    def require_no_bias(self, layer: str) -> None:
+        """There is none."""
+
+    def read_matrix(self, layer: str, transposed: bool) -> torch.Tensor:
+        return self.read(f"{layer}.weight")
+
     def read(self, name: str) -> torch.Tensor:
         shape = self._shapes[name]
         count = math.prod(shape)

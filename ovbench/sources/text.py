@@ -3,41 +3,49 @@
 from __future__ import annotations
 
 import hashlib
+import io
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ovbench.console import warn
 from ovbench.errors import InputError, summarize
-from ovbench.files import read_text
+from ovbench.sources.documents import read_pieces, split_column
 from ovbench.sources.source import has_tokenizer
 
 if TYPE_CHECKING:
     import numpy as np
 
 WIKITEXT = "wikitext2"
+_CALIBRATION_CHARACTERS = 16_000_000
+_PIECE_CHARACTERS = 500_000
 Purpose = Literal["calibration", "scoring"]
 
 
 @dataclass(frozen=True)
 class Text:
     name: str
-    content: str
+    content: str  # Its beginning, for a long text.
+    sha256: str  # Of all of it.
 
-    @property
-    def sha256(self) -> str:
-        return hashlib.sha256(self.content.encode()).hexdigest()
+    @classmethod
+    def of(cls, name: str, pieces: Iterable[str], kept: int) -> Text:
+        digest, beginning = hashlib.sha256(), io.StringIO()
+        for piece in pieces:
+            digest.update(encoded := piece.encode(errors="replace"))
+            if beginning.tell() < kept:
+                beginning.write(encoded.decode()[: kept - beginning.tell()])
+        return cls(name, beginning.getvalue(), digest.hexdigest())
 
 
-def load_text(reference: str | Path | None, purpose: Purpose) -> Text:
+def load_text(reference: str | Path | None, purpose: Purpose, kept: int = _CALIBRATION_CHARACTERS) -> Text:
+    """Memory holds the first `kept` characters, however long the file is."""
     if reference is None or reference == WIKITEXT:
-        return _wikitext(purpose) or _python_manual(purpose)
-    path = Path(reference)
-    if path.suffix.lower() in (".jsonl", ".json", ".csv", ".parquet"):
-        raise InputError(
-            f"{path}: only plain text is read. Save the text alone, without markup, as a .txt file."
-        )
-    text = Text(path.name, read_text(path))
+        return _wikitext(purpose, kept) or _python_manual(purpose, kept)
+    path, column = split_column(reference)
+    text = Text.of(path.name, read_pieces(path, column), kept)
     if not text.content.strip():
         raise InputError(f"{path} is empty. Give a file with text for {purpose}.")
     return text
@@ -63,7 +71,12 @@ def load_tokenizer(folder: Path, trust_remote_code: bool) -> Any:
 def tokenize(text: Text, tokenizer: Any, vocabulary: int | None) -> np.ndarray:
     import numpy as np
 
-    tokens = np.array(tokenizer(text.content, verbose=False).input_ids, np.int64)
+    # A tokenizer takes a hundred bytes for each character, so a long text goes in pieces, cut between words.
+    pieces = re.findall(rf"(?s).{{{_PIECE_CHARACTERS}}}.*?\w(?= \w)|.+", text.content)
+    encoded = (
+        tokenizer(piece, add_special_tokens=not index, verbose=False) for index, piece in enumerate(pieces)
+    )
+    tokens = np.concatenate([np.array(piece.input_ids, np.int64) for piece in encoded])
     if vocabulary and tokens.max(initial=0) >= vocabulary:
         raise InputError(
             f"The tokenizer gives token {tokens.max()}, but the model has only {vocabulary}. Use the "
@@ -72,7 +85,7 @@ def tokenize(text: Text, tokenizer: Any, vocabulary: int | None) -> np.ndarray:
     return tokens
 
 
-def _wikitext(purpose: Purpose) -> Text | None:
+def _wikitext(purpose: Purpose, kept: int) -> Text | None:
     from ovbench.sources.hub import fetch_dataset_file
 
     split = "validation" if purpose == "calibration" else "test"
@@ -83,10 +96,10 @@ def _wikitext(purpose: Purpose) -> Text | None:
 
     lines = parquet.read_table(path).column("text").to_pylist()
     # The Hub's copy has a row per line of the raw files, with their blank lines (" \n") emptied.
-    return Text(f"wikitext2:{split}", "".join(line or " \n" for line in lines))
+    return Text.of(f"wikitext2:{split}", (line or " \n" for line in lines), kept)
 
 
-def _python_manual(purpose: Purpose) -> Text:
+def _python_manual(purpose: Purpose, kept: int = _CALIBRATION_CHARACTERS) -> Text:
     from pydoc_data.topics import topics
 
     # Topics quote each other, so the halves are disjoint only once repeated paragraphs are gone.
@@ -94,7 +107,7 @@ def _python_manual(purpose: Purpose) -> Text:
     unique = list({" ".join(paragraph.split()): paragraph for paragraph in paragraphs}.values())
     middle = len(unique) // 2
     half, part = ("first", unique[:middle]) if purpose == "calibration" else ("second", unique[middle:])
-    text = Text(f"python-manual:{half}-half", "\n\n".join(part))
+    text = Text.of(f"python-manual:{half}-half", ["\n\n".join(part)], kept)
     flag = "--calibration" if purpose == "calibration" else "--data"
     warn(
         f"WikiText-2 cannot be fetched from the Hub, so {purpose} uses the prose that ships with Python "

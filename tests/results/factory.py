@@ -46,3 +46,16 @@ def timed(variant, latencies, context=512, **keys):
 def scored(variant, perplexity, text, run):
     quality = Quality(perplexity=perplexity, window_losses=[1.0], text=text, text_sha256=text, window=8)
     return record(variant, run=run, quality=quality)
+
+
+def generated(variant, latencies, context=512, **keys):
+    rounds = [
+        Round(
+            phases={
+                "prefill": Samples(latencies_ms=[20 * ms], passes=1, tokens_per_s=50 * context / ms),
+                "decode": Samples(latencies_ms=[ms] * 3, passes=3, tokens_per_s=1000 / ms),
+            }
+        )
+        for ms in latencies
+    ]
+    return record(variant, rounds=rounds, workload="generate", context=context, new_tokens=4, batch=1, **keys)

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ovbench.bench.engines.runner import ProgramFailed, Skipped
+from ovbench.bench.engines.runner import ProgramFailed
 from ovbench.bench.scripts import Argument, Command, Program
 from ovbench.child import describe_exit, run_command
+from ovbench.errors import Skipped
 from ovbench.results.schema import Case, Round
 
 PYTHON = Program("python3", "PYTHON", Path(sys.executable), "Install Python and ovbench.")

@@ -12,8 +12,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from ovbench.bench.energy import Meter
-from ovbench.bench.engines.runner import Skipped
 from ovbench.child import explain
+from ovbench.errors import Skipped
 from ovbench.results.schema import Phase, Samples
 
 WARM_STEPS = 3  # A CUDA graph is recorded on the second call, and replayed from the third.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import get_args
 
 from ovbench.bench.engines.loop_process import PYTHON, as_round, loop_command, run_loop
-from ovbench.bench.engines.runner import Skipped
 from ovbench.bench.scripts import Command, write_script
 from ovbench.console import say
+from ovbench.errors import Skipped
 from ovbench.files import write_atomically
 from ovbench.options import RunOptions, TorchMode
 from ovbench.results.schema import Gpu, Round

@@ -2,13 +2,9 @@
 
 from typing import Protocol
 
-from ovbench.errors import OvbenchError
+from ovbench.errors import OvbenchError, Skipped
 from ovbench.results.schema import Round
 from ovbench.results.store import Record
-
-
-class Skipped(OvbenchError):
-    """This machine or model cannot run the case."""
 
 
 class ProgramFailed(OvbenchError):

@@ -7,7 +7,7 @@ import torch
 
 from ovbench.bench.energy import Meter, cpu_meter, gpu_meter
 from ovbench.bench.engines.loops import Work, wall_clock
-from ovbench.bench.engines.runner import Skipped
+from ovbench.errors import Skipped
 from ovbench.machine import available_memory
 from ovbench.results.schema import Gpu
 

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
-from transformers.utils import logging
 
 from ovbench.bench.engines import loops
 from ovbench.bench.engines.torch_devices import Cpu, Cuda
@@ -16,10 +14,9 @@ from ovbench.bench.engines.torch_generator import TorchGenerator, try_methods
 from ovbench.console import format_bytes
 from ovbench.errors import OvbenchError
 from ovbench.files import read_json_object
-from ovbench.sources.architecture import instantiate
+from ovbench.sources.architecture import DTYPES, instantiate, load_pretrained
 from ovbench.sources.synthetic import centre_of, spread_of
 
-DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 _SMALLER = "Use a 16-bit --dtype, or a smaller model, --batch or --context."
 
 
@@ -44,13 +41,9 @@ def load_model(arguments: argparse.Namespace, device: Cpu) -> Any:
             f"{_SMALLER}"
         )
     if not arguments.synthetic:
-        return AutoModelForCausalLM.from_pretrained(
-            arguments.model,
-            config=outline.config,
-            revision=arguments.revision,
-            dtype=dtype,
-            trust_remote_code=trust,
-        ).to(device.name)
+        return load_pretrained(arguments.model, arguments.revision, settings, arguments.dtype, trust).to(
+            device.name
+        )
     model, random = empty_model(device.name), torch.Generator(device.name).manual_seed(0)
     for name, weight in model.named_parameters():
         centre, reach = centre_of(name, weight.shape), spread_of(weight.shape) * 3**0.5
@@ -61,7 +54,6 @@ def load_model(arguments: argparse.Namespace, device: Cpu) -> Any:
 @torch.no_grad()
 def measure(arguments: argparse.Namespace) -> dict[str, Any]:
     device = Cuda() if arguments.device == "cuda" else Cpu()
-    logging.disable_progress_bar()
     torch.set_num_threads(arguments.threads)
     started = time.perf_counter()
     model = load_model(arguments, device)

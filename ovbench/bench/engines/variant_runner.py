@@ -5,11 +5,9 @@ import math
 from pathlib import Path
 from typing import Any
 
-from ovbench.bench.engines.runner import Skipped
 from ovbench.console import format_bytes
-from ovbench.errors import InputError
+from ovbench.errors import InputError, Skipped
 from ovbench.files import preload, write_atomically
-from ovbench.kernels.build import KernelUnavailable
 from ovbench.machine import available_memory
 from ovbench.options import RunOptions
 from ovbench.results.schema import Round
@@ -36,7 +34,7 @@ class VariantRunner:
         try:
             self._runnable = self._open(self._variant, self._case.kernel)
             self._plan()
-        except (InputError, KernelUnavailable) as error:
+        except InputError as error:
             raise Skipped(str(error)) from None
         write_atomically(self._folder / CONFIG_FILE, json.dumps({"CPU": self._plugin_config()}, indent=2))
         if library := self._runnable.library:
@@ -142,6 +140,25 @@ class VariantRunner:
             asked = getattr(self._case, key)
             if asked not in (None, value):
                 self.record.note(f"It ran with {key} {value}, not {asked}.")
+        self._note_emulation(compiled["inference_precision"])
         if properties.get("PERF_COUNT") == "YES":
             self.record.note("Profiling was on, which slows it.")
         self.record.correct(**compiled)
+
+    def _note_emulation(self, precision: str) -> None:
+        result = self.record.result
+        if not result.machine.computes_in(precision):
+            self.record.note(f"This CPU has no {precision} arithmetic, so OpenVINO emulates it.")
+        stored = {layer.weight_type for layer in self._variant.audit.layers}
+        for name in sorted(stored & {"f16", "bf16"} - {precision}):
+            can = result.machine.computes_in(name)
+            cause = (
+                f"--inference-precision {name} computes in it"
+                if can
+                else f"this CPU has no {name} arithmetic"
+            )
+            self.record.note(f"Its {name} weights are widened, and the arithmetic is {precision}: {cause}.")
+        for name in sorted(stored - {"f32", precision} - set(result.executed.weight_types)):
+            self.record.note(
+                f"OpenVINO replaced its {name} weights by {' and '.join(result.executed.weight_types)}."
+            )

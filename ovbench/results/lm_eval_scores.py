@@ -1,0 +1,49 @@
+"""Scores from lm-eval's results."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ovbench.results.schema import TaskScore
+
+
+def task_scores(outcome: Mapping[str, Any], settings: str, file_hashes: Mapping[str, str]) -> list[TaskScore]:
+    """A group with a score of its own stands for its tasks."""
+    results, members = outcome["results"], outcome.get("group_subtasks") or {}
+
+    def scores_of(task: str) -> Iterator[TaskScore]:
+        measures = results.get(task, {})
+        own = [
+            key
+            for key, value in measures.items()
+            if "," in key and "_stderr," not in key and _is_number(value)
+        ]
+        shots = (outcome.get("n-shot") or {}).get(task)
+        described = [f"{shots}-shot" if shots is not None else None, settings]
+        for key in own:
+            error = measures.get(key.replace(",", "_stderr,", 1))
+            yield TaskScore(
+                task=task,
+                metric=key.removesuffix(",none"),
+                value=measures[key],
+                error=error if _is_number(error) else None,
+                higher_is_better=(outcome.get("higher_is_better") or {}).get(task, {}).get(key.split(",")[0])
+                is not False,
+                settings=", ".join(
+                    filter(None, [*described, task in file_hashes and f"sha256 {file_hashes[task]}"])
+                ),
+            )
+        for member in () if own else members.get(task, ()):
+            yield from scores_of(member)
+
+    inner = {member for tasks in members.values() for member in tasks}
+    return [
+        score
+        for task in dict.fromkeys([*results, *members])
+        if task not in inner
+        for score in scores_of(task)
+    ]
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)

@@ -1,0 +1,62 @@
+"""The text in a user's file, piece by piece."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ovbench.errors import InputError, suggest
+from ovbench.files import read_lines
+from ovbench.tables import SUFFIXES, read_records
+
+_TEXT_COLUMNS = ("text", "content", "document", "body", "article", "sentence", "messages")
+_PAIRED_COLUMNS = (
+    ("question", "answer"),
+    ("prompt", "completion"),
+    ("prompt", "response"),
+    ("instruction", "output"),
+)
+_LONGEST_PIECE = 1 << 20
+
+
+def split_column(reference: str | Path) -> tuple[Path, str | None]:
+    """`FILE#column` names the column that holds the text."""
+    file, mark, column = str(reference).rpartition("#")
+    return (Path(file), column.lower()) if mark and not Path(reference).exists() else (Path(reference), None)
+
+
+def read_pieces(path: Path, column: str | None) -> Iterator[str]:
+    """Records are joined by an empty line."""
+    if path.suffix.lower() not in SUFFIXES:
+        yield from read_lines(path, _LONGEST_PIECE)
+        return
+    known = {column} if column else {*_TEXT_COLUMNS, *(name for pair in _PAIRED_COLUMNS for name in pair)}
+    columns: tuple[str, ...] = ()
+    separator = ""
+    for _, record in read_records(path, known.__contains__):
+        columns = columns or _choose_columns(path, record, column)
+        if (text := "\n".join(_as_text(record.get(name)) for name in columns)).strip():
+            yield separator + text.replace("\r\n", "\n")
+            separator = "\n\n"
+
+
+def _choose_columns(path: Path, record: dict[str, Any], asked: str | None) -> tuple[str, ...]:
+    if asked and asked not in record:
+        raise InputError(f"{path} has no column '{asked}'. {suggest(asked, record)}")
+    choices = [(asked,)] if asked else [*((name,) for name in _TEXT_COLUMNS), *_PAIRED_COLUMNS]
+    if found := next((names for names in choices if all(name in record for name in names)), None):
+        return found
+    textual = [
+        name for name, value in record.items() if isinstance(value, str) and not value.strip().isdecimal()
+    ]
+    if len(textual) == 1 and " " not in textual[0]:
+        return (textual[0],)
+    names = ", ".join(name[:30] for name in record)
+    raise InputError(
+        f"{path} has no column named text (it has: {names}). Add that header, or give {path}#COLUMN."
+    )
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list):
+        return "\n".join(_as_text(part.get("content") if isinstance(part, dict) else part) for part in value)
+    return "" if value is None else str(value)

@@ -1,0 +1,1 @@
+"""Readers for GPTQ, AWQ and compressed-tensors checkpoints."""

@@ -1,0 +1,3 @@
+description: The checkpoint's own integers, scales and types, without rounding again.
+quantize:
+  scheme: keep
