@@ -9,7 +9,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev,tasks]'
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev,tasks,ray,clearml]'
 	touch $@
 
 # Smaller budgets than the defaults keep the demo within ten minutes on two cores.

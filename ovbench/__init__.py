@@ -10,8 +10,9 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # These packages share their names with functions. Once imported, they no longer rebind the names.
 importlib.import_module("ovbench.compress")
 importlib.import_module("ovbench.evaluate")
+importlib.import_module("ovbench.sweep")
 
-from ovbench.api import compress, evaluate, load_results, run  # noqa: E402
+from ovbench.api import compress, evaluate, load_results, run, sweep  # noqa: E402
 from ovbench.errors import InputError, OvbenchError  # noqa: E402
 
-__all__ = ["InputError", "OvbenchError", "compress", "evaluate", "load_results", "run"]
+__all__ = ["InputError", "OvbenchError", "compress", "evaluate", "load_results", "run", "sweep"]

@@ -66,6 +66,16 @@ def evaluate(targets: Paths, **options: Any) -> list[dict[str, Any]]:
     return make_rows(eval_session(_paths(targets), parse_options(EvalOptions, options)))
 
 
+def sweep(file: str | os.PathLike[str], *, dry_run: bool = False, **options: Any) -> list[dict[str, Any]]:
+    """Run or resume a sweep, and return the rows of all its cases."""
+    from ovbench.results.rows import make_rows
+    from ovbench.sweep.preview import planned_rows
+    from ovbench.sweep.session import open_sweep, run_sweep
+
+    opened = open_sweep(file, **options)
+    return planned_rows(*opened) if dry_run else make_rows(run_sweep(*opened))
+
+
 def load_results(paths: Paths = "results", *, baseline: str | None = None) -> list[dict[str, Any]]:
     """The rows of saved results: files, or folders that are searched."""
     from ovbench.results.rows import make_rows

@@ -1,14 +1,17 @@
 """Child processes, for work that can crash or fill memory."""
 
 import contextlib
+import contextvars
 import ctypes
 import errno
+import math
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +32,7 @@ _QUIET_LIBRARIES = {
     "TOKENIZERS_PARALLELISM": "false",
     "TORCH_LOGS": "-torch.utils.cpp_extension",
 }
+_deadline = contextvars.ContextVar("deadline", default=math.inf)
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,31 @@ class Finished:
     exit_code: int
     output: str
     peak_rss_mb: float | None
+
+
+class TimeLimit:
+    """Seconds that all the children of one case may take together."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._limit = self._left = seconds or math.inf
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        deadline = time.monotonic() + self._left
+        outer = _deadline.set(deadline)
+        try:
+            yield
+        except _Overdue:
+            raise OvbenchError(
+                f"It passed its time limit of {self._limit:g} s. Raise --time-limit."
+            ) from None
+        finally:
+            _deadline.reset(outer)
+            self._left = deadline - time.monotonic()
+
+
+class _Overdue(Exception):
+    pass
 
 
 def debugging() -> bool:
@@ -84,8 +113,7 @@ def run_command(command: Sequence[str], cwd: Path, follow: Callable[[bytes], Non
         peak, followed = None, 0
         while process.returncode is None:
             peak = _peak_rss_mb(process.pid) or peak
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_FOLLOW_SECONDS if follow else _MEMORY_POLL_SECONDS)
+            _wait(process, _FOLLOW_SECONDS if follow else _MEMORY_POLL_SECONDS)
             if follow:
                 size = os.fstat(output.fileno()).st_size
                 follow(os.pread(output.fileno(), size - followed, followed))
@@ -104,13 +132,22 @@ def call_in_child(
         command = [sys.executable, "-P", "-m", "ovbench.child", str(request), str(reply)]
         # Libraries draw progress bars on stdout, which belongs to results.
         with _started(command, None, subprocess.DEVNULL, None) as process:
-            process.wait()
+            while process.returncode is None:
+                _wait(process, 1)
         if process.returncode != 0:
             raise OvbenchError(f"The worker process {describe_exit(process.returncode)}.")
         returned, error = pickle.loads(reply.read_bytes())
     if error:
         raise error
     return returned
+
+
+def _wait(process: subprocess.Popen[bytes], seconds: float) -> None:
+    try:
+        process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        if time.monotonic() > _deadline.get():
+            raise _Overdue from None
 
 
 @contextlib.contextmanager

@@ -127,7 +127,7 @@ def folder_lock(folder: Path) -> Iterator[None]:
     try:
         held = lock.acquire(blocking=False)
     except filelock.Timeout:
-        say(f"Waiting for another ovbench process that is writing {folder} ...")
+        say(f"Waiting for another ovbench process, which holds {folder} ...")
         held = lock.acquire()
     with held:
         yield
@@ -157,12 +157,11 @@ def relative_path(path: Path, start: Path) -> str:
 
 def shown_path(path: Path) -> str:
     """The path as usable from the current folder: relative when it lies below it."""
-    absolute = Path(os.path.normpath(path.absolute()))
-    return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute)
+    return os.path.abspath(path).removeprefix(os.getcwd().rstrip(os.sep) + os.sep)  # noqa: PTH100, PTH109
 
 
 def builtin_folder(name: str) -> Path:
-    """`recipes` or `models`: inside the package in a wheel, beside it in a clone."""
+    """`recipes`, `models` or `sweeps`: inside the package in a wheel, beside it in a clone."""
     package = Path(__file__).parent
     packaged = package / "builtin" / name
     return packaged if packaged.is_dir() else package.parent / name

@@ -88,6 +88,7 @@ class EvalOptions(BaseModel):
     engine: Several[Keyword[Engine]] = ("openvino",)
     device: Several[Keyword[Device]] = ("cpu",)
     dtype: Several[Keyword[Precision]] | None = None
+    time_limit: float | None = Field(default=None, gt=0)
     reference: bool = True
     max_perplexity_increase: Annotated[float, BeforeValidator(_increase)] | None = None
     tasks: Annotated[tuple[str, ...], BeforeValidator(lambda given: list(map(str, as_list(given))))] = ()
@@ -130,6 +131,7 @@ class RunOptions(EvalOptions):
     inference_precision: Keyword[Precision] | None = None
     int8_form: Keyword[Int8Form] | None = None
     threads: Several[PositiveInt] | None = None
+    sockets: Several[PositiveInt] | None = None
     hint: Keyword[Hint] | None = None
     streams: Several[PositiveInt] | None = None
     attention: Several[Keyword[Attention]] | None = None

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +65,15 @@ def openvino_cases(variant: Variant, options: RunOptions) -> list[Case]:
                 **work,
             )
             cases.append(case)
-    return list(dict.fromkeys(cases))
+    return _on_sockets(dict.fromkeys(cases), options)
+
+
+def _on_sockets(cases: Iterable[Case], options: RunOptions) -> list[Case]:
+    return [
+        case.model_copy(update={"sockets": sockets})
+        for case in cases
+        for sockets in options.sockets or (None,)
+    ]
 
 
 def inference_precision(options: RunOptions) -> str:
@@ -74,7 +82,7 @@ def inference_precision(options: RunOptions) -> str:
 
 
 def torch_cases(model: str, options: RunOptions) -> list[Case]:
-    return [
+    cases = [
         Case(
             model=model,
             variant=FLOAT_NAMES[precision],
@@ -95,6 +103,7 @@ def torch_cases(model: str, options: RunOptions) -> list[Case]:
         for attention in options.attention or (None,)
         for mode in options.torch_mode or (None,)
     ]
+    return _on_sockets(cases, options)
 
 
 def require_within_limit(config: dict[str, Any], model: str, context: int, new_tokens: int | None) -> None:

@@ -70,6 +70,7 @@ def _new_record(folder: RunFolder, case: Case, subject: Subject) -> Record:
         "n": case.new_tokens,
         "b": case.batch,
         "t": case.threads,
+        "sockets": case.sockets,
         "s": case.streams,
         "kv": case.kv_dtype,
     }

@@ -13,7 +13,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from ovbench.bench.bandwidth import measure_bandwidth
 from ovbench.bench.conditions import Watch
 from ovbench.bench.engines.runner import ProgramFailed, Runner
-from ovbench.child import explain
+from ovbench.bench.pinning import pin
+from ovbench.child import TimeLimit, explain
 from ovbench.console import Progress, format_seconds, say, warn
 from ovbench.errors import Skipped
 from ovbench.options import RunOptions
@@ -28,21 +29,24 @@ def run_rounds(runners: Sequence[Runner], options: RunOptions) -> None:
     """Results are saved after every round, but read as `ok` only once all rounds are in."""
     progress = Progress(f"Preparing {len(runners)} cases and recording their kernels", len(runners))
     groups: dict[object, Group] = {}
+    limits = {runner: TimeLimit(options.time_limit) for runner in runners}
     for runner in runners:
-        with _ending_on_error(runner):
+        with _ending_on_error(runner), limits[runner].running():
+            pin(runner.record, options)
             runner.prepare()
             groups.setdefault(_comparison(runner), []).append(runner)
         progress.advance()
     if groups:
-        timer = _Timer(list(groups.values()), options.rounds)
+        timer = _Timer(list(groups.values()), options.rounds, limits)
         timer.run_planned_rounds()
         if options.precision:
             timer.tighten(options.precision, options.time_budget)
 
 
 class _Timer:
-    def __init__(self, groups: list[Group], rounds: int) -> None:
+    def __init__(self, groups: list[Group], rounds: int, limits: Mapping[Runner, TimeLimit]) -> None:
         self._groups = groups
+        self._limits = limits
         self._rounds = rounds
         self._started = time.monotonic()
         self._durations: dict[Runner, float] = {}
@@ -89,7 +93,8 @@ class _Timer:
                         else None
                     )
                     watch = Watch()
-                    measured = runner.measure()
+                    with self._limits[runner].running():
+                        measured = runner.measure()
                     measured.conditions, measured.bandwidth = watch.conditions(), measured.bandwidth or limit
                     runner.record.result.rounds.append(measured)
                     self._save(runner)

@@ -62,7 +62,7 @@ def write_script(
         "",
         *_find_program(program, cwd),
         *(line for variant in variants for line in _check_fingerprint(variant, cwd)),
-        *(line for command in commands for line in _render(command, cwd)),
+        *(line for command in commands for line in _render(command, cwd, record.pinning_command)),
     ]
     header = [
         "#!/usr/bin/env bash",
@@ -121,12 +121,12 @@ def _lists(command: Command) -> list[Joined]:
     return [argument for flag in command.flags for argument in flag if isinstance(argument, Joined)]
 
 
-def _render(command: Command, cwd: Path) -> list[str]:
+def _render(command: Command, cwd: Path, pinning: Sequence[str]) -> list[str]:
     lines = _comment(command.comment)
     for argument in _lists(command):
         lines += [f"{argument.variable}=(", *(f"  {shlex.quote(entry)}" for entry in argument.entries), ")"]
     flags = (" ".join(_quoted(argument, cwd) for argument in flag) for flag in command.flags)
-    return [*lines, " \\\n  ".join(['"$program"', *flags]), ""]
+    return [*lines, " \\\n  ".join([" ".join([*pinning, '"$program"']), *flags]), ""]
 
 
 def _plain(argument: Argument, cwd: Path) -> str:

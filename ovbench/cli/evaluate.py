@@ -26,6 +26,7 @@ def command(
     ] = None,
     device: shared.Devices = None,
     dtype: shared.Dtypes = None,
+    time_limit: shared.TimeLimit = None,
     results: shared.Results = Path("results"),
     output_format: shared.Format = "table",
     out: shared.Models = Path("models"),

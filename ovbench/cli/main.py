@@ -19,6 +19,7 @@ from ovbench.cli import (
     report,
     run,
     shapes,
+    sweep,
 )
 from ovbench.console import say
 
@@ -34,6 +35,7 @@ app.command("compress")(compress.command)
 app.command("run", cls=run.PassingOn)(run.command)
 app.command("eval")(evaluate.command)
 app.command("recommend")(recommend.command)
+app.command("sweep")(sweep.command)
 app.command("report")(report.command)
 app.command("compare")(compare.command)
 app.command("profile")(profile.command)

@@ -49,7 +49,11 @@ def command(
         str | None, Option(metavar="TYPE", help="f32, f16 or bf16.  [default: f32]")
     ] = None,
     int8_form: shared.Int8Form = None,
-    threads: Annotated[Several, several("[default: the cores of one NUMA node]", "N")] = None,
+    threads: Annotated[
+        Several, several("Pinned to as many CPUs.  [default: the cores of one NUMA node]", "N")
+    ] = None,
+    sockets: shared.Sockets = None,
+    time_limit: shared.TimeLimit = None,
     rounds: shared.Rounds = 3,
     precision: shared.Precision = None,
     time_budget: Annotated[

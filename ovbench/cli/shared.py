@@ -74,6 +74,8 @@ MaxModelLength = Annotated[
 ]
 AddBos = Annotated[bool, Option("--add-bos-token", help="Start each question with the BOS token.")]
 Revision = Annotated[str | None, Option(metavar="BRANCH", help="A branch, tag or commit on the Hub.")]
+Sockets = Annotated[Several, several("Pin CPUs and memory to this many sockets.", "N")]
+TimeLimit = Annotated[float | None, Option(metavar="SECONDS", help="A case that takes longer fails.")]
 Synthetic = Annotated[
     bool,
     Option("--synthetic", help="Make seeded weights from the config alone: for timing, not for quality."),

@@ -57,19 +57,18 @@ def require_room(model: HollowModel, jobs: Sequence[Job]) -> Estimate:
 
 
 def disk_needed(model: HollowModel, recipe: Recipe, layers: int) -> int:
-    scheme = recipe.quantize.scheme if recipe.quantize else "fp32"
-    width = {"fp32": 4, "fp16": 2, "bf16": 2, "keep": 2}.get(scheme, 1)
-    block_width = (
-        0.5 + 2.5 / recipe.quantize.group_size if recipe.quantize and recipe.quantize.is_4bit else width
-    )
-    if scheme == "keep" and (bits := model.source.declared_quantization().values.get("bits")):
-        block_width = 1.05 if bits == 8 else 0.55
-    if recipe.distill and not model.source.synthetic:
-        block_width += 4 + 2 * 12  # The pruned model, and a checkpoint of the training while it is replaced.
-    # A tied head gets weights of its own when its activations are int8.
-    ends = model.embedding.size + (model.head.size if scheme == "w8a8" or not model.ties_head else 0)
     blocks = sum(slot.size for block in model.blocks[:layers] for slot in block.slots)
-    return int(blocks * block_width) + ends * width + 2 * _stream_bytes(model, recipe)
+    needed = recipe.stored_bytes(blocks, model.embedding.size, model.ties_head) + 2 * _stream_bytes(
+        model, recipe
+    )
+    if recipe.quantize and recipe.quantize.scheme == "keep":
+        bits = model.source.declared_quantization().values.get("bits") or 16
+        needed -= int(blocks * (2 - max(4, bits) / 8 * 1.07))
+    if recipe.distill and not model.source.synthetic:
+        needed += blocks * (
+            4 + 2 * 12
+        )  # The pruned model, and a checkpoint of the training while it is replaced.
+    return needed
 
 
 def memory_needed(model: HollowModel, recipe: Recipe, *, synthetic: bool = False) -> int:

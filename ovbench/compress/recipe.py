@@ -141,6 +141,16 @@ class Recipe(Strict):
         settings = self.model_dump(exclude=unused, exclude_none=True)
         return settings | {"quantize": self.quantize.settings()} if self.quantize else settings
 
+    def stored_bytes(self, block_weights: int, embedding_weights: int, ties_head: bool) -> int:
+        scheme = self.quantize.scheme if self.quantize else "fp32"
+        width = {"fp32": 4, "fp16": 2, "bf16": 2, "keep": 2}.get(scheme, 1)
+        block_width = (
+            0.5 + 2.5 / self.quantize.group_size if self.quantize and self.quantize.is_4bit else width
+        )
+        # A tied head gets weights of its own when its activations are int8.
+        ends = 2 if scheme == "w8a8" or not ties_head else 1
+        return int(block_weights * block_width) + ends * embedding_weights * width
+
     @field_validator("recover", "distill")
     @classmethod
     def _follows_pruning(

@@ -5,11 +5,11 @@ import functools
 import math
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ovbench.child import call_in_child
+from ovbench.child import TimeLimit, call_in_child
 from ovbench.compress.targets import source_of
 from ovbench.console import say, warn
 from ovbench.errors import OvbenchError, Skipped
@@ -51,10 +51,10 @@ class Evaluation:
         if options.tasks:
             call_in_child(check_tasks, options)
 
-    def add_variant(self, variant: Variant) -> None:
+    def add_variant(self, variant: Variant, kernels: Sequence[str] | None = None) -> None:
         config = variant.config | {"vocab_size": variant.vocabulary}
         windows = self._cutter.windows_for(variant.folder, config, variant.name) if self._cutter else None
-        for kernel in kernels_for(variant, self._options.kernel):
+        for kernel in kernels_for(variant, kernels or self._options.kernel):
             case = self._case(variant.model, variant.name, "openvino", self._precision, kernel=kernel)
             self._entries.append(_Entry(case, variant.subject(), variant, windows))
 
@@ -81,7 +81,7 @@ class Evaluation:
                             entry.case, entry.subject.model_copy(), (name, entry.case.variant, detail)
                         )
                     )
-                    with _ending(records[-1]):
+                    with _ending(records[-1]), TimeLimit(self._options.time_limit).running():
                         work(entry, records[-1])
         return records
 

@@ -9,37 +9,66 @@ import sys
 import textwrap
 from collections.abc import Callable, Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len
 
 from ovbench.console import printable
 from ovbench.errors import require_choice
-from ovbench.report.columns import Column
+from ovbench.report.columns import Column, Section
 from ovbench.report.footnotes import footnotes
 from ovbench.report.layout import sections
 from ovbench.results.rows import ROW_KEYS, Row
 
 WIDTH = 100
+_MOST_FOLDED_ROWS = 200  # Folding takes a millisecond for each row.
 SUFFIXES = {".md": "markdown", ".csv": "csv", ".json": "json"}
 
 
 def renderer(name: str) -> Callable[[Sequence[Row]], str]:
-    renderers = {"table": _table, "markdown": _markdown, "csv": _csv, "json": _json}
+    renderers = {
+        "table": lambda rows: text_of("table", sections(rows), footnotes(rows)),
+        "markdown": lambda rows: text_of("markdown", sections(rows), footnotes(rows)),
+        "csv": _csv,
+        "json": _json,
+    }
     require_choice("format", name, renderers)
     return renderers[name]
 
 
 def terminal_table(columns: Sequence[Column]) -> str:
     width = max(WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else WIDTH
-    columns = list(columns)
-    for spare in [column for column in reversed(columns) if column.dispensable]:
-        if sum(max(map(len, (column.title, *column.cells))) + 2 for column in columns) - 2 > width:
-            columns.remove(spare)
+    widths = [max(map(cell_len, (column.title, *column.cells))) for column in columns]
+    for spare in reversed(range(len(columns))):
+        if columns[spare].dispensable and sum(widths) + 2 * len(widths) - 2 > width:
+            columns, widths = (
+                [*columns[:spare], *columns[spare + 1 :]],
+                [*widths[:spare], *widths[spare + 1 :]],
+            )
+    if sum(widths) + 2 * len(widths) - 2 > width and len(columns[0].cells) <= _MOST_FOLDED_ROWS:
+        return _folded_table(columns, width)
+    padded = [
+        [_pad(printable(cell), own, column.numeric) for cell in (column.title, *column.cells)]
+        for column, own in zip(columns, widths, strict=True)
+    ]
+    header, *lines = ("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
+    return "\n".join([header, "-" * (sum(widths) + 2 * len(widths) - 2), *lines])
+
+
+def _pad(text: str, width: int, right: bool) -> str:
+    gap = " " * (width - cell_len(text))
+    return gap + text if right else text + gap
+
+
+def _folded_table(columns: Sequence[Column], width: int) -> str:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for column in columns:
-        table.add_column(column.title, justify="right" if column.numeric else "left", overflow="fold")
+        table.add_column(
+            Text(printable(column.title)), justify="right" if column.numeric else "left", overflow="fold"
+        )
     for cells in zip(*(column.cells for column in columns), strict=True):
         table.add_row(*(Text(printable(cell)) for cell in cells))
     output = io.StringIO()
@@ -48,19 +77,24 @@ def terminal_table(columns: Sequence[Column]) -> str:
 
 
 def wrap(text: str) -> str:
+    if len(text) <= WIDTH:
+        return printable(text)
     return textwrap.fill(printable(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
-def _table(rows: Sequence[Row]) -> str:
-    tables = [f"{wrap(section.heading)}\n{terminal_table(section.columns)}" for section in sections(rows)]
-    return "\n\n".join([*tables, "\n".join(map(wrap, footnotes(rows)))]) + "\n"
+def text_of(name: str, tables: Sequence[Section], notes: Sequence[str]) -> str:
+    """As `table` or `markdown`."""
+    if name == "markdown":
+        return _markdown(tables, notes)
+    drawn = [f"{wrap(table.heading)}\n{terminal_table(table.columns)}" for table in tables]
+    return "\n\n".join([*drawn, "\n".join(map(wrap, notes))]).rstrip() + "\n"
 
 
-def _markdown(rows: Sequence[Row]) -> str:
+def _markdown(tables: Sequence[Section], notes: Sequence[str]) -> str:
     parts = []
-    for section in sections(rows):
+    for section in tables:
         lines = [
-            [column.title for column in section.columns],
+            [_escape(column.title) for column in section.columns],
             ["--:" if column.numeric else "---" for column in section.columns],
             *(
                 [_escape(cell) for cell in cells]
@@ -68,7 +102,7 @@ def _markdown(rows: Sequence[Row]) -> str:
             ),
         ]
         parts += [f"**{_escape(section.heading)}**", "\n".join(f"| {' | '.join(cells)} |" for cells in lines)]
-    return "\n\n".join([*parts, "\n".join(f"- {_escape(note)}" for note in footnotes(rows))]) + "\n"
+    return "\n\n".join([*parts, "\n".join(f"- {_escape(note)}" for note in notes)]) + "\n"
 
 
 def _escape(text: str) -> str:
@@ -95,4 +129,4 @@ def _inert(value: object) -> object:
 
 
 def _json(rows: Sequence[Row]) -> str:
-    return json.dumps(list(rows), indent=1) + "\n"
+    return "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n"

@@ -6,14 +6,17 @@ from pathlib import Path
 from ovbench.compress.recipe import available_recipes, load_recipes
 from ovbench.console import format_bytes
 from ovbench.errors import InputError
+from ovbench.files import builtin_folder
 from ovbench.report.columns import Column
 from ovbench.report.formats import terminal_table
 from ovbench.runtime.variant import Variant, variant_folders
 from ovbench.sources.cards import CARD_FILE, builtin_cards, read_card
+from ovbench.sources.yaml_files import Document
 
 
 def inventory(models: Path) -> str:
     cards = builtin_cards() | {path.parent.name: path for path in sorted(models.glob(f"*/{CARD_FILE}"))}
+    sweeps = {path.stem: path for path in sorted(builtin_folder("sweeps").glob("*.yaml"))}
     variants = {
         str(folder): folder for model in sorted(models.glob("*/")) for folder in variant_folders(model)
     }
@@ -23,6 +26,7 @@ def inventory(models: Path) -> str:
                 "recipe", available_recipes(), lambda path: load_recipes([str(path)])[0].recipe.description
             ),
             _listing("card", cards, lambda path: read_card(path).description),
+            _listing("sweep", sweeps, lambda path: Document.read(path).values.get("description")),
             _listing("variant", variants, _describe_variant)
             if variants
             else f"No variants in {models} yet. `ovbench compress` builds them.",

@@ -16,6 +16,7 @@ _SETTINGS = {
     "inference_precision": ("precision", "{}"),
     "kv_dtype": ("KV", "KV {}"),
     "threads": ("threads", "threads {}"),
+    "sockets": ("sockets", "sockets {}"),
     "hint": ("hint", "{} hint"),
     "streams": ("streams", "streams {}"),
     "data_shape": ("shapes", "own shapes"),
@@ -34,7 +35,7 @@ def sections(rows: Sequence[Row]) -> list[Section]:
         grouped.setdefault(tuple(row[key] for key in _SECTION_KEYS), []).append(row)
     machines_differ = len(distinct(row["machine"] for row in rows)) > 1
     texts = distinct(columns.protocol(row) for row in rows if row["text"])
-    found = []
+    found: list[Section] = []
     for members in grouped.values():
         members.sort(key=lambda row: _PHASE_ORDER.index(row["phase"]))
         heading, names = _describe(members, machines_differ)
@@ -48,6 +49,14 @@ def _describe(rows: list[Row], machines_differ: bool) -> tuple[str, dict[str, Ce
     # The name of a torch row holds its engine and precision, and OpenVINO's settings do not apply to it.
     described = [row for row in finished if row["engine"] != "torch"] or finished
     values = {key: distinct(row[key] for row in described) for key in _SETTINGS}
+    # The run tells rows apart only where nothing else does.
+    if len(
+        {
+            (row["variant"], row["phase"], row["task"], row["metric"], *map(row.get, list(_SETTINGS)[:-1]))
+            for row in rows
+        }
+    ) == len(rows):
+        values["run"] = []
     values["kernel"] = distinct(row["kernel"] for row in rows)
     values |= {
         key: distinct(row[key] for row in finished if row[key])

@@ -30,7 +30,7 @@ def task_scores(outcome: Mapping[str, Any], settings: str, file_hashes: Mapping[
                 higher_is_better=(outcome.get("higher_is_better") or {}).get(task, {}).get(key.split(",")[0])
                 is not False,
                 settings=", ".join(
-                    filter(None, [*described, task in file_hashes and f"sha256 {file_hashes[task]}"])
+                    filter(None, [*described, f"sha256 {file_hashes[task]}" if task in file_hashes else None])
                 ),
             )
         for member in () if own else members.get(task, ()):

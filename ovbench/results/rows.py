@@ -9,6 +9,7 @@ from typing import Any
 
 from ovbench.errors import require_choice
 from ovbench.files import shown_path
+from ovbench.results.causes import classify
 from ovbench.results.disturbances import disturbances
 from ovbench.results.schema import Case, Phase, Result
 from ovbench.results.scores import KEYS as QUALITY_KEYS
@@ -25,7 +26,8 @@ ROW_KEYS = (
     "peak_rss_mb", "script", "fps", "count", "run", "notes", "warnings",
     "ttft_ms", "p50_ms", "p90_ms", "p99_ms", "load_ms", "compile_ms", "handover_ms", "bandwidth_gb_s",
     "bandwidth_share", "joules_per_token", "gpu", "gpu_driver", "peak_gpu_allocated_mb",
-    "peak_gpu_reserved_mb", "gpu_reference", "gpu_ratio",
+    "peak_gpu_reserved_mb", "gpu_reference", "gpu_ratio", "cause", "cpus", "numa_nodes", "project", "label",
+    "builds", "build_bytes", "result",
 )  # fmt: skip
 _PEAKS = ("peak_rss_mb", "peak_gpu_allocated_mb", "peak_gpu_reserved_mb")
 _DURATIONS = ("load_ms", "compile_ms", "handover_ms")
@@ -92,16 +94,23 @@ class _Baselines:
 
     def __init__(self, results: Sequence[Result], named: str | None) -> None:
         self._named = named
-        self._timed: dict[Hashable, list[Result]] = defaultdict(list)
+        pools: dict[Hashable, list[Result]] = defaultdict(list)
         for result in results:
-            if result.case.workload:
-                self._timed[result.case.model, result.case.engine].append(result)
+            # A case that a sweep never started says nothing of its weights.
+            if result.case.workload and (result.subject.fingerprint or not result.labels):
+                for run in (result.run, None):
+                    pools[result.case.model, result.case.engine, run].append(result)
+        self._least_compressed = {
+            key: min(pool, key=Result.compression).case.variant
+            for key, pool in pools.items()
+            if len({result.case.variant for result in pool}) > 1
+        }
 
     def find(self, result: Result, comparable: Sequence[Result]) -> Result | None:
-        of_model = self._timed[result.case.model, result.case.engine]
-        same_run = [other for other in of_model if other.run == result.run]
-        pool = same_run if len({other.case.variant for other in same_run}) > 1 else of_model
-        name = self._named or result.baseline or min(pool, key=Result.compression).case.variant
+        """A run of one variant is held against other runs."""
+        case = result.case
+        found = (self._least_compressed.get((case.model, case.engine, run)) for run in (result.run, None))
+        name = self._named or result.baseline or next(filter(None, found), case.variant)
         matches = [other for other in comparable if other.case.variant == name]
         return max(
             matches, key=lambda other: (other is result, other.run == result.run, other.created), default=None
@@ -137,6 +146,12 @@ def _describe(record: Record) -> Row:
             "gpu_driver": result.gpu.driver if result.gpu else None,
             "warnings": "\n".join(disturbances(result)) or None,
             "script": script,
+            "result": record.shown_path,
+            "cause": classify(result.reason or "") if result.status == "failed" else None,
+            "cpus": ",".join(map(str, result.pinning.cpus)) if result.pinning else None,
+            "numa_nodes": ",".join(map(str, result.pinning.nodes)) if result.pinning else None,
+            "project": result.labels.project if result.labels else None,
+            "label": result.labels.run if result.labels else None,
             "run": result.run,
             "notes": "\n".join(stand_in + result.notes) or None,
         }

@@ -31,6 +31,7 @@ class Case(BaseModel):
     kv_dtype: str | None = None
     inference_precision: str | None = None
     threads: int | None = None
+    sockets: int | None = None
     hint: str | None = None
     streams: int | None = None
     data_shape: str | None = None
@@ -140,6 +141,21 @@ class Quality(BaseModel):
         return (self.text_sha256, self.window, len(self.window_losses))
 
 
+class Pinning(BaseModel):
+    cpus: tuple[int, ...]
+    nodes: tuple[int, ...]
+    shares_cores: bool
+    command: list[str]
+
+
+class Labels(BaseModel):
+    """Of a sweep."""
+
+    case: str
+    project: str | None = None
+    run: str | None = None
+
+
 class Result(BaseModel):
     schema_version: int = SCHEMA_VERSION
     run: str  # Rounds with the same index in one run are pairs.
@@ -148,6 +164,8 @@ class Result(BaseModel):
     subject: Subject
     machine: Machine
     gpu: Gpu | None = None
+    pinning: Pinning | None = None
+    labels: Labels | None = None
     status: Status = "ok"
     reason: str | None = None
     baseline: str | None = None  # As --baseline named it.

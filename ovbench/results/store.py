@@ -1,5 +1,7 @@
 """Result files on disk: results/<run>/<model>/<case>.json, with the script and its inputs beside it."""
 
+import contextlib
+import os
 import re
 import secrets
 from collections.abc import Iterable
@@ -11,7 +13,7 @@ from pydantic import ValidationError
 
 from ovbench.console import warn
 from ovbench.errors import InputError
-from ovbench.files import read_json_object, write_atomically
+from ovbench.files import read_json_object, shown_path, write_atomically
 from ovbench.machine import this_machine
 from ovbench.results.schema import SCHEMA_VERSION, Case, Result, Subject
 
@@ -25,6 +27,14 @@ class Record:
 
     path: Path
     result: Result
+
+    @property
+    def pinning_command(self) -> list[str]:
+        return self.result.pinning.command if self.result.pinning else []
+
+    @property
+    def shown_path(self) -> str:
+        return shown_path(self.path)
 
     def save(self) -> None:
         write_atomically(self.path, self.result.model_dump_json(indent=1))
@@ -45,14 +55,14 @@ class Record:
 class RunFolder:
     """The results of one command. Each run has a folder of its own, so none overwrites another."""
 
-    def __init__(self, results: Path) -> None:
+    def __init__(self, results: Path, run: str | None = None) -> None:
         self.results = results
-        self.run = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        self.run = run or f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
         self.path = results / self.run
         self._taken: set[str] = set()
 
     def new_record(self, case: Case, subject: Subject, name_parts: Iterable[str]) -> Record:
-        stem = f"{_file_name(case.model)}/{'_'.join(map(_file_name, name_parts))}"
+        stem = f"{file_name(case.model)}/{'_'.join(map(file_name, name_parts))}"
         unique, copies = stem, 1
         while unique.lower() in self._taken:
             copies += 1
@@ -70,26 +80,9 @@ class RunFolder:
 
 
 def load_records(paths: Iterable[Path]) -> list[Record]:
-    """Results in the order of their making. A bad file is named, and does not sink the others."""
+    """A bad file is named, and does not sink the others."""
     paths = list(paths)
-    files: dict[Path, Path] = {}
-    for path in paths:
-        if not path.exists():
-            raise InputError(
-                f"{path} does not exist. Give result files, or a folder that `ovbench run` wrote."
-            )
-        found = (
-            sorted(file for file in path.rglob("*.json") if file.parent.suffix != INPUTS_SUFFIX)
-            if path.is_dir()
-            else [path]
-        )
-        files |= {file.resolve(): file for file in found}
-    records, problems = [], []
-    for file in files.values():
-        try:
-            records.append(Record(file, _read_result(file)))
-        except InputError as error:
-            problems.append(str(error))
+    records, problems = read_records(paths)
     if not records:
         raise InputError(
             problems[0]
@@ -98,7 +91,42 @@ def load_records(paths: Iterable[Path]) -> list[Record]:
         )
     for problem in problems:
         warn(f"left out: {problem}")
-    return sorted(records, key=lambda record: record.result.created)
+    return records
+
+
+def read_records(paths: Iterable[Path]) -> tuple[list[Record], list[str]]:
+    """Results in the order of their making, and what is wrong with the files that hold none."""
+    records, problems = [], []
+    for file in find_files(paths, (".json",)):
+        try:
+            records.append(Record(file, read_result(file)))
+        except InputError as error:
+            problems.append(str(error))
+    return sorted(records, key=lambda record: record.result.created), problems
+
+
+def find_files(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
+    """Files as given, and those in folders, apart from work in progress and a case's inputs."""
+    files: dict[str, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise InputError(
+                f"{path} does not exist. Give result files, or a folder that `ovbench run` wrote."
+            )
+        real = path.resolve()
+        if not path.is_dir():
+            files[str(real)] = path
+        for folder, inner, names in os.walk(path):
+            inner[:] = sorted(
+                name for name in inner if not name.startswith(".") and not name.endswith(INPUTS_SUFFIX)
+            )
+            within = real / os.path.relpath(folder, path)
+            files |= {
+                f"{within}/{name}": Path(folder, name)
+                for name in sorted(names)
+                if name.lower().endswith(suffixes)
+            }
+    return list(files.values())
 
 
 def is_result_file(path: Path) -> bool:
@@ -108,7 +136,11 @@ def is_result_file(path: Path) -> bool:
         return False
 
 
-def _read_result(path: Path) -> Result:
+def read_result(path: Path) -> Result:
+    with contextlib.suppress(ValidationError, OSError):  # The usual case, several times faster.
+        result = Result.model_validate_json(path.read_bytes())
+        if result.schema_version == SCHEMA_VERSION:
+            return result
     content = read_json_object(path)
     version = content.get("schema_version")
     if not isinstance(version, int):
@@ -123,5 +155,5 @@ def _read_result(path: Path) -> Result:
         ) from None
 
 
-def _file_name(text: str) -> str:
+def file_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]+", "-", text).lstrip(".-")[:_LONGEST_NAME_PART] or "model"

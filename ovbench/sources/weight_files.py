@@ -30,7 +30,7 @@ def weight_files(folder: Path) -> list[Path]:
         raise InputError(
             f"{folder} has no weights (*.safetensors, *.bin or *.pt). Give a full PyTorch checkpoint."
         )
-    for path in [*files, *(shard for path in files[:1] for shard in _sibling_shards(path))]:
+    for path in [*files, *_sibling_shards(files[0])]:
         if not path.exists():
             raise InputError(f"{path} is missing: the checkpoint lacks a shard. Download it again.")
         with path.open("rb") as stream:

@@ -112,10 +112,10 @@ class Document:
 
 def _keys_at(schema: type[BaseModel], key: Key) -> list[str]:
     for part in key:
-        annotation = schema.model_fields[str(part)].annotation
-        schema = next(
-            option
-            for option in (annotation, *get_args(annotation))
-            if isinstance(option, type) and issubclass(option, BaseModel)
-        )
+        if isinstance(part, str):  # Otherwise an index in a list of sections.
+            annotation = schema.model_fields[part].annotation
+            options = (annotation, *get_args(annotation))
+            schema = next(
+                option for option in options if isinstance(option, type) and issubclass(option, BaseModel)
+            )
     return list(schema.model_fields)

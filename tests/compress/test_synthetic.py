@@ -14,8 +14,9 @@ from ovbench import InputError
 from ovbench.runtime.audit import read_codes
 from ovbench.runtime.variant import Variant
 from ovbench.sources.architecture import instantiate
-from ovbench.sources.cards import builtin_cards, read_card
+from ovbench.sources.cards import builtin_cards
 from ovbench.sources.source import resolve_source
+from ovbench.sweep.sizes import Sizes
 from tests import tiny
 from tests.bench.test_run import QUICK, QUICK_FLAGS, TOOLS
 
@@ -37,12 +38,15 @@ config: {model_type: llama, hidden_size: 64, intermediate_size: 128, num_hidden_
 """
 
 
-@pytest.mark.parametrize("name", [name for name, path in builtin_cards().items() if read_card(path).config])
+@pytest.mark.parametrize("name", sorted(builtin_cards().keys() - {"smollm2-135m", "tiny-llama"}))
 def test_a_card_has_the_published_number_of_parameters(name):
     source = resolve_source(name)
     with torch.device("meta"):
         model = instantiate(None, source.config, name, False)
     model.tie_weights()
+    sizes = Sizes.of(source.config)
+    planned = sizes.block_weights + sizes.embedding_weights * (1 if sizes.ties_head else 2)
+    assert planned == pytest.approx(PUBLISHED[name], rel=1e-3)
     # A stand-in lacks only the biases of the original's attention.
     assert model.num_parameters() == pytest.approx(PUBLISHED[name], rel=1e-4 if source.stand_in_for else 0)
 

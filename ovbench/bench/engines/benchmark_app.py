@@ -164,7 +164,11 @@ class BenchmarkAppRunner(VariantRunner):
             self._record_kernels(graph, ir, log.properties)
 
     def _run(self, command: Command, trace: Trace | None = None) -> tuple[Finished, Log]:
-        arguments = [str(find_benchmark_app().path), *command.arguments(self._folder)]
+        arguments = [
+            *self.record.pinning_command,
+            str(find_benchmark_app().path),
+            *command.arguments(self._folder),
+        ]
         finished = run_command(arguments, self._folder, trace.sample if trace else None)
         log = parse_log(finished.output) if finished.exit_code == 0 else None
         if log is None:

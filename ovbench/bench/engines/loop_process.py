@@ -12,6 +12,7 @@ from ovbench.bench.scripts import Argument, Command, Program
 from ovbench.child import describe_exit, run_command
 from ovbench.errors import Skipped
 from ovbench.results.schema import Case, Round
+from ovbench.results.store import INPUTS_SUFFIX, Record
 
 PYTHON = Program("python3", "PYTHON", Path(sys.executable), "Install Python and ovbench.")
 
@@ -36,9 +37,10 @@ def loop_command(module: str, case: Case, seconds: int, values: Values) -> Comma
     )
 
 
-def run_loop(command: Command, folder: Path, name: str) -> dict[str, Any]:
+def run_loop(command: Command, record: Record, name: str) -> dict[str, Any]:
     """What the loop reported, with its log and peak memory."""
-    finished = run_command([sys.executable, *command.arguments(folder)], folder)
+    folder = record.path.with_suffix(INPUTS_SUFFIX)
+    finished = run_command([*record.pinning_command, sys.executable, *command.arguments(folder)], folder)
     lines = finished.output.strip().splitlines()
     report: dict[str, Any] = {}
     for line in lines:

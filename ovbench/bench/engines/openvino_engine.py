@@ -28,7 +28,7 @@ class OpenVinoRunner(VariantRunner):
         self._prefill_graph: IR | None = None
 
     def _measure(self) -> Round:
-        report = run_loop(self._command(self._case, self._options.seconds), self._folder, _NAME)
+        report = run_loop(self._command(self._case, self._options.seconds), self.record, _NAME)
         self._record_compiled(report["properties"])
         return as_round(report)
 
@@ -60,7 +60,7 @@ class OpenVinoRunner(VariantRunner):
         short = self._case.model_copy(update={"context": 2, "new_tokens": self._case.new_tokens and 4})
         with tempfile.TemporaryDirectory(prefix="ovbench-") as scratch:
             graph = Path(scratch, "executed.xml")
-            report = run_loop(self._command(short, 0, str(graph)), self._folder, _NAME)
+            report = run_loop(self._command(short, 0, str(graph)), self.record, _NAME)
             self._record_kernels(graph, self._graph, report["properties"])
 
     def _plugin_config(self) -> dict[str, str]:

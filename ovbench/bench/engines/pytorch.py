@@ -38,7 +38,7 @@ class TorchRunner:
             )
 
     def measure(self) -> Round:
-        report, result = run_loop(self._timed, self._folder, "PyTorch"), self.record.result
+        report, result = run_loop(self._timed, self.record, "PyTorch"), self.record.result
         result.subject.weight_bytes = report["weight_bytes"]
         result.executed.bytes_per_pass = report["bytes_per_pass"]
         result.executed.int8_share = 0.0
@@ -63,7 +63,7 @@ class TorchRunner:
             say(
                 f"Finding PyTorch's fastest method for {case.workload} (--torch-mode skips the compiling) ..."
             )
-        trials = run_loop(self._command(attentions, modes, trying=True), self._folder, "PyTorch")["trials"]
+        trials = run_loop(self._command(attentions, modes, trying=True), self.record, "PyTorch")["trials"]
         self.record.result.executed.properties["trials"] = trials
         working = [method for method, outcome in trials.items() if isinstance(outcome, float)]
         if not working:

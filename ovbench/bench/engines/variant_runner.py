@@ -31,6 +31,7 @@ class VariantRunner:
         self._folder = record.path.with_suffix(INPUTS_SUFFIX)
 
     def prepare(self) -> None:
+        self._case = self.record.result.case  # Pinning has settled its threads.
         try:
             self._runnable = self._open(self._variant, self._case.kernel)
             self._plan()
@@ -91,12 +92,13 @@ class VariantRunner:
         return per_token * (case.batch or 1) * ((case.context or 1) + (case.new_tokens or 0) // 2)
 
     def _plugin_config(self) -> dict[str, str]:
-        case = self._case
+        case, pinning = self._case, self.record.result.pinning
         rate = self._variant.sparse_decompression_rate
         from_case = {
             "INFERENCE_NUM_THREADS": case.threads,
             "KV_CACHE_PRECISION": case.kv_dtype,
             "NUM_STREAMS": case.streams,
+            "ENABLE_HYPER_THREADING": "YES" if pinning and pinning.shares_cores else None,
         }
         return (
             ({SPARSE_RATE: str(rate)} if rate else {})

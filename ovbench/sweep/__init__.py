@@ -1,0 +1,1 @@
+"""Matrix files to cases, and the executors that run them."""
