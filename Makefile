@@ -16,6 +16,7 @@ $(INSTALLED): pyproject.toml requirements.lock
 demo: $(INSTALLED)
 	$(BIN)/ovbench compress HuggingFaceTB/SmolLM2-135M --recipe fp32,w8a8,w8a8-sparse70 --set calibration.samples=16 --set recover.epochs=1
 	$(BIN)/ovbench run models/smollm2-135m --eval --context 256 --windows 4 --seconds 1
+	$(BIN)/ovbench report results --output results/report.html
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -n 2 --dist loadfile

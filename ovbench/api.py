@@ -77,11 +77,10 @@ def sweep(file: str | os.PathLike[str], *, dry_run: bool = False, **options: Any
 
 
 def load_results(paths: Paths = "results", *, baseline: str | None = None) -> list[dict[str, Any]]:
-    """The rows of saved results: files, or folders that are searched."""
-    from ovbench.results.rows import make_rows
-    from ovbench.results.store import load_records
+    """The rows of ovbench's and other tools' results: files, or folders that are searched."""
+    from ovbench.results.readers.files import load_rows
 
-    return make_rows(load_records(map(Path, _paths(paths))), baseline)
+    return load_rows(map(Path, _paths(paths)), baseline)
 
 
 def _paths(given: Paths) -> list[str]:

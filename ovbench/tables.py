@@ -5,7 +5,7 @@ import itertools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ovbench.errors import InputError, summarize
 from ovbench.files import parse_json, read_lines, read_text
@@ -16,11 +16,17 @@ _LINES_BEFORE_HEADER = 20
 _LONGEST_CELL = 1 << 26
 
 
+class Table(NamedTuple):
+    header: list[str]  # In lower case.
+    rows: Iterator[tuple[int, list[str]]]  # With their line numbers.
+    delimiter: str
+
+
 def read_records(path: Path, is_known: Callable[[str], bool]) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each with its line or row number, and with keys in lower case. `is_known` tells a column's name."""
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv"):
-        header, rows = read_csv(path, is_known)
+        header, rows, _ = read_csv(path, is_known)
         numbered: Iterator[tuple[int, Any]] = (
             (line, dict(zip(header, row, strict=False))) for line, row in rows
         )
@@ -33,9 +39,7 @@ def read_records(path: Path, is_known: Callable[[str], bool]) -> Iterator[tuple[
         yield number, {str(key).strip().lower(): value for key, value in fields.items()}
 
 
-def read_csv(
-    path: Path, is_known: Callable[[str], bool]
-) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+def read_csv(path: Path, is_known: Callable[[str], bool]) -> Table:
     """The header is the first line with a known name, so titles above it are passed over, as are empty
     rows."""
     csv.field_size_limit(_LONGEST_CELL)
@@ -66,7 +70,7 @@ def read_csv(
             for row in reader:
                 if any(cell.strip() for cell in row[len(header) :]):
                     raise csv.Error(f"it has {len(row)} cells, and the header {len(header)}")
-                if any(cell.strip() for cell in row):
+                if any(row) and any(cell.strip() for cell in row):
                     yield skipped + reader.line_num, row
         except csv.Error as error:
             raise InputError(
@@ -75,7 +79,7 @@ def read_csv(
                 "hold the separator."
             ) from None
 
-    return header, rows()
+    return Table(header, rows(), delimiter)
 
 
 def _json(path: Path) -> Iterator[tuple[int, Any]]:

@@ -50,7 +50,7 @@ Int8Form = Annotated[
         help="matmul or convolution, for generate.  [default: convolution on CPUs with AVX2 alone]",
     ),
 ]
-Format = Annotated[str, Option("--format", metavar="FORMAT", help="table, markdown, csv or json.")]
+Format = Annotated[str, Option("--format", metavar="FORMAT", help="table, markdown, csv, json or html.")]
 Devices = Annotated[Several, several("cpu or cuda, for torch.  [default: cpu]", "DEVICE")]
 Dtypes = Annotated[
     Several, several("fp32, fp16 or bf16, for torch.  [default: fp16 on CUDA, else fp32]", "TYPE")

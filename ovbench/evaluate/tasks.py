@@ -13,7 +13,7 @@ from ovbench.evaluate.local_tasks import task_config
 from ovbench.files import hash_file
 from ovbench.machine import available_memory
 from ovbench.options import EvalOptions
-from ovbench.results.lm_eval_scores import task_scores
+from ovbench.results.readers.lm_eval import task_scores
 from ovbench.results.schema import TaskScore
 from ovbench.sources.text import load_tokenizer
 from ovbench.tables import SUFFIXES

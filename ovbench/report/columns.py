@@ -9,6 +9,7 @@ from ovbench.results.rows import Row
 
 Cell = Callable[[Row], str | None]
 
+_MOST_LISTED_FAILURES = 12
 _DISPENSABLE = ("zeros", "int8", "load s", "compile s")
 
 
@@ -72,6 +73,11 @@ def variant_name(row: Row) -> str:
     return row["variant"] + (f" (torch {row['device']})" if row["engine"] == "torch" else "")
 
 
+def is_summarised(rows: Sequence[Row]) -> bool:
+    """Whether so many cases did not run that they are counted, instead of listed."""
+    return sum(row["status"] != "ok" for row in rows) > _MOST_LISTED_FAILURES
+
+
 def label(row: Row) -> str:
     return variant_name(row) + (f" ({row['kernel']} kernel)" if row["kernel"] != "stock" else "")
 
@@ -115,7 +121,9 @@ def _megabytes(count: float) -> str:
 TIMING: dict[str, Cell] = {
     "latency ms": shown("latency_ms", number),
     "tokens/s": shown("tokens_per_s", number),
+    "FPS": shown("fps", number),
     "speed-up": speedup,
+    "cost of 1M": shown("cost_per_million_tokens", lambda cost: number(cost, 3 if cost >= 0.1 else 5)),
     "size": shown("weight_bytes", format_bytes),
     "zeros": shown("sparsity", _percent),
     "int8": shown("int8_share", _percent),

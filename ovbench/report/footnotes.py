@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ovbench.report.columns import distinct, label, protocol
+from ovbench.report.columns import distinct, is_summarised, label, protocol
 from ovbench.results.rows import Row
 
 _MOST_LABELS = 6
@@ -15,8 +15,17 @@ def footnotes(rows: Sequence[Row]) -> list[str]:
 def _general(rows: Sequence[Row]) -> Iterator[str]:
     yield from distinct(f"Machine: {row['machine']}." for row in rows if row["machine"])
     yield from distinct(
-        f"GPU: {row['gpu']}, driver {row['gpu_driver'] or 'unknown'}." for row in rows if row["gpu"]
+        f"GPU: {row['gpu']}" + (f", driver {row['gpu_driver']}." if row["gpu_driver"] else ".")
+        for row in rows
+        if row["gpu"]
     )
+    if others := distinct(row["tool"] for row in rows if row["tool"] not in (None, "ovbench")):
+        yield (
+            f"Rows of {', '.join(others)} were measured by that tool's own method, and get no speed-up "
+            "unless --baseline asks."
+        )
+    if any(row["fps"] and not row["tokens_per_s"] for row in rows):
+        yield "FPS is not tokens/s, and a log without the shape of input_ids gives none."
     if any(row["synthetic"] for row in rows):
         yield "Synthetic weights are right for timing, and say nothing of quality."
 
@@ -29,7 +38,7 @@ def _of_method(rows: Sequence[Row]) -> Iterator[str]:
         yield "One round gives no interval. Use --rounds 3 or more."
     if any(row["paired"] is False for row in timed):
         yield "An unpaired speed-up compares separate runs, so drift of the machine is in it."
-    if any(row["speedup"] is None and row["engine"] != "torch" for row in timed):
+    if any(row["speedup"] is None and row["engine"] != "torch" and row["tool"] == "ovbench" for row in timed):
         yield "A row has no speed-up when the baseline has no row with the same settings."
     if any(row["phase"] == "step" for row in timed):
         yield (
@@ -53,11 +62,12 @@ def _of_quality(rows: Sequence[Row]) -> Iterator[str]:
 
 def _of_rows(rows: Sequence[Row]) -> Iterator[str]:
     several_models = len({row["model"] for row in rows}) > 1
+    counted = is_summarised(rows)
     subjects: dict[str, dict[str, None]] = {}
     for row in rows:
         remarks = [row["sparse_decompression"], *(row["notes"] or "").splitlines()]
         remarks += [f"Warning. {warning}" for warning in (row["warnings"] or "").splitlines()]
-        if row["status"] != "ok":
+        if row["status"] != "ok" and not counted:
             remarks.append(f"{row['workload'] or 'scoring'} {row['status']}. {row['reason']}")
         if row["degraded"]:
             remarks.append(

@@ -2,12 +2,13 @@
 
 import csv
 import io
+import itertools
 import json
 import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from rich.cells import cell_len
 
@@ -16,22 +17,54 @@ from ovbench.errors import require_choice
 from ovbench.report.columns import Column, Section
 from ovbench.report.footnotes import footnotes
 from ovbench.report.layout import sections
-from ovbench.results.rows import ROW_KEYS, Row
+from ovbench.report.optimum_csv import optimum_records
+from ovbench.report.reshaping import grouped, pivoted
+from ovbench.report.selection import ordered, require_keys
+from ovbench.results.rows import Row
 
 WIDTH = 100
 _MOST_FOLDED_ROWS = 200  # Folding takes a millisecond for each row.
-SUFFIXES = {".md": "markdown", ".csv": "csv", ".json": "json"}
+SUFFIXES = {".md": "markdown", ".csv": "csv", ".json": "json", ".html": "html"}
 
 
-def renderer(name: str) -> Callable[[Sequence[Row]], str]:
-    renderers = {
-        "table": lambda rows: text_of("table", sections(rows), footnotes(rows)),
-        "markdown": lambda rows: text_of("markdown", sections(rows), footnotes(rows)),
-        "csv": _csv,
-        "json": _json,
-    }
-    require_choice("format", name, renderers)
-    return renderers[name]
+def renderer(
+    name: str, group_by: Sequence[str] = (), pivot: tuple[str, str] | None = None
+) -> Callable[[Sequence[Row]], str]:
+    """`pivot` is the key across, and the key of the cells."""
+    require_choice("format", name, ("table", "markdown", "csv", "json", "html", "optimum-csv"))
+    require_keys([*group_by, *(pivot or ())])
+
+    def tables(rows: Sequence[Row]) -> list[Section]:
+        return (
+            pivoted(rows, group_by, *pivot)
+            if pivot
+            else grouped(rows, group_by)
+            if group_by
+            else sections(rows)
+        )
+
+    def render(rows: Sequence[Row]) -> str:
+        if name == "html":
+            from ovbench.report.page import render_page
+
+            return render_page(rows, tables(rows), footnotes(rows))
+        if name in ("table", "markdown"):
+            return text_of(name, tables(rows), footnotes(rows))
+        if name == "optimum-csv":
+            return _csv(optimum_records(rows))
+        if pivot:
+            rows = [record for table in tables(rows) for record in _records(table, named=bool(group_by))]
+        elif group_by:
+            rows = ordered(rows, group_by)
+        return _csv(rows) if name == "csv" else _json(rows)
+
+    return render
+
+
+def _records(table: Section, *, named: bool) -> Iterator[Row]:
+    for cells in zip(*(column.cells for column in table.columns), strict=True):
+        record = {column.title: cell or None for column, cell in zip(table.columns, cells, strict=True)}
+        yield {"group": table.heading} | record if named else record
 
 
 def terminal_table(columns: Sequence[Column]) -> str:
@@ -112,9 +145,11 @@ def _escape(text: str) -> str:
 
 def _csv(rows: Sequence[Row]) -> str:
     output = io.StringIO()
-    writer = csv.DictWriter(output, ROW_KEYS, lineterminator="\n")
+    writer = csv.DictWriter(
+        output, list(dict.fromkeys(itertools.chain.from_iterable(rows))), lineterminator="\n"
+    )
     writer.writeheader()
-    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+    writer.writerows({key: _inert(value) for key, value in row.items() if value is not None} for row in rows)
     return output.getvalue()
 
 

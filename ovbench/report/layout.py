@@ -1,6 +1,7 @@
 """Arranges rows for reading: a table per model and workload, with a column only for what varies."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ovbench.report import columns
@@ -8,10 +9,12 @@ from ovbench.report.columns import Cell, Section, distinct, number, shown, tabul
 from ovbench.results.rows import Row
 
 _SECTION_KEYS = ("machine", "model", "synthetic", "workload", "batch", "context", "new_tokens")
-_PHASE_ORDER = ("step", "prefill", "decode", "quality", None)
+_PHASE_ORDER = ("step", "prefill", "decode", "mixed", "quality", None)
 # Column title, and the words for the heading when all rows agree.
 _SETTINGS = {
     "engine": ("engine", "engine {}"),
+    "device": ("device", ""),
+    "gpu": ("GPU", "{}"),
     "kernel": ("kernel", "{} kernel"),
     "inference_precision": ("precision", "{}"),
     "kv_dtype": ("KV", "KV {}"),
@@ -31,7 +34,8 @@ _UNREMARKABLE = {"hint": "latency", "streams": 1, "kernel": "stock", "engine": "
 
 def sections(rows: Sequence[Row]) -> list[Section]:
     grouped: dict[tuple[object, ...], list[Row]] = {}
-    for row in rows:
+    counted = columns.is_summarised(rows)
+    for row in (row for row in rows if row["status"] == "ok" or not counted):
         grouped.setdefault(tuple(row[key] for key in _SECTION_KEYS), []).append(row)
     machines_differ = len(distinct(row["machine"] for row in rows)) > 1
     texts = distinct(columns.protocol(row) for row in rows if row["text"])
@@ -40,7 +44,30 @@ def sections(rows: Sequence[Row]) -> list[Section]:
         members.sort(key=lambda row: _PHASE_ORDER.index(row["phase"]))
         heading, names = _describe(members, machines_differ)
         found += (_timings if members[0]["workload"] else _scores)(heading, members, names, texts)
+    found += [_failures(rows)] if counted else []
     return [section for section in found if section.columns]
+
+
+def _failures(rows: Sequence[Row]) -> Section:
+    reasons: dict[tuple[str, str], Counter[str]] = {}
+    for row in (row for row in rows if row["status"] != "ok"):
+        reasons.setdefault((row["status"], row["cause"] or row["reason"]), Counter())[row["reason"]] += 1
+    lines = [
+        {
+            "status": status,
+            "cause": cause if status == "failed" else None,
+            "cases": own.total(),
+            "reason": own.most_common(1)[0][0],
+        }
+        for (status, cause), own in sorted(reasons.items(), key=lambda entry: -entry[1].total())
+    ]
+    names = {"status": shown("status"), "cause": shown("cause"), "commonest reason": shown("reason")}
+    return tabulate(
+        "Cases without a result (--format csv lists each)",
+        lines,
+        names,
+        {"cases": shown("cases", "{:,}".format)},
+    )
 
 
 def _describe(rows: list[Row], machines_differ: bool) -> tuple[str, dict[str, Cell]]:
@@ -83,6 +110,11 @@ def _timings(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[
     quality = {"perplexity": columns.marked(shown("perplexity", lambda value: number(value, 4)), texts)}
     quality |= {task: _task_score(task) for row in rows for task in row["task_scores"] or ()}
     yield tabulate(heading, rows, with_phase, columns.TIMING | quality)
+    for row in (row for row in rows if row["shape_groups"]):
+        figures = {"median ms": _of_group("latency_ms"), "average ms": _of_group("average_ms")}
+        yield tabulate(
+            f"Shape groups of {row['variant']}", row["shape_groups"], {"shapes": shown("shapes")}, figures
+        )
     yield tabulate(
         "Decoding in detail", [row for row in rows if row["phase"] == "decode"], names, columns.DECODING
     )
@@ -115,6 +147,10 @@ def _scores(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[s
         yield tabulate(
             f"After {_quoted(prompt)}", continued, names | {"continuation": shown("text", _quoted)}, {}
         )
+
+
+def _of_group(key: str) -> Cell:
+    return lambda group: number(group[key]) if key in group else None
 
 
 def _task_score(task: str) -> Cell:

@@ -36,8 +36,12 @@ def parse_log(text: str) -> Log | None:
         requests=int(requests[1]) if requests else 1,
         load_ms=_took("Read model", text),
         compile_ms=_took("Compile model", text),
-        properties={key: _plain(value) for key, value in _PROPERTY.findall(text)},
+        properties=read_properties(text),
     )
+
+
+def read_properties(text: str) -> dict[str, str]:
+    return {key: _plain(value) for key, value in _PROPERTY.findall(text)}
 
 
 def failure_cause(text: str) -> str | None:

@@ -27,7 +27,8 @@ ROW_KEYS = (
     "ttft_ms", "p50_ms", "p90_ms", "p99_ms", "load_ms", "compile_ms", "handover_ms", "bandwidth_gb_s",
     "bandwidth_share", "joules_per_token", "gpu", "gpu_driver", "peak_gpu_allocated_mb",
     "peak_gpu_reserved_mb", "gpu_reference", "gpu_ratio", "cause", "cpus", "numa_nodes", "project", "label",
-    "builds", "build_bytes", "result",
+    "builds", "build_bytes", "result", "tool", "tool_version", "duration_ms", "average_ms", "min_ms",
+    "max_ms", "shape_groups", "cost_per_million_tokens",
 )  # fmt: skip
 _PEAKS = ("peak_rss_mb", "peak_gpu_allocated_mb", "peak_gpu_reserved_mb")
 _DURATIONS = ("load_ms", "compile_ms", "handover_ms")
@@ -59,7 +60,7 @@ def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Ro
                 row | _timing(result, phase) | _speedup(result, reference, phase)
                 for phase in result.rounds[0].phases
             ]
-    _add_gpu_ratios(rows)
+    add_gpu_ratios(rows)
     return rows
 
 
@@ -74,11 +75,12 @@ def widest_margin(records: Sequence[Record]) -> float:
     return max((math.sqrt(high / low) - 1 for low, high in bounds if low and high), default=0)
 
 
-def _add_gpu_ratios(rows: Sequence[Row]) -> None:
+def add_gpu_ratios(rows: Sequence[Row]) -> None:
     """Each CPU row against the fastest GPU row of the same work."""
 
     def work(row: Row) -> Hashable:
-        return tuple(row[key] for key in ("model", "phase", "batch", "context", "new_tokens"))
+        new_tokens = row["new_tokens"] if row["phase"] != "prefill" else None
+        return (row["model"].removesuffix("-hf"), row["phase"], row["batch"], row["context"], new_tokens)
 
     timed = [row for row in rows if row["tokens_per_s"] and row["context"]]
     on_gpu = sorted((row for row in timed if row["device"] == "cuda"), key=lambda row: row["tokens_per_s"])
@@ -86,7 +88,9 @@ def _add_gpu_ratios(rows: Sequence[Row]) -> None:
     for row in timed:
         if row["device"] == "cpu" and (gpu := fastest.get(work(row))):
             row["gpu_ratio"] = gpu["tokens_per_s"] / row["tokens_per_s"]
-            row["gpu_reference"] = f"{gpu['variant']} on {gpu['gpu'] or 'a GPU'} ({gpu['machine']})"
+            row["gpu_reference"] = (
+                f"{gpu['variant']} on {gpu['gpu'] or 'a GPU'} ({gpu['machine']}; {gpu['engine']})"
+            )
 
 
 class _Baselines:
@@ -123,7 +127,7 @@ def _pairing_key(result: Result) -> Hashable:
 
 def _describe(record: Record) -> Row:
     result, subject = record.result, record.result.subject
-    script = shown_path(record.path.parent / result.script) if result.script else None
+    script = shown_path(record.path.with_suffix(".bash")) if result.script else None
     imitated = subject.stand_in_for
     stand_in = [f"A Llama-style stand-in with the matrix and cache sizes of {imitated}."] if imitated else []
     return (
@@ -145,6 +149,8 @@ def _describe(record: Record) -> Row:
             "gpu": result.gpu.name if result.gpu else None,
             "gpu_driver": result.gpu.driver if result.gpu else None,
             "warnings": "\n".join(disturbances(result)) or None,
+            "tool": "ovbench",
+            "tool_version": result.machine.versions.get("ovbench"),
             "script": script,
             "result": record.shown_path,
             "cause": classify(result.reason or "") if result.status == "failed" else None,

@@ -11,31 +11,11 @@ from ovbench.results.statistics import mean_interval
 
 DEGRADED_INCREASE = 0.2  # Unless the command gave a limit.
 KEYS = (
-    "perplexity",
-    "perplexity_low",
-    "perplexity_high",
-    "reference_perplexity",
-    "perplexity_increase",
-    "degraded",
-    "kl_divergence",
-    "kl_divergence_low",
-    "kl_divergence_high",
-    "top_token_agreement",
-    "top_token_agreement_low",
-    "top_token_agreement_high",
-    "text",
-    "text_sha256",
-    "window",
-    "windows",
-    "samples",
-    "task",
-    "metric",
-    "score",
-    "score_error",
-    "score_recovered",
-    "task_settings",
-    "task_scores",
-)
+    "perplexity", "perplexity_low", "perplexity_high", "reference_perplexity", "perplexity_increase",
+    "degraded", "kl_divergence", "kl_divergence_low", "kl_divergence_high", "top_token_agreement",
+    "top_token_agreement_low", "top_token_agreement_high", "text", "text_sha256", "window", "windows",
+    "samples", "task", "metric", "score", "score_error", "score_recovered", "task_settings", "task_scores",
+)  # fmt: skip
 
 Keys = dict[str, Any]
 
@@ -62,15 +42,7 @@ class Scores:
                 [] if is_shown else [self._perplexity(result, result.quality) | {"samples": samples or None}]
             )
         return [
-            {
-                "task": score.task,
-                "metric": score.metric,
-                "score": score.value,
-                "score_error": score.error,
-                "score_recovered": self._recovered(result, score),
-                "task_settings": score.settings,
-            }
-            for score in result.tasks
+            task_keys(score) | {"score_recovered": self._recovered(result, score)} for score in result.tasks
         ]
 
     def beside(self, timed: Result) -> Keys:
@@ -134,6 +106,11 @@ class Scores:
         return (
             over / under if under and (len(alike) > 1 or (baseline.subject.weight_bits or 0) >= 16) else None
         )
+
+
+def task_keys(score: TaskScore) -> Keys:
+    keys = {"task": score.task, "metric": score.metric, "score": score.value, "score_error": score.error}
+    return keys | {"task_settings": score.settings}
 
 
 def _weights_key(result: Result) -> tuple[Hashable, ...]:

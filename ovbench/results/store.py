@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -99,7 +100,7 @@ def read_records(paths: Iterable[Path]) -> tuple[list[Record], list[str]]:
     records, problems = [], []
     for file in find_files(paths, (".json",)):
         try:
-            records.append(Record(file, read_result(file)))
+            records.append(Record(file, quick_result(file) or validate_result(read_json_object(file), file)))
         except InputError as error:
             problems.append(str(error))
     return sorted(records, key=lambda record: record.result.created), problems
@@ -136,12 +137,15 @@ def is_result_file(path: Path) -> bool:
         return False
 
 
-def read_result(path: Path) -> Result:
-    with contextlib.suppress(ValidationError, OSError):  # The usual case, several times faster.
+def quick_result(path: Path) -> Result | None:
+    """The usual case, an intact result of this version, several times faster."""
+    with contextlib.suppress(ValidationError, OSError):
         result = Result.model_validate_json(path.read_bytes())
-        if result.schema_version == SCHEMA_VERSION:
-            return result
-    content = read_json_object(path)
+        return result if result.schema_version == SCHEMA_VERSION else None
+    return None
+
+
+def validate_result(content: dict[str, Any], path: Path) -> Result:
     version = content.get("schema_version")
     if not isinstance(version, int):
         raise InputError(f"{path} is not an ovbench result. Give the files that `ovbench run` wrote.")

@@ -12,6 +12,7 @@ from ovbench.files import read_text
 
 MAX_VALUES = 100_000
 MAX_DEPTH = 20
+MAX_BYTES = 16 << 20
 
 Key = tuple[str | int, ...]
 
@@ -34,6 +35,7 @@ class Document:
     @classmethod
     def read(cls, path: Path) -> "Document":
         document = cls(str(path))
+        require_small(path)
         try:
             root = yaml.compose(read_text(path), Loader=yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
@@ -108,6 +110,11 @@ class Document:
 
     def _place(self, node: yaml.Node) -> str:
         return f"{self.name}, line {node.start_mark.line + 1}"
+
+
+def require_small(path: Path) -> None:
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB. Check that it is the right file.")
 
 
 def _keys_at(schema: type[BaseModel], key: Key) -> list[str]:

@@ -17,6 +17,7 @@ from ovbench.machine import this_machine
 from ovbench.options import FLOAT_NAMES, as_overrides
 from ovbench.results.schema import Case
 from ovbench.sources.shaping import split_shaping
+from ovbench.sources.yaml_files import require_small
 from ovbench.sweep import xft
 from ovbench.sweep.matrix import Axes, Matrix, Point, Sweep, is_excluded, read_matrix
 from ovbench.sweep.sizes import Sizes
@@ -116,6 +117,7 @@ def _read(reference: str, overrides: Axes) -> Sweep:
         raise InputError(
             f"{reference} is neither a file nor a built-in sweep. {suggest(reference, builtin_sweeps())}"
         )
+    require_small(path)
     text = read_text(path)
     return (
         xft.read_case_list(path, text, overrides) if xft.is_case_list(text) else read_matrix(path, overrides)

@@ -1,10 +1,15 @@
 """Scores from lm-eval's results."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+from ovbench.results.readers.common import blank_row, model_name, type_name
+from ovbench.results.rows import Row
 from ovbench.results.schema import TaskScore
+from ovbench.results.scores import task_keys
 
 
 def task_scores(outcome: Mapping[str, Any], settings: str, file_hashes: Mapping[str, str]) -> list[TaskScore]:
@@ -47,3 +52,23 @@ def task_scores(outcome: Mapping[str, Any], settings: str, file_hashes: Mapping[
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
+
+
+def read_results(path: Path, outcome: Mapping[str, Any]) -> list[Row]:
+    config = outcome.get("config") or {}
+    arguments = config.get("model_args") or {}
+    named = (
+        arguments.get("pretrained")
+        if isinstance(arguments, dict)
+        else "".join(re.findall(r"pretrained=([^,]+)", arguments))
+    )
+    row = blank_row(path, "lm-eval") | {
+        "model": model_name(str(outcome.get("model_name") or named or path.stem)),
+        "variant": str(config.get("model") or "model"),
+        "tool_version": outcome.get("lm_eval_version"),
+        "inference_precision": type_name(config.get("model_dtype")),
+        "phase": "quality",
+    }
+    return [
+        row | task_keys(score) for score in task_scores(outcome, f"limit {config.get('limit') or 'none'}", {})
+    ]

@@ -1,0 +1,1 @@
+"""Other tools' files as rows. `files.py` tells them apart by their content."""

@@ -1,0 +1,69 @@
+"""What the readers share."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from ovbench.errors import InputError
+from ovbench.files import shown_path
+from ovbench.results.causes import classify
+from ovbench.results.rows import ROW_KEYS, Row
+
+_EMPTY = dict.fromkeys(ROW_KEYS)
+_TYPES = {"float32": "f32", "fp32": "f32", "float16": "f16", "fp16": "f16", "bfloat16": "bf16"}
+_GROUPED = re.compile(r"[1-9]\d{0,2},\d{3}")
+
+
+def blank_row(path: Path, tool: str) -> Row:
+    return _EMPTY | {
+        "tool": tool,
+        "engine": tool,
+        "kernel": "stock",
+        "status": "ok",
+        "result": shown_path(path),
+    }
+
+
+def failed(row: Row, reason: str, evidence: str = "") -> Row:
+    cause = classify(reason)
+    return row | {
+        "status": "failed",
+        "reason": reason[:200],
+        "cause": classify(evidence) if cause == "error" else cause,
+    }
+
+
+def model_name(reference: str) -> str:
+    """As ovbench names a source, and without the `-hf` that some conversions add."""
+    return re.split(r"[/\\]", reference.strip().rstrip("/\\"))[-1].lower().removesuffix("-hf") or "unknown"
+
+
+def type_name(given: Any) -> str | None:
+    return _TYPES.get(name := str(given).lower().removeprefix("torch."), name) if given else None
+
+
+def as_number(value: Any, place: str, *, decimal_comma: bool = True) -> float | None:
+    """Without `decimal_comma`, nothing in the file says what a comma means, so `1,234` is refused."""
+    if not isinstance(value, str):
+        return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
+    text = value.strip()
+    if text.lower() in ("", "nan", "none", "null", "n/a", "inf"):
+        return None
+    if "," in text:
+        if not decimal_comma and _GROUPED.fullmatch(text):
+            raise InputError(
+                f"{place}: '{text}' is ambiguous, as its comma may part thousands or decimals. Save it with "
+                "points."
+            )
+        is_decimal = text.rfind(",") > text.rfind(".") and text.count(",") == 1
+        text = text.replace(".", "").replace(",", ".") if is_decimal else text.replace(",", "")
+    try:
+        return number if math.isfinite(number := float(text)) else None
+    except ValueError:
+        raise InputError(f"{place}: '{value[:40]}' is not a number. Restore the file.") from None
+
+
+def as_count(value: Any, place: str) -> int | None:
+    number = as_number(value, place, decimal_comma=False)
+    return None if number is None else int(number)

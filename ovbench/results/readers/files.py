@@ -1,0 +1,151 @@
+"""Rows from files and folders of any tool's results, recognised by their content."""
+
+import itertools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ovbench.console import format_bytes, warn
+from ovbench.errors import InputError, require_choice, summarize
+from ovbench.files import parse_json, read_lines, read_text
+from ovbench.results.readers import benchmark_app, llama_bench, lm_eval, optimum
+from ovbench.results.rows import Row, add_gpu_ratios, make_rows
+from ovbench.results.store import Record, find_files, quick_result, validate_result
+
+LARGEST_TABLE = 2 << 30  # It is read a line at a time.
+LARGEST_FILE = 256 << 20
+DEEPEST_JSON = 64
+_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".log", ".txt", ".out")
+_JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
+_LIKE = (
+    "tool",
+    "engine",
+    "model",
+    "machine",
+    "gpu",
+    "device",
+    "phase",
+    "batch",
+    "context",
+    "new_tokens",
+    "threads",
+)
+
+
+def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
+    """A bad file is named, and does not sink the others."""
+    paths, problems = list(paths), []
+    records: list[Record] = []
+    foreign: list[Row] = []
+    for file in find_files(paths, _SUFFIXES):
+        try:
+            found = _read(file)
+        except InputError as error:
+            problems.append(str(error))
+        except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            problems.append(
+                f"{file} lacks what its format should have ({summarize(error)[:80]}). Restore the file."
+            )
+        else:
+            records += [found] if isinstance(found, Record) else []
+            foreign += [] if isinstance(found, Record) else found
+    if not records and not foreign:
+        raise InputError(
+            problems[0]
+            if problems
+            else f"No results in {', '.join(map(str, paths))}. Run `ovbench run` first."
+        )
+    for problem in problems:
+        warn(f"left out: {problem}")
+    own = {record.result.case.variant for record in records}
+    if baseline:
+        require_choice("baseline", baseline, own | {row["variant"] for row in foreign})
+        _add_speedups(foreign, baseline)
+    rows = (
+        make_rows(
+            sorted(records, key=lambda record: record.result.created), baseline if baseline in own else None
+        )
+        + foreign
+    )
+    add_gpu_ratios(rows)
+    return rows
+
+
+def _read(path: Path) -> Record | list[Row]:
+    size = path.stat().st_size if path.exists() else 0
+    if path.suffix == ".json" and size <= LARGEST_FILE and (result := quick_result(path)):
+        return Record(path, result)
+    opening = "".join(itertools.islice(read_lines(path, 1 << 16), 20)).lstrip()
+    is_json = opening.startswith("{") or re.match(r"\[\s*[\[{\]]", opening)
+    is_table = not is_json and "config.backend." in opening.lower()
+    if size > (limit := LARGEST_TABLE if is_table else LARGEST_FILE):
+        raise InputError(
+            f"{path} has {format_bytes(size)}, and the limit is {format_bytes(limit)}. Split it."
+        )
+    if is_table:
+        return optimum.read_table(path)
+    text = read_text(path)
+    if is_json:
+        return _read_json(path, text)
+    if benchmark_app.LOG_MARK.search(text):
+        return benchmark_app.read_log(path, text)
+    if benchmark_app.CSV_SECTION.search(text):
+        return benchmark_app.read_csv_report(path, text)
+    raise _unknown(path)
+
+
+def _read_json(path: Path, text: str) -> Record | list[Row]:
+    brackets = re.finditer(r"[\[\]{}]", _JSON_STRING.sub("", text))
+    if any(
+        depth > DEEPEST_JSON
+        for depth in itertools.accumulate(1 if mark[0] in "[{" else -1 for mark in brackets)
+    ):
+        raise InputError(f"{path} is nested more than {DEEPEST_JSON} deep. Check that it is the right file.")
+    lines = [line for line in text.splitlines() if line.strip()]
+    is_lines = len(lines) > 1 and all(line.startswith("{") for line in lines)
+    content = [parse_json(line, path) for line in lines] if is_lines else parse_json(text, path)
+    if isinstance(content, dict) and "schema_version" in content:
+        return Record(path, validate_result(content, path))
+    if not content:
+        raise _unknown(path)
+    return [
+        row
+        for item in (content if isinstance(content, list) else [content])
+        for row in _read_object(path, item)
+    ]
+
+
+def _read_object(path: Path, content: Any) -> list[Row]:
+    keys = {key.partition(".")[0] for key in content} if isinstance(content, dict) else set()
+    if "avg_ts" in keys:
+        return [llama_bench.read_test(path, content)]
+    if "results" in keys and keys & {"configs", "config", "versions", "n-shot"}:
+        return lm_eval.read_results(path, content)
+    if keys & {*benchmark_app.REPORT_SECTIONS}:
+        return benchmark_app.read_json_report(path, content)
+    if keys & {"report", "prefill", "traceback"}:
+        return optimum.read_json(path, content)
+    if {"backend", "launcher"} <= keys:
+        return []  # optimum-benchmark's config, which is read with its report.
+    raise _unknown(path)
+
+
+def _unknown(path: Path) -> InputError:
+    return InputError(
+        f"{path} is not a result of ovbench, benchmark_app, optimum-benchmark, llama-bench or lm-eval. Give "
+        "one of those."
+    )
+
+
+def _add_speedups(rows: list[Row], baseline: str) -> None:
+    """Only when asked, and only between rows of one tool, machine and shape."""
+    timed = [row for row in rows if row["tokens_per_s"] and row["machine"]]
+    references = {tuple(map(row.get, _LIKE)): row for row in timed if row["variant"] == baseline}
+    for row in timed:
+        if reference := references.get(tuple(map(row.get, _LIKE))):
+            row |= {
+                "baseline": baseline,
+                "speedup": row["tokens_per_s"] / reference["tokens_per_s"],
+                "paired": False,
+            }

@@ -1,0 +1,141 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+from urllib.parse import unquote
+
+import pytest
+
+from tests import tiny
+from tests.results.factory import MACHINE, generated, scored
+
+HOSTILE = "</td></script><img src=x onerror=alert(1)>$a^$"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("report")
+    speeds = {"fp32": 1200, "w8a8": 90, HOSTILE: 600}
+    records = [
+        generated(name, [ms * context / 512, ms * context / 500], context)
+        for name, ms in speeds.items()
+        for context in (64, 512)
+    ]
+    records += [
+        scored(name, perplexity, "t", "1") for name, perplexity in zip(speeds, (20, 20.4, 90), strict=True)
+    ]
+    records.append(
+        generated("fp16", [2, 2], device="cuda", run="2", machine=MACHINE.model_copy(update={"cpu": "Far"}))
+    )
+    (root / "results").mkdir()
+    for index, record in enumerate(records):
+        record.result.script, record.result.executed.bytes_per_pass = "x", 10**8
+        for measured in record.result.rounds:
+            measured.bandwidth = 1e10
+        (root / f"results/{index}.json").write_text(record.result.model_dump_json())
+        (root / f"results/{index}.bash").write_text(f"echo '</pre>{index}'\n")
+    return root
+
+
+def report(folder, *flags, **expectations):
+    return tiny.cli("report", *flags, cwd=folder, **expectations)
+
+
+def test_filter_sort_and_price(folder):
+    flags = (
+        "--filter",
+        "phase=decode",
+        "--filter",
+        "context>=100",
+        "--filter",
+        "variant=fp*,w8a8",
+        "--sort",
+        "-tokens_per_s",
+    )
+    rows = json.loads(
+        report(folder, *flags, "--price", "far=3.6", "--price", "0.36", "--format", "json").stdout
+    )
+    assert [row["variant"] for row in rows] == ["fp16", "w8a8", "fp32"]
+    assert [row["cost_per_million_tokens"] * row["tokens_per_s"] for row in rows] == pytest.approx(
+        [1000, 100, 100]
+    )
+    assert "Did you mean 'context'" in report(folder, "--filter", "contxt=1", expect=2).stderr
+    assert "would overwrite" in report(folder, "--output", "results/0.json", expect=2).stderr
+
+
+def test_groups_and_pivots_name_what_differs(folder):
+    table = report(
+        folder, "--filter", "phase=decode", "--filter", "variant=fp*", "--group-by", "context"
+    ).stdout
+    assert re.search(r"context 512\nvariant +device +machine", table)
+    flags = (
+        "--filter",
+        "variant=fp32,w8a8",
+        "--pivot",
+        "context",
+        "--value",
+        "latency_ms",
+        "--format",
+        "json",
+    )
+    lines = json.loads(report(folder, *flags).stdout)
+    assert len(lines) == 4
+    assert {"variant": "w8a8", "phase": "decode", "context 64": "11.4", "context 512": "91.1"} in lines
+
+
+def test_reports_load_neither_torch_nor_openvino_and_save_plots(folder, tmp_path):
+    for library in ("torch", "openvino"):
+        (tmp_path / f"{library}.py").write_text("raise SystemExit(9)")
+    page = report(
+        folder, "--format", "html", "--plots", tmp_path / "plots", env={"PYTHONPATH": str(tmp_path)}
+    ).stdout
+    assert {path.stem[:-2] for path in (tmp_path / "plots").glob("*.png")} == {
+        "speedup",
+        "frontier",
+        "context",
+        "bandwidth",
+        "gpu",
+    }
+    assert "w8a8 decodes 13.33 times as fast as fp32, at +2.0% perplexity" in page
+    assert "<img" not in page
+    assert not re.search(r'(src|href)="(?!#)', page)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_page_sorts_keeps_names_as_text_and_fits_a_phone(folder, tmp_path):
+    report(folder, "--output", tmp_path / "page.html")
+    (tmp_path / "probe.html").write_text(
+        """<iframe src="page.html" width="360"></iframe><pre></pre><script>onload = () => {
+        const page = frames[0].document, table = page.querySelector("table");
+        const header = [...table.tHead.rows[0].cells].find((cell) => cell.textContent == "latency ms");
+        header.click(); header.click();
+        document.querySelector("pre").textContent = encodeURIComponent(JSON.stringify({
+          sorted: [...table.tBodies[0].rows].map((row) => row.cells[header.cellIndex].textContent),
+          names: [...table.tBodies[0].rows].map((row) => row.cells[0].textContent),
+          script: page.querySelector("details pre").textContent,
+          overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth}));
+        }</script>"""
+    )
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+    ]
+    flags += [
+        "--allow-file-access-from-files",
+        f"--user-data-dir={tmp_path}/profile",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+    ]
+    dom = subprocess.run(
+        ["chromium", *flags, "--dump-dom", (tmp_path / "probe.html").as_uri()],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    ).stdout
+    seen = json.loads(unquote(re.search("<pre>(.*)</pre>", dom)[1]))
+    assert seen["sorted"] == ["3,036", "1,518", "228", "152", "75.9", "11.4"]
+    assert HOSTILE in seen["names"]
+    assert (seen["script"], seen["overflow"]) == ("echo '</pre>0'\n", 0)
