@@ -76,13 +76,10 @@ class Machine(BaseModel):
 
 @functools.cache
 def this_machine() -> Machine:
-    import cpuinfo
-
-    info = cpuinfo.get_cpu_info()
-    flags = {flag.replace("_", "") for flag in info.get("flags", ())}
+    name, flags = _cpu_name_and_flags()
     logical = psutil.cpu_count() or 1
     return Machine(
-        cpu=info.get("brand_raw") or platform.machine(),
+        cpu=name or platform.machine(),
         architecture=platform.machine(),
         system=f"{platform.system()} {platform.release()}",
         isa=[flag for flag in _RECORDED_FLAGS if flag.replace("_", "") in flags],
@@ -94,6 +91,20 @@ def this_machine() -> Machine:
         memory_bytes=min([psutil.virtual_memory().total, *(limit for limit, _ in _memory_limits())]),
         versions=package_versions(),
     )
+
+
+def _cpu_name_and_flags() -> tuple[str | None, set[str]]:
+    """py-cpuinfo takes a second, so it is asked only where Linux does not name the CPU."""
+    listing = Path("/proc/cpuinfo")
+    first = listing.read_text().partition("\n\n")[0].splitlines() if listing.exists() else []
+    fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first)}
+    name, flags = fields.get("model name"), fields.get("flags", "").split()
+    if not (name and flags):
+        import cpuinfo
+
+        info = cpuinfo.get_cpu_info()
+        name, flags = info.get("brand_raw"), info.get("flags", [])
+    return name, {flag.replace("_", "") for flag in flags}
 
 
 def package_versions() -> dict[str, str]:

@@ -84,11 +84,9 @@ def _describe(rows: list[Row], machines_differ: bool) -> tuple[str, dict[str, Ce
         }
     ) == len(rows):
         values["run"] = []
+    values["threads"] = distinct(row["threads"] for row in finished)
     values["kernel"] = distinct(row["kernel"] for row in rows)
-    values |= {
-        key: distinct(row[key] for row in finished if row[key])
-        for key in ("threads", "attention", "torch_mode")
-    }
+    values |= {key: distinct(row[key] for row in finished if row[key]) for key in ("attention", "torch_mode")}
     first = rows[0]
     model = first["model"] + (" (synthetic weights)" if first["synthetic"] else "")
     words = [f"{model}: {first['workload'] or 'quality'}"]

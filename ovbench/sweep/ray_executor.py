@@ -1,9 +1,11 @@
 """Runs a sweep on a Ray cluster. A model stays on one node, which runs one task at a time with all its
 CPUs."""
 
+import contextlib
 import dataclasses
 import os
 import shutil
+import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -42,11 +44,12 @@ def run_on_ray(
     publish: Callable[[RunFolder], None],
     address: str | None,
 ) -> None:
-    ray = _connect(address, workplace.settings.queue)
-    try:
-        _Driver(ray, workplace, journal, publish, is_remote=address is not None).run(models)
-    finally:
-        ray.shutdown()
+    with contextlib.redirect_stdout(sys.stderr):  # Ray prints its notices where the results belong.
+        ray = _connect(address, workplace.settings.queue)
+        try:
+            _Driver(ray, workplace, journal, publish, is_remote=address is not None).run(models)
+        finally:
+            ray.shutdown()
 
 
 def _connect(address: str | None, queue: dict[str, float]) -> Any:
@@ -234,7 +237,6 @@ def _perform(
     is_remote: bool,
 ) -> shipping.Files | str | None:
     """Runs on the worker."""
-    os.environ.pop("OMP_NUM_THREADS", None)  # Ray sets it to the task's share of the CPUs.
     moved: dict[str, str] = {}
     if is_remote:
         home = Path(os.environ.get("OVBENCH_WORKER_FOLDER") or cache_folder() / "worker")

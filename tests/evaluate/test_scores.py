@@ -45,7 +45,7 @@ def test_agreement_matches_an_independent_computation_and_gates(copy):
         tuple(interval), rel=0.02
     )
     assert sparse["top_token_agreement"] == pytest.approx(
-        (ours.argmax(-1) == theirs.argmax(-1)).float().mean(), abs=0.01
+        (ours.argmax(-1) == theirs.argmax(-1)).float().mean().item(), abs=0.01
     )
     assert (dense["kl_divergence"], dense["top_token_agreement"]) == pytest.approx((0, 1), abs=1e-5)
     assert in_torch["perplexity"] == pytest.approx(sparse["reference_perplexity"], rel=1e-4)

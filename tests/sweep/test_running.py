@@ -56,7 +56,7 @@ def test_a_killed_sweep_goes_on_with_nothing_lost_doubled_or_left_running(copy):
     assert len(list(copy.root.glob("results/sweep-p/*/*/*.json"))) == 6
     timed = [row for row in rows if row["phase"] == "decode"]
     assert [(row["context"], row["variant"], row["paired"]) for row in timed] == [
-        (n, v, True) for n in (8, 16) for v in ("fp32", "w8a8")
+        (n, v, True) for v in ("fp32", "w8a8") for n in (8, 16)
     ]
     assert all(row["perplexity"] and row["project"] == "p" and row["cpus"].isdecimal() for row in timed)
     script = copy.root / timed[0]["script"]

@@ -61,7 +61,7 @@ def read_json_report(path: Path, content: Mapping[str, Any]) -> list[Row]:
 def read_report(path: Path, pairs: Iterable[tuple[str, Any]]) -> list[Row]:
     values: dict[str, Any] = {}
     for key, value in pairs:  # The figures of shape groups repeat the names of the totals, after them.
-        values.setdefault(key.strip().lower().replace("_", " "), value)
+        values.setdefault(key.strip(" -").lower().replace("_", " "), value)
 
     def first(*keys: str) -> Any:
         return next((values[key] for key in keys if key in values), None)
@@ -148,7 +148,7 @@ def _read_run(path: Path, text: str, name: str) -> Row:
         row["notes"] = "Its log has no median latency."
     # The shapes that ran: those of its groups, of its command, or of the last listing of its inputs.
     listed = text[max(text.rfind(" inputs:"), 0) :]
-    shapes = " ".join(group["shapes"] for group in groups) or found(
+    shapes = " ".join(str(group["shapes"]) for group in groups) or found(
         r"Defined \d+ tensor groups:((?:\n.*input_ids.*)+)"
     )
     return _with_tokens(
