@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import functools
 import hashlib
 import io
 import json
@@ -142,6 +143,13 @@ def preload(path: Path) -> None:
 
 
 def hash_file(path: Path) -> str:
+    """Remembered while the file is unchanged, as a sweep asks for a checkpoint's hash in every case."""
+    status = path.stat()
+    return _hash_file(path.absolute(), (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@functools.lru_cache(maxsize=1024)
+def _hash_file(path: Path, _version: tuple[int, ...]) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

@@ -20,7 +20,6 @@ import numpy as np
 import ovbench
 from ovbench.bench.engines.loops import random_prompt, wall_clock
 from ovbench.results.statistics import paired_speedup
-from ovbench.runtime.inputs import Pass, input_shape, input_values
 from ovbench.runtime.runnable import Runnable
 from ovbench.runtime.variant import Variant
 
@@ -83,16 +82,19 @@ def engines(options: argparse.Namespace, scratch: Path) -> None:
     )
     pipeline = genai.LLMPipeline(scratch / "export", "CPU", ATTENTION_BACKEND="SDPA", **SETTINGS)
 
-    def bare_step(past: int) -> float:
-        for port in model.ir.inputs:
-            values = input_values(port, input_shape(port, Pass(1, 1, past)), prompt[:, :1], past)
-            model.request.set_tensor(port.name, ov.Tensor(values))
+    def bare_step() -> float:
+        generator.feed_last_token()
         return wall_clock(lambda: model.request.infer(share_outputs=True))
 
-    def decoding(step: Callable[[int], float]) -> float:
+    def start() -> None:
         generator.reset()
         generator.prefill(prompt)
-        return statistics.median(step(options.context + done) for done in range(NEW_TOKENS - 1))
+
+    def token_by_token() -> tuple[float, ...]:
+        """Alternating within one generation, as a difference of 2% drowns in the drift between two."""
+        start()
+        times = [(wall_clock(generator.decode), bare_step()) for _ in range(NEW_TOKENS)]
+        return tuple(map(statistics.median, zip(*times, strict=True)))
 
     def in_genai() -> float:
         done = pipeline.generate(
@@ -107,19 +109,21 @@ def engines(options: argparse.Namespace, scratch: Path) -> None:
         ]
 
     def in_loop() -> float:
-        return decoding(lambda _: wall_clock(generator.decode))
+        start()
+        return statistics.median(wall_clock(generator.decode) for _ in range(NEW_TOKENS - 1))
 
+    def alternating(
+        ours: Callable[[], float], theirs: Callable[[], float], runs: int
+    ) -> list[tuple[float, ...]]:
+        return [(ours(), theirs()) if run % 2 else (theirs(), ours())[::-1] for run in range(runs)]
+
+    both_engines = (lambda: in_engine("openvino"), lambda: in_engine("benchmark_app"))
     pairs = {
-        "a bare infer loop": (in_loop, lambda: decoding(bare_step), options.runs),
-        "openvino-genai": (in_loop, in_genai, options.runs),
-        "benchmark_app": (
-            lambda: in_engine("openvino"),
-            lambda: in_engine("benchmark_app"),
-            max(2, options.runs // 4),
-        ),
+        "a bare infer loop": [token_by_token() for _ in range(options.runs)],
+        "openvino-genai": alternating(in_loop, in_genai, options.runs),
+        "benchmark_app": alternating(*both_engines, max(2, options.runs // 4)),
     }
-    for name, (ours, theirs, runs) in pairs.items():
-        times = [(ours(), theirs()) if run % 2 else (theirs(), ours())[::-1] for run in range(runs)]
+    for name, times in pairs.items():
         ratio = paired_speedup(*zip(*times, strict=True))
         print(
             "A token in the loop takes {:.3f} ({:.3f}-{:.3f}) times as long as in".format(*ratio),

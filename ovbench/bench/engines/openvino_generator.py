@@ -58,6 +58,11 @@ class OpenVinoGenerator:
         self._cached = prompt.shape[1]
 
     def decode(self) -> None:
+        self.feed_last_token()
+        self._decoder.request.infer(share_outputs=True)
+        self.tokens.append(self._decoder.request.get_tensor("logits").data[:, -1].argmax(axis=-1))
+
+    def feed_last_token(self) -> None:
         if len(self.tokens) == 1:
             self._begin_decoding()
         # The inputs of one token stay bound to the request, and only their values change.
@@ -69,8 +74,6 @@ class OpenVinoGenerator:
         if "attention_mask" in bound:
             mask = np.ones((len(self.tokens[-1]), self._cached), bound["attention_mask"].dtype)
             request.set_tensor("attention_mask", ov.Tensor(mask))
-        request.infer(share_outputs=True)
-        self.tokens.append(request.get_tensor("logits").data[:, -1].argmax(axis=-1))
 
     def _begin_decoding(self) -> None:
         request = self._decoder.request

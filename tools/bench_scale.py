@@ -1,0 +1,84 @@
+"""Times sweeps and reports at 10,000 cases, on made-up results in a scratch folder."""
+
+import argparse
+import csv
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from ovbench.results.schema import Round, Samples
+from ovbench.sweep.journal import Journal
+from ovbench.sweep.plan import groups_of
+from ovbench.sweep.session import open_sweep
+from ovbench.sweep.work import ended
+
+SWEEP = f"""
+models: [tiny-llama, qwen2.5-0.5b, qwen2.5-1.5b, qwen2.5-3b]
+recipes: [fp16, int8, int4, nf4, w8a8]
+input_lengths: {list(range(8, 808, 8))}
+batch_sizes: [1, 2, 3, 4, 5]
+"""
+
+
+def measure(name: str, folder: Path, *arguments: str) -> None:
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "ovbench", *arguments]
+    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, name
+    print(
+        f"| {name} | {time.perf_counter() - started:.1f} | {usage.ru_maxrss * 1024 / 1e6:.0f} |", flush=True
+    )
+
+
+def finish_sweep(folder: Path) -> None:
+    def samples(count: int) -> Samples:
+        return Samples(
+            latencies_ms=[random.uniform(9, 11) for _ in range(count)], passes=count, tokens_per_s=100
+        )
+
+    plan, options = open_sweep(folder / "sweep.yaml", results=folder / "results", out=folder / "models")
+    journal = Journal(options.results, plan.name)
+    for group in (group for groups in groups_of(plan.entries).values() for group in groups):
+        attempt = journal.new_attempt()
+        for entry in group:
+            record = ended(entry, plan.settings, attempt, "ok", None)
+            record.result.subject.fingerprint = entry.variants.name
+            record.result.rounds = [
+                Round(phases={"prefill": samples(1), "decode": samples(31)}, log="x" * 8000) for _ in range(3)
+            ]
+            record.save()
+        attempt.path.rename(journal.folder / attempt.run)
+
+
+def repeat_rows(sample: Path, output: Path) -> None:
+    csv.field_size_limit(1 << 26)
+    with sample.open(newline="") as source, output.open("w", newline="") as target:
+        header, *rows = csv.reader(source)
+        csv.writer(target).writerows([header, *(rows[index % len(rows)] for index in range(10_000))])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("llm_perf", type=Path, help="A CSV file of LLM-Perf, whose rows are repeated.")
+    sample = parser.parse_args().llm_perf
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "sweep.yaml").write_text(SWEEP)
+        repeat_rows(sample, folder / "perf.csv")
+        print("| work | seconds | MB |\n|---|--:|--:|")
+        for name in ("table", "json", "html"):
+            size = (folder / "perf.csv").stat().st_size / 1e6
+            measure(f"{size:.0f} MB of LLM-Perf as {name}", folder, "report", "perf.csv", "--format", name)
+        measure("planning `release`", folder, "sweep", "release", "--dry-run")
+        measure("planning 10,000 cases", folder, "sweep", "sweep.yaml", "--dry-run")
+        finish_sweep(folder)
+        measure("resuming them when finished", folder, "sweep", "sweep.yaml")
+
+
+if __name__ == "__main__":
+    main()
