@@ -1,5 +1,6 @@
 """The `ovbench` command. Commands import what they need when called, so that --help is instant."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -64,6 +65,8 @@ def _global_options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name must not crash a terminal without UTF-8.
     try:
         app(prog_name="ovbench")
     except BrokenPipeError:

@@ -11,17 +11,17 @@ _CLASSES = {
     "no access": r"gated|is not a local folder|neither a folder|did not deliver"
     r"|RepositoryNotFound|40[134] Client Error",
     "remote code": r"trust.remote.code",
-    "missing package": r"ImportError|ModuleNotFoundError|No module named|is not installed",
+    "missing package": r"ImportError|ModuleNotFoundError|No module named|_ext' is not defined|could not be loaded. Please install|is not installed",
     "unsupported": r"not support|unsupported|cannot export|cannot compress|only support|NotImplemented",
     "bad shape": r"shape|size mismatch|divisible|does not divide|past the limit",
     "GPU error": r"CUDA error|CUBLAS|NCCL",
-    "crash": r"crashed|Segmentation|SIG[A-Z]{3}|exitcode -",
+    "crash": r"crashed|Segmentation|SIG(SEGV|ABRT|ILL|BUS)|exitcode -",
     "interrupted": r"Unfinished:|KeyboardInterrupt",
 }
-_PATTERNS = {
-    name: re.compile(pattern, re.IGNORECASE if name != "crash" else 0) for name, pattern in _CLASSES.items()
-}
+# Lower case on both sides is many times faster than ignoring case.
+_PATTERNS = {name: re.compile(pattern.lower()) for name, pattern in _CLASSES.items()}
 
 
 def classify(reason: str) -> str:
-    return next((name for name, pattern in _PATTERNS.items() if pattern.search(reason)), "error")
+    lowered = reason.lower()
+    return next((name for name, pattern in _PATTERNS.items() if pattern.search(lowered)), "error")

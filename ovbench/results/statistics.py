@@ -1,5 +1,6 @@
 """Speed-ups with 95% intervals. A round is one observation: samples within it share its noise."""
 
+import functools
 import math
 import statistics
 from collections.abc import Sequence
@@ -24,13 +25,15 @@ def paired_speedup(
     logs = [math.log(base / time) for base, time in zip(baseline_times, times, strict=False)]
     if len(logs) < 2:
         return Ratio(math.exp(logs[0]), None, None)
-    variance = max(statistics.variance(logs), least_variance)
+    variance = max(_variance(logs), least_variance)
     return _interval(statistics.fmean(logs), variance / len(logs), len(logs) - 1)
 
 
 def median_variance(samples: Sequence[float]) -> float:
     """Of the log of their median, were they independent. They are not, so this is a lower bound."""
-    logs = [math.log(sample) for sample in samples]
+    if len(samples) == 1:
+        return 0.0
+    logs = list(map(math.log, samples))
     centre = statistics.median(logs)
     deviation = _DEVIATION_PER_MAD * statistics.median(abs(value - centre) for value in logs)
     return math.pi / 2 * deviation**2 / len(logs)
@@ -40,7 +43,7 @@ def separate_runs_ratio(numerators: Sequence[float], denominators: Sequence[floa
     """Welch's interval. It covers the noise within each run, and not the drift between them."""
     sides = [[math.log(value) for value in values] for values in (numerators, denominators)]
     mean = statistics.fmean(sides[0]) - statistics.fmean(sides[1])
-    parts = [statistics.variance(side) / len(side) for side in sides if len(side) > 1]
+    parts = [_variance(side) / len(side) for side in sides if len(side) > 1]
     if len(parts) < 2 or not sum(parts):
         return Ratio(math.exp(mean), None, None)
     spread = sum(part**2 / (len(side) - 1) for part, side in zip(parts, sides, strict=True))
@@ -57,7 +60,7 @@ def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
         return None
     mean, margin = (
         statistics.fmean(values),
-        _margin(statistics.variance(values) / len(values), len(values) - 1),
+        _margin(_variance(values) / len(values), len(values) - 1),
     )
     return mean - margin, mean + margin
 
@@ -68,6 +71,17 @@ def _interval(mean: float, variance: float, degrees_of_freedom: float) -> Ratio:
 
 
 def _margin(variance: float, degrees_of_freedom: float) -> float:
+    return _student_quantile(degrees_of_freedom) * math.sqrt(variance)
+
+
+@functools.cache
+def _student_quantile(degrees_of_freedom: float) -> float:
     from scipy.special import stdtrit
 
-    return float(stdtrit(degrees_of_freedom, 0.975)) * math.sqrt(variance)
+    return float(stdtrit(degrees_of_freedom, 0.975))
+
+
+def _variance(values: Sequence[float]) -> float:
+    """The standard library's computes in exact fractions, which is slow over thousands of rows."""
+    mean = statistics.fmean(values)
+    return math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1)

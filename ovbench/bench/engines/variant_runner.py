@@ -67,6 +67,12 @@ class VariantRunner:
                 "export` "
                 "writes them."
             )
+        if self._case.workload == "step" and runnable.int8_form == "convolution" and not runnable.sparse:
+            self.record.note(
+                "`step` runs its int8 layers as stored, and OpenVINO's int8 MatMul is slow on this CPU. "
+                "Judge "
+                "by `generate`."
+            )
         return runnable
 
     def _require_memory_for(self, *graphs: IR) -> None:

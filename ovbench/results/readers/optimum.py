@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ovbench.errors import InputError
 from ovbench.files import read_json_object
 from ovbench.results.readers.common import as_count, as_number, blank_row, failed, model_name, type_name
 from ovbench.results.rows import Row
@@ -18,6 +19,7 @@ MEMORY_KEYS = {
     "max_reserved": "peak_gpu_reserved_mb",
 }
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Interrupt|Exit)\b.*", re.MULTILINE)
+_MODEL = "config.backend.model"
 _TRACEBACK_END = 4000  # Characters, which hold the last exception.
 
 
@@ -26,18 +28,16 @@ def is_column(name: str) -> bool:
 
 
 def read_table(path: Path) -> list[Row]:
-    table, blank = read_csv(path, is_column), blank_row(path, TOOL)
-    return [
-        row
-        for line, cells in table.rows
-        if cells[0].strip().lower() != table.header[0] or not table.header[0]  # Joined files repeat it.
-        for row in _rows(
-            dict(zip(table.header, cells, strict=False)),
-            blank,
-            f"{path}, line {line}",
-            table.delimiter != ",",
-        )
-    ]
+    table, blank, rows = read_csv(path, is_column), blank_row(path, TOOL), []
+    header = [name.replace(" ", "_") for name in table.header]
+    if _MODEL not in header:
+        raise InputError(f"{path} has no column {_MODEL}. Restore the header that optimum-benchmark wrote.")
+    for line, cells in table.rows:
+        values = dict(zip(header, cells, strict=False))
+        # Not a case: a spreadsheet's totals, or the header again where files were joined.
+        if values.get(_MODEL, "").strip().lower() not in ("", _MODEL):
+            rows += _rows(values, blank, f"{path}, line {line}", table.delimiter != ",")
+    return rows
 
 
 def read_json(path: Path, content: Mapping[str, Any]) -> list[Row]:
@@ -72,12 +72,12 @@ def _rows(values: Mapping[str, Any], blank: Row, place: str, decimal_comma: bool
     def backend(key: str) -> str:
         return str(values.get(f"config.backend.{key}") or "").strip()
 
-    gpu = re.sub(r"[\[\]']", "", str(values.get("config.environment.gpu") or "")).partition(",")[0]
+    gpu = re.sub(r"[\[\]']", "", str(values.get("config.environment.gpu") or "")).partition(",")[0].strip()
     cpu, cpus = (
         str(values.get("config.environment.cpu") or "").strip(),
         as_count(values.get("config.environment.cpu_count"), place),
     )
-    device = backend("device").partition(":")[0] or None
+    device = backend("device").lower().partition(":")[0] or None
     row = blank | {
         "model": model_name(backend("model")),
         "variant": str(values.get("config.name") or values.get("config.experiment_name") or "unnamed"),
@@ -96,7 +96,8 @@ def _rows(values: Mapping[str, Any], blank: Row, place: str, decimal_comma: bool
         "synthetic": backend("no_weights").lower() in ("true", "1", "wahr", "vrai"),
     }
     if traceback := str(values.get("report.traceback") or "").strip()[-_TRACEBACK_END:]:
-        return [failed(row, (_EXCEPTION.findall(traceback) or traceback.splitlines())[-1].strip(), traceback)]
+        raised = _EXCEPTION.findall(traceback) or traceback.splitlines()[-1:]
+        return [failed(row, raised[-1].strip(), " ".join(raised[:-1]))]
     measured = [
         figures
         for phase in ("prefill", "decode")
