@@ -46,7 +46,7 @@ def chain(form: str, weights: np.ndarray, layers: int) -> tuple[Any, int]:
 
     size, extension = len(weights), Extension(kernel_library())
     scales = 1 / np.linalg.norm(weights.astype(np.float32), axis=1, keepdims=True)
-    bounds = [np.float32(bound) for bound in (-4, 4 * 127 / 128) * 2]
+    bounds = [np.float32(bound) for bound in (-4, 4, 0, 8)]  # Unsigned, as in the recipes.
     x = source = ops.parameter([1, -1, size], np.float32)
     read = 0
     for layer in range(layers):

@@ -1,5 +1,6 @@
 """The `ovbench` command. Commands import what they need when called, so that --help is instant."""
 
+import gc
 import io
 import os
 import sys
@@ -65,6 +66,7 @@ def _global_options(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Thousands of results are millions of objects, without cycles.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name must not crash a terminal without UTF-8.
     try:

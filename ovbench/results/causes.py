@@ -11,7 +11,8 @@ _CLASSES = {
     "no access": r"gated|is not a local folder|neither a folder|did not deliver"
     r"|RepositoryNotFound|40[134] Client Error",
     "remote code": r"trust.remote.code",
-    "missing package": r"ImportError|ModuleNotFoundError|No module named|_ext' is not defined|could not be loaded. Please install|is not installed",
+    "missing package": r"ImportError|ModuleNotFoundError|No module named"
+    r"|_ext' is not defined|could not be loaded. Please install|is not installed",
     "unsupported": r"not support|unsupported|cannot export|cannot compress|only support|NotImplemented",
     "bad shape": r"shape|size mismatch|divisible|does not divide|past the limit",
     "GPU error": r"CUDA error|CUBLAS|NCCL",
