@@ -20,8 +20,10 @@ demo: $(INSTALLED)
 	$(BIN)/ovbench run models/smollm2-135m --eval --context 128 --windows 4 --seconds 1
 	$(BIN)/ovbench report results --output results/report.html
 
+# The tests start hundreds of processes, which would each compile the package where writing bytecode is off.
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m compileall -q ovbench
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # The install for a GPU machine: no OpenVINO, and the newest transformers.
 $(GPU_INSTALLED): requirements-gpu.txt
