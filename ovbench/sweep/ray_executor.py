@@ -56,6 +56,7 @@ def _connect(address: str | None, queue: dict[str, float]) -> Any:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if not address:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Keeps the cluster on loopback.
+        os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  By default, anything else would starve a case.
     try:
         import ray
     except ImportError:
