@@ -81,10 +81,15 @@ class RunFolder:
 
 
 def load_records(paths: Iterable[Path]) -> list[Record]:
-    """A bad file is named, and does not sink the others."""
     paths = list(paths)
     records, problems = read_records(paths)
-    if not records:
+    report_problems(problems, paths, found_any=bool(records))
+    return records
+
+
+def report_problems(problems: list[str], paths: list[Path], *, found_any: bool) -> None:
+    """A bad file is named, and does not sink the others."""
+    if not found_any:
         raise InputError(
             problems[0]
             if problems
@@ -92,7 +97,6 @@ def load_records(paths: Iterable[Path]) -> list[Record]:
         )
     for problem in problems:
         warn(f"left out: {problem}")
-    return records
 
 
 def read_records(paths: Iterable[Path]) -> tuple[list[Record], list[str]]:

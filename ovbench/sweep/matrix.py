@@ -46,6 +46,10 @@ class Point(NamedTuple):
     evaluation: str | None = None  # Its settings as JSON, for a case that scores.
 
 
+# The fields of Point that are flags of `ovbench run` by the same name.
+RUN_FLAGS = tuple(name for name in Point._fields if name not in ("model", "recipe", "evaluation"))
+
+
 class Axes(Strict):
     """In the order of Point's fields."""
 

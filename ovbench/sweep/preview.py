@@ -13,23 +13,13 @@ from ovbench.report.columns import Column, Section, distinct, shown, tabulate
 from ovbench.results.rows import ROW_KEYS, Row
 from ovbench.runtime.variant import is_variant
 from ovbench.sweep.journal import Journal
+from ovbench.sweep.matrix import RUN_FLAGS
 from ovbench.sweep.plan import Entry, Plan, groups_of, skip_reason
 from ovbench.sweep.session import SweepOptions, is_done
 from ovbench.sweep.sizes import Sizes
 
 _TITLES = {"kv_dtype": "KV", "context": "in", "new_tokens": "out"}
-_AXES = (
-    "engine",
-    "kernel",
-    "device",
-    "workload",
-    "kv_dtype",
-    "context",
-    "new_tokens",
-    "batch",
-    "threads",
-    "sockets",
-)
+_AXES = tuple(flag for flag in RUN_FLAGS if flag != "rounds")
 _PACKED_SHARE = 1.55  # Bytes for each kept weight, in the sparse kernel's copy.
 
 
@@ -171,7 +161,7 @@ def _command(group: Sequence[Entry], plan: Plan, options: SweepOptions) -> list[
     if point.evaluation:
         flags |= json.loads(point.evaluation)
     else:
-        flags |= {key: getattr(point, key) for key in (*_AXES, "rounds") if key != "kernel"}
+        flags |= {key: getattr(point, key) for key in RUN_FLAGS if key != "kernel"}
         flags |= {"seconds": settings.seconds, "baseline": settings.baseline, "synthetic": settings.synthetic}
     flags |= {
         "calibration": settings.calibration,

@@ -23,23 +23,11 @@ from ovbench.results.schema import Labels, Subject
 from ovbench.results.store import Record, RunFolder
 from ovbench.runtime.variant import Variant, is_variant
 from ovbench.sources.shaping import split_shaping
-from ovbench.sweep.matrix import Matrix
+from ovbench.sweep.matrix import RUN_FLAGS, Matrix
 from ovbench.sweep.plan import Entry, skip_reason
 from ovbench.sweep.subjects import own_overrides
 
 _BUILT_BY_SWEEP = ".built-by-sweep"
-_RUN_KEYS = (
-    "engine",
-    "device",
-    "workload",
-    "kv_dtype",
-    "context",
-    "new_tokens",
-    "batch",
-    "threads",
-    "sockets",
-    "rounds",
-)
 
 
 @dataclass(frozen=True)
@@ -134,7 +122,7 @@ class Workplace:
         }
 
     def _run_options(self, entry: Entry) -> RunOptions:
-        own = {key: getattr(entry.point, key) for key in (*_RUN_KEYS, "kernel")}
+        own = {key: getattr(entry.point, key) for key in RUN_FLAGS}
         named = {"recipe": entry.variants.name, "seconds": self.settings.seconds}
         return parse_options(RunOptions, own | named | self._shared_options())
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ovbench.console import format_bytes, warn
+from ovbench.console import format_bytes
 from ovbench.errors import InputError, require_choice, summarize
 from ovbench.files import parse_json, read_lines, read_text
 from ovbench.results.readers import benchmark_app, llama_bench, lm_eval, optimum
 from ovbench.results.rows import Row, add_gpu_ratios, make_rows
-from ovbench.results.store import Record, find_files, quick_result, validate_result
+from ovbench.results.store import Record, find_files, quick_result, report_problems, validate_result
 
 LARGEST_TABLE = 2 << 30  # It is read a line at a time.
 LARGEST_FILE = 256 << 20
@@ -34,7 +34,6 @@ _LIKE = (
 
 
 def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
-    """A bad file is named, and does not sink the others."""
     paths, problems = list(paths), []
     records: list[Record] = []
     foreign: list[Row] = []
@@ -50,14 +49,7 @@ def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
         else:
             records += [found] if isinstance(found, Record) else []
             foreign += [] if isinstance(found, Record) else found
-    if not records and not foreign:
-        raise InputError(
-            problems[0]
-            if problems
-            else f"No results in {', '.join(map(str, paths))}. Run `ovbench run` first."
-        )
-    for problem in problems:
-        warn(f"left out: {problem}")
+    report_problems(problems, paths, found_any=bool(records or foreign))
     own = {record.result.case.variant for record in records}
     if baseline:
         require_choice("baseline", baseline, own | {row["variant"] for row in foreign})
