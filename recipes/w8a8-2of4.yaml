@@ -1,11 +1,11 @@
-description: SparseGPT to 2 of every 4 weights, each block refitted, then w8a8.
+description: Pruned to 2 of every 4 weights, each block refitted, then w8a8.
 calibration:
-  samples: 64
-  length: 512
+  samples: 144
+  length: 256
 prune:
-  method: sparsegpt
+  method: admm
   pattern: '2:4'
 recover:
-  epochs: 2
+  epochs: 1
 quantize:
   scheme: w8a8

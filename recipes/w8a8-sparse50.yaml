@@ -1,12 +1,12 @@
-description: SparseGPT to 50% zeros in the windowed pattern, each block refitted, then w8a8.
+description: Pruned to 50% zeros in the windowed pattern, each block refitted, then w8a8.
 calibration:
-  samples: 64
-  length: 512
+  samples: 144
+  length: 256
 prune:
-  method: sparsegpt
+  method: admm
   sparsity: 0.5
   pattern: windowed
 recover:
-  epochs: 2
+  epochs: 1
 quantize:
   scheme: w8a8

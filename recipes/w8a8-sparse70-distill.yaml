@@ -1,13 +1,14 @@
 description: As w8a8-sparse70, with an hour of distillation from the dense model.
 calibration:
-  samples: 64
-  length: 512
+  samples: 144
+  length: 256
 prune:
-  method: sparsegpt
+  method: admm
   sparsity: 0.7
   pattern: windowed
+  rates: by-role
 recover:
-  epochs: 2
+  epochs: 1
 distill:
   minutes: 60
 quantize:

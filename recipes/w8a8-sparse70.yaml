@@ -1,13 +1,14 @@
-description: SparseGPT to 70% zeros in the windowed pattern, each block refitted, then w8a8.
+description: Pruned to 70% zeros in the windowed pattern, each block refitted, then w8a8.
 calibration:
-  samples: 64
-  length: 512
+  samples: 144
+  length: 256
 prune:
-  method: sparsegpt
+  method: admm
   sparsity: 0.7
   pattern: windowed
+  rates: by-role
 recover:
-  epochs: 2
+  epochs: 1
 quantize:
   scheme: w8a8
 runtime:

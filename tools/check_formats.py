@@ -3,6 +3,8 @@
 Their releases pin other versions of torch and transformers, so they go in a scratch folder without those:
 
     pip install --no-deps --target TOOLS auto-gptq autoawq compressed-tensors loguru
+
+With --write, it instead saves a real Llama-like model as two 4-bit checkpoints, for `ovbench run` to time.
 """
 
 import argparse
@@ -20,7 +22,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors.torch import save_file
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 from ovbench.compress.build import build
 from ovbench.compress.plan import plan_jobs
@@ -30,7 +32,7 @@ from ovbench.results.schema import Case
 from ovbench.runtime.variant import Variant
 from ovbench.sources.source import resolve_source
 
-GROUP = 128
+GROUP = 64
 
 
 def module_of(tools: Path, name: str) -> Any:
@@ -48,10 +50,10 @@ def linears(model: Any) -> Iterator[tuple[str, Any]]:
 
 def save(model: Any, folder: Path, file: str, settings: dict[str, Any]) -> None:
     model.config.save_pretrained(folder)
-    save_file(
-        {name: tensor.contiguous() for name, tensor in model.state_dict().items()},
-        folder / "model.safetensors",
-    )
+    tensors = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
+    if model.config.tie_word_embeddings:
+        del tensors["lm_head.weight"]
+    save_file(tensors, folder / "model.safetensors")
     (folder / file).write_text(json.dumps(settings))
 
 
@@ -140,6 +142,22 @@ FORMS = {
 }
 
 
+def write_checkpoints(tools: Path, source: str, out: Path) -> None:
+    forms = {
+        "awq": functools.partial(with_autoawq, version="GEMM"),
+        "gptq-act-order": functools.partial(
+            with_autogptq, bits=4, group_size=GROUP, sym=False, desc_act=True
+        ),
+    }
+    for name, quantize in forms.items():
+        model = LlamaForCausalLM.from_pretrained(source, dtype=torch.float32)
+        model.get_input_embeddings().half()  # As published checkpoints have their ends.
+        model.get_output_embeddings().half()
+        quantize(tools, model, out / name)
+        AutoTokenizer.from_pretrained(source).save_pretrained(out / name)
+        print(f"{out / name}: {(out / name / 'model.safetensors').stat().st_size:,} bytes", flush=True)
+
+
 def kept_logits(folder: Path, tokens: np.ndarray) -> np.ndarray:
     source = resolve_source(str(folder))
     jobs = plan_jobs(source, load_recipes(["keep"]), None, folder / "models")
@@ -154,9 +172,14 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("tools", type=Path)
-    tools = parser.parse_args().tools
+    parser.add_argument("--write", nargs=2, metavar=("SOURCE", "FOLDER"))
+    options = parser.parse_args()
+    tools = options.tools
     sys.path.append(str(tools))
     torch.manual_seed(0)
+    if options.write:
+        write_checkpoints(tools, options.write[0], Path(options.write[1]))
+        return
     sizes = {"hidden_size": 256, "intermediate_size": 384, "num_hidden_layers": 1, "num_attention_heads": 4}
     dense = LlamaForCausalLM(LlamaConfig(vocab_size=256, initializer_range=0.06, **sizes)).eval()
     tokens, errors = torch.randint(256, (2, 16)), {}

@@ -3,19 +3,21 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
-from torch.nn import functional
 
 from ovbench.compress.hollow import HollowModel
 from ovbench.compress.recipe import Calibration, Distill
-from ovbench.compress.recover import MaskedAdam, feature_loss
+from ovbench.compress.training import MaskedAdam, feature_loss, logit_loss, training
 from ovbench.console import format_seconds, say
 
+_PROBE_WINDOWS = 4
+_MOMENTUM = 0.9
 _SECONDS_BETWEEN_CHECKPOINTS = 300
 _SECONDS_BETWEEN_REPORTS = 60
 
@@ -29,39 +31,55 @@ def distill(
     checkpoint: Path,
 ) -> tuple[dict[str, torch.Tensor], int]:
     """The trained matrices by layer, and the number of steps. It resumes from `checkpoint`."""
+
+    def window(step: int) -> torch.Tensor:
+        start = np.random.default_rng([calibration.seed, step]).integers(len(tokens) - calibration.length + 1)
+        return torch.from_numpy(tokens[None, start : start + calibration.length]).to(student.device)
+
+    def probe() -> None:
+        for step in range(_PROBE_WINDOWS):
+            _forward(student, window(step))
+
     with student.filled(student.slots), teacher.filled(teacher.slots):
-        optimizer = MaskedAdam(student.block_slots, settings.learning_rate)
-        step, spent = _restore(checkpoint, optimizer)
-        if step:
-            say(f"Distilling: resuming after step {step}.")
-        started, saved, reported, losses = time.monotonic() - spent, spent, spent, []
-        while (progress := max(spent / (60 * settings.minutes), step / (settings.steps or np.inf))) < 1:
-            start = np.random.default_rng([calibration.seed, step]).integers(
-                len(tokens) - calibration.length + 1
-            )
-            window = torch.from_numpy(tokens[None, start : start + calibration.length]).to(student.device)
-            expected, dense_features = _forward(teacher, window)
-            with torch.enable_grad():
-                predicted, features = _forward(student, window)
-                divergence = functional.kl_div(predicted, expected, reduction="batchmean", log_target=True)
-                mismatch = torch.stack(list(map(feature_loss, features, dense_features))).mean()
-                optimizer.step(divergence + settings.feature_weight * mismatch, progress)
-            step, spent = step + 1, time.monotonic() - started
-            losses.append(divergence.item())
-            if spent - reported > _SECONDS_BETWEEN_REPORTS:
-                left = format_seconds(spent / max(progress, 1e-9) - spent)
-                say(f"Distilling: step {step}, KL divergence {np.mean(losses):.3f}, about {left} left")
-                reported, losses = spent, []
-            if spent - saved > _SECONDS_BETWEEN_CHECKPOINTS:
-                _save(checkpoint, optimizer, step, spent)
-                saved = spent
-        _save(checkpoint, optimizer, step, spent)
-        optimizer.release()
-        return {slot.name: slot.matrix.cpu() for slot in student.block_slots}, step
+        with training(student.block_slots, probe, settings.learning_rate, _MOMENTUM) as optimizer:
+            steps = _train(student, teacher, window, optimizer, settings, checkpoint)
+        return {slot.name: slot.matrix.cpu() for slot in student.block_slots}, steps
+
+
+def _train(
+    student: HollowModel,
+    teacher: HollowModel,
+    window: Callable[[int], torch.Tensor],
+    optimizer: MaskedAdam,
+    settings: Distill,
+    checkpoint: Path,
+) -> int:
+    step, spent = _restore(checkpoint, optimizer)
+    if step:
+        say(f"Distilling: resuming after step {step}.")
+    started, saved, reported, losses = time.monotonic() - spent, spent, spent, []
+    while (progress := max(spent / (60 * settings.minutes), step / (settings.steps or np.inf))) < 1:
+        expected, dense_features = _forward(teacher, window(step))
+        with torch.enable_grad():
+            predicted, features = _forward(student, window(step))
+            divergence = logit_loss(predicted, expected)
+            mismatch = torch.stack(list(map(feature_loss, features, dense_features))).mean()
+            optimizer.step(divergence + settings.feature_weight * mismatch, progress)
+        step, spent = step + 1, time.monotonic() - started
+        losses.append(divergence.item())
+        if spent - reported > _SECONDS_BETWEEN_REPORTS:
+            left = format_seconds(spent / max(progress, 1e-9) - spent)
+            say(f"Distilling: step {step}, KL divergence {np.mean(losses):.3f}, about {left} left")
+            reported, losses = spent, []
+        if spent - saved > _SECONDS_BETWEEN_CHECKPOINTS:
+            _save(checkpoint, optimizer, step, spent)
+            saved = spent
+    _save(checkpoint, optimizer, step, spent)
+    return step
 
 
 def _forward(model: HollowModel, window: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
-    """Log probabilities, and each block's output."""
+    """The logits, and each block's output."""
     features: list[torch.Tensor] = []
 
     def keep(_module: object, _inputs: object, output: torch.Tensor | tuple[torch.Tensor, ...]) -> None:
@@ -70,7 +88,7 @@ def _forward(model: HollowModel, window: torch.Tensor) -> tuple[torch.Tensor, li
     with contextlib.ExitStack() as hooks:
         for block in model.blocks:
             hooks.enter_context(block.module.register_forward_hook(keep))
-        return model.module(window, use_cache=False).logits[0].log_softmax(-1), features
+        return model.module(window, use_cache=False).logits, features
 
 
 def _save(path: Path, optimizer: MaskedAdam, step: int, spent: float) -> None:

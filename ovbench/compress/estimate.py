@@ -21,6 +21,7 @@ _NNCF_4BIT_COPIES = 10
 _TRAINING_BYTES = 17  # A weight, its gradient, Adam's two moments and the mask.
 _LOGIT_COPIES = 6  # While the head's sensitivity is measured.
 _MASK_BYTES = 24  # For each weight of the matrix that is being ranked.
+_ADMM_BYTES = 14  # The scaled matrix, the estimate, the dual and two masks.
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def memory_needed(model: HollowModel, recipe: Recipe, *, synthetic: bool = False
     logits = recipe.calibration.length * model.head.outputs
     on_cpu = not torch.cuda.is_available()
     if recipe.recover and on_cpu:
-        stages.append(_TRAINING_BYTES * block)
+        stages.append(_TRAINING_BYTES * block + 4 * (model.head.size + _LOGIT_COPIES * logits))
     if recipe.distill and on_cpu:
         activations = recipe.calibration.length * sum(
             slot.inputs + slot.outputs for slot in model.block_slots
@@ -95,8 +96,10 @@ def memory_needed(model: HollowModel, recipe: Recipe, *, synthetic: bool = False
         stages.append(4 * model.head.size + 4 * max(_NNCF_COPIES * model.head.size, _LOGIT_COPIES * logits))
         stages.append(5 * block + 4 * _NNCF_COPIES * max(largest, min(block, NNCF_BATCH_WEIGHTS)))
     if recipe.prune:
-        hessian = 4 * max(slot.inputs for slot in slots) ** 2 if recipe.prune.method == "sparsegpt" else 0
-        stages.append(4 * block + max(4 * hessian, 2 * hessian + _MASK_BYTES * largest))
+        method = recipe.prune.method
+        hessian = 4 * max(slot.inputs for slot in slots) ** 2 if method in ("admm", "sparsegpt") else 0
+        working = _MASK_BYTES + (_ADMM_BYTES if method == "admm" else 0)
+        stages.append(4 * block + max(4 * hessian, 2 * hessian + working * largest))
     return _LIBRARIES_BYTES + _stream_bytes(model, recipe) + max(stages)
 
 

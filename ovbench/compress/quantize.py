@@ -76,7 +76,9 @@ def encode_weights(slot: Slot, settings: Quantize | None, *, pruned: bool = Fals
         if max(slot.matrix.max(), -slot.matrix.min()) > torch.finfo(torch.float16).max:
             raise InputError(f"{slot.name} has weights beyond the range of fp16. Use the bf16 recipe.")
         return Encoded(slot.matrix.half().cpu().numpy())
-    return round_rows(slot.matrix, 63 if pruned and settings.overflow_fix else 127)
+    # The sparse kernel is faster on 7 bits. But what w8a8 leaves float has huge inputs, which need all 8.
+    narrow = pruned and settings.overflow_fix and not settings.has_int8_inputs
+    return round_rows(slot.matrix, 63 if narrow else 127)
 
 
 def encode_4bit(

@@ -32,10 +32,11 @@ class Calibration(Strict):
 
 
 class Prune(Strict):
-    method: Literal["sparsegpt", "wanda", "magnitude"] = "sparsegpt"
+    method: Literal["admm", "sparsegpt", "wanda", "magnitude"] = "admm"
     pattern: str = "windowed"
     sparsity: Fraction = Field(gt=0, lt=1)
-    damping: Fraction = Field(default=0.01, gt=0)
+    rates: Literal["uniform", "by-role"] = "uniform"
+    damping: Fraction = Field(default=0.1, gt=0)
 
     @property
     def n_of_m(self) -> tuple[int, int] | None:
@@ -57,6 +58,12 @@ class Prune(Strict):
                 return values | {"sparsity": 1 - n_of_m[0] / n_of_m[1]}
         return values
 
+    @model_validator(mode="before")
+    @classmethod
+    def _damping_from_method(cls, values: Any) -> Any:
+        is_sparsegpt = isinstance(values, dict) and values.get("method") == "sparsegpt"
+        return {"damping": 0.01} | values if is_sparsegpt else values
+
     @model_validator(mode="after")
     def _sparsity_fits_pattern(self) -> Self:
         if self.n_of_m and abs(self.sparsity - (1 - self.n_of_m[0] / self.n_of_m[1])) > 1e-9:
@@ -67,8 +74,8 @@ class Prune(Strict):
 
 
 class Recover(Strict):
-    epochs: int = Field(default=2, ge=0)
-    learning_rate: float = Field(default=0.02, gt=0)
+    epochs: int = Field(default=1, ge=0)
+    learning_rate: float = Field(default=0.04, gt=0)
 
 
 class Distill(Strict):

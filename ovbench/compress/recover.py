@@ -1,64 +1,48 @@
 """Fits a pruned block to the dense model at the same depth, so it also mends earlier blocks' errors."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import torch
 
-from ovbench.compress.hollow import Block, Slot
+from ovbench.compress.hollow import Block
 from ovbench.compress.recipe import Recover
 from ovbench.compress.stream import Stream
-from ovbench.errors import OvbenchError
+from ovbench.compress.training import feature_loss, logit_loss, training
 
-_WARM_UP = 0.05
-
-
-class MaskedAdam:
-    """Trains the weights that are not zero. Each matrix learns in proportion to the size of its weights."""
-
-    def __init__(self, slots: Sequence[Slot], learning_rate: float) -> None:
-        self.weights = [slot.matrix.requires_grad_() for slot in slots]
-        self._pruned = [weight == 0 for weight in self.weights]
-        self._rates = [
-            learning_rate * weight.abs().sum().item() / max(1, int(weight.count_nonzero()))
-            for weight in self.weights
-        ]
-        self.adam = torch.optim.Adam(
-            [{"params": [weight]} for weight in self.weights], betas=(0.9, 0.95), fused=True
-        )
-
-    def step(self, loss: torch.Tensor, progress: float) -> None:
-        if not math.isfinite(loss.item()):
-            raise OvbenchError("Training diverged. Lower the recipe's learning_rate.")
-        loss.backward()
-        schedule = min((progress + _WARM_UP / 5) / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
-        for group, rate, weight, pruned in zip(
-            self.adam.param_groups, self._rates, self.weights, self._pruned, strict=True
-        ):
-            assert weight.grad is not None
-            weight.grad.masked_fill_(pruned, 0)
-            group["lr"] = rate * schedule
-        self.adam.step()
-        self.adam.zero_grad()
-
-    def release(self) -> None:
-        for weight in self.weights:
-            weight.requires_grad_(False)
+_PROBE_WINDOWS = 4
+_MOMENTUM = 0.7  # There are few steps, and the usual 0.9 overshoots.
+_LOGIT_RATE = 0.25  # Of the learning rate: the logits' gradient is noisier.
 
 
-def feature_loss(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-    """Relative to each token, or a few huge ones would be all that is fitted."""
-    return ((output - target).square().sum(-1) / target.square().sum(-1).clamp(min=1e-20)).mean()
+def recover_block(block: Block, stream: Stream, dense: Stream, settings: Recover) -> None:
+    """`stream` stands before the block, and `dense` after it."""
+    _fit(block, stream, dense, feature_loss, settings.epochs, settings.learning_rate)
 
 
-def recover_block(block: Block, stream: Stream, targets: Sequence[torch.Tensor], settings: Recover) -> None:
-    optimizer, random = MaskedAdam(block.slots, settings.learning_rate), torch.Generator().manual_seed(0)
-    order = torch.cat(
-        [torch.randperm(len(targets), generator=random) for _ in range(settings.epochs)]
-    ).tolist()
-    with torch.enable_grad():
+def recover_logits(last: Block, stream: Stream, dense: Stream, settings: Recover) -> None:
+    """The nearest hidden state is not the best prediction, so the last block has one more pass for that."""
+
+    def loss(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        return logit_loss(stream.logits(output), dense.logits(target).detach())
+
+    _fit(last, stream, dense, loss, 1, _LOGIT_RATE * settings.learning_rate)
+
+
+def _fit(
+    block: Block,
+    stream: Stream,
+    dense: Stream,
+    loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
+    epochs: int,
+    learning_rate: float,
+) -> None:
+    def probe() -> None:
+        for hidden in stream.hidden[:_PROBE_WINDOWS]:
+            stream.run(block, hidden)
+
+    random = torch.Generator().manual_seed(0)
+    order = torch.cat([torch.randperm(len(stream.hidden), generator=random) for _ in range(epochs)]).tolist()
+    with training(block.slots, probe, learning_rate, _MOMENTUM) as optimizer, torch.enable_grad():
         for step, index in enumerate(order):
-            optimizer.step(
-                feature_loss(stream.run(block, stream.hidden[index]), targets[index]), step / len(order)
-            )
-    optimizer.release()
+            output = stream.run(block, stream.hidden[index])
+            optimizer.step(loss(output, dense.hidden[index]), step / len(order))

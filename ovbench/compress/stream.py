@@ -63,9 +63,17 @@ class Stream:
 
     def head_input(self, hidden: torch.Tensor) -> torch.Tensor:
         """What lies between the last block and the head, usually a norm."""
-        output = (hidden, None) if self._returns_tuple else hidden
-        with self._blocks_replaced_by(lambda *_, **__: output), tapped({self._model.head: _stop_with}):
+        with self._blocks_giving(hidden), tapped({self._model.head: _stop_with}):
             return self._run_until_stopped(self._tokens)
+
+    def logits(self, hidden: torch.Tensor) -> torch.Tensor:
+        """Of the last block's output. The head must be filled."""
+        with self._blocks_giving(hidden):
+            return self._model.module(self._tokens, use_cache=False).logits
+
+    def _blocks_giving(self, hidden: torch.Tensor) -> contextlib.AbstractContextManager[None]:
+        output = (hidden, None) if self._returns_tuple else hidden
+        return self._blocks_replaced_by(lambda *_, **__: output)
 
     def _record_calls(self) -> None:
         """Masks and positions are the same for all windows, but may differ between blocks."""

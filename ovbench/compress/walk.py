@@ -11,9 +11,10 @@ from ovbench.compress.encoded import Encoded
 from ovbench.compress.hollow import Block, Group, HollowModel, Slot
 from ovbench.compress.keep import encode_as_stored
 from ovbench.compress.prune.blocks import prune_block
+from ovbench.compress.prune.rates import layer_settings
 from ovbench.compress.quantize import Observed, encode_4bit, encode_w8a8, encode_weights
 from ovbench.compress.recipe import Prune, Quantize, Recipe, Recover
-from ovbench.compress.recover import recover_block
+from ovbench.compress.recover import recover_block, recover_logits
 from ovbench.compress.resume import Bookmark
 from ovbench.compress.sensitivity import PROBE_WINDOWS, hidden_distance, logit_distance
 from ovbench.compress.stream import Stream
@@ -47,12 +48,15 @@ def walk(
             if dense:
                 dense.advance(block)
             if prune and model.source.synthetic:
-                for slot in block.slots:
-                    synthetic.prune_at_random(slot, prune)
+                for slot, settings in layer_settings(block, prune).items():
+                    synthetic.prune_at_random(slot, settings)
             elif prune:
                 prune_block(block, stream, prune)
             if recover and stream and dense:
-                recover_block(block, stream, dense.hidden, recover)
+                recover_block(block, stream, dense, recover)
+                if block is model.blocks[-1]:
+                    with model.filled([model.head]):
+                        recover_logits(block, stream, dense, recover)
             _write(model, block.groups, drafts, _observe_block(block, stream, drafts) if stream else None)
         bookmark.save(number, [hidden for part in (stream, dense) if part for hidden in part.hidden])
         progress.advance()

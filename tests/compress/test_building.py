@@ -57,7 +57,7 @@ def test_every_method_and_pattern_and_one_pass_for_equal_pruning(copy, capfd):
         "wanda": "prune: {method: wanda, pattern: unstructured, sparsity: 0.5}",
         "wanda-int8": "prune: {method: wanda, pattern: unstructured, sparsity: 0.5}\nquantize: {}",
         "magnitude": "prune: {method: magnitude, pattern: unstructured, sparsity: 0.5}",
-        "two-of-four": "prune: {pattern: 2:4}",
+        "two-of-four": "prune: {method: sparsegpt, pattern: 2:4}",
     }
     for name, text in recipes.items():
         (copy.root / f"{name}.yaml").write_text(text)
@@ -218,3 +218,14 @@ def test_a_killed_build_resumes_after_its_last_block_and_gives_the_same_weights(
     assert (resumed / "openvino_model.bin").read_bytes() == (whole / "openvino_model.bin").read_bytes()
     assert {path.name for path in resumed.iterdir()} == {path.name for path in whole.iterdir()}
     assert Variant.open(resumed).manifest.activation_errors == Variant.open(whole).manifest.activation_errors
+
+
+def test_rates_by_role_spare_the_values_and_keep_the_blocks_sparsity(built):
+    audit = Variant.open(built.model / "w8a8-sparse70").audit
+    zeros = {
+        layer.name.rpartition(".")[2]: layer.zeros / layer.parameters
+        for layer in audit.layers
+        if ".0." in layer.name
+    }
+    assert zeros["v_proj"] < 0.6 < 0.7 < zeros["down_proj"] < zeros["q_proj"]
+    assert 0.7 <= audit.sparsity < 0.72

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ovbench.compress.prune import masks, sparsegpt
+from ovbench.compress.prune import admm, masks, sparsegpt
 from ovbench.compress.recipe import Prune
 
 
@@ -51,19 +51,42 @@ def test_inverse_factor_is_the_cholesky_factor_of_the_damped_inverse():
     np.testing.assert_allclose(sparsegpt.inverse_factor(x.t() @ x, 0.01), expected, atol=1e-10)
 
 
+def by_admm(weights, x, settings):
+    return admm.prune_matrix(weights, admm.solver_for(x.t() @ x, settings.damping), settings)
+
+
+def by_sparsegpt(weights, x, settings):
+    return sparsegpt.prune_matrix(weights, sparsegpt.inverse_factor(x.t() @ x, 0.01), settings)
+
+
 @pytest.mark.parametrize(
     "settings", [Prune(sparsity=0.6), Prune(sparsity=0.6, pattern="unstructured"), Prune(pattern="2:4")]
 )
-def test_sparsegpt_beats_magnitude_on_the_layers_output(settings):
+def test_admm_beats_sparsegpt_and_that_magnitude_on_the_layers_output(settings):
     x, weights = correlated_inputs(200), torch.randn(48, 200)
-    pruned = sparsegpt.prune_matrix(weights, sparsegpt.inverse_factor(x.t() @ x, 0.01), settings)
     by_magnitude = weights * masks.keep_mask(weights.abs(), settings)
-    assert (pruned == 0).float().mean() >= settings.sparsity - 1e-6
-    assert (x @ (pruned - weights).t()).norm() < 0.6 * (x @ (by_magnitude - weights).t()).norm()
+    pruned = [by_admm(weights, x, settings), by_sparsegpt(weights, x, settings), by_magnitude]
+    assert all((matrix == 0).float().mean() >= settings.sparsity - 1e-6 for matrix in pruned)
+    errors = [(x @ (matrix - weights).t()).norm() for matrix in pruned]
+    assert errors[0] < errors[1] < 0.6 * errors[2]
 
 
-def test_sparsegpt_never_fills_a_zero():
+def test_admm_comes_near_the_best_weights_for_its_mask():
+    x, weights = correlated_inputs(64).double(), torch.randn(16, 64).double()
+    pruned = by_admm(weights, x, Prune(sparsity=0.5))
+    hessian = (x.t() @ x).numpy()
+    hessian = hessian + 0.1 * np.diag(hessian.diagonal())
+    for dense, row in zip(weights.numpy(), pruned.numpy(), strict=True):
+        kept, best = row != 0, np.zeros(64)
+        best[kept] = np.linalg.solve(hessian[np.ix_(kept, kept)], hessian[kept] @ dense)
+        assert (row - dense) @ hessian @ (row - dense) < 1.1 * (best - dense) @ hessian @ (best - dense)
+
+
+@pytest.mark.parametrize("prune", [by_admm, by_sparsegpt])
+def test_zeros_are_never_filled_and_silent_inputs_do_no_harm(prune):
     x, weights = correlated_inputs(200), torch.randn(48, 200)
     weights[torch.rand(48, 200) < 0.5] = 0
-    pruned = sparsegpt.prune_matrix(weights, sparsegpt.inverse_factor(x.t() @ x, 0.01), Prune(sparsity=0.6))
+    x[:, 7] = 0
+    pruned = prune(weights, x, Prune(sparsity=0.6))
     assert (pruned[weights == 0] == 0).all()
+    assert pruned.abs().max() < 3 * weights.abs().max()

@@ -1,37 +1,47 @@
 """Prunes the linear layers of one block, by the recipe's method."""
 
+import math
 from collections.abc import Callable
 
 import torch
 
 from ovbench.compress.hollow import Block, Group, HollowModel, Tap, tapped
-from ovbench.compress.prune import sparsegpt
+from ovbench.compress.prune import admm, sparsegpt
 from ovbench.compress.prune.masks import keep_mask
+from ovbench.compress.prune.rates import layer_settings
 from ovbench.compress.recipe import Prune
 from ovbench.compress.stream import Stream
 from ovbench.errors import InputError
 
 # Other tools round the count of zeros down, so their "70%" is a little less.
 ALREADY_SPARSE_SLACK = 0.005
-_MOST_WINDOWS = 128  # Statistics of the inputs have settled by then.
+# Statistics of the inputs have settled after this many tokens for each input of the widest layer.
+_TOKENS_PER_INPUT = 6
+_FEWEST_TOKENS = 8192
 
 
 def prune_block(block: Block, stream: Stream | None, settings: Prune) -> None:
+    own = layer_settings(block, settings)
     if settings.method == "magnitude":
         for slot in block.slots:
-            slot.values = _by_magnitude(slot.matrix, settings)
+            slot.values = _by_magnitude(slot.matrix, own[slot])
         return
     assert stream is not None
     if settings.method == "wanda":
         for group, energy in _sum_over_inputs(block, stream, lambda x: x.square().sum(0)).items():
             for slot in group:
-                slot.matrix.masked_fill_(~keep_mask(slot.matrix.abs() * energy.sqrt(), settings), 0)
+                slot.matrix.masked_fill_(~keep_mask(slot.matrix.abs() * energy.sqrt(), own[slot]), 0)
         return
     hessians = _sum_over_inputs(block, stream, lambda x: x.t() @ x)
     for group in block.groups:
-        factor = sparsegpt.inverse_factor(hessians.pop(group), settings.damping)
-        for slot in group:
-            slot.values = sparsegpt.prune_matrix(slot.matrix, factor, settings)
+        if settings.method == "admm":
+            solver = admm.solver_for(hessians.pop(group), settings.damping)
+            for slot in group:
+                slot.values = admm.prune_matrix(slot.matrix, solver, own[slot])
+        else:
+            factor = sparsegpt.inverse_factor(hessians.pop(group), settings.damping)
+            for slot in group:
+                slot.values = sparsegpt.prune_matrix(slot.matrix, factor, own[slot])
 
 
 def is_already_sparse(model: HollowModel, settings: Prune) -> bool:
@@ -65,8 +75,9 @@ def _sum_over_inputs(
 
         return accumulate
 
+    tokens = max(_FEWEST_TOKENS, _TOKENS_PER_INPUT * max(slot.inputs for slot in block.slots))
     with tapped({group[0]: accumulator(group) for group in block.groups}):
-        for hidden in stream.hidden[:_MOST_WINDOWS]:
+        for hidden in stream.hidden[: math.ceil(tokens / stream.hidden[0].shape[-2])]:
             stream.run(block, hidden)
     return sums
 
