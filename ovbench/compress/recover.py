@@ -23,7 +23,7 @@ def recover_logits(last: Block, stream: Stream, dense: Stream, settings: Recover
     """The nearest hidden state is not the best prediction, so the last block has one more pass for that."""
 
     def loss(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-        return logit_loss(stream.logits(output), dense.logits(target).detach())
+        return logit_loss(stream.logits(output), dense.logits(target))
 
     _fit(last, stream, dense, loss, 1, _LOGIT_RATE * settings.learning_rate)
 

@@ -3,9 +3,9 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
-from torch.nn import functional
 
 from ovbench.compress.hollow import Slot, Tap, tapped
 from ovbench.errors import OvbenchError
@@ -69,8 +69,23 @@ def feature_loss(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
 
 def logit_loss(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     """The KL divergence from the target's prediction, for each token."""
-    predicted, expected = (values.flatten(0, -2).log_softmax(-1) for values in (logits, target))
-    return functional.kl_div(predicted, expected, reduction="batchmean", log_target=True)
+    return _Divergence.apply(logits.flatten(0, -2), target.detach().flatten(0, -2))
+
+
+class _Divergence(torch.autograd.Function):
+    """The gradient is the difference of the predictions. Autograd takes many more copies to find it."""
+
+    @staticmethod
+    def forward(context: Any, logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        predicted, expected = logits.log_softmax(-1), target.log_softmax(-1)
+        chances = expected.exp()
+        divergence = expected.sub_(predicted).mul_(chances).sum() / len(logits)
+        context.difference = predicted.exp_().sub_(chances)
+        return divergence
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return context.difference.mul_(gradient / len(context.difference)), None
 
 
 def _input_sizes(slots: Sequence[Slot], probe: Callable[[], object]) -> dict[Slot, torch.Tensor]:
