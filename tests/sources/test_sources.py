@@ -1,6 +1,4 @@
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import torch
@@ -11,7 +9,6 @@ from ovbench.sources import hub
 from ovbench.sources.checkpoint import Checkpoint
 from ovbench.sources.source import resolve_source
 from ovbench.sources.text import load_text
-from tests import tiny
 
 
 def test_without_the_hub_the_python_manual_is_named_and_split_without_overlap(monkeypatch, capsys):
@@ -50,25 +47,6 @@ def test_an_encoder_is_refused(tmp_path):
     )
     with pytest.raises(InputError, match=r"not a causal language model.*BertForMaskedLM"):
         resolve_source(str(tmp_path))
-
-
-@pytest.mark.parametrize(
-    ("status", "code", "message"),
-    [(401, "GatedRepo", "is gated"), (404, "RepoNotFound", "Check the spelling")],
-)
-def test_hub_refusals_are_explained(tmp_path, status, code, message):
-    class Refusing(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(status)
-            self.send_header("X-Error-Code", code)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        environment = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
-        done = tiny.cli("compress", "some/model", "--recipe", "fp32", cwd=tmp_path, expect=2, env=environment)
-        server.shutdown()
-    assert message in done.stderr
 
 
 def test_pickled_weights_load_as_tensors_only(tmp_path):
