@@ -6,7 +6,8 @@ prune:
   method: admm
   sparsity: 0.7
   pattern: windowed
-  rates: by-role
+  by_influence: true
+  by_role: true
 recover:
   epochs: 1
 quantize:

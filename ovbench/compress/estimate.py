@@ -58,7 +58,7 @@ def require_room(model: HollowModel, jobs: Sequence[Job]) -> Estimate:
 
 
 def disk_needed(model: HollowModel, recipe: Recipe, layers: int) -> int:
-    blocks = sum(slot.size for block in model.blocks[:layers] for slot in block.slots)
+    blocks = sum(block.size for block in model.blocks[:layers])
     needed = recipe.stored_bytes(blocks, model.embedding.size, model.ties_head) + 2 * _stream_bytes(
         model, recipe
     )
@@ -74,7 +74,7 @@ def disk_needed(model: HollowModel, recipe: Recipe, layers: int) -> int:
 
 def memory_needed(model: HollowModel, recipe: Recipe, *, synthetic: bool = False) -> int:
     """The larger of what the head and the largest block take."""
-    slots = max((block.slots for block in model.blocks), key=lambda slots: sum(slot.size for slot in slots))
+    slots = max(model.blocks, key=lambda block: block.size).slots
     block, largest = sum(slot.size for slot in slots), max(slot.size for slot in slots)
     # A matrix is read beside its 16-bit source.
     reading = max(6 * model.head.size, 4 * block + 2 * largest)

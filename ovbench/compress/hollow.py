@@ -95,6 +95,10 @@ class Block:
     def slots(self) -> list[Slot]:
         return [slot for group in self.groups for slot in group]
 
+    @property
+    def size(self) -> int:
+        return sum(slot.size for slot in self.slots)
+
 
 class HollowModel:
     def __init__(self, source: Source, trust_remote_code: bool) -> None:

@@ -35,7 +35,8 @@ class Prune(Strict):
     method: Literal["admm", "sparsegpt", "wanda", "magnitude"] = "admm"
     pattern: str = "windowed"
     sparsity: Fraction = Field(gt=0, lt=1)
-    rates: Literal["uniform", "by-role"] = "uniform"
+    by_influence: bool = False
+    by_role: bool = False
     damping: Fraction = Field(default=0.1, gt=0)
 
     @property
@@ -137,7 +138,7 @@ class Recipe(Strict):
 
     @property
     def needs_text(self) -> bool:
-        prunes_on_text = self.prune and self.prune.method != "magnitude"
+        prunes_on_text = self.prune and (self.prune.method != "magnitude" or self.prune.by_influence)
         return bool(
             prunes_on_text or self.recover or self.distill or (self.quantize and self.quantize.needs_text)
         )

@@ -11,7 +11,7 @@ from ovbench.compress.encoded import Encoded
 from ovbench.compress.hollow import Block, Group, HollowModel, Slot
 from ovbench.compress.keep import encode_as_stored
 from ovbench.compress.prune.blocks import prune_block
-from ovbench.compress.prune.rates import layer_settings
+from ovbench.compress.prune.rates import block_settings, layer_settings
 from ovbench.compress.quantize import Observed, encode_4bit, encode_w8a8, encode_weights
 from ovbench.compress.recipe import Prune, Quantize, Recipe, Recover
 from ovbench.compress.recover import recover_block, recover_logits
@@ -39,6 +39,7 @@ def walk(
     # What the dense model makes of the same windows.
     dense = Stream(model, windows, saved[len(windows) :]) if recover and windows is not None else None
     del saved
+    rates = block_settings(model, windows, prune) if prune else {}
     if not finished:
         with model.filled([model.embedding]):
             for draft in drafts:
@@ -48,10 +49,10 @@ def walk(
             if dense:
                 dense.advance(block)
             if prune and model.source.synthetic:
-                for slot, settings in layer_settings(block, prune).items():
+                for slot, settings in layer_settings(block, rates[block]).items():
                     synthetic.prune_at_random(slot, settings)
             elif prune:
-                prune_block(block, stream, prune)
+                prune_block(block, stream, rates[block])
             if recover and stream and dense:
                 recover_block(block, stream, dense, recover)
                 if block is model.blocks[-1]:

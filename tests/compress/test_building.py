@@ -220,12 +220,14 @@ def test_a_killed_build_resumes_after_its_last_block_and_gives_the_same_weights(
     assert Variant.open(resumed).manifest.activation_errors == Variant.open(whole).manifest.activation_errors
 
 
-def test_rates_by_role_spare_the_values_and_keep_the_blocks_sparsity(built):
-    audit = Variant.open(built.model / "w8a8-sparse70").audit
-    zeros = {
-        layer.name.rpartition(".")[2]: layer.zeros / layer.parameters
-        for layer in audit.layers
-        if ".0." in layer.name
-    }
-    assert zeros["v_proj"] < 0.6 < 0.7 < zeros["down_proj"] < zeros["q_proj"]
+def test_influential_blocks_and_values_keep_more_weights_and_the_whole_its_sparsity(copy):
+    def muffle_the_first_block(model):
+        for layer in (model.model.layers[0].self_attn.o_proj, model.model.layers[0].mlp.down_proj):
+            layer.weight *= 0.01
+
+    source = tiny.make_checkpoint(copy.root / "muffled", "llama", muffle_the_first_block)
+    audit = Variant.open(copy.compress("w8a8-sparse70", source)[0]).audit
+    zeros = {layer.name: layer.zeros / layer.parameters for layer in audit.layers}
+    assert zeros["model.layers.0.mlp.down_proj"] > 0.75 > 0.7 > zeros["model.layers.1.mlp.down_proj"]
+    assert zeros["model.layers.1.self_attn.v_proj"] < zeros["model.layers.1.self_attn.q_proj"] - 0.15
     assert 0.7 <= audit.sparsity < 0.72
