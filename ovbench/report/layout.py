@@ -91,7 +91,9 @@ def _describe(rows: list[Row], machines_differ: bool) -> tuple[str, dict[str, Ce
     model = first["model"] + (" (synthetic weights)" if first["synthetic"] else "")
     words = [f"{model}: {first['workload'] or 'quality'}"]
     words += [
-        f"{key.replace('_', ' ')} {first[key]}" for key in ("context", "new_tokens", "batch") if first[key]
+        f"{key.replace('_', ' ')} {first[key]}"
+        for key in ("context", "new_tokens", "batch")
+        if first[key] is not None
     ]
     words += [
         phrase.format(values[key][0])
@@ -113,9 +115,11 @@ def _timings(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[
         yield tabulate(
             f"Shape groups of {row['variant']}", row["shape_groups"], {"shapes": shown("shapes")}, figures
         )
-    yield tabulate(
+    details = tabulate(
         "Decoding in detail", [row for row in rows if row["phase"] == "decode"], names, columns.DECODING
     )
+    if any(column.title in columns.DECODING for column in details.columns):
+        yield details
     for reference in distinct(row["gpu_reference"] for row in rows if row["gpu_reference"]):
         compared = [row for row in rows if row["gpu_reference"] == reference]
         yield tabulate(

@@ -80,7 +80,13 @@ def _int4_against_sparse(ranked: Sequence[Row]) -> list[str]:
     if not sparse or not int4 or int4["perplexity"] >= sparse["perplexity"]:
         return []
     scores = f"perplexity {number(int4['perplexity'])} against {number(sparse['perplexity'])}"
-    if int4["latency_ms"] <= sparse["latency_ms"]:
+    faster, slower = sorted((int4, sparse), key=lambda row: row["latency_ms"])
+    if _overlap(slower, faster):
+        return [
+            f"Dense {label(int4)} beats the fastest sparse variant, {label(sparse)}, in quality: {scores}. "
+            "Their speeds are within the noise."
+        ]
+    if faster is int4:
         return [
             f"Dense {label(int4)} beats the fastest sparse variant, {label(sparse)}, in speed and in "
             f"quality: {scores}."

@@ -105,7 +105,12 @@ def test_task_scores_match_lm_evals_own_command_on_either_kernel(copy):
         check=True,
         capture_output=True,
     )
-    expected = json.loads(next(copy.root.glob("theirs/**/results*.json")).read_text())["results"]["quiz"]
+    their_file = next(copy.root.glob("theirs/**/results*.json"))
+    expected = json.loads(their_file.read_text())["results"]["quiz"]
+    read_back = json.loads(tiny.cli("report", their_file, "--format", "json", cwd=copy.root).stdout)
+    assert [(row["model"], row["metric"], row["score"]) for row in read_back] == [
+        ("tiny", metric, expected[f"{metric},none"]) for metric in ("acc", "acc_norm")
+    ]
 
     flags = ("--tasks", "quiz.jsonl,sums.csv", "--batch-size", "auto", "--format", "json")
     rows = json.loads(
@@ -189,7 +194,9 @@ def test_the_recommendation_is_the_fastest_within_the_budget():
     found = recommend(make_rows(records), 0.05)
     assert [row["variant"] for row in found.rows if row["recommended"]] == ["w8a8"]
     assert [row["variant"] for row in found.rows if row["on_frontier"]] == ["int4", "w8a8", "fp32"]
-    assert "Dense int4 beats the fastest sparse variant" in found.sentences[-1]
+    assert "Dense int4 beats the fastest sparse variant, sparse, in speed" in found.sentences[-1]
+    noisy = [row | {"speedup_low": 1.0, "speedup_high": 4.0} for row in make_rows(records)]
+    assert "speeds are within the noise" in recommend(noisy, 0.05).sentences[-1]
 
 
 def test_recommend_measures_and_names_a_variant(copy):

@@ -161,7 +161,7 @@ def test_llama_bench_and_lm_eval(tmp_path):
     test = {
         "model_filename": "m/Llama-2-7b.Q4_K_M.gguf",
         "model_type": "llama 7B Q4_K - Medium",
-        "cpu_info": "A CPU",
+        "cpu_info": "MKL, A CPU",
         "n_threads": 2,
     }
     tests = [
@@ -183,6 +183,9 @@ def test_llama_bench_and_lm_eval(tmp_path):
         ("llama-2-7b", "Q4_K_M", "prefill", 512, 20_000),
         ("llama-2-7b", "Q4_K_M", "decode", 512, 500),
     ]
+    table = tiny.cli("report", "a.json", cwd=tmp_path).stdout
+    assert "Machine: A CPU." in table
+    assert "in detail" not in table
     outcome = {
         "results": {
             "all": {"alias": "all"},

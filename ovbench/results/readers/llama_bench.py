@@ -10,6 +10,7 @@ from ovbench.results.readers.common import blank_row, model_name
 from ovbench.results.rows import Row
 
 _TYPE = re.compile(r"[-._ ]((?:I?Q\d|TQ\d|B?F(?:16|32)|MXFP4)\w*)", re.IGNORECASE)
+_BLAS = re.compile(r"^(MKL|OpenBLAS|BLIS|BLAS|NVPL|Accelerate), ")  # Such builds list it as a CPU.
 
 
 def read_test(path: Path, test: Mapping[str, Any]) -> Row:
@@ -25,7 +26,7 @@ def read_test(path: Path, test: Mapping[str, Any]) -> Row:
         "tool_version": test.get("build_commit"),
         "device": backends if on_gpu else "cpu",
         "gpu": test["gpu_info"] if on_gpu else None,
-        "machine": test.get("cpu_info") or None,
+        "machine": _BLAS.sub("", test.get("cpu_info") or "") or None,
         "workload": "generate",
         "batch": 1,
         "threads": test.get("n_threads"),
