@@ -16,6 +16,8 @@ def encode_as_stored(slot: Slot, weights: Weights, settings: Quantize, *, in_blo
     if not isinstance(weights, QuantizedCheckpoint):
         return encode_weights(slot, None)
     integers = weights.integers(slot.stored_as)
+    if integers is None and settings.int8_ends and not in_block:
+        return encode_weights(slot, Quantize(scheme="int8"))
     if integers is None:
         narrow = {"F16": Quantize(scheme="fp16"), "BF16": Quantize(scheme="bf16")}
         return encode_weights(slot, narrow.get(weights.matrix_type(slot.stored_as)))

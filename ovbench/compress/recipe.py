@@ -97,6 +97,7 @@ class Quantize(Strict):
     scale_estimation: bool = False
     gptq: bool = False
     int8_activations: bool = False
+    int8_ends: bool = False
 
     @property
     def has_int8_inputs(self) -> bool:
@@ -116,7 +117,7 @@ class Quantize(Strict):
         if self.has_int8_inputs:
             keys |= {"smooth_alpha", "overflow_fix", "max_activation_error"}
         if self.scheme == "keep":
-            keys |= {"int8_activations"}
+            keys |= {"int8_activations", "int8_ends"}
         if self.is_4bit:
             keys |= {"group_size", "symmetric", "awq", "scale_estimation", "gptq"}
         return self.model_dump(include=keys)

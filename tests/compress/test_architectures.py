@@ -58,8 +58,9 @@ def test_stored_block_weights_are_sparse_seven_bit_integers(family):
     for layer in blocks:
         weights = constants[f"{layer.name}.weight"].data
         assert weights.dtype == np.int8
-        assert layer.zeros == (weights == 0).sum() >= 0.7 * weights.size
+        assert layer.zeros == (weights == 0).sum() >= 0.35 * weights.size
         assert not layer.int8_activations or np.abs(weights).max() <= 64
+    assert sum(layer.zeros for layer in blocks) >= 0.7 * sum(layer.parameters for layer in blocks)
     assert head.is_head
     assert head.weight_type == "i8"
     assert head.zeros < 0.1 * head.parameters

@@ -6,6 +6,7 @@ import openvino as ov
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import AutoTokenizer
 
 from ovbench import InputError
 from ovbench.runtime.audit import read_codes
@@ -71,6 +72,19 @@ def test_synthetic_4bit_weights_have_the_structure_of_real_ones(schemes, built, 
         assert operations[0] == operations[1]
         assert executed_layers(pair[0]) == executed_layers(pair[1])
         assert np.isfinite(tiny.openvino_logits(pair[0], tiny.some_tokens(), prompt=14)).all()
+
+
+def test_nncfs_gptq_comes_closer_than_plain_rounding(schemes, built, tmp_path):
+    checkpoint, errors = schemes[0], {}
+    tokens = AutoTokenizer.from_pretrained(checkpoint)(tiny.prose(2, 60), return_tensors="np").input_ids[
+        :, :60
+    ]
+    for gptq in (False, True):
+        settings = {"quantize.gptq": gptq, "quantize.awq": False, "quantize.scale_estimation": False}
+        (folder,) = built.compress("int4", checkpoint, settings, out=tmp_path / str(gptq))
+        logits = tiny.openvino_logits(folder / "openvino_model.xml", tokens, prompt=tokens.shape[1])
+        errors[gptq] = tiny.relative_error(logits, tiny.torch_logits(checkpoint, tokens))
+    assert errors[True] < errors[False]
 
 
 def test_a_group_size_that_does_not_divide_is_refused_with_one_that_does(copy):

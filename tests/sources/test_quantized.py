@@ -115,6 +115,14 @@ def test_each_form_stays_compressed_and_matches_its_dequantized_model(neox, tmp_
     assert "quantization_config" not in variant.config
 
 
+def test_the_float_embedding_and_head_can_be_rounded(neox, tmp_path):
+    *arguments, options, _ = FORMS["awq-gemm"]
+    expected = packers.convert(neox, tmp_path / "quantized", *arguments, **options)
+    variant = keep(tmp_path / "quantized", "quantize.int8_ends=true")
+    assert [layer.weight_type for layer in variant.audit.layers][-2:] == ["u4", "i8"]
+    assert logit_error(variant, expected) < 0.02
+
+
 def test_a_checkpoints_int8_activations_can_be_kept(neox, tmp_path):
     *arguments, options, _ = FORMS["w8a8-masked"]
     packers.convert(neox, tmp_path / "quantized", *arguments, **options)
