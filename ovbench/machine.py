@@ -49,7 +49,7 @@ class Machine(BaseModel):
             ),
             self.architecture,
         )
-        return f"{self.cpu}, {self.usable_cpus} CPUs, {vector_unit}"
+        return f"{self.cpu}, {self.usable_cpus} CPU{'s' * (self.usable_cpus != 1)}, {vector_unit}"
 
     @property
     def has_amx(self) -> bool:

@@ -162,12 +162,19 @@ def _colour(row: Row) -> str:
 def _speedups(axes: Axes, rows: list[Row]) -> None:
     values = [row["speedup"] for row in rows]
     lows, highs = ([row[f"speedup_{end}"] or row["speedup"] for row in rows] for end in ("low", "high"))
-    highs = [min(high, 3 * max(values)) for high in highs]
+    edge = 3 * max(values)
+    ends = [min(high, edge) for high in highs]
     colours = [
         _GREY if low <= 1 <= high else _colour(row) for row, low, high in zip(rows, lows, highs, strict=True)
     ]
-    _bars(axes, list(map(_name, rows)), values, colours, [f"{value:.2f}x" for value in values], highs)
-    axes.hlines(range(len(rows)), lows, highs, color=INK, linewidth=1.2)
+    texts = [
+        "unclear" if low < 1 < high else f"{value:.2f}x"
+        for value, low, high in zip(values, lows, highs, strict=True)
+    ]
+    _bars(axes, list(map(_name, rows)), values, colours, texts, ends)
+    axes.hlines(range(len(rows)), lows, ends, color=INK, linewidth=1.2)
+    cut = [position for position, high in enumerate(highs) if high > edge]
+    axes.plot([edge] * len(cut), cut, ">", color=INK, markersize=4)
     axes.axvline(1, color=INK, linewidth=0.6, linestyle=":")
     axes.set_xlabel(f"times {printable(rows[0]['baseline'])}" + " (orange: degraded)" * (_ORANGE in colours))
 
