@@ -1,11 +1,12 @@
 description: Pruned to 2 of every 4 weights, each block refitted, then w8a8.
 calibration:
-  samples: 144
-  length: 256
+  samples: 72
+  length: 512
 prune:
   method: admm
   pattern: '2:4'
 recover:
   epochs: 1
+  learning_rate: 0.02
 quantize:
   scheme: w8a8
