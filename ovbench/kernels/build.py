@@ -22,11 +22,11 @@ SOURCES = Path(__file__).parent / "csrc"
 # No -ffast-math, which would change the floating-point mode of the process that loads the library.
 # Without contraction, all paths give the same bits.
 _FLAGS = ("-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off")
-_PORTABLE_UNITS = ("pack.cpp", "directory.cpp", "product.cpp", "paths.cpp", "path_plain.cpp")
+_PORTABLE_UNITS = ("pack.cpp", "index.cpp", "product.cpp", "isa.cpp", "isa_plain.cpp")
 # Only these get instruction set flags, so the library runs on any CPU of its architecture.
 _VECTOR_UNITS: dict[str, list[tuple[str, ...]]] = {
-    "x86_64": [("path_avx2.cpp", "-mavx2")],
-    "aarch64": [("path_neon.cpp",), ("path_neon.cpp", "-march=armv8.2-a+dotprod", "-DOVBENCH_DOT_PRODUCT")],
+    "x86_64": [("isa_avx2.cpp", "-mavx2"), ("isa_avx512_vnni.cpp", "-mavx512bw", "-mavx512vnni")],
+    "aarch64": [("isa_neon.cpp",), ("isa_neon.cpp", "-march=armv8.2-a+dotprod", "-DOVBENCH_DOT_PRODUCT")],
 }
 _REMEDY = (
     "Install a C++17 compiler (`apt install g++` or `dnf install gcc-c++`), or name one in CXX. "

@@ -30,11 +30,11 @@ const Threads kTwoThreads{2, [](const std::function<void()>& work) {
                               other.join();
                           }};
 
-std::vector<float> run(const Path& path, const std::vector<uint8_t>& packed, const std::vector<float>& x,
-                       size_t tokens) {
-    const Directory directory(packed.data(), packed.size());
-    std::vector<float> y(tokens * directory.header.rows, NAN);
-    project(path, x.data(), tokens, {{&directory, packed.data(), y.data()}}, kTwoThreads);
+std::vector<float> run(const IsaKernels& path, const std::vector<uint8_t>& packed,
+                       const std::vector<float>& x, size_t tokens) {
+    const PackedIndex packed_index(packed.data(), packed.size());
+    std::vector<float> y(tokens * packed_index.header.rows, NAN);
+    project(path, x.data(), tokens, {{&packed_index, packed.data(), y.data()}}, kTwoThreads);
     return y;
 }
 
@@ -65,7 +65,8 @@ void check_exact(size_t rows, size_t inputs, size_t tokens, int low, int high, i
         expected[at] = sum;
     }
     const auto packed = pack_plainly(weights, rows, inputs);
-    for (const Path* path : usable_paths()) expect(run(*path, packed, x, tokens) == expected, path->name);
+    for (const IsaKernels* path : usable_paths())
+        expect(run(*path, packed, x, tokens) == expected, path->name);
 }
 
 void check_paths_agree_on_floats() {
@@ -77,7 +78,7 @@ void check_paths_agree_on_floats() {
     x.back() = NAN;
     const auto packed = pack_plainly(weights, rows, inputs);
     const auto plain = run(kPlain, packed, x, tokens);
-    for (const Path* path : usable_paths()) {
+    for (const IsaKernels* path : usable_paths()) {
         const auto y = run(*path, packed, x, tokens);
         expect(std::equal(y.begin(), y.end() - rows, plain.begin()), "the paths differ");
         expect(y.front() == 0 && std::isnan(y.back()), "zeros or NaN got lost");
@@ -92,7 +93,7 @@ void check_damage() {
     const auto intact = pack_plainly(weights, rows, inputs);
     const auto loads = [](const std::vector<uint8_t>& packed) {
         try {
-            const std::vector<float> x(4 * Directory(packed.data(), packed.size()).header.inputs, 1);
+            const std::vector<float> x(4 * PackedIndex(packed.data(), packed.size()).header.inputs, 1);
             run(*usable_paths()[0], packed, x, 4);
             return true;
         } catch (const std::runtime_error&) {
@@ -116,12 +117,12 @@ void check_damage() {
 int main() {
     for (int trial = 0; trial < 120; ++trial) {
         const int largest = trial % 2 ? 64 : 128;
-        check_exact(between(1, 70), between(1, 800), between(0, 10), -largest, std::min(largest, 127),
+        check_exact(between(1, 70), between(1, 800), between(0, 20), -largest, std::min(largest, 127),
                     between(0, 300), -127);
     }
     for (const int weight : {-128, -65, -64, 64, 65, 127}) check_exact(16, 512, 2, weight, weight, 0, 127);
     check_exact(300, 1000, 40, -63, 64, 150, -127);
     check_paths_agree_on_floats();
     check_damage();
-    for (const Path* path : usable_paths()) std::printf("%s\n", path->name);
+    for (const IsaKernels* path : usable_paths()) std::printf("%s\n", path->name);
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from ovbench.kernels.build import SOURCES, find_compiler, link_kernel
+from ovbench.machine import this_machine
 
 CHECK = (str(Path(__file__).with_name("check_kernel.cpp")), "-I", str(SOURCES))
 
@@ -29,7 +30,10 @@ def build_for(architecture, folder):
 def test_native_paths_under_the_address_and_undefined_behaviour_sanitizers(tmp_path):
     compiler = [*find_compiler(), "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     link_kernel(compiler, platform.machine(), CHECK, tmp_path / "check", ["-pthread"])
-    assert checked_paths(tmp_path / "check")[-1] == "plain"
+    isa = set(this_machine().isa)
+    needs = {"avx512-vnni": {"avx512bw", "avx512_vnni"}, "avx2": {"avx2"}, "plain": set()}
+    checked = [path for path in checked_paths(tmp_path / "check") if not path.startswith("neon")]
+    assert checked == [path for path, flags in needs.items() if flags <= isa]
 
 
 def test_neon_with_and_without_dot_products(tmp_path):

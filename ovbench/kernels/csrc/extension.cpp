@@ -39,13 +39,13 @@ public:
         NODE_VALIDATION_CHECK(this, shape.rank().is_static() && shape.size() > 0,
                               "needs an input of known rank");
         const ov::Dimension inputs = shape[shape.size() - 1];
-        directories_.resize(rows_.size());
+        indexes_.resize(rows_.size());
         for (size_t index = 0; index < rows_.size(); ++index) {
-            if (const Directory* directory = check_matrix(index)) {
-                NODE_VALIDATION_CHECK(
-                    this,
-                    directory->header.rows == rows_[index] && inputs.compatible(directory->header.inputs),
-                    "has a packed matrix of another shape than its graph");
+            if (const PackedIndex* packed_index = check_matrix(index)) {
+                NODE_VALIDATION_CHECK(this,
+                                      packed_index->header.rows == rows_[index] &&
+                                          inputs.compatible(packed_index->header.inputs),
+                                      "has a packed matrix of another shape than its graph");
             }
             shape[shape.size() - 1] = rows_[index];
             set_output_type(index, type, shape);
@@ -55,7 +55,7 @@ public:
     std::shared_ptr<ov::Node> clone_with_new_inputs(const ov::OutputVector& inputs) const override {
         auto clone = std::make_shared<SparseLinear>();
         clone->rows_ = rows_;
-        clone->directories_ = directories_;
+        clone->indexes_ = indexes_;
         clone->set_arguments(inputs);
         clone->constructor_validate_and_infer_types();
         return clone;
@@ -64,7 +64,7 @@ public:
     bool has_evaluate() const override { return true; }
 
     bool evaluate(ov::TensorVector& outputs, const ov::TensorVector& inputs) const override {
-        static const Path& path = chosen_path();
+        static const IsaKernels& path = chosen_path();
         const ov::Tensor& x = inputs[0];
         const bool is_f32 = x.get_element_type() == ov::element::f32;
         ov::Shape shape = x.get_shape();
@@ -72,16 +72,16 @@ public:
         std::vector<std::vector<float>> staged(is_f32 ? 0 : rows_.size());
         std::vector<Projection> projections;
         for (size_t index = 0; index < rows_.size(); ++index) {
-            const Directory* directory = directories_[index].get();
+            const PackedIndex* packed_index = indexes_[index].get();
             const ov::Tensor& packed = inputs[index + 1];
-            OPENVINO_ASSERT(directory && directory->layout.size == packed.get_byte_size() &&
-                                directory->header.inputs == width,
+            OPENVINO_ASSERT(packed_index && packed_index->layout.size == packed.get_byte_size() &&
+                                packed_index->header.inputs == width,
                             get_friendly_name(), " needs constant packed matrices that fit its input");
-            shape.back() = directory->header.rows;
+            shape.back() = packed_index->header.rows;
             if (outputs[index].get_shape() != shape) outputs[index].set_shape(shape);
             if (!is_f32) staged[index].resize(outputs[index].get_size());
             float* y = is_f32 ? static_cast<float*>(outputs[index].data()) : staged[index].data();
-            projections.push_back({directory, static_cast<const uint8_t*>(packed.data()), y});
+            projections.push_back({packed_index, static_cast<const uint8_t*>(packed.data()), y});
         }
         const size_t tokens = x.get_size() / width;
         const Threads pool{size_t(parallel_get_max_threads()), [](const std::function<void()>& work) {
@@ -105,21 +105,21 @@ public:
 
 private:
     // The CPU plugin clones the operation for every shape inference, so each matrix is checked only once.
-    const Directory* check_matrix(size_t index) {
-        auto& directory = directories_[index];
+    const PackedIndex* check_matrix(size_t index) {
+        auto& packed_index = indexes_[index];
         if (const auto* constant = ov::as_type<ov::op::v0::Constant>(get_input_node_ptr(index + 1))) {
             const auto* packed = static_cast<const uint8_t*>(constant->get_data_ptr());
             const size_t size = constant->get_byte_size();
-            if (!directory || size != directory->layout.size ||
-                std::memcmp(packed, &directory->header, sizeof(Header))) {
-                directory = std::make_shared<const Directory>(packed, size);
+            if (!packed_index || size != packed_index->layout.size ||
+                std::memcmp(packed, &packed_index->header, sizeof(Header))) {
+                packed_index = std::make_shared<const PackedIndex>(packed, size);
             }
         }
-        return directory.get();
+        return packed_index.get();
     }
 
     std::vector<int64_t> rows_;
-    std::vector<std::shared_ptr<const Directory>> directories_;
+    std::vector<std::shared_ptr<const PackedIndex>> indexes_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 // linkage and call no inline function of the standard library: the linker could keep the wrong copy.
 //
 // A `Lanes` type holds the integer sums of kRows rows, and has:
+//   kTile                   the tokens whose sums it can hold in registers
 //   kOffset                 what it wants added to each activation: 0, or 128 to make them unsigned
 //   Lanes(GroupSums)        sums that start by cancelling that offset
 //   Lanes::Weights(Step)    a step, unpacked once for all tokens
@@ -10,8 +11,9 @@
 #pragma once
 
 #include <cstring>
+#include <utility>
 
-#include "path.hpp"
+#include "isa.hpp"
 
 namespace ovbench {
 namespace {
@@ -26,10 +28,18 @@ To bits_as(From from) {
     return to;
 }
 
-template <int kOffset>
-void quantize(const float* x, const float* multipliers, size_t inputs, QuantizedGroup* group, size_t token) {
+template <size_t kTile>
+struct alignas(Line) QuantizedGroup {
+    int8_t values[kTile][kGroup];
+    float scales[kTile];
+};
+
+template <class Lanes>
+void quantize(const float* x, const float* multipliers, size_t inputs, Line* tile, size_t token) {
+    auto* group = reinterpret_cast<QuantizedGroup<Lanes::kTile>*>(tile);
+    static_assert(sizeof *group == lines_of_group(Lanes::kTile) * sizeof(Line));
     // Adding 1.5 * 2^23 rounds to the nearest integer, and leaves it in the lowest byte.
-    constexpr float kRounder = 12582912.0f + kOffset;
+    constexpr float kRounder = 12582912.0f + Lanes::kOffset;
     for (size_t start = 0; start < inputs; start += kGroup, ++group) {
         const size_t length = inputs - start < kGroup ? inputs - start : kGroup;
         float smoothed[kGroup];
@@ -51,9 +61,10 @@ void quantize(const float* x, const float* multipliers, size_t inputs, Quantized
 }
 
 template <class Lanes, size_t... kToken>
-void multiply(Block* blocks, size_t streams, const QuantizedGroup* tile, size_t groups) {
+void multiply(Block* blocks, size_t streams, const Line* lines, size_t groups) {
+    const auto* tile = reinterpret_cast<const QuantizedGroup<Lanes::kTile>*>(lines);
     alignas(64) float totals[kStreams][sizeof...(kToken)][kRows] = {};
-    for (const QuantizedGroup* group = tile; group != tile + groups; ++group) {
+    for (const auto* group = tile; group != tile + groups; ++group) {
         for (size_t index = 0; index < streams; ++index) {
             Block& block = blocks[index];
             const Lanes start(*reinterpret_cast<const GroupSums*>(block.stream));
@@ -85,11 +96,19 @@ void multiply(Block* blocks, size_t streams, const QuantizedGroup* tile, size_t 
     }
 }
 
+template <class Lanes, size_t... kToken>
+constexpr auto multiply_for(std::index_sequence<kToken...>) {
+    return multiply<Lanes, kToken...>;
+}
+
+template <class Lanes, size_t... kLast>
+constexpr Loops loops_for(std::index_sequence<kLast...>) {
+    return {Lanes::kTile, quantize<Lanes>, {multiply_for<Lanes>(std::make_index_sequence<kLast + 1>())...}};
+}
+
 template <class Lanes>
 constexpr Loops loops() {
-    return {
-        quantize<Lanes::kOffset>,
-        {multiply<Lanes, 0>, multiply<Lanes, 0, 1>, multiply<Lanes, 0, 1, 2>, multiply<Lanes, 0, 1, 2, 3>}};
+    return loops_for<Lanes>(std::make_index_sequence<Lanes::kTile>());
 }
 
 }  // namespace

@@ -20,9 +20,9 @@ std::vector<uint8_t> pack(const DenseMatrix& dense);
 uint64_t checksum(const uint8_t* packed, size_t size);
 
 // A checked copy of all that steers memory accesses, so no later content of the file can misdirect one.
-struct Directory {
+struct PackedIndex {
     // Throws std::runtime_error for damaged data.
-    Directory(const uint8_t* packed, size_t size);
+    PackedIndex(const uint8_t* packed, size_t size);
 
     Header header;
     Layout layout;

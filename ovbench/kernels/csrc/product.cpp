@@ -29,10 +29,10 @@ void share(size_t tasks, bool worthwhile, const Threads& threads, const Task& ta
 }
 
 Block block_of(const Projection& projection, size_t index, float* y, size_t stride) {
-    const Directory& directory = *projection.directory;
-    const Layout& layout = directory.layout;
-    const size_t steps = directory.steps_before[index], groups = index * layout.groups;
-    return {directory.counts.data() + groups,
+    const PackedIndex& packed_index = *projection.packed_index;
+    const Layout& layout = packed_index.layout;
+    const size_t steps = packed_index.steps_before[index], groups = index * layout.groups;
+    return {packed_index.counts.data() + groups,
             projection.packed + layout.windows + steps,
             projection.packed + layout.stream + groups * sizeof(GroupSums) + steps * sizeof(Step),
             reinterpret_cast<const float*>(projection.packed + layout.scales) + index * kRows,
@@ -41,29 +41,28 @@ Block block_of(const Projection& projection, size_t index, float* y, size_t stri
             stride};
 }
 
-void multiply_tile(const Loops& loops, const Panel& panel, const QuantizedGroup* tile, size_t first,
-                   size_t tokens) {
-    const Directory& directory = *panel.projection->directory;
-    const size_t rows = directory.header.rows;
+void multiply_tile(const Loops& loops, const Panel& panel, const Line* tile, size_t first, size_t tokens) {
+    const PackedIndex& packed_index = *panel.projection->packed_index;
+    const size_t rows = packed_index.header.rows;
     float* y = panel.projection->y + first * rows;
     const auto is_direct = [&](size_t index) {
-        return directory.order.empty() && (index + 1) * kRows <= rows;
+        return packed_index.order.empty() && (index + 1) * kRows <= rows;
     };
     const size_t apart = ceil_div(panel.end_block - panel.first_block, kStreams);
     for (size_t lead = panel.first_block; lead < panel.first_block + apart; ++lead) {
         Block blocks[kStreams];
-        float staged[kStreams][kTile][kRows];
+        float staged[kStreams][kLargestTile][kRows];
         size_t streams = 0;
         for (size_t index = lead; index < panel.end_block; index += apart, ++streams) {
             blocks[streams] = is_direct(index)
                                   ? block_of(*panel.projection, index, y + index * kRows, rows)
                                   : block_of(*panel.projection, index, &staged[streams][0][0], kRows);
         }
-        loops.multiply[tokens - 1](blocks, streams, tile, directory.layout.groups);
+        loops.multiply[tokens - 1](blocks, streams, tile, packed_index.layout.groups);
         for (size_t stream = 0, index = lead; stream < streams; ++stream, index += apart) {
             if (is_direct(index)) continue;
             for (size_t row = index * kRows; row < std::min(rows, (index + 1) * kRows); ++row) {
-                const size_t output = directory.order.empty() ? row : directory.order[row];
+                const size_t output = packed_index.order.empty() ? row : packed_index.order[row];
                 for (size_t token = 0; token < tokens; ++token)
                     y[token * rows + output] = staged[stream][token][row % kRows];
             }
@@ -74,10 +73,10 @@ void multiply_tile(const Loops& loops, const Panel& panel, const QuantizedGroup*
 // Panels shrink towards the end, so that the threads finish together.
 std::vector<Panel> cut_panels(const std::vector<Projection>& projections, size_t most_bytes, size_t threads) {
     size_t left = 0;
-    for (const Projection& projection : projections) left += projection.directory->layout.size;
+    for (const Projection& projection : projections) left += projection.packed_index->layout.size;
     std::vector<Panel> panels;
     for (const Projection& projection : projections) {
-        const Layout& layout = projection.directory->layout;
+        const Layout& layout = projection.packed_index->layout;
         const size_t block_bytes = layout.size / layout.blocks;
         for (size_t first = 0, end; first < layout.blocks; first = end) {
             const size_t bytes = std::min(most_bytes, left / (2 * threads));
@@ -92,25 +91,26 @@ std::vector<Panel> cut_panels(const std::vector<Projection>& projections, size_t
 
 }  // namespace
 
-void project(const Path& path, const float* x, size_t tokens, const std::vector<Projection>& projections,
-             const Threads& threads) {
+void project(const IsaKernels& path, const float* x, size_t tokens,
+             const std::vector<Projection>& projections, const Threads& threads) {
     bool full_range = false;
     size_t steps = 0;
     for (const Projection& projection : projections) {
-        full_range |= projection.directory->header.full_range != 0;
-        steps += projection.directory->header.steps;
+        full_range |= projection.packed_index->header.full_range != 0;
+        steps += projection.packed_index->header.steps;
     }
     const Loops& loops = full_range ? path.full_range : path.narrow;
-    const Directory& directory = *projections[0].directory;
-    const size_t inputs = directory.header.inputs, groups = directory.layout.groups,
-                 tiles = ceil_div(tokens, kTile);
+    const PackedIndex& packed_index = *projections[0].packed_index;
+    const size_t inputs = packed_index.header.inputs, groups = packed_index.layout.groups,
+                 tiles = ceil_div(tokens, loops.tile), lines = groups * lines_of_group(loops.tile);
     const auto* multipliers =
-        reinterpret_cast<const float*>(projections[0].packed + directory.layout.multipliers);
+        reinterpret_cast<const float*>(projections[0].packed + packed_index.layout.multipliers);
 
-    const std::unique_ptr<QuantizedGroup[]> quantized(new QuantizedGroup[tiles * groups]);
+    const std::unique_ptr<Line[]> quantized(new Line[tiles * lines]);
     share(tiles, tokens * inputs >= kLeastSharedInputs, threads, [&](size_t tile) {
-        for (size_t token = tile * kTile; token < std::min(tokens, (tile + 1) * kTile); ++token) {
-            loops.quantize(x + token * inputs, multipliers, inputs, &quantized[tile * groups], token % kTile);
+        for (size_t token = tile * loops.tile; token < std::min(tokens, (tile + 1) * loops.tile); ++token) {
+            loops.quantize(x + token * inputs, multipliers, inputs, &quantized[tile * lines],
+                           token % loops.tile);
         }
     });
 
@@ -119,9 +119,9 @@ void project(const Path& path, const float* x, size_t tokens, const std::vector<
         cut_panels(projections, tiles > 1 ? kPanelBytes : SIZE_MAX, threads.count);
     share(panels.size(), steps * tokens >= kLeastSharedSteps, threads, [&](size_t index) {
         for (size_t tile = 0; tile < tiles; ++tile) {
-            const size_t first = tile * kTile;
-            multiply_tile(loops, panels[index], &quantized[tile * groups], first,
-                          std::min(kTile, tokens - first));
+            const size_t first = tile * loops.tile;
+            multiply_tile(loops, panels[index], &quantized[tile * lines], first,
+                          std::min(loops.tile, tokens - first));
         }
     });
 }

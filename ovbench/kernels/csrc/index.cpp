@@ -49,7 +49,7 @@ uint64_t checksum(const uint8_t* packed, size_t size) {
     return sum;
 }
 
-Directory::Directory(const uint8_t* packed, size_t size)
+PackedIndex::PackedIndex(const uint8_t* packed, size_t size)
     : header(read_header(packed, size)), layout(header.rows, header.inputs, header.steps) {
     require(layout.size == size, "their length does not match their header");
     require(reinterpret_cast<uintptr_t>(packed) % alignof(float) == 0, "they are misaligned");

@@ -17,6 +17,7 @@ int32x4_t add_dot_products(int32x4_t sums, int8x16_t x, int8x16_t w) {
 }
 
 struct Lanes {
+    static constexpr size_t kTile = 4;
     static constexpr int kOffset = 0;
 
     struct Weights {
@@ -56,9 +57,9 @@ struct Lanes {
 }  // namespace
 
 #ifdef OVBENCH_DOT_PRODUCT
-const Path kNeonDotProduct{"neon-dotprod", loops<Lanes>(), loops<Lanes>()};
+const IsaKernels kNeonDotProduct{"neon-dotprod", loops<Lanes>(), loops<Lanes>()};
 #else
-const Path kNeon{"neon", loops<Lanes>(), loops<Lanes>()};
+const IsaKernels kNeon{"neon", loops<Lanes>(), loops<Lanes>()};
 #endif
 
 }  // namespace ovbench

@@ -10,9 +10,11 @@
 
 namespace ovbench {
 
-std::vector<const Path*> usable_paths() {
-    std::vector<const Path*> paths;
+std::vector<const IsaKernels*> usable_paths() {
+    std::vector<const IsaKernels*> paths;
 #if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni"))
+        paths.push_back(&kAvx512Vnni);
     if (__builtin_cpu_supports("avx2")) paths.push_back(&kAvx2);
 #elif defined(__aarch64__)
 #ifdef __linux__
@@ -24,10 +26,10 @@ std::vector<const Path*> usable_paths() {
     return paths;
 }
 
-const Path& chosen_path() {
+const IsaKernels& chosen_path() {
     const char* asked = std::getenv("OVBENCH_SPARSE_PATH");
     std::string names;
-    for (const Path* path : usable_paths()) {
+    for (const IsaKernels* path : usable_paths()) {
         if (!asked || !*asked || std::string(asked) == path->name) return *path;
         names += std::string(" ") + path->name;
     }

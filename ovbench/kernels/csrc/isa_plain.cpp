@@ -4,6 +4,7 @@ namespace ovbench {
 namespace {
 
 struct Lanes {
+    static constexpr size_t kTile = 4;
     static constexpr int kOffset = 0;
     using Weights = const Step&;
 
@@ -28,6 +29,6 @@ struct Lanes {
 
 }  // namespace
 
-const Path kPlain{"plain", loops<Lanes>(), loops<Lanes>()};
+const IsaKernels kPlain{"plain", loops<Lanes>(), loops<Lanes>()};
 
 }  // namespace ovbench

@@ -14,6 +14,7 @@ __m256i load(const void* bytes) {
 // to the activations, which costs one more instruction and stays within 2 * 128 * 127.
 template <bool kFullRange>
 struct Lanes {
+    static constexpr size_t kTile = 4;
     static constexpr int kOffset = kFullRange ? 0 : 128;
 
     struct Weights {
@@ -62,6 +63,6 @@ struct Lanes {
 
 }  // namespace
 
-const Path kAvx2{"avx2", loops<Lanes<false>>(), loops<Lanes<true>>()};
+const IsaKernels kAvx2{"avx2", loops<Lanes<false>>(), loops<Lanes<true>>()};
 
 }  // namespace ovbench
