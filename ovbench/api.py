@@ -27,50 +27,27 @@ def compress(
     trust_remote_code: bool = False,
 ) -> list[Path]:
     """Build a variant for each recipe, or reuse one that matches, and return their folders."""
-    from ovbench.compress.recipe import NamedRecipe, available_recipes, load_recipes, split_hybrid
-    from ovbench.compress.variants import BuildOptions, default_source, make_variants
-    from ovbench.errors import InputError
-    from ovbench.options import as_list, as_overrides
-    from ovbench.sources.shaping import split_shaping
+    from ovbench.compression.settings import Building
+    from ovbench.compression.variants import compress_source
 
-    shaping, overrides = split_shaping(as_overrides(set), synthetic, revision)
-    references = [part for reference in as_list(recipe) for part in split_hybrid(os.fspath(reference))]
-    recipes = load_recipes(references, overrides)
-    if not recipes:
-        raise InputError(f"Give a --recipe: a YAML file, or one of {', '.join(available_recipes())}.")
-    if name is not None:
-        if len(recipes) > 1:
-            raise InputError("--name names one variant. Give one recipe with it.")
-        recipes = [NamedRecipe(name, recipes[0].recipe)]
-    reference = os.fspath(source) if source else default_source(recipes)
-    resolved = shaping.resolve(reference, Path(out))
-    options = BuildOptions(os.fspath(calibration) if calibration else None, force, trust_remote_code)
-    return make_variants(resolved, recipes, Path(out) / resolved.name, options)
+    return compress_source(os.fspath(source or ""), Building.take(locals()), name, force)
 
 
 def run(targets: Paths, **options: Any) -> list[dict[str, Any]]:
     """Time the targets, save results and scripts, and return the rows."""
-    from ovbench.bench.session import run_session
-    from ovbench.options import RunOptions, parse_options
-    from ovbench.results.rows import make_rows
-
-    return make_rows(run_session(_paths(targets), parse_options(RunOptions, options)))
+    return _measure(targets, options, times=True)
 
 
 def evaluate(targets: Paths, **options: Any) -> list[dict[str, Any]]:
     """Score the targets, save the results, and return a `quality` row for each variant."""
-    from ovbench.bench.session import eval_session
-    from ovbench.options import EvalOptions, parse_options
-    from ovbench.results.rows import make_rows
-
-    return make_rows(eval_session(_paths(targets), parse_options(EvalOptions, options)))
+    return _measure(targets, options, times=False)
 
 
 def sweep(file: str | os.PathLike[str], *, dry_run: bool = False, **options: Any) -> list[dict[str, Any]]:
     """Run or resume a sweep, and return the rows of all its cases."""
     from ovbench.results.rows import make_rows
-    from ovbench.sweep.preview import planned_rows
-    from ovbench.sweep.session import open_sweep, run_sweep
+    from ovbench.sweeping.preview import planned_rows
+    from ovbench.sweeping.running import open_sweep, run_sweep
 
     opened = open_sweep(file, **options)
     return planned_rows(*opened) if dry_run else make_rows(run_sweep(*opened))
@@ -81,6 +58,16 @@ def load_results(paths: Paths = "results", *, baseline: str | None = None) -> li
     from ovbench.results.readers.files import load_rows
 
     return load_rows(map(Path, _paths(paths)), baseline)
+
+
+def _measure(targets: Paths, keywords: dict[str, Any], *, times: bool) -> list[dict[str, Any]]:
+    from ovbench.bench.request import Request, require_use
+    from ovbench.bench.running import measure
+    from ovbench.results.rows import make_rows
+
+    request = Request.of(keywords, times=times)
+    require_use(keywords, request)
+    return make_rows(measure(_paths(targets), request))
 
 
 def _paths(given: Paths) -> list[str]:

@@ -1,6 +1,8 @@
 """Errors that reach the user as one message, without a traceback."""
 
 import difflib
+import errno
+import os
 from collections.abc import Iterable
 
 
@@ -18,6 +20,12 @@ class InputError(OvbenchError):
 
 class Skipped(OvbenchError):
     """This machine or model cannot run the case."""
+
+
+class ProgramFailed(OvbenchError):
+    def __init__(self, reason: str, log: str) -> None:
+        super().__init__(reason)
+        self.log = log
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -38,3 +46,34 @@ def require_choice(what: str, value: str, known: Iterable[str]) -> None:
 def summarize(error: BaseException) -> str:
     """A library's exception on one line."""
     return " ".join(str(error).split())[:400] or type(error).__name__
+
+
+def debugging() -> bool:
+    return bool(os.environ.get("OVBENCH_DEBUG"))
+
+
+def explain(error: Exception) -> OvbenchError:
+    """Any exception as a message for the user."""
+    if isinstance(error, OvbenchError):
+        return error
+    if debugging():
+        import traceback
+
+        traceback.print_exception(error)
+    if isinstance(error, ModuleNotFoundError) and error.name in ("openvino", "nncf", "optimum"):
+        return InputError(
+            f"{error.name} is not installed, so only --engine torch and reports work here. Install ovbench "
+            "with "
+            "its dependencies."
+        )
+    if type(error).__name__ == "OutOfMemoryError" or "can't allocate memory" in str(error):  # PyTorch's.
+        return OvbenchError("Out of memory in PyTorch. Free some, or use a smaller model, batch or context.")
+    if isinstance(error, MemoryError):
+        return OvbenchError("Out of memory. Free some, or use a smaller model or budget.")
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return OvbenchError("The disk is full. Free some space and run the command again.")
+    if isinstance(error, OSError) and error.filename:
+        return InputError(
+            f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
+        )
+    return OvbenchError(f"{type(error).__name__}: {summarize(error)} (OVBENCH_DEBUG=1 shows where)")

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import shutil
 from dataclasses import dataclass
@@ -8,10 +9,16 @@ from filelock import FileLock
 from hypothesis import settings
 
 import ovbench
+from ovbench.system.processes import QUIET_LIBRARIES
 from tests import tiny
 
 # Two test processes with two spinning threads each would slow each other several times over.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ |= QUIET_LIBRARIES
+# Each of ovbench's children would spend ten seconds on importing these. Missing ones are passed over.
+multiprocessing.set_forkserver_preload(
+    ["ovbench.compression.build", "optimum.intel.openvino", "optimum.exporters.openvino.convert", "nncf"]
+)
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -50,16 +57,32 @@ class Workspace:
 
 
 @pytest.fixture(scope="session")
-def built(tmp_path_factory, worker_id):
+def once(tmp_path_factory, worker_id):
+    """Makes a folder for all test processes: `once(name, fill)`."""
     base = tmp_path_factory.getbasetemp()
-    workspace = Workspace((base if worker_id == "master" else base.parent) / "built")
-    with FileLock(f"{workspace.root}.lock"):
-        if not workspace.model.exists():
-            tiny.make_checkpoint(workspace.checkpoint, "llama")
-            workspace.calibration.write_text(tiny.prose(1))
-            workspace.scoring.write_text(tiny.prose(2))
-            workspace.compress("fp32,w8a8,w8a8-sparse70")
-    return workspace
+
+    def make(name, fill):
+        folder = (base if worker_id == "master" else base.parent) / name
+        with FileLock(f"{folder}.lock"):
+            if not Path(f"{folder}.done").exists():
+                folder.mkdir(exist_ok=True)
+                fill(folder)
+                Path(f"{folder}.done").touch()
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def built(once):
+    def fill(root):
+        workspace = Workspace(root)
+        tiny.make_checkpoint(workspace.checkpoint, "llama")
+        workspace.calibration.write_text(tiny.prose(1))
+        workspace.scoring.write_text(tiny.prose(2))
+        workspace.compress("fp32,w8a8,w8a8-sparse70")
+
+    return Workspace(once("built", fill))
 
 
 @pytest.fixture

@@ -3,8 +3,9 @@ import signal
 
 import pytest
 
-from ovbench import OvbenchError, machine
-from ovbench.child import call_in_child
+from ovbench import OvbenchError
+from ovbench.system import machine
+from ovbench.system.child import call_in_child
 
 
 def test_container_limits_are_honoured(tmp_path, monkeypatch):

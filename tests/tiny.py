@@ -1,9 +1,13 @@
 """Tiny checkpoints of real architectures, and ways to run them that owe nothing to ovbench."""
 
+import contextlib
+import io
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -129,12 +133,37 @@ def command(*arguments):
 
 
 def cli(*arguments, cwd, expect=0, env=None):
-    done = subprocess.run(
-        command(*arguments), cwd=cwd, capture_output=True, text=True, env=os.environ | (env or {})
-    )
+    """With `env`, even an empty one, in an interpreter of its own."""
+    if env is None:
+        done = _in_this_process(list(map(str, arguments)), cwd)
+    else:
+        done = subprocess.run(
+            command(*arguments), cwd=cwd, capture_output=True, text=True, env=os.environ | env
+        )
     assert done.returncode == expect, done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def _in_this_process(arguments, cwd):
+    from ovbench.cli.main import main
+
+    stdout, code, stderr_before = io.StringIO(), 0, os.dup(2)
+    with (
+        tempfile.TemporaryFile("a+", buffering=1) as stderr,
+        contextlib.chdir(cwd),
+        mock.patch.multiple(sys, argv=["ovbench", *arguments], stdout=stdout, stderr=stderr),
+    ):
+        os.dup2(stderr.fileno(), 2)  # For its children.
+        try:
+            main()
+        except SystemExit as exit:
+            code = int(exit.code or 0)
+        finally:
+            os.dup2(stderr_before, 2)
+            os.close(stderr_before)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(arguments, code, stdout.getvalue(), stderr.read())
 
 
 def greedy_tokens(checkpoint, prompt, count):

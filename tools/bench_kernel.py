@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ovbench.bench.bandwidth import measure_bandwidth
 from ovbench.kernels.build import kernel_library
-from ovbench.machine import this_machine
 from ovbench.results.statistics import paired_speedup
+from ovbench.system.bandwidth import measure_bandwidth
+from ovbench.system.machine import this_machine
 
 PATTERNS = ("windowed70", "windowed50", "2:4", "unstructured70", "full-range70")
 DENSE_FORMS = ("matmul", "convolution")
@@ -23,7 +23,7 @@ DENSE_FORMS = ("matmul", "convolution")
 def sparse_weights(pattern: str, size: int) -> np.ndarray:
     import torch
 
-    from ovbench.compress.prune import masks
+    from ovbench.compression.prune import masks
 
     saliency = torch.rand(size, size, generator=torch.Generator().manual_seed(0))
     if pattern == "2:4":

@@ -11,10 +11,10 @@ import time
 from pathlib import Path
 
 from ovbench.results.schema import Round, Samples
-from ovbench.sweep.journal import Journal
-from ovbench.sweep.plan import groups_of
-from ovbench.sweep.session import open_sweep
-from ovbench.sweep.work import ended
+from ovbench.sweeping.journal import Journal
+from ovbench.sweeping.plan import groups_of
+from ovbench.sweeping.running import open_sweep
+from ovbench.sweeping.worker import ended
 
 SWEEP = f"""
 models: [tiny-llama, qwen2.5-0.5b, qwen2.5-1.5b, qwen2.5-3b]
@@ -41,8 +41,8 @@ def finish_sweep(folder: Path) -> None:
             latencies_ms=[random.uniform(9, 11) for _ in range(count)], passes=count, tokens_per_s=100
         )
 
-    plan, options = open_sweep(folder / "sweep.yaml", results=folder / "results", out=folder / "models")
-    journal = Journal(options.results, plan.name)
+    plan, _ = open_sweep(folder / "sweep.yaml", results=folder / "results", out=folder / "models")
+    journal = Journal(folder / "results", plan.name)
     for group in (group for groups in groups_of(plan.entries).values() for group in groups):
         attempt = journal.new_attempt()
         for entry in group:

@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-from ovbench.console import format_bytes
+from ovbench.system.console import format_bytes
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
 
@@ -23,7 +23,7 @@ def write_checkpoint(card: str, folder: Path) -> None:
     from safetensors.torch import save_file
     from transformers import AutoTokenizer
 
-    from ovbench.sources.architecture import instantiate
+    from ovbench.models.architecture import instantiate
     from ovbench.sources.source import resolve_source
     from ovbench.sources.synthetic import SyntheticWeights
 

@@ -24,10 +24,10 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
-from ovbench.compress.build import build
-from ovbench.compress.plan import plan_jobs
-from ovbench.compress.recipe import load_recipes
-from ovbench.evaluate.candidates import OpenVinoModel
+from ovbench.compression.build import build
+from ovbench.compression.plan import plan_jobs
+from ovbench.compression.recipe.loading import load_recipes
+from ovbench.engines.openvino.scored import OpenVinoModel
 from ovbench.results.schema import Case
 from ovbench.runtime.variant import Variant
 from ovbench.sources.source import resolve_source
@@ -163,7 +163,11 @@ def kept_logits(folder: Path, tokens: np.ndarray) -> np.ndarray:
     jobs = plan_jobs(source, load_recipes(["keep"]), None, folder / "models")
     build(source, jobs, None, force=True, trust_remote_code=False)
     case = Case(model="", variant="keep", engine="openvino", inference_precision="f32", threads=1)
-    return OpenVinoModel(case, folder, Variant.open(jobs[0].folder).ir, None).load_logits()[0](tokens).copy()
+    return (
+        OpenVinoModel(case, folder, Variant.open(jobs[0].folder).ir, None, False)
+        .load_logits()[0](tokens)
+        .copy()
+    )
 
 
 @torch.no_grad()

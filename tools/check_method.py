@@ -18,9 +18,10 @@ from pathlib import Path
 import numpy as np
 
 import ovbench
-from ovbench.bench.engines.loops import random_prompt, wall_clock
+from ovbench.engines.looping import wall_clock
+from ovbench.engines.workloads import random_prompt
 from ovbench.results.statistics import paired_speedup
-from ovbench.runtime.runnable import Runnable
+from ovbench.runtime.graph_set import GraphSet
 from ovbench.runtime.variant import Variant
 
 BURSTS = """
@@ -68,11 +69,11 @@ def engines(options: argparse.Namespace, scratch: Path) -> None:
     import openvino as ov
     import openvino_genai as genai
 
-    from ovbench.bench.engines.openvino_generator import Loaded, OpenVinoGenerator
+    from ovbench.engines.openvino.generator import Loaded, OpenVinoGenerator
 
     variant = Variant.open(options.variant)
     model = Loaded.from_file(
-        ov.Core(), Runnable.open(variant, "stock", None, scratch).graph("stateful").xml, SETTINGS
+        ov.Core(), GraphSet.open(variant, "stock", None, scratch).graph("stateful").xml, SETTINGS
     )
     generator, prompt = OpenVinoGenerator(model), random_prompt(variant.vocabulary, 1, options.context)
     subprocess.run(

@@ -1,1 +1,1 @@
-"""Cases, engines and the rounds that time them."""
+"""From a request to cases, and the rounds that time them."""

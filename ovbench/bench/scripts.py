@@ -3,50 +3,21 @@
 import shlex
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from ovbench.console import printable
-from ovbench.files import relative_path, write_atomically
+from ovbench.engines.commands import Argument, Command, Joined, Program, Script, as_text
 from ovbench.results.store import Record
 from ovbench.runtime.manifest import MANIFEST_FILE
 from ovbench.runtime.variant import FINGERPRINTED_BYTES, MODEL_XML, Variant
+from ovbench.system.console import printable
+from ovbench.system.files import relative_path, write_atomically
 
 _WIDTH = 100
 
 
-@dataclass(frozen=True)
-class Joined:
-    """One comma-separated argument, which the script lists an entry to a line."""
-
-    variable: str
-    entries: Sequence[str]
-
-
-Argument = str | Joined | Path  # A Path is written relative to the folder that the command runs in.
-
-
-@dataclass(frozen=True)
-class Command:
-    comment: str
-    flags: Sequence[Sequence[Argument]]  # Each flag with its values.
-
-    def arguments(self, cwd: Path) -> list[str]:
-        return [_plain(argument, cwd) for flag in self.flags for argument in flag]
-
-
-@dataclass(frozen=True)
-class Program:
-    name: str
-    variable: str  # The environment variable that overrides it.
-    path: Path  # What ovbench itself ran.
-    remedy: str
-
-
-def write_script(
-    record: Record, program: Program, commands: Sequence[Command], cwd: Path, variants: Sequence[Variant]
-) -> None:
-    result, script = record.result, record.path.with_suffix(".bash")
+def write_script(record: Record, repeated: Script) -> None:
+    result, script, cwd = record.result, record.path.with_suffix(".bash"), record.inputs_folder
+    commands, pinning = repeated.commands, result.pinning.command if result.pinning else []
     versions = ", ".join(
         f"{name} {version}"
         for name, version in result.machine.versions.items()
@@ -60,9 +31,9 @@ def write_script(
         'fail() { echo "error: $*" >&2; exit 1; }',
         *(['commas() { local IFS=,; echo "$*"; }'] if any(map(_lists, commands)) else []),
         "",
-        *_find_program(program, cwd),
-        *(line for variant in variants for line in _check_fingerprint(variant, cwd)),
-        *(line for command in commands for line in _render(command, cwd, record.pinning_command)),
+        *_find_program(repeated.program, cwd),
+        *(line for variant in repeated.variants for line in _check_fingerprint(variant, cwd)),
+        *(line for command in commands for line in _render(command, cwd, pinning)),
     ]
     header = [
         "#!/usr/bin/env bash",
@@ -129,16 +100,10 @@ def _render(command: Command, cwd: Path, pinning: Sequence[str]) -> list[str]:
     return [*lines, " \\\n  ".join([" ".join([*pinning, '"$program"']), *flags]), ""]
 
 
-def _plain(argument: Argument, cwd: Path) -> str:
-    if isinstance(argument, Path):
-        return f"{relative_path(argument.parent, cwd)}/{argument.name}"
-    return ",".join(argument.entries) if isinstance(argument, Joined) else argument
-
-
 def _quoted(argument: Argument, cwd: Path) -> str:
     if isinstance(argument, Joined):
         return f'"$(commas "${{{argument.variable}[@]}}")"'
-    return shlex.quote(_plain(argument, cwd))
+    return shlex.quote(as_text(argument, cwd))
 
 
 def _comment(text: str) -> list[str]:

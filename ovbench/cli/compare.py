@@ -3,6 +3,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from ovbench.cli.shared import TableOrJson
+
 
 def command(
     old: Annotated[Path, Argument(help="Results to hold the new ones against: a file or a folder.")],
@@ -13,17 +15,17 @@ def command(
     fail_perplexity: Annotated[
         str, Option(metavar="PERCENT", help="Fail when perplexity rises by more.")
     ] = "1",
-    output_format: Annotated[str, Option("--format", metavar="FORMAT", help="table or json.")] = "table",
+    output_format: TableOrJson = "table",
 ) -> None:
     """Fail when new results are slower or worse than old ones."""
     import dataclasses
     import json
 
+    from ovbench.decision.changes import changes_table
+    from ovbench.decision.comparison import compare
     from ovbench.errors import require_choice
-    from ovbench.options import percent_flag
-    from ovbench.report.changes import changes_table
-    from ovbench.results.comparison import compare
     from ovbench.results.store import load_records
+    from ovbench.settings import percent_flag
 
     require_choice("format", output_format, ("table", "json"))
     limits = (percent_flag("--fail-slower", fail_slower), percent_flag("--fail-perplexity", fail_perplexity))

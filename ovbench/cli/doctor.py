@@ -10,9 +10,8 @@ def command(
     import json
 
     from ovbench.errors import require_choice
-    from ovbench.report.columns import Column
-    from ovbench.report.diagnosis import diagnose
-    from ovbench.report.formats import terminal_table
+    from ovbench.inspection.diagnosis import diagnose
+    from ovbench.system.terminal import Column, terminal_table
 
     require_choice("format", output_format, ("table", "json"))
     findings = diagnose()

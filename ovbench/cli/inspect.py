@@ -1,17 +1,20 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context
 
-from ovbench.cli.shared import Revision
+from ovbench.cli.declared import taking
+from ovbench.cli.shared import TableOrJson
+
+SETTINGS = taking("revision")
 
 
 def command(
+    flags: Context,
     target: Annotated[
         str, Argument(metavar="VARIANT|SOURCE", help="OpenVINO IR, or a checkpoint, Hub id or card.")
     ],
-    revision: Revision = None,
-    output_format: Annotated[str, Option("--format", metavar="FORMAT", help="table or json.")] = "table",
+    output_format: TableOrJson = "table",
 ) -> None:
     """Audit a variant's layers, or say what a checkpoint is."""
     from ovbench.errors import require_choice
@@ -22,12 +25,12 @@ def command(
     if is_variant(path) or (variant_folders(path) and not (path / "config.json").exists()):
         _inspect_variant(path, output_format)
     else:
-        _inspect_source(target, revision, output_format)
+        _inspect_source(target, flags.obj.get("revision"), output_format)
 
 
 def _inspect_variant(folder: Path, output_format: str) -> None:
     from ovbench.errors import OvbenchError
-    from ovbench.report.inspection import audit_json, audit_table
+    from ovbench.inspection.audit import audit_json, audit_table
     from ovbench.runtime.variant import Variant
 
     variant = Variant.open(folder)
@@ -43,7 +46,7 @@ def _inspect_source(reference: str, revision: str | None, output_format: str) ->
     import json
 
     from ovbench.errors import InputError
-    from ovbench.report.source_facts import source_facts, source_table
+    from ovbench.inspection.source_facts import source_facts, source_table
     from ovbench.sources.source import resolve_source
 
     facts = source_facts(resolve_source(reference, revision=revision))

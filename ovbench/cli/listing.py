@@ -1,10 +1,13 @@
 from pathlib import Path
+from typing import Annotated
 
-from ovbench.cli.shared import Models
+from typer import Option
 
 
-def command(out: Models = Path("models")) -> None:
+def command(
+    out: Annotated[Path, Option(metavar="DIR", help="Where variants are kept.")] = Path("models"),
+) -> None:
     """List recipes, cards and built variants."""
-    from ovbench.report.inventory import inventory
+    from ovbench.inspection.inventory import inventory
 
     print(inventory(out))

@@ -23,7 +23,8 @@ from ovbench.cli import (
     shapes,
     sweep,
 )
-from ovbench.console import say
+from ovbench.cli.declared import Scoring, Timing
+from ovbench.system.console import say
 
 app = typer.Typer(
     help="What quantization and sparsity buy an LLM on this CPU, and what they cost in quality.",
@@ -33,17 +34,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command("compress")(compress.command)
-app.command("run", cls=run.PassingOn)(run.command)
-app.command("eval")(evaluate.command)
-app.command("recommend")(recommend.command)
-app.command("sweep")(sweep.command)
+app.command("compress", cls=compress.SETTINGS)(compress.command)
+app.command("run", cls=Timing)(run.command)
+app.command("eval", cls=Scoring)(evaluate.command)
+app.command("recommend", cls=recommend.SETTINGS)(recommend.command)
+app.command("sweep", cls=sweep.SETTINGS)(sweep.command)
 app.command("report")(report.command)
 app.command("compare")(compare.command)
-app.command("profile")(profile.command)
-app.command("inspect")(inspect.command)
+app.command("profile", cls=profile.SETTINGS)(profile.command)
+app.command("inspect", cls=inspect.SETTINGS)(inspect.command)
 app.command("shapes")(shapes.command)
-app.command("export")(export.command)
+app.command("export", cls=export.SETTINGS)(export.command)
 app.command("list")(listing.command)
 app.command("doctor")(doctor.command)
 
@@ -74,7 +75,7 @@ def main() -> None:
     except BrokenPipeError:
         os._exit(0)
     except Exception as error:
-        from ovbench.child import explain
+        from ovbench.errors import explain
 
         explained = explain(error)
         say(f"error: {explained}")

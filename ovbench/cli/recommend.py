@@ -1,52 +1,35 @@
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
-from ovbench import api
-from ovbench.cli import shared
+from ovbench.cli.declared import taking
+from ovbench.cli.shared import TableOrJson
 
-CANDIDATES = ("fp32", "int8", "w8a8", "w8a8-dynamic", "int4", "w8a8-sparse50", "w8a8-sparse70")
+SETTINGS = taking(
+    "recipe rounds precision data window windows results out calibration set revision trust_remote_code",
+    single="context new_tokens batch threads",
+)
 
 
 def command(
+    flags: Context,
     target: Annotated[str, Argument(help="A source or a model folder.")],
     max_perplexity_increase: Annotated[str, Option(metavar="PERCENT", help="The quality budget.")] = "5",
-    recipe: Annotated[shared.Several, shared.several(f"[default: {', '.join(CANDIDATES)}]", "RECIPE")] = None,
-    context: Annotated[int, Option(metavar="N", help="Tokens in the prompt.")] = 512,
-    new_tokens: Annotated[int, Option(metavar="N", help="Tokens to generate.")] = 32,
-    batch: Annotated[int, Option(metavar="N", help="Sequences at once.")] = 1,
-    threads: Annotated[int | None, Option(metavar="N", help="[default: the cores of one NUMA node]")] = None,
-    rounds: shared.Rounds = 3,
-    precision: shared.Precision = None,
-    data: shared.Data = None,
-    window: shared.Window = None,
-    windows: shared.Windows = None,
-    results: shared.Results = Path("results"),
-    output_format: Annotated[str, Option("--format", metavar="FORMAT", help="table or json.")] = "table",
-    out: shared.Models = Path("models"),
-    calibration: shared.Calibration = None,
-    set: shared.Overrides = None,
-    revision: shared.Revision = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
+    output_format: TableOrJson = "table",
 ) -> None:
-    """Name the fastest variant within a quality budget."""
-    flags = {name: value for name, value in locals().items() if name not in ("target", "output_format")}
+    """Name the fastest variant within a quality budget.
+
+    Without --recipe, it tries fp32, int8, w8a8, w8a8-dynamic, int4, w8a8-sparse50 and w8a8-sparse70.
+    """
     import json
 
-    from ovbench.bench.session import buildable_recipes
+    from ovbench.decision.trying import try_candidates
     from ovbench.errors import require_choice
-    from ovbench.options import RunOptions, parse_options
-    from ovbench.report.footnotes import footnotes
-    from ovbench.report.formats import terminal_table, wrap
-    from ovbench.report.recommendation import recommend
+    from ovbench.reporting.footnotes import footnotes
+    from ovbench.system.terminal import terminal_table, wrap
 
     require_choice("format", output_format, ("table", "json"))
-    flags |= {"workload": "generate", "seconds": 1, "eval": True, "recipe": recipe or CANDIDATES}
-    options = parse_options(RunOptions, flags)
-    assert options.max_perplexity_increase is not None
-    rows = api.run(target, **flags | {"recipe": recipe or buildable_recipes(target, options)})
-    found = recommend(rows, options.max_perplexity_increase)
+    found, rows = try_candidates(target, flags.obj | {"max_perplexity_increase": max_perplexity_increase})
     if output_format == "json":
         print(json.dumps(found.rows, indent=1))
     else:

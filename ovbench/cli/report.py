@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ovbench import api
-from ovbench.cli.shared import Baseline, Several, several
-from ovbench.console import say, warn
+from ovbench.cli.shared import Several, several
+from ovbench.system.console import say, warn
 
 
 def command(
@@ -14,7 +14,10 @@ def command(
         list[Path] | None,
         Argument(metavar="PATH...", help="Files or folders, of ovbench or other tools.  [default: results]"),
     ] = None,
-    baseline: Baseline = None,
+    baseline: Annotated[
+        str | None,
+        Option(metavar="VARIANT", help="Speed-ups are against this.  [default: the least compressed]"),
+    ] = None,
     conditions: Annotated[
         Several, Option("--filter", metavar="KEY=VALUE", help="Also !=, <, <=, >, >=, lists and *.")
     ] = None,
@@ -39,10 +42,10 @@ def command(
 ) -> None:
     """Make tables or a page from saved results."""
     from ovbench.errors import require_choice
-    from ovbench.files import write_atomically
-    from ovbench.options import as_list
-    from ovbench.report import selection
-    from ovbench.report.formats import SUFFIXES, renderer
+    from ovbench.reporting import selection
+    from ovbench.reporting.formats import SUFFIXES, renderer
+    from ovbench.settings import as_list
+    from ovbench.system.files import write_atomically
 
     require_choice("plot format", plot_format, ("png", "svg"))
     name = output_format or SUFFIXES.get(output.suffix.lower() if output else "", "table")
@@ -58,7 +61,7 @@ def command(
     else:
         sys.stdout.write(render(rows))
     if plots:
-        from ovbench.report.plots import draw_plots
+        from ovbench.reporting.plots import draw_plots
 
         drawn = draw_plots(rows, plot_format)
         for plot in drawn:

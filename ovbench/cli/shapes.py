@@ -18,9 +18,9 @@ def command(
     ] = None,
 ) -> None:
     """Print the -data_shape string for benchmark_app."""
-    from ovbench.bench.cases import require_within_limit
-    from ovbench.bench.shapes import data_shape_entries, decode_groups, stateful_ports, step_group
+    from ovbench.engines.shapes import data_shape_entries, decode_groups, stateful_ports, step_group
     from ovbench.errors import require_choice
+    from ovbench.models.config import require_within_limit
     from ovbench.runtime.variant import Variant
 
     require_choice("workload", workload, ("step", "generate"))

@@ -2,15 +2,18 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from ovbench import api
 from ovbench.cli import shared
-from ovbench.cli.shared import Several, several
-from ovbench.console import say
+from ovbench.cli.declared import taking
+from ovbench.system.console import say
+
+SETTINGS = taking("sockets threads time_limit results out trust_remote_code")
 
 
 def command(
+    invocation: Context,
     file: Annotated[
         str, Argument(help="A YAML matrix, an xFasterTransformer case list, or a name from `ovbench list`.")
     ],
@@ -25,30 +28,24 @@ def command(
     delete_variants: Annotated[
         bool, Option("--delete-variants", help="Delete those that it built, once measured.")
     ] = False,
-    sockets: shared.Sockets = None,
-    threads: Annotated[Several, several("Replaces the file's.", "N")] = None,
-    time_limit: shared.TimeLimit = None,
     executor: Annotated[str, Option(metavar="NAME", help="local or ray.")] = "local",
     address: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Of a Ray cluster.  [default: start one here]")
     ] = None,
     clearml: Annotated[bool, Option("--clearml", help="Log each case to ClearML.")] = False,
-    results: shared.Results = Path("results"),
     output_format: shared.Format = "table",
-    out: shared.Models = Path("models"),
-    trust_remote_code: shared.TrustRemoteCode = False,
 ) -> None:
-    """Run a matrix of cases. The same command resumes it."""
-    flags = {
-        name: value
-        for name, value in locals().items()
-        if name not in ("dry_run", "coverage", "script", "output_format")
-    }
-    from ovbench.files import write_atomically
-    from ovbench.report.formats import renderer, text_of
-    from ovbench.sweep import preview
-    from ovbench.sweep.session import open_sweep
+    """Run a matrix of cases. The same command resumes it.
 
+    Flags replace what the file says.
+    """
+    from ovbench.reporting.formats import renderer, text_of
+    from ovbench.sweeping import preview
+    from ovbench.sweeping.running import open_sweep
+    from ovbench.system.files import write_atomically
+
+    flags = invocation.obj | {"file": file, "retry_failed": retry_failed, "delete_variants": delete_variants}
+    flags |= {"executor": executor, "address": address, "clearml": clearml}
     render = renderer(output_format)
     if not (dry_run or coverage or script):
         rows = api.sweep(**flags)
@@ -56,7 +53,7 @@ def command(
         raise Exit(any(row["status"] == "failed" for row in rows))
     plan, options = open_sweep(**flags)
     if script:
-        write_atomically(script, preview.as_script(plan, options), executable=True)
+        write_atomically(script, preview.as_script(plan), executable=True)
         say(f"Wrote {script}.")
     rows = preview.planned_rows(plan, options)
     if output_format not in ("table", "markdown"):
@@ -65,10 +62,5 @@ def command(
         sys.stdout.write(text_of(output_format, [preview.coverage_table(rows)], []))
     elif dry_run:
         table, reasons = preview.case_table(rows)
-        sys.stdout.write(
-            text_of(
-                output_format,
-                [table],
-                [*reasons, preview.disk_summary(rows, out, plan.settings.delete_variants)],
-            )
-        )
+        disk = preview.disk_summary(rows, plan.building.out, plan.settings.delete_variants)
+        sys.stdout.write(text_of(output_format, [table], [*reasons, disk]))

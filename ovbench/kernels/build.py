@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
-from ovbench.console import say
 from ovbench.errors import Skipped
-from ovbench.files import cache_folder, folder_lock, hash_file, hash_json, staged_folder
-from ovbench.machine import usable_cpus
+from ovbench.system.console import say
+from ovbench.system.files import cache_folder, folder_lock, hash_file, hash_json, staged_folder
+from ovbench.system.machine import usable_cpus
 
 LIBRARY_NAME = "libovbench_sparse.so"
 SOURCES = Path(__file__).parent / "csrc"

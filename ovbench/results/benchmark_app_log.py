@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 _PROPERTY = re.compile(r"^\[ INFO \]   ([A-Z_]+): (.*)$", re.MULTILINE)
 _MEDIAN = re.compile(r"Median:\s+([\d.]+) (ms|us)")
@@ -34,10 +35,14 @@ def parse_log(text: str) -> Log | None:
         median_ms=medians[0],
         group_medians_ms=medians[1:],
         requests=int(requests[1]) if requests else 1,
-        load_ms=_took("Read model", text),
-        compile_ms=_took("Compile model", text),
-        properties=read_properties(text),
+        **parse_preparation(text),
     )
+
+
+def parse_preparation(text: str) -> dict[str, Any]:
+    """What it prints before it starts to time."""
+    took = {"load_ms": _took("Read model", text), "compile_ms": _took("Compile model", text)}
+    return took | {"properties": read_properties(text)}
 
 
 def read_properties(text: str) -> dict[str, str]:

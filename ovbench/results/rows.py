@@ -5,31 +5,17 @@ import shlex
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 from ovbench.errors import require_choice
-from ovbench.files import shown_path
 from ovbench.results.causes import classify
 from ovbench.results.disturbances import disturbances
-from ovbench.results.schema import Case, Phase, Result
-from ovbench.results.scores import KEYS as QUALITY_KEYS
+from ovbench.results.fields import FIELDS, Row
+from ovbench.results.schema import Phase, Result
 from ovbench.results.scores import Scores
 from ovbench.results.statistics import median_variance, paired_speedup, unpaired_speedup
 from ovbench.results.store import Record
+from ovbench.system.files import shown_path
 
-Row = dict[str, Any]
-
-ROW_KEYS = (
-    *Case.model_fields, "machine", "phase", "status", "reason", "latency_ms", "tokens_per_s", "rounds",
-    "baseline", "speedup", "speedup_low", "speedup_high", "paired", "int8_share", "sparse_decompression",
-    *QUALITY_KEYS, "synthetic", "sparsity", "weight_bytes", "weight_bits",
-    "peak_rss_mb", "script", "fps", "count", "run", "notes", "warnings",
-    "ttft_ms", "p50_ms", "p90_ms", "p99_ms", "load_ms", "compile_ms", "handover_ms", "bandwidth_gb_s",
-    "bandwidth_share", "joules_per_token", "gpu", "gpu_driver", "peak_gpu_allocated_mb",
-    "peak_gpu_reserved_mb", "gpu_reference", "gpu_ratio", "cause", "cpus", "numa_nodes", "project", "label",
-    "builds", "build_bytes", "result", "tool", "tool_version", "duration_ms", "average_ms", "min_ms",
-    "max_ms", "shape_groups", "cost_per_million_tokens",
-)  # fmt: skip
 _PEAKS = ("peak_rss_mb", "peak_gpu_allocated_mb", "peak_gpu_reserved_mb")
 _DURATIONS = ("load_ms", "compile_ms", "handover_ms")
 
@@ -131,7 +117,7 @@ def _describe(record: Record) -> Row:
     imitated = subject.stand_in_for
     stand_in = [f"A Llama-style stand-in with the matrix and cache sizes of {imitated}."] if imitated else []
     return (
-        dict.fromkeys(ROW_KEYS)
+        dict.fromkeys(FIELDS)
         | result.case.model_dump()
         | {
             "extra_args": shlex.join(result.case.extra_args) or None,

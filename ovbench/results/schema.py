@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ovbench.machine import Machine
+from ovbench.system.machine import Machine
 
 SCHEMA_VERSION = 1
 
@@ -61,9 +61,7 @@ class Subject(BaseModel):
 class Samples(BaseModel):
     """One phase in one round."""
 
-    latencies_ms: list[float] = Field(
-        min_length=1
-    )  # benchmark_app prints only the median of a repeated shape.
+    latencies_ms: list[float] = Field(min_length=1)  # Of a repeated shape, benchmark_app prints the median.
     passes: int
     tokens_per_s: float
     joules_per_token: float | None = None
@@ -107,6 +105,19 @@ class Executed(BaseModel):
     bytes_per_pass: int | None = None  # The weights and cache that decoding must read.
     fused_attention: bool | None = None
     sparse_decompression: str | None = None
+
+
+class Findings(BaseModel):
+    """What an engine learns of a case, beside its samples."""
+
+    case: Case  # Corrected to what the runtime did.
+    executed: Executed = Executed()
+    notes: list[str] = []
+    weight_bytes: int | None = None
+    gpu: Gpu | None = None
+
+    def correct(self, **keys: object) -> None:
+        self.case = self.case.model_copy(update=keys)
 
 
 class Sample(BaseModel):

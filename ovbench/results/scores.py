@@ -10,12 +10,6 @@ from ovbench.results.schema import Quality, Result, TaskScore
 from ovbench.results.statistics import mean_interval
 
 DEGRADED_INCREASE = 0.2  # Unless the command gave a limit.
-KEYS = (
-    "perplexity", "perplexity_low", "perplexity_high", "reference_perplexity", "perplexity_increase",
-    "degraded", "kl_divergence", "kl_divergence_low", "kl_divergence_high", "top_token_agreement",
-    "top_token_agreement_low", "top_token_agreement_high", "text", "text_sha256", "window", "windows",
-    "samples", "task", "metric", "score", "score_error", "score_recovered", "task_settings", "task_scores",
-)  # fmt: skip
 
 Keys = dict[str, Any]
 

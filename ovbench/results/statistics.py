@@ -25,8 +25,8 @@ def paired_speedup(
     logs = [math.log(base / time) for base, time in zip(baseline_times, times, strict=False)]
     if len(logs) < 2:
         return Ratio(math.exp(logs[0]), None, None)
-    variance = max(_variance(logs), least_variance)
-    return _interval(statistics.fmean(logs), variance / len(logs), len(logs) - 1)
+    mean, margin = statistics.fmean(logs), _margin(max(_variance(logs), least_variance), len(logs))
+    return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
 
 
 def median_variance(samples: Sequence[float]) -> float:
@@ -41,13 +41,13 @@ def median_variance(samples: Sequence[float]) -> float:
 
 def separate_runs_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Ratio:
     """Welch's interval. It covers the noise within each run, and not the drift between them."""
+    from scipy.stats import ttest_ind
+
     sides = [[math.log(value) for value in values] for values in (numerators, denominators)]
-    mean = statistics.fmean(sides[0]) - statistics.fmean(sides[1])
-    parts = [_variance(side) / len(side) for side in sides if len(side) > 1]
-    if len(parts) < 2 or not sum(parts):
-        return Ratio(math.exp(mean), None, None)
-    spread = sum(part**2 / (len(side) - 1) for part, side in zip(parts, sides, strict=True))
-    return _interval(mean, sum(parts), sum(parts) ** 2 / spread)
+    ratio = math.exp(statistics.fmean(sides[0]) - statistics.fmean(sides[1]))
+    if min(map(len, sides)) < 2 or not any(map(_variance, sides)):
+        return Ratio(ratio, None, None)
+    return Ratio(ratio, *map(math.exp, ttest_ind(*sides, equal_var=False).confidence_interval()))
 
 
 def unpaired_speedup(baseline_times: Sequence[float], times: Sequence[float]) -> Ratio:
@@ -58,20 +58,13 @@ def unpaired_speedup(baseline_times: Sequence[float], times: Sequence[float]) ->
 def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
     if len(values) < 2:
         return None
-    mean, margin = (
-        statistics.fmean(values),
-        _margin(_variance(values) / len(values), len(values) - 1),
-    )
+    mean, margin = statistics.fmean(values), _margin(_variance(values), len(values))
     return mean - margin, mean + margin
 
 
-def _interval(mean: float, variance: float, degrees_of_freedom: float) -> Ratio:
-    margin = _margin(variance, degrees_of_freedom)
-    return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
-
-
-def _margin(variance: float, degrees_of_freedom: float) -> float:
-    return _student_quantile(degrees_of_freedom) * math.sqrt(variance)
+def _margin(variance: float, count: int) -> float:
+    """scipy.stats takes a second to import and a millisecond a call, and a report has thousands of rows."""
+    return _student_quantile(count - 1) * math.sqrt(variance / count)
 
 
 @functools.cache

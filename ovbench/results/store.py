@@ -12,11 +12,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ovbench.console import warn
 from ovbench.errors import InputError
-from ovbench.files import read_json_object, shown_path, write_atomically
-from ovbench.machine import this_machine
-from ovbench.results.schema import SCHEMA_VERSION, Case, Result, Subject
+from ovbench.results.schema import SCHEMA_VERSION, Case, Findings, Result, Subject
+from ovbench.system.console import warn
+from ovbench.system.files import read_json_object, shown_path, write_atomically
+from ovbench.system.machine import this_machine
 
 INPUTS_SUFFIX = ".inputs"
 _LONGEST_NAME_PART = 60
@@ -30,8 +30,8 @@ class Record:
     result: Result
 
     @property
-    def pinning_command(self) -> list[str]:
-        return self.result.pinning.command if self.result.pinning else []
+    def inputs_folder(self) -> Path:
+        return self.path.with_suffix(INPUTS_SUFFIX)
 
     @property
     def shown_path(self) -> str:
@@ -47,6 +47,12 @@ class Record:
     def correct(self, **keys: object) -> None:
         """Make the case say what the runtime did."""
         self.result.case = self.result.case.model_copy(update=keys)
+
+    def take(self, findings: Findings) -> None:
+        result = self.result
+        result.case, result.executed, result.gpu = findings.case, findings.executed, findings.gpu
+        result.subject.weight_bytes = findings.weight_bytes or result.subject.weight_bytes
+        result.notes = list(dict.fromkeys([*result.notes, *findings.notes]))
 
     def end(self, status: str, reason: str | None = None) -> None:
         self.result = self.result.model_copy(update={"status": status, "reason": reason})

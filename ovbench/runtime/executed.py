@@ -5,10 +5,10 @@ from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
-from ovbench.machine import Machine
 from ovbench.results.schema import Executed
+from ovbench.runtime.graph_set import SparseKernel
 from ovbench.runtime.manifest import Audit
-from ovbench.runtime.runnable import SparseKernel
+from ovbench.system.machine import Machine
 
 SPARSE_RATE = "CPU_SPARSE_WEIGHTS_DECOMPRESSION_RATE"
 LINEAR_NODES = ("FullyConnected", "MatMul", "Convolution", "LLMMLP", "QKVProjection")

@@ -4,23 +4,23 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from ovbench.child import call_in_child
-from ovbench.console import warn
 from ovbench.errors import InputError, OvbenchError
-from ovbench.files import staged_folder
 from ovbench.kernels.build import KernelUnavailable
-from ovbench.machine import require_disk
-from ovbench.runtime.runnable import Runnable
+from ovbench.runtime.graph_set import GraphSet
 from ovbench.runtime.variant import MODEL_XML, Variant
 from ovbench.sources.source import copy_model_files, has_tokenizer
+from ovbench.system.child import call_in_child
+from ovbench.system.console import warn
+from ovbench.system.files import staged_folder
+from ovbench.system.machine import require_disk
 
 
 def export_variant(
     variant: Variant,
     out: Path,
-    *,
     kernel: str,
     int8_form: str | None,
+    *,
     last_logits: bool,
     force: bool,
     trust_remote_code: bool,
@@ -39,17 +39,17 @@ def export_variant(
         tempfile.TemporaryDirectory(prefix=".ovbench-", dir=out.parent) as cache,
     ):
         try:
-            runnable = Runnable.open(variant, kernel, int8_form, Path(cache))
+            graph_set = GraphSet.open(variant, kernel, int8_form, Path(cache))
         except KernelUnavailable as error:
             raise InputError(str(error)) from None
-        stateful = runnable.graph("stateful")
-        if runnable.library:
-            shutil.copy(runnable.library, draft)
+        stateful = graph_set.graph("stateful")
+        if graph_set.library:
+            shutil.copy(graph_set.library, draft)
         shutil.copyfile(stateful.xml, draft / MODEL_XML)
         shutil.copyfile(stateful.bin, (draft / MODEL_XML).with_suffix(".bin"))
         copy_model_files(variant.folder, draft)
         if last_logits:
-            call_in_child(_keep_last_logits, draft / MODEL_XML, runnable.library)
+            call_in_child(_keep_last_logits, draft / MODEL_XML, graph_set.library)
         if has_tokenizer(draft):
             try:
                 call_in_child(_convert_tokenizer, draft, trust_remote_code)

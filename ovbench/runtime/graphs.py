@@ -12,13 +12,13 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
-from ovbench.console import format_bytes, say
-from ovbench.files import relative_path
-from ovbench.machine import require_disk
 from ovbench.runtime.convolutions import use_convolutions
 from ovbench.runtime.ir import IR, cache_input_name
 from ovbench.runtime.ir_writer import GraphWriter, NotInWeightsFile, WeightsFile
 from ovbench.runtime.linears import find_head
+from ovbench.system.console import format_bytes, say
+from ovbench.system.files import relative_path
+from ovbench.system.machine import require_disk
 
 
 def write_graphs(ir: IR, folder: Path, model_type: str, *, own_weights: bool, convolutions: bool) -> None:

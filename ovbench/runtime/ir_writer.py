@@ -17,8 +17,8 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
-from ovbench.files import write_atomically
 from ovbench.runtime.ir import IR, Stored, stored_at
+from ovbench.system.files import write_atomically
 
 DECOMPRESSION_SUFFIX = "/decompression"  # Of a Convert that OpenVINO must not fold into its constant.
 _ALIGNMENT = 64

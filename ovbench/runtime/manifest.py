@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from ovbench.errors import InputError
-from ovbench.files import read_json_object, write_atomically
+from ovbench.system.files import read_json_object, write_atomically
 
 MANIFEST_FILE = "ovbench.json"
 FORMAT_VERSION = 1

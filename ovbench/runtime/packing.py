@@ -6,7 +6,6 @@ from pathlib import Path
 
 import openvino as ov
 
-from ovbench.console import Progress
 from ovbench.kernels.extension import Extension
 from ovbench.kernels.rewrite import Swap, read_int8_layer, swap_in
 from ovbench.runtime.audit import read_codes
@@ -15,6 +14,7 @@ from ovbench.runtime.graphs import write_linked
 from ovbench.runtime.ir import IR, Stored
 from ovbench.runtime.ir_writer import GraphWriter, WeightsFile
 from ovbench.runtime.linears import find_head, find_linears
+from ovbench.system.console import Progress
 
 
 def pack_graphs(

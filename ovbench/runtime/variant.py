@@ -7,14 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ovbench.child import call_in_child
 from ovbench.errors import InputError
-from ovbench.files import read_json_object, staged_folder
-from ovbench.machine import Machine
 from ovbench.results.schema import Subject
 from ovbench.runtime.ir import IR, read_ir
 from ovbench.runtime.manifest import MANIFEST_FILE, Audit, Manifest, read_manifest
-from ovbench.sources.source import Source
+from ovbench.system.child import call_in_child
+from ovbench.system.files import read_json_object, staged_folder
+from ovbench.system.machine import Machine
 
 MODEL_XML = "openvino_model.xml"
 GRAPHS_FOLDER = "graphs"
@@ -136,17 +135,6 @@ class Variant:
     @property
     def _absolute(self) -> Path:
         return Path(os.path.normpath(self.folder.absolute()))
-
-
-def subject_of_source(source: Source, precision: str) -> Subject:
-    """For the uncompressed model in PyTorch."""
-    return Subject(
-        path=source.reference,
-        fingerprint=source.content_hash,
-        synthetic=source.synthetic,
-        stand_in_for=source.stand_in_for,
-        weight_bits=32 if precision == "f32" else 16,
-    )
 
 
 def graph_file(name: str, int8_form: str) -> str:

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from ovbench.errors import InputError
-from ovbench.files import builtin_folder
 from ovbench.sources.yaml_files import Document, Strict
+from ovbench.system.files import builtin_folder
 
 CARD_FILE = "model.yaml"
 

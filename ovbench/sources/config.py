@@ -1,17 +1,11 @@
-"""Facts from a model's config.json, read without importing transformers."""
+"""What a config.json must say of a source."""
 
 from typing import Any
 
 from ovbench.errors import InputError
 
-_LIMIT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "model_max_length")
 _LAYER_KEYS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 _CAUSAL_SUFFIXES = ("ForCausalLM", "LMHeadModel")
-
-
-def context_limit(config: dict[str, Any]) -> int | None:
-    """The most tokens that the model takes, if its config says."""
-    return next((config[key] for key in _LIMIT_KEYS if isinstance(config.get(key), int)), None)
 
 
 def require_causal_lm(config: dict[str, Any], name: str) -> None:

@@ -1,12 +1,13 @@
 """The text in a user's file, piece by piece."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ovbench.errors import InputError, suggest
-from ovbench.files import read_lines
-from ovbench.tables import SUFFIXES, read_records
+from ovbench.system.files import read_lines
+from ovbench.system.tables import SUFFIXES, read_records
 
 _TEXT_COLUMNS = ("text", "content", "document", "body", "article", "sentence", "messages")
 _PAIRED_COLUMNS = (
@@ -16,6 +17,7 @@ _PAIRED_COLUMNS = (
     ("instruction", "output"),
 )
 _LONGEST_PIECE = 1 << 20
+_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell one, as where an emoji was cut in two.
 
 
 def split_column(reference: str | Path) -> tuple[Path, str | None]:
@@ -35,7 +37,7 @@ def read_pieces(path: Path, column: str | None) -> Iterator[str]:
     for _, record in read_records(path, known.__contains__):
         columns = columns or _choose_columns(path, record, column)
         if (text := "\n".join(_as_text(record.get(name)) for name in columns)).strip():
-            yield separator + text.replace("\r\n", "\n")
+            yield separator + _HALF_A_CHARACTER.sub("?", text.replace("\r\n", "\n"))
             separator = "\n\n"
 
 

@@ -10,11 +10,11 @@ import httpx
 from huggingface_hub import HfApi, constants, errors, hf_hub_download, snapshot_download
 from huggingface_hub.utils import disable_progress_bars
 
-from ovbench.console import say
 from ovbench.errors import InputError, summarize
-from ovbench.machine import require_disk
 from ovbench.sources.checkpoint import Header
 from ovbench.sources.weight_files import PATTERNS, is_weights_name
+from ovbench.system.console import say
+from ovbench.system.machine import require_disk
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
 _UNREACHABLE = (

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ovbench.errors import InputError, suggest
-from ovbench.files import hash_file, hash_json, read_json_object
 from ovbench.sources.cards import builtin_cards, card_name, card_reference, find_card, read_card
 from ovbench.sources.checkpoint import Checkpoint, Header
 from ovbench.sources.config import require_causal_lm
 from ovbench.sources.quantized.settings import CONFIG_KEYS, Settings, read_settings
 from ovbench.sources.weight_files import refuse_gguf, weight_files
+from ovbench.system.files import hash_file, hash_json, read_json_object
 
 TOKENIZER_FILES = (
     "tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "merges.txt", "tokenizer_config.json",

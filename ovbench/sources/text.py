@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from ovbench.console import warn
 from ovbench.errors import InputError, summarize
 from ovbench.sources.documents import read_pieces, split_column
 from ovbench.sources.source import has_tokenizer
+from ovbench.system.console import warn
 
 if TYPE_CHECKING:
     import numpy as np
@@ -34,9 +34,8 @@ class Text:
     def of(cls, name: str, pieces: Iterable[str], kept: int) -> Text:
         digest, beginning = hashlib.sha256(), io.StringIO()
         for piece in pieces:
-            digest.update(encoded := piece.encode(errors="replace"))
-            if beginning.tell() < kept:
-                beginning.write(encoded.decode()[: kept - beginning.tell()])
+            digest.update(piece.encode())
+            beginning.write(piece[: kept - beginning.tell()])
         return cls(name, beginning.getvalue(), digest.hexdigest())
 
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from ovbench.errors import InputError
-from ovbench.files import read_json_object
+from ovbench.system.files import read_json_object
 
 PATTERNS = ("*.safetensors", "*.bin", "*.pt")
 _NOT_WEIGHTS = re.compile(r"(training_args|optimizer|scheduler|rng_state|openvino_|adapter_).*")

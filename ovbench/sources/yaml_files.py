@@ -1,14 +1,16 @@
 """YAML files that users write, checked against a schema, with errors that name the line and key."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from ovbench.errors import InputError, suggest
-from ovbench.files import read_text
+from ovbench.system.files import read_text
 
 MAX_VALUES = 100_000
 MAX_DEPTH = 20
@@ -17,8 +19,24 @@ MAX_BYTES = 16 << 20
 Key = tuple[str | int, ...]
 
 
+def _percent_as_fraction(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"\d+(\.\d+)? ?%", value):
+        return float(value[:-1]) / 100
+    return value
+
+
+Fraction = Annotated[float, BeforeValidator(_percent_as_fraction)]
+
+
+@dataclass(frozen=True)
+class KeysOf:
+    """Marks a section whose keys are those of another schema than its type."""
+
+    schema: Callable[[], type[BaseModel]]
+
+
 class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 _Schema = TypeVar("_Schema", bound=BaseModel)
@@ -120,8 +138,9 @@ def require_small(path: Path) -> None:
 def _keys_at(schema: type[BaseModel], key: Key) -> list[str]:
     for part in key:
         if isinstance(part, str):  # Otherwise an index in a list of sections.
-            annotation = schema.model_fields[part].annotation
-            options = (annotation, *get_args(annotation))
+            own = schema.model_fields[part]
+            marked = (mark.schema() for mark in own.metadata if isinstance(mark, KeysOf))
+            options = (*marked, own.annotation, *get_args(own.annotation))
             schema = next(
                 option for option in options if isinstance(option, type) and issubclass(option, BaseModel)
             )

@@ -1,4 +1,4 @@
-"""The scheduler, with runners that play back given latencies; and the meters."""
+"""The scheduler, with an engine that plays back given latencies; and the meters."""
 
 import itertools
 import random
@@ -6,38 +6,24 @@ import random
 import pytest
 
 from ovbench import InputError
-from ovbench.bench import energy, scheduler
-from ovbench.bench.engines.loops import Stopwatch
-from ovbench.options import RunOptions, parse_options
+from ovbench.engines.looping import Loop
+from ovbench.engines.workloads import WARM_STEPS
 from ovbench.results.disturbances import disturbances
 from ovbench.results.rows import make_rows
-from ovbench.results.schema import Conditions, Round, Samples
+from ovbench.results.schema import Conditions
+from ovbench.system import energy
+from tests.bench import playback
 from tests.results.factory import MACHINE, timed
-
-
-class Playback:
-    def __init__(self, variant, latencies, folder, calls):
-        self.record = timed(variant, [])
-        self.record.path = folder / f"{variant}.json"
-        self._latencies, self._calls = iter(latencies), calls
-
-    def prepare(self):
-        pass
-
-    def measure(self):
-        self._calls.append(self.record.result.case.variant)
-        latency = next(self._latencies)
-        return Round(phases={"step": Samples(latencies_ms=[latency], passes=1, tokens_per_s=1000 / latency)})
 
 
 def play(tmp_path, noise, **options):
     seeded, calls = random.Random(0), []
-    runners = [
-        Playback(name, [ms * seeded.lognormvariate(0, noise) for _ in range(200)], tmp_path, calls)
-        for name, ms in (("fp32", 20), ("w8a8", 10))
-    ]
-    scheduler.run_rounds(runners, parse_options(RunOptions, options))
-    return make_rows([runner.record for runner in runners])[1], calls
+
+    def latency(case):
+        calls.append(case.variant)
+        return {"fp32": 20, "w8a8": 10}[case.variant] * seeded.lognormvariate(0, noise)
+
+    return playback.run(tmp_path, ("fp32", "w8a8"), latency, **options)[1], calls
 
 
 def test_every_round_runs_every_variant_in_changing_order(tmp_path):
@@ -90,9 +76,10 @@ def test_rapl_counts_packages_once_and_across_a_wrap(tmp_path, monkeypatch):
         for counter in tmp_path.glob("*/energy_uj"):
             counter.write_text("5000000")
 
-    watch = Stopwatch(energy.cpu_meter(), clock=lambda work: work() or 100.0)
-    watch.time(work, repeats=2)
-    assert watch.samples(3, max).joules_per_token == pytest.approx(1.0)
+    loop = Loop(dict, energy.cpu_meter(), clock=lambda work: work() or 100.0)
+    steps = iter([int] * WARM_STEPS + [work] * 2)
+    timed = loop.stepping(lambda: next(steps)() and None, int).next_token(2)
+    assert timed.samples(3, max).joules_per_token == pytest.approx(1.0)
 
 
 def test_a_trace_counts_only_the_timed_span_before_the_mark(monkeypatch):

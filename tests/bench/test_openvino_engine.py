@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ovbench
-from ovbench.bench.engines.loops import random_prompt
+from ovbench.engines.workloads import random_prompt
 from tests import tiny
 from tests.bench.test_run import QUICK, TOOLS, result_of, run_script
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ovbench
@@ -22,20 +23,37 @@ def run_script(script, **environment):
     )
 
 
-def result_of(row):
-    return json.loads(Path(row["script"]).with_suffix(".json").read_text())
+def result_of(row, root="."):
+    return json.loads(Path(root, row["script"]).with_suffix(".json").read_text())
+
+
+def perplexity_of(xml, root):
+    """On two windows of 32 tokens."""
+    import torch
+    from tokenizers import Tokenizer
+
+    ids = (
+        Tokenizer.from_file(str(root / "Tiny/tokenizer.json")).encode((root / "scoring.txt").read_text()).ids
+    )
+    windows = np.array(ids[:64]).reshape(2, 32)
+    logits = torch.from_numpy(tiny.openvino_logits(xml, windows, prompt=32)[:, :-1])
+    return (
+        torch.nn.functional.cross_entropy(logits.transpose(1, 2), torch.from_numpy(windows[:, 1:]))
+        .exp()
+        .item()
+    )
 
 
 @pytest.fixture(scope="module")
-def main_job(built, tmp_path_factory):
-    root = Path(shutil.copytree(built.root, tmp_path_factory.mktemp("main") / "work", symlinks=True))
-    scoring = ("--eval", "--data", "scoring.txt", "--window", 32, "--windows", 2)
-    rows = json.loads(
-        tiny.cli(
-            "run", "models/tiny", *QUICK_FLAGS, "--rounds", 2, "--kernel", "stock", *scoring, cwd=root
-        ).stdout
-    )
-    return root, rows
+def main_job(built, once):
+    def fill(root):
+        shutil.copytree(built.root, root, symlinks=True, dirs_exist_ok=True)
+        flags = ("--rounds", 2, "--kernel", "stock", "--eval", "--data", "scoring.txt", "--window", 32)
+        done = tiny.cli("run", "models/tiny", *QUICK_FLAGS, *flags, "--windows", 2, cwd=root)
+        (root / "rows.json").write_text(done.stdout)
+
+    root = once("main job", fill)
+    return root, json.loads((root / "rows.json").read_text())
 
 
 def test_the_main_job_gives_a_full_row_for_each_variant_and_phase(main_job):
@@ -45,10 +63,22 @@ def test_the_main_job_gives_a_full_row_for_each_variant_and_phase(main_job):
         for variant in ("fp32", "w8a8", "w8a8-sparse70")
         for phase in ("step", "prefill", "decode")
     }
+    dense = {row["phase"]: row for row in rows if row["variant"] == "fp32"}
     for row in rows:
         assert (row["status"], row["baseline"], row["inference_precision"]) == ("ok", "fp32", "f32")
         assert row["kv_dtype"] == ("f32" if row["phase"] == "step" else "f16")
-        assert row["speedup_low"] <= row["speedup"] <= row["speedup_high"]
+        ours, theirs = (
+            [
+                np.median(own["phases"][row["phase"]]["latencies_ms"])
+                for own in result_of(other, root)["rounds"]
+            ]
+            for other in (row, dense[row["phase"]])
+        )
+        ratios = np.log(theirs) - np.log(ours)
+        assert row["speedup"] == pytest.approx(np.exp(ratios.mean()))
+        margin = np.log(row["speedup_high"] / row["speedup"])
+        assert np.log(row["speedup"] / row["speedup_low"]) == pytest.approx(margin)
+        assert margin >= 12.706 * abs(ratios[0] - ratios[1]) / 2  # Student's t for two rounds.
         assert (row["int8_share"] > 0.7) if row["variant"] != "fp32" else (row["int8_share"] == 0)
         assert (
             (row["sparsity"] >= 0.7)
@@ -57,7 +87,8 @@ def test_the_main_job_gives_a_full_row_for_each_variant_and_phase(main_job):
         )
         manifest = json.loads((root / "models/tiny" / row["variant"] / "ovbench.json").read_text())
         assert row["int8_share"] == pytest.approx(manifest["audit"]["int8_activation_share"])
-        assert row["perplexity"] > 1
+        xml = root / "models/tiny" / row["variant"] / "openvino_model.xml"
+        assert row["perplexity"] == pytest.approx(perplexity_of(xml, root), rel=1e-3)
         assert row["peak_rss_mb"] > 20
 
 
@@ -233,7 +264,9 @@ def test_a_folder_exported_by_optimum_runs_untouched(built, tmp_path, stateful):
         ("theirs", "int8", "prefill", "ok"),
         ("theirs", "int8", "decode", "ok"),
     ]
-    assert rows[-1]["perplexity"] > 1
+    assert rows[-1]["perplexity"] == pytest.approx(
+        perplexity_of(built.model / "fp32/openvino_model.xml", built.root), rel=0.02
+    )
     assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
     tokens = tiny.some_tokens()
     (prefill,) = tmp_path.glob("results/graphs/*/prefill.xml")

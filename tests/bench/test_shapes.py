@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ovbench import InputError
-from ovbench.bench.engines.extra_args import split_flags
-from ovbench.bench.shapes import data_shape_entries, parse_template, step_group
+from ovbench.engines.benchmark_app.extra_args import split_flags
+from ovbench.engines.shapes import data_shape_entries, parse_template, step_group
 from ovbench.runtime.inputs import Pass
 from ovbench.runtime.ir import IR, Port
 

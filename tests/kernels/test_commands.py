@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import ovbench
-from ovbench.runtime.runnable import Runnable
+from ovbench.runtime.graph_set import GraphSet
 from ovbench.runtime.variant import Variant
 from tests import tiny
 from tests.bench.test_run import QUICK, QUICK_FLAGS, TOOLS, result_of, run_script
@@ -61,7 +61,7 @@ def test_a_dense_variant_is_never_passed_off_as_sparse(copy):
 
 
 def test_damaged_packed_weights_fail_the_row_and_truncated_ones_are_packed_again(copy):
-    graph = Runnable.open(Variant.open(copy.root / SPARSE), "sparse", None, copy.root).graph("stored")
+    graph = GraphSet.open(Variant.open(copy.root / SPARSE), "sparse", None, copy.root).graph("stored")
     packed = next(stored for name, stored in graph.constants.items() if name.endswith("/packed"))
     content = bytearray(graph.bin.read_bytes())
     content[packed.offset + packed.size // 2] ^= 16

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ovbench.compress.prune import masks
+from ovbench.compression.prune import masks
 from ovbench.kernels.build import kernel_library
 from ovbench.kernels.extension import Extension
 from ovbench.kernels.rewrite import read_int8_layer, swap_in

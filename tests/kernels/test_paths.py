@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ovbench.kernels.build import SOURCES, find_compiler, link_kernel
-from ovbench.machine import this_machine
+from ovbench.system.machine import this_machine
 
 CHECK = (str(Path(__file__).with_name("check_kernel.cpp")), "-I", str(SOURCES))
 

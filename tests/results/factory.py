@@ -1,8 +1,8 @@
 from pathlib import Path
 
-from ovbench.machine import Machine
 from ovbench.results.schema import Case, Quality, Result, Round, Samples, Subject
 from ovbench.results.store import Record
+from ovbench.system.machine import Machine
 
 MACHINE = Machine(
     cpu="Test CPU",

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from ovbench import InputError, load_results
-from ovbench.report.formats import renderer
+from ovbench.reporting.formats import renderer
 from ovbench.results.rows import make_rows
 from tests import tiny
 from tests.bench.test_run import TOOLS

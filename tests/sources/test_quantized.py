@@ -9,16 +9,16 @@ from safetensors.torch import load_file, save_file
 
 import ovbench
 from ovbench import InputError
-from ovbench.compress.build import build
-from ovbench.compress.plan import plan_jobs
-from ovbench.compress.recipe import load_recipes
-from ovbench.report.source_facts import source_facts
+from ovbench.compression.build import build
+from ovbench.compression.plan import plan_jobs
+from ovbench.compression.recipe.loading import load_recipes
+from ovbench.inspection.source_facts import source_facts
 from ovbench.runtime.variant import Variant
 from ovbench.sources.quantized.integers import unpack_words
 from ovbench.sources.source import resolve_source
 from tests import tiny
 from tests.bench.test_run import QUICK
-from tests.compress.test_schemes import executed_layers
+from tests.compression.test_schemes import executed_layers
 from tests.sources import packers
 from tests.sources.packers import awq_gemm, awq_gemv, gptq, int8_tensors, packed_tensors
 

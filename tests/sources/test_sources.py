@@ -37,7 +37,7 @@ def test_text_hashes_the_same_however_it_was_saved(tmp_path):
         load_text(tmp_path / "unix.txt", "scoring").sha256
         == load_text(tmp_path / "windows.txt", "scoring").sha256
     )
-    with pytest.raises(InputError, match="line 2: this is not UTF-8"):
+    with pytest.raises(InputError, match=r"latin\.txt is not UTF-8"):
         load_text(tmp_path / "latin.txt", "scoring")
 
 

@@ -1,1 +1,1 @@
-"""What runs a case."""
+"""The modules that scripts of ovbench 0.1 run."""

@@ -14,7 +14,7 @@ __m256i load(const void* bytes) {
 // to the activations, which costs one more instruction and stays within 2 * 128 * 127.
 template <bool kFullRange>
 struct Lanes {
-    static constexpr size_t kTile = 4;
+    static constexpr size_t kTile = 4, kPrefetchBytes = 1024;
     static constexpr int kOffset = kFullRange ? 0 : 128;
 
     struct Weights {

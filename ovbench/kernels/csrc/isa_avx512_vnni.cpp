@@ -7,7 +7,7 @@ namespace {
 
 // vpdpbusd multiplies unsigned by signed bytes without saturating, so all weights take the same way.
 struct Lanes {
-    static constexpr size_t kTile = 8;
+    static constexpr size_t kTile = 16, kPrefetchBytes = 3072;
     static constexpr int kOffset = 128;
 
     struct Weights {

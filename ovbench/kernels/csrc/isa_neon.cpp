@@ -17,7 +17,7 @@ int32x4_t add_dot_products(int32x4_t sums, int8x16_t x, int8x16_t w) {
 }
 
 struct Lanes {
-    static constexpr size_t kTile = 4;
+    static constexpr size_t kTile = 4, kPrefetchBytes = 1024;
     static constexpr int kOffset = 0;
 
     struct Weights {

@@ -4,7 +4,7 @@ namespace ovbench {
 namespace {
 
 struct Lanes {
-    static constexpr size_t kTile = 4;
+    static constexpr size_t kTile = 4, kPrefetchBytes = 1024;
     static constexpr int kOffset = 0;
     using Weights = const Step&;
 

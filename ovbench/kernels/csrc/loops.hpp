@@ -3,6 +3,7 @@
 //
 // A `Lanes` type holds the integer sums of kRows rows, and has:
 //   kTile                   the tokens whose sums it can hold in registers
+//   kPrefetchBytes          how far ahead of the weights it reads
 //   kOffset                 what it wants added to each activation: 0, or 128 to make them unsigned
 //   Lanes(GroupSums)        sums that start by cancelling that offset
 //   Lanes::Weights(Step)    a step, unpacked once for all tokens
@@ -19,7 +20,6 @@ namespace ovbench {
 namespace {
 
 // Hardware prefetchers stop at page ends, and mapped weights lie in small pages.
-constexpr size_t kPrefetchBytes = 1024;
 
 template <class To, class From>
 To bits_as(From from) {
@@ -73,7 +73,7 @@ void multiply(Block* blocks, size_t streams, const Line* lines, size_t groups) {
             const uint8_t* window = block.windows;
             for (const uint8_t* end = window + *block.counts++; window != end;
                  ++window, stream += sizeof(Step)) {
-                const auto ahead = reinterpret_cast<uintptr_t>(stream) + kPrefetchBytes;
+                const auto ahead = reinterpret_cast<uintptr_t>(stream) + Lanes::kPrefetchBytes;
                 __builtin_prefetch(reinterpret_cast<const void*>(ahead));
                 __builtin_prefetch(reinterpret_cast<const void*>(ahead + 64));
                 typename Lanes::Weights weights(*reinterpret_cast<const Step*>(stream));

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ovbench.results.benchmark_app_log import failure_cause, read_properties
-from ovbench.results.readers.common import as_count, as_number, blank_row, failed, type_name
-from ovbench.results.rows import Row
+from ovbench.results.fields import Row
+from ovbench.results.readers.common import Reader, as_count, as_number, blank_row, failed, type_name
 
 REPORT_SECTIONS = ("cmd_options", "configuration_setup", "execution_results")
 CSV_SECTION = re.compile(
@@ -198,3 +198,16 @@ def _with_tokens(row: Row, shapes: str, requests: float | None) -> Row:
     if len(masks) == 1:
         row["context"] = masks.pop()[1]
     return row | {"workload": "step", "phase": "step"} if length == 1 and "past_key_values" in shapes else row
+
+
+def _read_text(path: Path, text: str) -> list[Row] | None:
+    if LOG_MARK.search(text):
+        return read_log(path, text)
+    return read_csv_report(path, text) if CSV_SECTION.search(text) else None
+
+
+READER = Reader(
+    "benchmark_app",
+    lambda path, content: read_json_report(path, content) if content.keys() & REPORT_SECTIONS else None,
+    _read_text,
+)

@@ -2,17 +2,28 @@
 
 import math
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ovbench.errors import InputError
-from ovbench.files import shown_path
 from ovbench.results.causes import classify
-from ovbench.results.rows import ROW_KEYS, Row
+from ovbench.results.fields import FIELDS, Row
+from ovbench.system.files import shown_path
 
-_EMPTY = dict.fromkeys(ROW_KEYS)
+_EMPTY = dict.fromkeys(FIELDS)
 _TYPES = {"float32": "f32", "fp32": "f32", "float16": "f16", "fp16": "f16", "bfloat16": "bf16"}
 _GROUPED = re.compile(r"[1-9]\d{0,2},\d{3}")
+
+
+@dataclass(frozen=True)
+class Reader:
+    """One tool's formats. Each function returns None for what is not that tool's."""
+
+    tool: str
+    read_object: Callable[[Path, dict[str, Any]], list[Row] | None]  # Of a JSON file.
+    read_text: Callable[[Path, str], list[Row] | None] = lambda path, text: None
 
 
 def blank_row(path: Path, tool: str) -> Row:

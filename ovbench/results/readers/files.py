@@ -4,14 +4,14 @@ import itertools
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from ovbench.console import format_bytes
 from ovbench.errors import InputError, require_choice, summarize
-from ovbench.files import parse_json, read_lines, read_text
+from ovbench.results.fields import Row
 from ovbench.results.readers import benchmark_app, llama_bench, lm_eval, optimum
-from ovbench.results.rows import Row, add_gpu_ratios, make_rows
+from ovbench.results.rows import add_gpu_ratios, make_rows
 from ovbench.results.store import Record, find_files, quick_result, report_problems, validate_result
+from ovbench.system.console import format_bytes
+from ovbench.system.files import parse_json, read_lines, read_text
 
 LARGEST_TABLE = 2 << 30  # It is read a line at a time.
 LARGEST_FILE = 256 << 20
@@ -31,6 +31,7 @@ _LIKE = (
     "new_tokens",
     "threads",
 )
+READERS = [benchmark_app.READER, llama_bench.READER, lm_eval.READER, optimum.READER]
 
 
 def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
@@ -80,11 +81,7 @@ def _read(path: Path) -> Record | list[Row]:
     text = read_text(path)
     if is_json:
         return _read_json(path, text)
-    if benchmark_app.LOG_MARK.search(text):
-        return benchmark_app.read_log(path, text)
-    if benchmark_app.CSV_SECTION.search(text):
-        return benchmark_app.read_csv_report(path, text)
-    raise _unknown(path)
+    return _first(path, (reader.read_text(path, text) for reader in READERS))
 
 
 def _read_json(path: Path, text: str) -> Record | list[Row]:
@@ -99,35 +96,18 @@ def _read_json(path: Path, text: str) -> Record | list[Row]:
     content = [parse_json(line, path) for line in lines] if is_lines else parse_json(text, path)
     if isinstance(content, dict) and "schema_version" in content:
         return Record(path, validate_result(content, path))
-    if not content:
-        raise _unknown(path)
     return [
         row
-        for item in (content if isinstance(content, list) else [content])
-        for row in _read_object(path, item)
+        for item in (content if content and isinstance(content, list) else [content])
+        for row in _first(path, (own.read_object(path, item) for own in READERS if isinstance(item, dict)))
     ]
 
 
-def _read_object(path: Path, content: Any) -> list[Row]:
-    keys = {key.partition(".")[0] for key in content} if isinstance(content, dict) else set()
-    if "avg_ts" in keys:
-        return [llama_bench.read_test(path, content)]
-    if "results" in keys and keys & {"configs", "config", "versions", "n-shot"}:
-        return lm_eval.read_results(path, content)
-    if keys & {*benchmark_app.REPORT_SECTIONS}:
-        return benchmark_app.read_json_report(path, content)
-    if keys & {"report", "prefill", "traceback"}:
-        return optimum.read_json(path, content)
-    if {"backend", "launcher"} <= keys:
-        return []  # optimum-benchmark's config, which is read with its report.
-    raise _unknown(path)
-
-
-def _unknown(path: Path) -> InputError:
-    return InputError(
-        f"{path} is not a result of ovbench, benchmark_app, optimum-benchmark, llama-bench or lm-eval. Give "
-        "one of those."
-    )
+def _first(path: Path, attempts: Iterable[list[Row] | None]) -> list[Row]:
+    if (rows := next((rows for rows in attempts if rows is not None), None)) is None:
+        tools = ", ".join(reader.tool for reader in READERS)
+        raise InputError(f"{path} is not a result of ovbench or of {tools}. Give one of those.")
+    return rows
 
 
 def _add_speedups(rows: list[Row], baseline: str) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ovbench.results.readers.common import blank_row, model_name
-from ovbench.results.rows import Row
+from ovbench.results.fields import Row
+from ovbench.results.readers.common import Reader, blank_row, model_name
 
 _TYPE = re.compile(r"[-._ ]((?:I?Q\d|TQ\d|B?F(?:16|32)|MXFP4)\w*)", re.IGNORECASE)
 _BLAS = re.compile(r"^(MKL|OpenBLAS|BLIS|BLAS|NVPL|Accelerate), ")  # Such builds list it as a CPU.
@@ -52,3 +52,6 @@ def read_test(path: Path, test: Mapping[str, Any]) -> Row:
         "new_tokens": generated,
         "latency_ms": milliseconds / generated,
     }
+
+
+READER = Reader("llama-bench", lambda path, test: [read_test(path, test)] if "avg_ts" in test else None)

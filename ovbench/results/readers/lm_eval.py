@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ovbench.results.readers.common import blank_row, model_name, type_name
-from ovbench.results.rows import Row
+from ovbench.results.fields import Row
+from ovbench.results.readers.common import Reader, blank_row, model_name, type_name
 from ovbench.results.schema import TaskScore
 from ovbench.results.scores import task_keys
 
@@ -72,3 +72,11 @@ def read_results(path: Path, outcome: Mapping[str, Any]) -> list[Row]:
     return [
         row | task_keys(score) for score in task_scores(outcome, f"limit {config.get('limit') or 'none'}", {})
     ]
+
+
+def _read_object(path: Path, content: dict[str, Any]) -> list[Row] | None:
+    is_own = "results" in content and content.keys() & {"configs", "config", "versions", "n-shot"}
+    return read_results(path, content) if is_own else None
+
+
+READER = Reader("lm-eval", _read_object)

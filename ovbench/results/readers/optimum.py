@@ -6,10 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from ovbench.errors import InputError
-from ovbench.files import read_json_object
-from ovbench.results.readers.common import as_count, as_number, blank_row, failed, model_name, type_name
-from ovbench.results.rows import Row
-from ovbench.tables import read_csv
+from ovbench.results.fields import Row
+from ovbench.results.readers.common import (
+    Reader,
+    as_count,
+    as_number,
+    blank_row,
+    failed,
+    model_name,
+    type_name,
+)
+from ovbench.system.files import read_json_object
+from ovbench.system.tables import read_csv
 
 TOOL = "optimum-benchmark"
 JOULES_A_KWH = 3.6e6
@@ -133,3 +141,13 @@ def _phase(values: Mapping[str, Any], phase: str, row: Row, place: str, decimal_
         "joules_per_token": JOULES_A_KWH * energy / tokens if energy and tokens else None,
         **{ours: number(f"memory.{theirs}") or None for theirs, ours in MEMORY_KEYS.items()},
     }
+
+
+def _read_object(path: Path, content: dict[str, Any]) -> list[Row] | None:
+    sections = {key.partition(".")[0] for key in content}
+    if sections & {"report", "prefill", "traceback"}:
+        return read_json(path, content)
+    return [] if {"backend", "launcher"} <= sections else None  # A config is read with its report.
+
+
+READER = Reader(TOOL, _read_object)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ovbench.errors import InputError
-from ovbench.files import read_json_object
+from ovbench.system.files import read_json_object
 
 CONFIG_KEYS = ("quantization_config", "compression_config")
 FROM_TENSORS = "the tensors"

@@ -1,0 +1,72 @@
+"""What `run`, `eval`, `sweep` and `recommend` ask for: their keywords, checked and sorted into groups."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ovbench.bench.settings import Measures, Schedule, Workloads
+from ovbench.compression.settings import Building
+from ovbench.engines.base import Engine, Workspace
+from ovbench.engines.registry import ENGINES
+from ovbench.errors import InputError, require_choice
+from ovbench.evaluation.scoring import Evaluation
+from ovbench.evaluation.settings import TaskScoring, TextScoring
+from ovbench.settings import Setting, declared
+
+
+def all_settings() -> dict[str, Setting]:
+    own = (engine.settings_type for engine in ENGINES.values())
+    return declared(Measures, Workloads, *own, Schedule, TextScoring, TaskScoring, Building)
+
+
+@dataclass(frozen=True)
+class Request:
+    times: bool  # Otherwise it only scores.
+    measures: Measures
+    engines: list[Engine]
+    workloads: Workloads
+    schedule: Schedule
+    text: TextScoring
+    tasks: TaskScoring
+    building: Building
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any], *, times: bool) -> "Request":
+        known = [name for name, own in all_settings().items() if times or own.flag.scores]
+        for name in keywords:
+            require_choice("option", name, [*known, *Building.model_fields])
+        measures = Measures.take(keywords)
+        every = {name: engine(engine.settings_type.take(keywords)) for name, engine in ENGINES.items()}
+        engines = [every[name] for name in measures.engine or ["benchmark_app" if times else "openvino"]]
+        timing = (Workloads.take(keywords), Schedule.take(keywords))
+        scoring = (TextScoring.take(keywords), TaskScoring.take(keywords))
+        return cls(times, measures, engines, *timing, *scoring, Building.take(keywords))
+
+    @property
+    def scores_text(self) -> bool:
+        """For `eval`, tasks replace perplexity, unless that is asked for too."""
+        is_asked = self.measures.eval if self.times else self.text.is_described or not self.tasks.tasks
+        return is_asked or self.text.max_perplexity_increase is not None
+
+    @property
+    def workspace(self) -> Workspace:
+        building, measures = self.building, self.measures
+        graphs = measures.results / "graphs"
+        return Workspace(building.out, graphs, building.trust_remote_code, measures.time_limit)
+
+    def start_evaluation(self) -> Evaluation:
+        text = self.text if self.scores_text else None
+        return Evaluation(text, self.tasks, self.workspace, with_samples=not self.times)
+
+
+def require_use(keywords: Mapping[str, Any], request: Request) -> None:
+    """Refuses a setting that would have no effect, where that would mislead."""
+    used = {name for engine in request.engines for name in engine.settings_type.model_fields}
+    for engine in ENGINES.values():
+        for name in engine.settings_type.take(keywords).model_dump(exclude_defaults=True).keys() - used:
+            if (shown := all_settings()[name].flag.needs_engine) and (request.times or name == "device"):
+                raise InputError(f"{shown} is for --engine {engine.name}. Add that engine, or leave it out.")
+    if request.text.is_described and not request.scores_text:
+        raise InputError("--data, --window and --windows describe the scoring. Add --eval.")
+    for chosen in request.engines:
+        chosen.require_workloads(request.workloads.workload)

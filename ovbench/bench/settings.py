@@ -1,0 +1,79 @@
+"""The settings of a measurement that belong to no engine."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
+
+from ovbench.engines.registry import ENGINES
+from ovbench.errors import InputError, suggest
+from ovbench.settings import Flag, Keyword, Length, Settings, Several, percent_flag
+
+
+def _known_engine(name: str) -> str:
+    if name not in ENGINES:
+        raise ValueError(f"this engine is not known. {suggest(name, ENGINES).rstrip('.')}")
+    return name
+
+
+def _interval_width(given: object) -> float:
+    if str(given).startswith(("f", "bf")):
+        raise InputError(
+            f"--precision is the width of an interval. Did you mean --inference-precision {given}?"
+        )
+    share = percent_flag("--precision", given)
+    return share * 100 if share < 0.01 and "%" not in str(given) else share  # A bare 0.02 is a fraction.
+
+
+class Measures(Settings):
+    engine: Annotated[
+        Several[Keyword[Annotated[str, AfterValidator(_known_engine)]]] | None,
+        Flag(
+            "ENGINE,...",
+            "benchmark_app, openvino (a generation loop) or torch (the reference, on the source itself).  "
+            "[default: benchmark_app to time, openvino to score]",
+            sweep="engines",
+            scores=True,
+        ),
+    ] = None
+    eval: Annotated[bool, Flag("", "Add perplexity.")] = False
+    baseline: Annotated[
+        str | None,
+        Flag("VARIANT", "Speed-ups are against this.  [default: the least compressed]", sweep=True),
+    ] = None
+    results: Annotated[Path, Flag("DIR", "Where results and scripts go.", scores=True)] = Path("results")
+    time_limit: Annotated[
+        PositiveFloat | None, Flag("SECONDS", "A case that takes longer fails.", sweep=True, scores=True)
+    ] = None
+
+
+class Workloads(Settings):
+    """Each is a key of the case, and all their combinations run."""
+
+    workload: Annotated[
+        Several[Keyword[Literal["step", "generate"]]], Flag("WORKLOAD,...", "What is timed.", "workloads")
+    ] = ("step", "generate")
+    batch: Annotated[Several[PositiveInt], Flag("N,...", "Sequences at once.", "batch_sizes")] = (1,)
+    context: Annotated[Several[Length], Flag("N,...", "Tokens in the prompt or cache.", "input_lengths")] = (
+        512,
+    )
+    new_tokens: Annotated[Several[Length], Flag("N,...", "Tokens to generate.", "output_lengths")] = (32,)
+    threads: Annotated[
+        Several[PositiveInt] | None,
+        Flag("N,...", "Pinned to as many CPUs.  [default: the cores of one NUMA node]", sweep=True),
+    ] = None
+    sockets: Annotated[
+        Several[PositiveInt] | None, Flag("N,...", "Pin CPUs and memory to this many sockets.", sweep=True)
+    ] = None
+
+
+class Schedule(Settings):
+    rounds: Annotated[PositiveInt, Flag("N", "How often the variants alternate.", sweep=True)] = 3
+    seconds: Annotated[
+        int, Field(ge=0), Flag("N", "Least timed seconds of a case in each round.", sweep=True)
+    ] = 2
+    precision: Annotated[
+        Annotated[float, BeforeValidator(_interval_width), Field(gt=0, lt=1)] | None,
+        Flag("PERCENT", "Add rounds until the 95% intervals are this tight."),
+    ] = None
+    time_budget: Annotated[PositiveFloat, Flag("SECONDS", "When --precision stops adding rounds.")] = 600

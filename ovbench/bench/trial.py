@@ -1,0 +1,89 @@
+"""One planned case on this machine: its result file, its CPUs, and what its engine makes of it."""
+
+import contextlib
+from collections.abc import Iterator
+
+from ovbench.bench.plan import Planned
+from ovbench.bench.scripts import write_script
+from ovbench.engines.base import Job, Setup, Workspace
+from ovbench.errors import ProgramFailed, Skipped, explain
+from ovbench.results.schema import Case, Pinning, Subject
+from ovbench.results.store import RunFolder
+from ovbench.system.console import warn
+from ovbench.system.machine import this_machine, usable_cpus
+from ovbench.system.processes import TimeLimit
+from ovbench.system.topology import place, usable_topology
+
+_IN_NAMES = {"c": "context", "n": "new_tokens", "b": "batch", "t": "threads", "sockets": "sockets"}
+
+
+class Trial:
+    setup: Setup
+    has_ended = False  # By an error, or skipped.
+
+    def __init__(self, planned: Planned, folder: RunFolder, workspace: Workspace) -> None:
+        self._planned, self._workspace, self._limit = planned, workspace, TimeLimit(workspace.time_limit)
+        case, candidate = planned.case, planned.candidate
+        threads = case.threads or this_machine().default_threads(case.hint or "latency")
+        case = case.model_copy(update={"threads": threads})
+        subject = Subject(path="", fingerprint="", synthetic=candidate.synthetic)
+        if candidate.variants or not planned.refusal():
+            subject = planned.engine.subject(case, candidate)
+        self.record = folder.new_record(case, subject, _name_parts(case, planned.engine.runs_variants))
+
+    def prepare(self, seconds: int) -> None:
+        """Everything untimed: write its inputs and its script, and find out what will run."""
+        planned, record = self._planned, self.record
+        with self.working():
+            if reason := planned.refusal():
+                raise Skipped(reason)
+            self._pin()
+            place = (self._workspace, record.inputs_folder, record.result.pinning)
+            self.setup = planned.engine.set_up(Job(record.result.case, planned.candidate, *place, seconds))
+            if script := self.setup.prepare():
+                write_script(record, script)
+            self.setup.probe()
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """Within its time limit. An error ends this case, and no other."""
+        record = self.record
+        try:
+            with self._limit.running():
+                try:
+                    yield
+                finally:
+                    if hasattr(self, "setup"):
+                        record.take(self.setup.findings)
+        except Skipped as reason:
+            record.end("skipped", str(reason))
+            self.has_ended = True
+        except Exception as error:
+            record.result.failure_log = error.log if isinstance(error, ProgramFailed) else None
+            record.end("failed", str(explain(error)))
+            warn(
+                f"{record.result.case.variant}, {record.result.case.workload} failed: {record.result.reason}"
+            )
+            self.has_ended = True
+
+    def _pin(self) -> None:
+        record, case, cpus = self.record, self._planned.case, usable_topology()
+        threads = case.threads if self._planned.pins_threads else None
+        # More threads than CPUs cannot be pinned. They run, and get a warning.
+        if not case.sockets and not (threads and threads <= len(cpus)):
+            return
+        placement = place(cpus, case.sockets, threads, usable_cpus())
+        record.result.pinning = Pinning(**vars(placement), command=placement.command())
+        record.correct(threads=len(placement.cpus))
+        if record.result.pinning.command[0] != "numactl" and this_machine().numa_nodes > 1:
+            record.note("Its CPUs were pinned, but not its memory. Install numactl for that.")
+
+
+def _name_parts(case: Case, is_variant: bool) -> Iterator[str]:
+    yield from (case.engine.replace("_", ""), case.variant, str(case.workload))
+    yield from {case.kernel} - {"stock"}
+    for letter, key in (_IN_NAMES | {"s": "streams", "kv": "kv_dtype"}).items():
+        if value := getattr(case, key):
+            yield f"{letter}{value}"
+    if not is_variant:
+        yield case.device

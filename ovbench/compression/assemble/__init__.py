@@ -1,0 +1,1 @@
+"""From encoded layers to an audited variant on disk."""

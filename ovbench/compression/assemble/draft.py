@@ -1,0 +1,102 @@
+"""A variant under construction, in a hidden folder until it has passed its audit."""
+
+import dataclasses
+import os
+import shutil
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from ovbench.compression.assemble.conformance import require_conformance
+from ovbench.compression.assemble.layers import WrittenLayer, write_layer
+from ovbench.compression.assemble.skeleton import assemble
+from ovbench.compression.plan import Job
+from ovbench.compression.schemes.encoded import Encoded
+from ovbench.models.hollow import HollowModel, Slot
+from ovbench.runtime.audit import audit_ir
+from ovbench.runtime.graphs import write_graphs
+from ovbench.runtime.ir import read_ir
+from ovbench.runtime.ir_writer import WeightsFile
+from ovbench.runtime.manifest import Manifest
+from ovbench.runtime.variant import GRAPHS_FOLDER, MODEL_XML
+from ovbench.system.console import say
+from ovbench.system.files import draft_of, publish
+from ovbench.system.machine import package_versions
+
+
+class DraftState(BaseModel):
+    layers: dict[str, WrittenLayer] = {}
+    activation_errors: dict[str, float] = {}
+    written_bytes: int = 0
+
+
+class Draft:
+    """Made only while the variant's lock is held."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.folder = draft_of(job.folder)
+        self.notes: list[str] = []
+        self.state = DraftState()
+        self._xml = self.folder / MODEL_XML
+        self.weights_path = self._xml.with_suffix(".bin")
+        self._weights = WeightsFile(self.weights_path, writable=True)
+
+    def start_empty(self) -> None:
+        self.discard()
+        self.folder.mkdir()
+        self.state = DraftState()
+
+    def go_on_from(self, state: DraftState) -> bool:
+        """False when the weights of that state are no longer there."""
+        if not self.weights_path.is_file() or self.weights_path.stat().st_size < state.written_bytes:
+            return False
+        os.truncate(self.weights_path, state.written_bytes)
+        self.state = state
+        return True
+
+    def add(self, slot: Slot, encoded: Encoded) -> None:
+        self._note(slot, write_layer(encoded, slot.bias_array(), self._weights))
+
+    def share(self, slot: Slot, owner: Slot) -> None:
+        bias = slot.bias_array()
+        stored_bias = None if bias is None else self._weights.append(bias)
+        self._note(slot, dataclasses.replace(self.state.layers[owner.name], bias=stored_bias))
+
+    def finish(self, model: HollowModel, skeleton: Path, *, pruned_here: bool) -> None:
+        layers = {slot: self.state.layers[slot.name] for slot in model.slots}
+        assemble(skeleton, layers).write(self._xml, self._weights)
+        ir = read_ir(self._xml)
+        write_graphs(
+            ir,
+            self.folder / GRAPHS_FOLDER,
+            model.source.config["model_type"],
+            own_weights=True,
+            convolutions=any(layer.quantizer for layer in layers.values()),
+        )
+        model.write_description(self.folder)
+        audit = audit_ir(ir)
+        linears = {slot.name for slot in (*model.block_slots, model.head)}
+        require_conformance(self.job, ir, audit, linears, pruned_here=pruned_here)
+        manifest = Manifest(
+            model=self.job.folder.absolute().parent.name,
+            variant=self.job.name,
+            fingerprint=self.job.fingerprint,
+            recipe=self.job.recipe.settings(),
+            source=self.job.source,
+            calibration=self.job.text,
+            versions=package_versions(),
+            notes=self.notes,
+            activation_errors=self.state.activation_errors,
+            audit=audit,
+        )
+        manifest.save(self.folder)
+        publish(self.folder, self.job.folder)
+        say(f"Wrote {self.job.folder}.")
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _note(self, slot: Slot, layer: WrittenLayer) -> None:
+        self.state.layers[slot.name] = layer
+        self.state.written_bytes = self.weights_path.stat().st_size

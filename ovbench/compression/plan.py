@@ -1,0 +1,117 @@
+"""Decides which variants must be built, without loading any heavy library."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ovbench.compression.recipe.loading import NamedRecipe
+from ovbench.compression.recipe.schema import Recipe
+from ovbench.errors import InputError
+from ovbench.models.config import context_limit
+from ovbench.runtime.manifest import Manifest, SourceRecord, TextRecord, read_manifest
+from ovbench.runtime.variant import Variant, is_variant, variant_folders
+from ovbench.sources.overlap import sketch
+from ovbench.sources.source import Source
+from ovbench.sources.text import Text
+from ovbench.system.console import say, warn
+from ovbench.system.files import hash_json
+
+
+@dataclass(frozen=True)
+class Job:
+    """One variant to make."""
+
+    folder: Path
+    recipe: Recipe
+    source: SourceRecord
+    text: TextRecord | None
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def fingerprint(self) -> str:
+        return hash_json(
+            [self.source.sha256, self.recipe.settings(), self.text.sha256 if self.text else None]
+        )
+
+
+def plan_jobs(
+    source: Source, recipes: Sequence[NamedRecipe], text: Text | None, model_folder: Path
+) -> list[Job]:
+    record = SourceRecord(
+        reference=source.reference,
+        revision=source.revision,
+        sha256=source.content_hash,
+        synthetic=source.synthetic,
+        layers=source.layers,
+        stand_in_for=source.stand_in_for,
+    )
+    described = TextRecord(name=text.name, sha256=text.sha256, sketch=sketch(text.content)) if text else None
+    jobs = []
+    for named in recipes:
+        if not named.name or named.name.startswith(".") or Path(named.name).name != named.name:
+            raise InputError(
+                f"'{named.name}' cannot name a variant. Use a name without slashes or a leading dot."
+            )
+        recipe = _within_context_limit(named, source)
+        jobs.append(Job(model_folder / named.name, recipe, record, described if recipe.needs_text else None))
+    return jobs
+
+
+def must_build(job: Job, force: bool) -> bool:
+    """False when the variant is there already. Anything else in its place is an error, unless forced."""
+    if not job.folder.exists() or (job.folder.is_dir() and not any(job.folder.iterdir())):
+        return True
+    if not is_variant(job.folder):
+        raise InputError(
+            f"{job.folder} is in the way, and is not a variant. Move it, or choose another --name."
+        )
+    if force:
+        return True
+    manifest = Variant.open(job.folder).manifest
+    if manifest and manifest.fingerprint == job.fingerprint:
+        say(f"{job.folder} is up to date.")
+        return False
+    raise InputError(
+        f"{job.folder} exists, but {_difference(manifest, job)}. "
+        "Pass --force to replace it, or --name to build beside it."
+    )
+
+
+def warn_of_mixed_sources(jobs: Sequence[Job]) -> None:
+    for folder in set(variant_folders(jobs[0].folder.parent)) - {job.folder for job in jobs}:
+        try:
+            manifest = read_manifest(folder)
+        except InputError:
+            continue
+        if manifest and manifest.source.sha256 != jobs[0].source.sha256:
+            warn(
+                f"{folder} was made from other weights, yet tables will compare with it. Rebuild it, or "
+                "use another --out."
+            )
+
+
+def _within_context_limit(named: NamedRecipe, source: Source) -> Recipe:
+    recipe, limit = named.recipe, context_limit(source.config)
+    if source.synthetic or not recipe.needs_text or limit is None or recipe.calibration.length <= limit:
+        return recipe
+    say(f"{named.name}: calibration windows are cut to the model's limit of {limit} tokens.")
+    return recipe.model_copy(update={"calibration": recipe.calibration.model_copy(update={"length": limit})})
+
+
+def _difference(manifest: Manifest | None, job: Job) -> str:
+    if manifest is None:
+        return "ovbench did not build it"
+    if manifest.source.sha256 != job.source.sha256:
+        kind = "synthetic " if manifest.source.synthetic else ""
+        return f"was built from other weights ({kind}{manifest.source.reference})"
+    old, new = (
+        {f"{section}.{key}": value for section, values in settings.items() for key, value in values.items()}
+        for settings in (manifest.recipe, job.recipe.settings())
+    )
+    changed = [f"{key}={old.get(key)}" for key in sorted(old | new) if old.get(key) != new.get(key)]
+    if changed:
+        return f"was built with another recipe ({', '.join(changed)})"
+    return f"was calibrated on other text ({manifest.calibration.name if manifest.calibration else 'none'})"

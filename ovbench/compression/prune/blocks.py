@@ -1,0 +1,92 @@
+"""Prunes the linear layers of one block, by the recipe's method."""
+
+import math
+from collections.abc import Callable
+
+import torch
+
+from ovbench.compression.prune import admm, sparsegpt
+from ovbench.compression.prune.masks import keep_mask
+from ovbench.compression.prune.rates import layer_settings
+from ovbench.compression.recipe.schema import Prune
+from ovbench.errors import InputError
+from ovbench.models.activations import Activations
+from ovbench.models.hollow import Block, Group, HollowModel, sum_over_inputs
+
+# Other tools round the count of zeros down, so their "70%" is a little less.
+ALREADY_SPARSE_SLACK = 0.005
+# Statistics of the inputs have settled after this many tokens for each input of the widest layer.
+_TOKENS_PER_INPUT = 6
+_FEWEST_TOKENS = 8192
+
+
+def prune_block(block: Block, activations: Activations | None, settings: Prune) -> None:
+    own = layer_settings(block, settings)
+    if settings.method == "magnitude":
+        for slot in block.slots:
+            slot.values = _by_magnitude(slot.matrix, own[slot])
+        return
+    assert activations is not None
+    if settings.method == "wanda":
+        for group, energy in _sum_over_inputs(block, activations, lambda x: x.square().sum(0)).items():
+            for slot in group:
+                slot.matrix.masked_fill_(~keep_mask(slot.matrix.abs() * energy.sqrt(), own[slot]), 0)
+        return
+    hessians = _sum_over_inputs(block, activations, lambda x: x.t() @ x)
+    for group in block.groups:
+        if settings.method == "admm":
+            solver = admm.solver_for(hessians.pop(group), settings.damping)
+            for slot in group:
+                slot.values = admm.prune_matrix(slot.matrix, solver, own[slot])
+        else:
+            factor = sparsegpt.inverse_factor(hessians.pop(group), settings.damping)
+            for slot in group:
+                slot.values = sparsegpt.prune_matrix(slot.matrix, factor, own[slot])
+
+
+def is_already_sparse(model: HollowModel, settings: Prune) -> bool:
+    allowed = (1 - settings.sparsity + ALREADY_SPARSE_SLACK) * sum(slot.size for slot in model.block_slots)
+    for slot in model.block_slots:
+        with model.filled([slot]):
+            allowed -= int(slot.matrix.count_nonzero())
+        if allowed < 0:
+            return False
+    return True
+
+
+def require_pattern_fits(model: HollowModel, settings: Prune) -> None:
+    for slot in model.block_slots:
+        if settings.n_of_m and slot.inputs % settings.n_of_m[1]:
+            raise InputError(
+                f"The pattern {settings.pattern} does not divide the {slot.inputs} inputs of {slot.name}. "
+                "Choose another, such as --set prune.pattern=windowed."
+            )
+
+
+def _sum_over_inputs(
+    block: Block, activations: Activations, statistic: Callable[[torch.Tensor], torch.Tensor]
+) -> dict[Group, torch.Tensor]:
+    def run() -> None:
+        tokens = max(_FEWEST_TOKENS, _TOKENS_PER_INPUT * max(slot.inputs for slot in block.slots))
+        for hidden in activations.hidden[: math.ceil(tokens / activations.hidden[0].shape[-2])]:
+            activations.run(block, hidden)
+
+    sums = sum_over_inputs([group[0] for group in block.groups], statistic, run)
+    return {group: sums[group[0]] for group in block.groups}
+
+
+def _by_magnitude(matrix: torch.Tensor, settings: Prune) -> torch.Tensor:
+    if settings.pattern != "unstructured":  # NNCF knows no other pattern.
+        return matrix.masked_fill_(~keep_mask(matrix.abs(), settings), 0)
+    import nncf
+
+    layer = torch.nn.Linear(matrix.shape[1], matrix.shape[0], bias=False, device="meta")
+    layer.weight = torch.nn.Parameter(matrix)
+    pruned = nncf.prune(
+        layer,
+        nncf.PruneMode.UNSTRUCTURED_MAGNITUDE_LOCAL,
+        ratio=settings.sparsity,
+        examples_inputs=matrix[:1],
+    )
+    (mask,) = pruned.buffers()  # nncf.strip would apply it too, but imports torchao.
+    return matrix.masked_fill_(~mask.bool(), 0)

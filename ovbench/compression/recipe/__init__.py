@@ -1,0 +1,1 @@
+"""What a recipe may say, and where recipes are found."""

@@ -1,0 +1,114 @@
+"""4-bit weights in groups. The embedding and the head stay in 8 bits, as NNCF keeps them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from pydantic import Field
+
+from ovbench.compression.schemes.base import Encoding, Footprint, Scheme
+from ovbench.compression.schemes.encoded import Encoded, round_rows
+from ovbench.errors import InputError
+from ovbench.models.sizes import Widths
+from ovbench.runtime.manifest import LayerAudit
+
+if TYPE_CHECKING:
+    from ovbench.compression.schemes.observed import Observed
+    from ovbench.models.hollow import Group, HollowModel, Slot
+
+_NNCF_COPIES = 10  # Of the float weights that it is given.
+SAMPLES = 256  # NNCF averages each sample's tokens, so it learns most from many short samples.
+_GPTQ_TOKENS = 32 * SAMPLES
+
+
+class Int4(Scheme):
+    scheme: Literal["int4", "nf4"] = "int4"
+    group_size: int = Field(default=64, ge=2, multiple_of=2)
+    symmetric: bool = False
+    awq: bool = False
+    scale_estimation: bool = False
+    gptq: bool = False
+
+    @property
+    def block_type(self) -> str:
+        return "i4" if self.symmetric else "u4"
+
+    @property
+    def needs_text(self) -> bool:
+        return self.awq or self.scale_estimation or self.gptq
+
+    @property
+    def observed_tokens(self) -> int:
+        return _GPTQ_TOKENS if self.gptq else SAMPLES
+
+    def widths(self, source_bits: int | None = None) -> Widths:
+        return Widths(0.5 + 2.5 / self.group_size, 1)
+
+    def working_bytes(self, sizes: Footprint) -> int:
+        return 5 * sizes.block + 4 * _NNCF_COPIES * sizes.largest_matrix
+
+    def require_keeps_zeros(self) -> None:
+        if self.gptq:
+            raise ValueError("GPTQ would fill the pruned weights in again; set gptq to false")
+        if self.block_type != "i4":
+            raise ValueError("this would not store pruned weights as zeros; use int4 with symmetric: true")
+
+    def require_fit(self, model: HollowModel, variant: str) -> None:
+        for slot in model.block_slots:
+            if slot.inputs % self.group_size:
+                divisor = int(np.gcd.reduce([slot.inputs for slot in model.block_slots] + [128]))
+                raise InputError(
+                    f"{variant}: the group size {self.group_size} does not divide the {slot.inputs} "
+                    f"inputs of {slot.name}. Use --set quantize.group_size={divisor}."
+                )
+
+    def encode_together(
+        self, model: HollowModel, groups: Sequence[Group], observed: Observed | None
+    ) -> Encoding:
+        from ovbench.compression.schemes.nncf_4bit import compress_group
+
+        encoded: dict[Slot, Encoded] = {}
+        for group in groups if groups[0][0] is not model.head else ():
+            if model.source.synthetic:
+                encoded |= self._round_plainly(group)
+            else:
+                encoded |= compress_group(
+                    group, observed.tokens(group) if observed and self.needs_text else None, self
+                )
+        return Encoding(encoded, {})
+
+    def encode_alone(self, model: HollowModel, slot: Slot, *, pruned: bool) -> Encoded:
+        return round_rows(slot.matrix)
+
+    def stored_type(self, layer: LayerAudit) -> str:
+        return "i8" if layer.is_head else self.block_type
+
+    def _round_plainly(self, group: Group) -> Iterator[tuple[Slot, Encoded]]:
+        """Even steps around zero, in the types that NNCF writes. NF4 reads these codes as its own levels."""
+        from ovbench.sources.synthetic import seed_of
+
+        random = np.random.default_rng(seed_of(group[0].name))
+        smooth = random.uniform(0.9, 1.1, group[0].inputs).astype(np.float32) if self.awq else None
+        for slot in group:
+            rounded = round_rows(slot.matrix.reshape(-1, self.group_size), 7)
+            assert rounded.scale is not None
+            codes = rounded.values.reshape(slot.outputs, -1, self.group_size).view(np.uint8)
+            scale = rounded.scale.reshape(slot.outputs, -1, 1) * (7 if self.block_type == "nf4" else 1)
+            codes, zero_point = codes if self.block_type == "i4" else codes + 7, None
+            if self.block_type == "u4":
+                # Zero points that were all alike would become one number, which real ones never do.
+                zero_point = random.choice(np.array([6, 7, 8], np.uint8), scale.shape, p=[0.05, 0.9, 0.05])
+            yield (
+                slot,
+                Encoded(codes & 15, scale.astype(np.float16), zero_point, self.block_type, smooth=smooth),
+            )
+
+
+class Nf4(Int4):
+    scheme: Literal["nf4"] = "nf4"
+
+    @property
+    def block_type(self) -> str:
+        return "nf4"

@@ -1,0 +1,62 @@
+"""The settings that say which variants are meant, and how the missing ones are built."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from ovbench.errors import InputError
+from ovbench.settings import Flag, Settings, as_list
+from ovbench.sources.overrides import SourceOverrides, layers_in
+
+
+def _as_overrides(given: Any) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        return {str(key): "null" if value is None else str(value) for key, value in given.items()}
+    overrides = {}
+    for override in map(str, given if isinstance(given, list | tuple) else [given]):
+        key, equals, value = (part.strip() for part in override.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set {override}: write KEY=VALUE, such as calibration.samples=8.")
+        overrides[key] = value
+    return overrides
+
+
+class Building(Settings):
+    recipe: Annotated[
+        tuple[str, ...],
+        BeforeValidator(lambda given: [os.fspath(part) for part in as_list(given)]),
+        Flag("RECIPE,...", "Names from `ovbench list`, or YAML files. Missing ones are built.", scores=True),
+    ] = ()
+    out: Annotated[Path, Flag("DIR", "Where variants are kept.", scores=True)] = Path("models")
+    calibration: Annotated[
+        str | Path | None,
+        Flag("FILE|wikitext2", "Text to calibrate on.  [default: wikitext2]", sweep=True, scores=True),
+    ] = None
+    set: Annotated[
+        dict[str, str],
+        BeforeValidator(_as_overrides),
+        Flag(
+            "KEY=VALUE ...",
+            "Override a recipe key (calibration.samples=8), or cut the model (model.layers=2).",
+            sweep=True,
+            scores=True,
+        ),
+    ] = Field(default_factory=dict)
+    synthetic: Annotated[
+        bool, Flag("", "Make seeded weights from the config alone: for timing, not for quality.", sweep=True)
+    ] = False
+    revision: Annotated[str | None, Flag("BRANCH", "A branch, tag or commit on the Hub.", scores=True)] = None
+    trust_remote_code: Annotated[
+        bool, Flag("", "Run Python code that comes with the model.", scores=True)
+    ] = False
+
+    @property
+    def source_overrides(self) -> SourceOverrides:
+        return SourceOverrides(self.synthetic, layers_in(self.set), self.revision)
+
+    @property
+    def recipe_overrides(self) -> dict[str, str]:
+        return {key: value for key, value in self.set.items() if not key.startswith("model.")}

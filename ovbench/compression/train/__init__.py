@@ -1,0 +1,1 @@
+"""Training that mends a pruned model."""

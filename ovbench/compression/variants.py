@@ -1,0 +1,75 @@
+"""The `compress` command's work: plan, then build what is missing in a child process."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ovbench.compression.plan import Job, must_build, plan_jobs, warn_of_mixed_sources
+from ovbench.compression.recipe.loading import NamedRecipe, available_recipes, load_recipes, split_hybrid
+from ovbench.compression.settings import Building
+from ovbench.errors import InputError
+from ovbench.sources.source import Source
+from ovbench.sources.text import Text, load_text
+from ovbench.system.child import call_in_child
+from ovbench.system.console import say, warn
+
+DEFAULT_CARD = "mpt-7b"
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    calibration: str | Path | None = None
+    force: bool = False
+    trust_remote_code: bool = False
+
+
+def compress_source(reference: str, building: Building, name: str | None, force: bool) -> list[Path]:
+    overrides = building.source_overrides
+    references = [part for recipe in building.recipe for part in split_hybrid(recipe)]
+    recipes = load_recipes(references, building.recipe_overrides)
+    if not recipes:
+        raise InputError(f"Give a --recipe: a YAML file, or one of {', '.join(available_recipes())}.")
+    if name is not None:
+        if len(recipes) > 1:
+            raise InputError("--name names one variant. Give one recipe with it.")
+        recipes = [NamedRecipe(name, recipes[0].recipe)]
+    source = overrides.resolve(reference or _default_source(recipes), building.out)
+    options = BuildOptions(building.calibration, force, building.trust_remote_code)
+    return make_variants(source, recipes, building.out / source.name, options)
+
+
+def _default_source(recipes: Sequence[NamedRecipe]) -> str:
+    models = {named.recipe.model for named in recipes} - {None}
+    if len(models) > 1:
+        raise InputError("These recipes name different models. Give a SOURCE, or compress them one by one.")
+    model = next(iter(models), None)
+    say(
+        f"No SOURCE given: using {model}, from the recipe."
+        if model
+        else f"No SOURCE given: using the {DEFAULT_CARD} card."
+    )
+    return model or DEFAULT_CARD
+
+
+def make_variants(
+    source: Source, recipes: Sequence[NamedRecipe], model_folder: Path, options: BuildOptions
+) -> list[Path]:
+    source.declared_quantization()  # Refuses a layout that cannot be read.
+    needs_text = not source.synthetic and any(named.recipe.needs_text for named in recipes)
+    if source.synthetic and options.calibration:
+        warn("--calibration is not used: synthetic weights are not calibrated on text.")
+    text = load_text(options.calibration, "calibration") if needs_text else None
+    jobs = plan_jobs(source, recipes, text, model_folder)
+    missing = [job for job in jobs if must_build(job, options.force)]
+    if missing:
+        warn_of_mixed_sources(missing)
+        weights = " with synthetic weights" if source.synthetic else ""
+        say(f"Building {', '.join(job.name for job in missing)} from {source.reference}{weights} ...")
+        call_in_child(_build, source, missing, text, options)
+    return [job.folder for job in jobs]
+
+
+def _build(source: Source, jobs: list[Job], text: Text | None, options: BuildOptions) -> None:
+    from ovbench.compression.build import build
+
+    build(source, jobs, text, force=options.force, trust_remote_code=options.trust_remote_code)

@@ -1,0 +1,119 @@
+"""One pass through the model for all the variants that see the same weights and the same text."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+
+from ovbench.compression.assemble.draft import Draft
+from ovbench.compression.prune.at_random import prune_at_random
+from ovbench.compression.prune.blocks import prune_block
+from ovbench.compression.prune.rates import block_settings, layer_settings
+from ovbench.compression.recipe.schema import Prune, Recipe, Recover
+from ovbench.compression.resume import Bookmark
+from ovbench.compression.schemes.encoded import Encoded
+from ovbench.compression.schemes.observed import Observed
+from ovbench.compression.schemes.sensitivity import PROBE_WINDOWS, hidden_distance, logit_distance
+from ovbench.compression.train.recover import recover_block, recover_logits
+from ovbench.models.activations import Activations
+from ovbench.models.hollow import Block, Group, HollowModel, Slot
+from ovbench.system.console import Progress, say
+
+
+def walk(
+    model: HollowModel,
+    drafts: Sequence[Draft],
+    windows: torch.Tensor | None,
+    prune: Prune | None = None,
+    recover: Recover | None = None,
+) -> None:
+    names, bookmark = ", ".join(draft.job.name for draft in drafts), Bookmark(drafts)
+    finished, saved = bookmark.restore()
+    if finished:
+        say(f"{names}: resuming after block {finished} of {len(model.blocks)}.")
+    work = "reading" if windows is None else f"{len(windows)} x {windows.shape[1]} tokens through"
+    blocks = model.blocks[finished:]
+    progress = Progress(f"{names}: {work} {len(blocks)} blocks and the head", len(blocks) + 1)
+    activations = None if windows is None else Activations(model, windows, saved[: len(windows)])
+    # What the dense model makes of the same windows.
+    dense = Activations(model, windows, saved[len(windows) :]) if recover and windows is not None else None
+    del saved
+    rates = block_settings(model, windows, prune) if prune else {}
+    if not finished:
+        with model.filled([model.embedding]):
+            for draft in drafts:
+                draft.add(model.embedding, _encode_alone(model, model.embedding, draft.job.recipe))
+    for number, block in enumerate(blocks, start=finished + 1):
+        with model.filled(block.slots):
+            if dense:
+                dense.advance(block)
+            if prune and model.source.synthetic:
+                for slot, settings in layer_settings(block, rates[block]).items():
+                    prune_at_random(slot, settings)
+            elif prune:
+                prune_block(block, activations, rates[block])
+            if recover and activations and dense:
+                recover_block(block, activations, dense, recover)
+                if block is model.blocks[-1]:
+                    with model.filled([model.head]):
+                        recover_logits(block, activations, dense, recover)
+            _write(
+                model,
+                block.groups,
+                drafts,
+                _observe_block(block, activations, drafts) if activations else None,
+            )
+        bookmark.save(number, [hidden for part in (activations, dense) if part for hidden in part.hidden])
+        progress.advance()
+    with model.filled([model.head]):
+        is_observed = any(draft.job.recipe.scheme.observes_head for draft in drafts)
+        observed = _observe_head(model.head, activations) if activations and is_observed else None
+        _write(model, [(model.head,)], drafts, observed)
+    bookmark.remove()
+    progress.advance()
+
+
+def _observe_block(block: Block, activations: Activations, drafts: Sequence[Draft]) -> Observed:
+    tokens = max(draft.job.recipe.scheme.observed_tokens for draft in drafts)
+    observed = Observed(
+        block.groups,
+        functools.partial(activations.run, block),
+        hidden_distance,
+        -(-tokens // len(activations.hidden)),
+    )
+    probe_inputs = activations.hidden[:PROBE_WINDOWS]
+    with observed.watching():
+        activations.advance(block)
+    observed.probes = list(zip(probe_inputs, activations.hidden, strict=False))
+    return observed
+
+
+def _observe_head(head: Slot, activations: Activations) -> Observed:
+    observed = Observed([(head,)], head, logit_distance)
+    for hidden in activations.hidden:
+        x = activations.head_input(hidden)
+        observed.note_input((head,), x)
+        if len(observed.probes) < PROBE_WINDOWS:
+            observed.probes.append((x, head(x)))
+    return observed
+
+
+def _write(
+    model: HollowModel, groups: Sequence[Group], drafts: Sequence[Draft], observed: Observed | None
+) -> None:
+    for draft in drafts:
+        recipe = draft.job.recipe
+        special, errors = recipe.scheme.encode_together(model, groups, observed)
+        draft.state.activation_errors |= errors
+        for slot in (slot for group in groups for slot in group):
+            if slot in special:
+                draft.add(slot, special.pop(slot))
+            elif slot is model.head and model.ties_head:
+                draft.share(slot, model.embedding)
+            else:
+                draft.add(slot, _encode_alone(model, slot, recipe))
+
+
+def _encode_alone(model: HollowModel, slot: Slot, recipe: Recipe) -> Encoded:
+    pruned = recipe.prune is not None and slot not in (model.embedding, model.head)
+    return recipe.scheme.encode_alone(model, slot, pruned=pruned)

@@ -1,0 +1,91 @@
+"""The fastest variant within a quality budget, and the frontier of speed against quality."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ovbench.reporting import columns
+from ovbench.reporting.columns import Section, label, shown, tabulate
+from ovbench.reporting.selection import frontier
+from ovbench.results.fields import Row
+from ovbench.system.console import number
+
+_SPARSE = 0.3
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    rows: list[Row]  # Of decoding, the fastest first, with `on_frontier` and `recommended`.
+    sentences: list[str]
+
+    @property
+    def found(self) -> bool:
+        return any(row["recommended"] for row in self.rows)
+
+    def section(self) -> Section:
+        names = {"variant": columns.variant_name, "kernel": shown("kernel")}
+        figures: dict[str, columns.Cell] = {
+            **columns.cells("tokens_per_s", "speedup", "weight_bytes"),
+            "perplexity": shown("perplexity", lambda value: number(value, 4)),
+            **columns.cells("perplexity_increase"),
+            "frontier": lambda row: "best" if row["recommended"] else "yes" if row["on_frontier"] else None,
+        }
+        return tabulate("Decoding speed against quality", self.rows, names, figures)
+
+
+def recommend(rows: Sequence[Row], budget: float) -> Recommendation:
+    measured = [row for row in rows if row["phase"] == "decode" and row["perplexity"] is not None]
+    ranked, best = sorted(measured, key=lambda row: row["latency_ms"]), frontier(measured)
+    within = [row for row in ranked if row["degraded"] is False]
+    marked = [row | {"on_frontier": row in best, "recommended": within[:1] == [row]} for row in ranked]
+    if not within:
+        return Recommendation(
+            marked, [f"No variant is known to stay within {budget:.1%} of the source's perplexity."]
+        )
+    winner = within[0]
+    gain = (
+        f", {winner['speedup']:.2f} times {winner['baseline']}" if winner["speedup"] not in (None, 1) else ""
+    )
+    sentences = [
+        f"Within {budget * 100:g}% of the source's perplexity, {label(winner)} decodes fastest on this "
+        "machine: "
+        f"{number(winner['tokens_per_s'])} tokens/s{gain}, at {winner['perplexity_increase']:+z.1%} "
+        "perplexity."
+    ]
+    if close := [label(row) for row in within[1:] if _overlap(row, winner)]:
+        sentences.append(
+            f"Its lead over {', '.join(close)} is within the noise. --precision 3% may settle that."
+        )
+    return Recommendation(marked, sentences + _int4_against_sparse(ranked))
+
+
+def _overlap(slower: Row, faster: Row) -> bool:
+    return (
+        None not in (slower["speedup_high"], faster["speedup_low"])
+        and slower["speedup_high"] >= faster["speedup_low"]
+    )
+
+
+def _int4_against_sparse(ranked: Sequence[Row]) -> list[str]:
+    sparse = next((row for row in ranked if (row["sparsity"] or 0) >= _SPARSE), None)
+    int4 = next(
+        (row for row in ranked if row["weight_bits"] and row["weight_bits"] < 6.5 and row is not sparse), None
+    )
+    if not sparse or not int4 or int4["perplexity"] >= sparse["perplexity"]:
+        return []
+    scores = f"perplexity {number(int4['perplexity'])} against {number(sparse['perplexity'])}"
+    faster, slower = sorted((int4, sparse), key=lambda row: row["latency_ms"])
+    if _overlap(slower, faster):
+        return [
+            f"Dense {label(int4)} beats the fastest sparse variant, {label(sparse)}, in quality: {scores}. "
+            "Their speeds are within the noise."
+        ]
+    if faster is int4:
+        return [
+            f"Dense {label(int4)} beats the fastest sparse variant, {label(sparse)}, in speed and in "
+            f"quality: {scores}."
+        ]
+    lead = int4["latency_ms"] / sparse["latency_ms"]
+    return [
+        f"{label(sparse)} decodes {lead:.2f} times as fast as dense {label(int4)}, which is better in "
+        f"quality: {scores}."
+    ]

@@ -1,0 +1,155 @@
+"""What an engine is. It is given values and returns values: others save and print them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from ovbench.engines.commands import Script
+from ovbench.engines.workloads import Session, time_workload
+from ovbench.errors import Skipped
+from ovbench.results.schema import Case, Findings, Pinning, Round, Subject
+from ovbench.runtime.graph_set import has_sparse_int8_layers
+from ovbench.runtime.variant import Variant
+from ovbench.settings import Settings
+from ovbench.sources.source import Source
+from ovbench.system.files import hash_json
+
+Logits = Callable[[np.ndarray], np.ndarray]  # Of every position, for a batch of tokens on an empty cache.
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What a case runs, as far as that is known. A sweep plans before anything is built."""
+
+    model: str
+    name: str
+    config: dict[str, Any]  # Empty when it is not at hand.
+    synthetic: bool = False
+    is_hybrid: bool = False
+    is_sparse: bool = False  # So that it runs with the sparse kernel too, unasked.
+    may_be_sparse: bool = True
+    weight_bytes: int | None = None  # An estimate.
+    problem: str | None = None
+    variants: Sequence[Variant] = ()  # Once built. Of a hybrid, the first prefills and the last decodes.
+    source: Source | None = None  # This and the next two are for engines that run the source itself.
+    recipes: Sequence[str] = ()  # Those that were asked for.
+    unmeasured: Sequence[str] = ()  # Those that no other engine runs.
+
+    @classmethod
+    def of(cls, *variants: Variant, name: str | None = None) -> "Candidate":
+        last = variants[-1]
+        known = cls(last.model, name or last.name, last.config, last.synthetic, is_hybrid=len(variants) > 1)
+        return replace(known, is_sparse=has_sparse_int8_layers(last), variants=variants)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Where a command works, and what it is allowed."""
+
+    models: Path
+    graph_cache: Path  # For derived graphs that a variant's folder cannot take.
+    trust_remote_code: bool
+    time_limit: float | None  # For each case.
+
+
+@dataclass(frozen=True)
+class Job:
+    """One case, placed on this machine."""
+
+    case: Case
+    candidate: Candidate
+    workspace: Workspace
+    folder: Path  # For the inputs of its script, which runs there.
+    pinning: Pinning | None = None
+    seconds: int = 0
+
+    def command(self, *words: str) -> list[str]:
+        return [*(self.pinning.command if self.pinning else ()), *words]
+
+
+class Setup(ABC):
+    """A case on its way to being timed. Its methods raise Skipped when it turns out not to run."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.findings = Findings(case=job.case)
+
+    @abstractmethod
+    def prepare(self) -> Script | None:
+        """Write its inputs, and return what repeats one round of it."""
+
+    def probe(self) -> None:  # noqa: B027
+        """An untimed run, to find out what will really execute."""
+
+    @abstractmethod
+    def open(self) -> AbstractContextManager[Session]:
+        """Load the model in a process of its own, and warm it."""
+
+    def take_report(self, report: dict[str, Any]) -> None:  # noqa: B027
+        """Add to the findings what a session has reported."""
+
+    def run_round(self) -> Round:
+        with self.open() as session:
+            report = time_workload(session, self.job.case, self.job.seconds)
+        self.take_report(report)
+        return Round.model_validate(report)
+
+
+class Scored(Protocol):
+    """A model whose quality is scored. It is loaded in a child process."""
+
+    @property
+    def case(self) -> Case: ...
+
+    @property
+    def folder(self) -> Path:
+        """Of its tokenizer."""
+
+    def load_logits(self) -> tuple[Logits, str]:
+        """Also the inference precision that ran."""
+
+    def load_language_model(self) -> Any:
+        """As lm-eval takes it."""
+
+
+class Engine(ABC):
+    name: ClassVar[str]
+    settings_type: ClassVar[type[Settings]] = Settings
+    runs_variants: ClassVar[bool] = True  # Otherwise it runs the source itself, and nothing is built for it.
+    runs_hybrids: ClassVar[bool] = False
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+    def require_workloads(self, workloads: Collection[str]) -> None:  # noqa: B027
+        """Raises InputError when a setting makes no sense with them."""
+
+    def variations(self, asked: Case, candidate: Candidate) -> Iterable[dict[str, Any]]:
+        """For each case that its settings make of `asked`, the keys that it decides.
+
+        A case without a workload scores quality.
+        """
+        return [{}]
+
+    def refusal(self, case: Case, candidate: Candidate) -> str | None:
+        """Why no machine can run it."""
+        return None
+
+    def machine_refusal(self, case: Case) -> str | None:
+        return None
+
+    def subject(self, case: Case, candidate: Candidate) -> Subject:
+        subject = candidate.variants[-1].subject()
+        both = {"fingerprint": hash_json([part.fingerprint for part in candidate.variants]), "hybrid": True}
+        return subject.model_copy(update=both) if candidate.is_hybrid else subject
+
+    @abstractmethod
+    def set_up(self, job: Job) -> Setup: ...
+
+    def scored(self, job: Job, *, generates: bool) -> tuple[Scored, Findings]:
+        raise Skipped(f"--engine {self.name} scores nothing. Use another engine for that.")

@@ -1,0 +1,49 @@
+"""The commands of a case, which ovbench runs and its script repeats."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ovbench.runtime.variant import Variant
+from ovbench.system.files import relative_path
+
+
+@dataclass(frozen=True)
+class Joined:
+    """One comma-separated argument, which the script lists an entry to a line."""
+
+    variable: str
+    entries: Sequence[str]
+
+
+Argument = str | Joined | Path  # A Path is written relative to the folder that the command runs in.
+
+
+@dataclass(frozen=True)
+class Command:
+    comment: str
+    flags: Sequence[Sequence[Argument]]  # Each flag with its values.
+
+    def arguments(self, cwd: Path) -> list[str]:
+        return [as_text(argument, cwd) for flag in self.flags for argument in flag]
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    variable: str  # The environment variable that overrides it.
+    path: Path  # What ovbench itself ran.
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Script:
+    program: Program
+    commands: Sequence[Command]
+    variants: Sequence[Variant] = ()  # It stops when one of these has changed.
+
+
+def as_text(argument: Argument, cwd: Path) -> str:
+    if isinstance(argument, Path):
+        return f"{relative_path(argument.parent, cwd)}/{argument.name}"
+    return ",".join(argument.entries) if isinstance(argument, Joined) else argument

@@ -1,0 +1,146 @@
+"""ovbench's own generation loop. Its process serves a session, or for a script runs one round alone."""
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from ovbench.engines.commands import Argument, Command, Program
+from ovbench.engines.workloads import WARM_STEPS, Session, Timed, time_workload
+from ovbench.errors import Skipped, explain
+from ovbench.results.schema import Case
+from ovbench.system.energy import Meter
+from ovbench.system.processes import CONNECTION_VARIABLE, Worker, answer_calls, started_worker
+
+PYTHON = Program("python3", "PYTHON", Path(sys.executable), "Install Python and ovbench.")
+_WORK = ("workload", "batch", "context", "new_tokens")
+
+Work = Callable[[], object]
+Values = Mapping[str, Argument | int | None]  # True is a flag alone; False and None leave it out.
+
+
+class Generator(Protocol):
+    """Greedy, with no early stop and no prefix cache."""
+
+    def reset(self) -> None: ...
+
+    def prefill(self, prompt: np.ndarray) -> None:
+        """From the prompt to the first new token."""
+
+    def decode(self) -> None:
+        """The next token."""
+
+
+def wall_clock(work: Work) -> float:
+    started = time.perf_counter()
+    work()
+    return 1000 * (time.perf_counter() - started)
+
+
+@dataclass
+class Loop:
+    """A session in this process."""
+
+    report: Callable[[], dict[str, Any]]
+    meter: Meter | None
+    clock: Callable[[Work], float] = wall_clock
+
+    def stepping(self, step: Work, rewind: Work) -> "Loop":
+        self._step, self._rewind, self._length = step, rewind, 1
+        self._done = 0
+        self.next_token(WARM_STEPS)
+        return self
+
+    def generating(self, generator: Generator, prompt: np.ndarray, new_tokens: int) -> "Loop":
+        self._generator, self._prompt = generator, prompt
+        self._step, self._rewind, self._length = generator.decode, self.prefill, new_tokens - 1
+        self.prefill()
+        self.next_token(WARM_STEPS)
+        return self
+
+    def prefill(self) -> Timed:
+        self._generator.reset()
+        self._done = 0
+        return self._time(lambda: self._generator.prefill(self._prompt), 1)
+
+    def next_token(self, count: int = 1) -> Timed:
+        timed = Timed()
+        while left := count - len(timed.latencies_ms):
+            if self._done == self._length:
+                self._rewind()
+                self._done = 0
+            steps = min(left, self._length - self._done)
+            timed.add(self._time(self._step, steps))
+            self._done += steps
+        return timed
+
+    def _time(self, work: Work, repeats: int) -> Timed:
+        before = self.meter.joules() if self.meter else 0.0
+        latencies = [self.clock(work) for _ in range(repeats)]
+        if not self.meter:
+            return Timed(latencies)
+        return Timed(latencies, self.meter.joules() - before, self.meter.least_seconds)
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A session in a worker process."""
+
+    worker: Worker
+
+    def prefill(self) -> Timed:
+        return self.worker.call("prefill")
+
+    def next_token(self, count: int = 1) -> Timed:
+        return self.worker.call("next_token", count)
+
+    def report(self) -> dict[str, Any]:
+        report = self.worker.call("report")
+        return report | {"log": self.worker.log(), "peak_rss_mb": self.worker.peak_rss_mb()}
+
+
+@contextlib.contextmanager
+def remote_session(name: str, command: list[str], folder: Path) -> Iterator[Remote]:
+    with started_worker(name, command, folder) as worker:
+        worker.call("next_token", 0)  # It answers once it is loaded and warm.
+        yield Remote(worker)
+
+
+def loop_command(module: str, case: Case, seconds: int, values: Values) -> Command:
+    shared = {f"--{key.replace('_', '-')}": getattr(case, key) for key in _WORK} | {"--seconds": seconds}
+    flags: list[list[Argument]] = [
+        [flag] if value is True else [flag, str(value) if isinstance(value, int) else value]
+        for flag, value in {**shared, **values}.items()
+        if value is not None and value is not False
+    ]
+    return Command("Prints each phase's latencies as JSON.", [["-m", module], *flags])
+
+
+def loop_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--workload", choices=("step", "generate"), required=True)
+    for count in ("--batch", "--context", "--seconds"):
+        parser.add_argument(count, type=int, required=True)
+    parser.add_argument("--new-tokens", type=int, default=1)
+    return parser
+
+
+def serve_or_print(load: Callable[[argparse.Namespace], Session], arguments: argparse.Namespace) -> None:
+    """Alone, it prints one line of JSON, also for an error."""
+    if CONNECTION_VARIABLE in os.environ:
+        return answer_calls(lambda: load(arguments))
+    case = Case(model="", variant="", engine="", **{key: getattr(arguments, key) for key in _WORK})
+    try:
+        report = time_workload(load(arguments), case, arguments.seconds)
+    except Exception as error:
+        print(json.dumps({"error": str(explain(error)), "skipped": isinstance(error, Skipped)}))
+        sys.exit(1)
+    print(json.dumps(report, default=lambda samples: samples.model_dump()))

@@ -1,0 +1,119 @@
+"""What the engines that run OpenVINO share: their settings, the cases that those make, and scoring."""
+
+import functools
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import PositiveInt
+
+from ovbench.engines.base import Candidate, Engine, Job, Scored
+from ovbench.engines.openvino.scored import OpenVinoModel
+from ovbench.errors import InputError
+from ovbench.results.schema import Case, Findings
+from ovbench.runtime.graph_set import GraphSet
+from ovbench.settings import Flag, Keyword, Settings, Several
+from ovbench.system.files import read_json_object
+
+
+class OpenVinoSettings(Settings):
+    kernel: Annotated[
+        Several[Keyword[Literal["stock", "sparse"]]] | None,
+        Flag(
+            "KERNEL,...",
+            "stock (OpenVINO's) or sparse (ours).  [default: both for a sparse variant]",
+            sweep="kernels",
+            scores=True,
+        ),
+    ] = None
+    kv_dtype: Annotated[
+        Several[Keyword[Literal["f32", "f16", "bf16", "u8", "u4"]]] | None,
+        Flag("TYPE,...", "f32, f16, bf16, u8 or u4, for generate.  [default: f16]", sweep="kv_dtypes"),
+    ] = None
+    inference_precision: Annotated[
+        Keyword[Literal["f32", "f16", "bf16"]] | None, Flag("TYPE", "f32, f16 or bf16.  [default: f32]")
+    ] = None
+    int8_form: Annotated[
+        Keyword[Literal["matmul", "convolution"]] | None,
+        Flag("FORM", "matmul or convolution, for generate.  [default: convolution on CPUs with AVX2 alone]"),
+    ] = None
+    hint: Annotated[
+        Keyword[Literal["latency", "throughput"]] | None,
+        Flag("MODE", "latency or throughput.  [default: latency]"),
+    ] = None
+    streams: Annotated[
+        Several[PositiveInt] | None, Flag("N,...", "Requests that run side by side, for step.")
+    ] = None
+    load_config: Annotated[Path | None, Flag("FILE", "OpenVINO properties, as for benchmark_app.")] = None
+
+    @functools.cached_property
+    def plugin_config(self) -> dict[str, str]:
+        return _read_plugin_config(self.load_config) if self.load_config else {}
+
+
+class OpenVinoFamily(Engine):
+    settings_type = OpenVinoSettings
+    settings: OpenVinoSettings
+
+    def variations(self, asked: Case, candidate: Candidate) -> Iterator[dict[str, Any]]:
+        """Flags win over the user's config file, as in benchmark_app, and the file over our defaults."""
+        settings, config = self.settings, self.settings.plugin_config
+        precision = settings.inference_precision or config.get("INFERENCE_PRECISION_HINT", "f32")
+        kernels = settings.kernel or ("stock", "sparse")[: 1 + candidate.is_sparse]
+        if not asked.workload:
+            yield from (
+                {"engine": "openvino", "kernel": k, "inference_precision": precision} for k in kernels
+            )
+            return
+        usual_cache = config.get("KV_CACHE_PRECISION", "bf16" if precision == "bf16" else "f16")
+        for streams, kernel, cache_type in itertools.product(
+            settings.streams or [_count(config, "NUM_STREAMS")], kernels, settings.kv_dtype or [usual_cache]
+        ):
+            usual_hint = config.get("PERFORMANCE_HINT", "throughput" if (streams or 1) > 1 else "latency")
+            yield {
+                "kernel": kernel,
+                "kv_dtype": None if asked.workload == "step" else cache_type,  # The graph's inputs decide.
+                "inference_precision": precision,
+                "threads": asked.threads or _count(config, "INFERENCE_NUM_THREADS"),
+                "hint": settings.hint or usual_hint.lower(),
+                "streams": streams,
+                "load_config": json.dumps(config, sort_keys=True) if config else None,
+            }
+
+    def refusal(self, case: Case, candidate: Candidate) -> str | None:
+        if case.kernel == "sparse" and not candidate.may_be_sparse:
+            return "The sparse kernel needs a pruned int8 recipe."
+        return None
+
+    def scored(self, job: Job, *, generates: bool) -> tuple[Scored, Findings]:
+        (variant,) = job.candidate.variants
+        graph_set = GraphSet.open(variant, job.case.kernel, None, job.workspace.graph_cache)
+        ir = graph_set.graph("stateful" if generates else "stored")
+        model = OpenVinoModel(
+            job.case, variant.folder, ir, graph_set.library, job.workspace.trust_remote_code
+        )
+        return model, Findings(case=job.case, notes=graph_set.notes(), weight_bytes=ir.bin.stat().st_size)
+
+
+def _read_plugin_config(path: Path) -> dict[str, str]:
+    content = read_json_object(path)
+    settings = content.get("CPU")
+    if not isinstance(settings, dict):
+        raise InputError(
+            f'{path} has no section "CPU", in capitals, so benchmark_app would ignore it. '
+            'Write {"CPU": {"PROPERTY": "value"}}.'
+        )
+    for key, value in settings.items():
+        if not isinstance(value, str | int | float):
+            raise InputError(f"{path}: the value of {key} must be text or a number.")
+    return {
+        key: ("YES" if value else "NO") if isinstance(value, bool) else str(value)
+        for key, value in settings.items()
+    }
+
+
+def _count(config: dict[str, str], key: str) -> int | None:
+    value = config.get(key, "")
+    return int(value) or None if value.isdecimal() else None

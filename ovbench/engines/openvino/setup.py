@@ -1,0 +1,141 @@
+"""A variant on its way to being timed in OpenVINO: its graphs, the plugin's settings, and what really ran."""
+
+import json
+import math
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any
+
+from ovbench.engines.base import Job, Setup
+from ovbench.engines.commands import Script
+from ovbench.errors import InputError, Skipped
+from ovbench.models.sizes import cache_bytes, memory_to_run
+from ovbench.runtime.executed import SPARSE_RATE, explain_sparse_decompression, read_executed
+from ovbench.runtime.graph_set import GraphSet
+from ovbench.runtime.ir import IR
+from ovbench.runtime.variant import Variant
+from ovbench.system.console import format_bytes
+from ovbench.system.files import preload, write_atomically
+from ovbench.system.machine import available_memory, this_machine
+
+CONFIG_FILE = "config.json"
+_SPARSE_ENOUGH_TO_EXPLAIN = 0.3
+
+
+class VariantSetup(Setup):
+    def __init__(self, job: Job, int8_form: str | None) -> None:
+        super().__init__(job)
+        self._case, self._variant, self._int8_form = job.case, job.candidate.variants[-1], int8_form
+        self._note = self.findings.notes.append
+        self._cached_values = sum(math.prod(n or 1 for n in port.shape) for port in self._variant.ir.cache)
+
+    def prepare(self) -> Script:
+        try:
+            self._graph_set = self._open_graphs(self._variant, self._case.kernel)
+            script = self._plan()
+        except InputError as error:
+            raise Skipped(str(error)) from None
+        write_atomically(self.job.folder / CONFIG_FILE, json.dumps({"CPU": self._plugin_config()}, indent=2))
+        if library := self._graph_set.library:
+            # A copy, so that the script outlives the cache and moves with the results.
+            write_atomically(self.job.folder / library.name, library.read_bytes())
+        self._preload()
+        return script
+
+    @abstractmethod
+    def _plan(self) -> Script: ...
+
+    def _open_graphs(self, variant: Variant, kernel: str) -> GraphSet:
+        graph_set = GraphSet.open(variant, kernel, self._int8_form, self.job.workspace.graph_cache)
+        self.findings.notes += graph_set.notes()
+        if self._case.workload == "generate" and graph_set.int8_form == "convolution":
+            self._note(
+                "For `generate`, its int8 layers ran as 1x1 convolutions (see --int8-form), as "
+                "`ovbench export` writes them."
+            )
+        if self._case.workload == "step" and graph_set.int8_form == "convolution" and not graph_set.sparse:
+            self._note(
+                "`step` runs its int8 layers as stored, and OpenVINO's int8 MatMul is slow on this CPU. "
+                "Judge by `generate`."
+            )
+        return graph_set
+
+    def _require_memory_for(self, *graphs: IR) -> None:
+        self._weight_files = [ir.bin for ir in graphs]
+        weights = self.findings.weight_bytes = sum(ir.bin.stat().st_size for ir in graphs)
+        needed, available = memory_to_run(weights, self._cached_values, self._case), available_memory()
+        if needed > available:
+            raise Skipped(
+                f"Its weights and cache need at least {format_bytes(needed)}, and {format_bytes(available)} "
+                "of memory is available. Free some, or use a smaller variant, --batch or --context."
+            )
+
+    def _preload(self) -> None:
+        for path in self._weight_files:
+            preload(path)
+
+    def _plugin_config(self) -> dict[str, str]:
+        case, pinning, rate = self._case, self.job.pinning, self._variant.sparse_decompression_rate
+        from_case = {
+            "INFERENCE_NUM_THREADS": case.threads,
+            "KV_CACHE_PRECISION": case.kv_dtype,
+            "NUM_STREAMS": case.streams,
+            "ENABLE_HYPER_THREADING": "YES" if pinning and pinning.shares_cores else None,
+        }
+        return (
+            ({SPARSE_RATE: str(rate)} if rate else {})
+            | json.loads(case.load_config or "{}")
+            | {key: str(value) for key, value in from_case.items() if value}
+        )
+
+    def _take_kernels(self, dumped_graph: Path, ir: IR, properties: dict[str, str]) -> None:
+        audit, sparse = self._variant.audit, self._graph_set.sparse
+        executed = self.findings.executed = read_executed(dumped_graph, audit, len(ir.states), sparse)
+        executed.int8_form = self._graph_set.int8_form if ir.stateful else "matmul"
+        rate = float(properties.get(SPARSE_RATE, 1))
+        if not sparse and (rate < 1 or audit.sparsity >= _SPARSE_ENOUGH_TO_EXPLAIN):
+            executed.sparse_decompression = explain_sparse_decompression(
+                executed, audit, rate, this_machine()
+            )
+        self._linear_bytes = self._graph_set.linear_bytes(ir)
+
+    def take_report(self, report: dict[str, Any]) -> None:
+        """The row must say what ran, whatever was asked for."""
+        case, executed = self._case, self.findings.executed
+        properties = executed.properties = report["properties"]
+        compiled: dict[str, Any] = {
+            "inference_precision": properties["INFERENCE_PRECISION_HINT"],
+            "threads": int(properties["INFERENCE_NUM_THREADS"]),
+            "streams": int(properties["NUM_STREAMS"]),
+            "hint": properties["PERFORMANCE_HINT"].lower(),
+        }
+        if case.batch and case.context and case.new_tokens:
+            types = [properties[f"{part}_CACHE_PRECISION"] for part in ("KEY", "VALUE")]
+            if not executed.fused_attention:
+                types = [compiled["inference_precision"]] * 2
+                self._note(
+                    "OpenVINO did not fuse this graph's attention, which slows decoding. "
+                    "A newer export may help."
+                )
+            compiled["kv_dtype"] = "/".join(dict.fromkeys(types))
+            midway = case.batch * (case.context + case.new_tokens // 2)
+            executed.bytes_per_pass = self._linear_bytes + cache_bytes(self._cached_values, midway, *types)
+        for key, value in compiled.items():
+            if (asked := getattr(case, key)) not in (None, value):
+                self._note(f"It ran with {key} {value}, not {asked}.")
+        self._note_emulation(compiled["inference_precision"])
+        if properties.get("PERF_COUNT") == "YES":
+            self._note("Profiling was on, which slows it.")
+        self.findings.correct(**compiled)
+
+    def _note_emulation(self, precision: str) -> None:
+        computes_in, taken = this_machine().computes_in, self.findings.executed.weight_types
+        if not computes_in(precision):
+            self._note(f"This CPU has no {precision} arithmetic, so OpenVINO emulates it.")
+        stored = {layer.weight_type for layer in self._variant.audit.layers}
+        for name in sorted(stored & {"f16", "bf16"} - {precision}):
+            remedy = f"--inference-precision {name} computes in it"
+            cause = remedy if computes_in(name) else f"this CPU has no {name} arithmetic"
+            self._note(f"Its {name} weights are widened, and the arithmetic is {precision}: {cause}.")
+        for name in sorted(stored - {"f32", precision} - set(taken)):
+            self._note(f"OpenVINO replaced its {name} weights by {' and '.join(taken)}.")

@@ -1,0 +1,8 @@
+"""The engines, by the name that --engine takes."""
+
+from ovbench.engines.base import Engine
+from ovbench.engines.benchmark_app.engine import BenchmarkApp
+from ovbench.engines.openvino.engine import OpenVino
+from ovbench.engines.torch.engine import Torch
+
+ENGINES: dict[str, type[Engine]] = {engine.name: engine for engine in (BenchmarkApp, OpenVino, Torch)}

@@ -1,0 +1,1 @@
+"""The uncompressed model in PyTorch."""

@@ -1,0 +1,112 @@
+"""Times one round of a workload in PyTorch, and prints it as a line of JSON. Scripts run this module."""
+
+import argparse
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ovbench.engines.looping import Loop, loop_parser, serve_or_print
+from ovbench.engines.torch.devices import Cpu, Cuda
+from ovbench.engines.torch.generator import TorchGenerator, try_methods
+from ovbench.engines.workloads import random_prompt
+from ovbench.errors import OvbenchError
+from ovbench.models.architecture import DTYPES, instantiate, load_pretrained
+from ovbench.sources.synthetic import centre_of, spread_of
+from ovbench.system.console import format_bytes
+from ovbench.system.files import read_json_object
+
+
+def load_model(arguments: argparse.Namespace, device: Cpu) -> Any:
+    settings = read_json_object(arguments.config)
+    trust, dtype = arguments.trust_remote_code, DTYPES[arguments.dtype]
+
+    def empty_model(place: str) -> Any:
+        with torch.device(place):
+            model = instantiate(arguments.model, settings, arguments.model or "the card", trust, dtype)
+        model.tie_weights()
+        return model
+
+    outline = empty_model("meta")
+    needed, free = sum(weight.nbytes for weight in outline.parameters()), device.free_bytes()
+    if needed > free:
+        raise OvbenchError(
+            f"Out of memory: the weights take {format_bytes(needed)}, and {format_bytes(free)} is free. "
+            "Use a 16-bit --dtype, or a smaller model, --batch or --context."
+        )
+    if not arguments.synthetic:
+        return load_pretrained(arguments.model, arguments.revision, settings, arguments.dtype, trust).to(
+            device.name
+        )
+    model, random = empty_model(device.name), torch.Generator(device.name).manual_seed(0)
+    for name, weight in model.named_parameters():
+        centre, reach = centre_of(name, weight.shape), spread_of(weight.shape) * 3**0.5
+        weight.uniform_(centre - reach, centre + reach, generator=random)
+    return model
+
+
+def load(arguments: argparse.Namespace) -> Loop:
+    torch.set_grad_enabled(False)
+    device = Cuda() if arguments.device == "cuda" else Cpu()
+    torch.set_num_threads(arguments.threads)
+    started = time.perf_counter()
+    model = load_model(arguments, device)
+    load_ms = 1000 * (time.perf_counter() - started)
+    prompt = random_prompt(model.config.vocab_size, arguments.batch, arguments.context)
+    capacity = arguments.context + arguments.new_tokens - 1
+    if arguments.try_methods:
+        attentions, modes = arguments.attention.split(","), arguments.mode.split(",")
+        return Loop(lambda: try_methods(model, attentions, modes, prompt, capacity, device.clock), None)
+    generator = TorchGenerator(model, arguments.attention, arguments.mode, capacity)
+
+    def report() -> dict[str, Any]:
+        if not generator.logits.isfinite().all():
+            raise OvbenchError(f"Its logits are not finite in {arguments.dtype}. Use --dtype bf16 or fp32.")
+        is_graphed = device.name == "cuda" and arguments.mode == "compiled" and not _skipped_cuda_graphs()
+        return {
+            "tokens": torch.cat(generator.tokens, dim=1).tolist(),
+            "load_ms": load_ms,
+            "weight_bytes": sum(weight.nbytes for weight in model.parameters()),
+            "bytes_per_pass": _bytes_per_pass(model, generator.cache),
+            "cuda_graphs": is_graphed,
+            **device.facts(),
+        }
+
+    loop = Loop(report, device.meter(), device.clock)
+    if arguments.workload == "generate":
+        return loop.generating(generator, prompt, arguments.new_tokens)
+    generator.reset()
+    generator.prefill(prompt[:, :-1])
+    return loop.stepping(generator.decode, generator.rewinder())
+
+
+def _bytes_per_pass(model: Any, cache: Any) -> int:
+    tables = {id(module.weight) for module in model.modules() if isinstance(module, torch.nn.Embedding)}
+    tables.discard(id(model.get_output_embeddings().weight))
+    weights = sum(weight.nbytes for weight in model.parameters() if id(weight) not in tables)
+    return weights + sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
+
+
+def _skipped_cuda_graphs() -> bool:
+    return bool(torch._dynamo.utils.counters["inductor"]["cudagraph_skips"])
+
+
+def main() -> None:
+    parser = loop_parser(__doc__)
+    parser.add_argument("--config", type=Path, required=True)
+    parser.add_argument("--model", help="A Hub id or a folder.")
+    parser.add_argument("--revision")
+    parser.add_argument("--synthetic", action="store_true", help="Make the weights on the device.")
+    parser.add_argument("--device", choices=("cpu", "cuda"), required=True)
+    parser.add_argument("--dtype", choices=DTYPES, required=True)
+    parser.add_argument("--attention", required=True)
+    parser.add_argument("--mode", required=True, help="dynamic, static or compiled.")
+    parser.add_argument("--try-methods", action="store_true", help="Compare lists of attentions and modes.")
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--trust-remote-code", action="store_true")
+    serve_or_print(load, parser.parse_args())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""Finds PyTorch's fastest method that works, and times the source with it."""
+
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Literal, get_args
+
+from ovbench.engines.base import Setup
+from ovbench.engines.commands import Command, Script
+from ovbench.engines.looping import PYTHON, Remote, Values, loop_command, remote_session
+from ovbench.errors import Skipped
+from ovbench.system.console import say
+from ovbench.system.files import write_atomically
+from ovbench.system.machine import this_machine
+
+TorchMode = Literal["dynamic", "static", "compiled"]
+_ATTENTIONS = {"cpu": ("sdpa", "eager"), "cuda": ("sdpa", "flash_attention_2", "eager")}
+_CONFIG_FILE = "model_config.json"
+
+
+class TorchSetup(Setup):
+    def prepare(self) -> Script:
+        case, precision = self.job.case, str(self.job.case.inference_precision)
+        write_atomically(self.job.folder / _CONFIG_FILE, json.dumps(self.job.candidate.config, indent=1))
+        attention, mode = self._choose_method()
+        self.findings.correct(attention=attention, torch_mode=mode, kv_dtype=precision)
+        self._timed = self._command([attention], [mode])
+        if case.device == "cpu" and not this_machine().computes_in(precision):
+            self.findings.notes.append(f"This CPU has no {precision} arithmetic, so PyTorch emulates it.")
+        return Script(PYTHON, [self._timed])
+
+    def open(self) -> AbstractContextManager[Remote]:
+        return self._start(self._timed)
+
+    def take_report(self, report: dict[str, Any]) -> None:
+        found = self.findings
+        found.weight_bytes, found.gpu = report["weight_bytes"], report.get("gpu")
+        found.executed.bytes_per_pass, found.executed.int8_share = report["bytes_per_pass"], 0.0
+        found.executed.properties["cuda_graphs"] = report["cuda_graphs"]
+        if found.gpu and found.gpu.other_processes:
+            found.notes.append("Other processes were using the GPU. Stop them, or set CUDA_VISIBLE_DEVICES.")
+        graphs = " as CUDA graphs" if report["cuda_graphs"] else ""
+        found.notes.append(
+            f"PyTorch ran {found.case.attention} attention in {found.case.torch_mode} mode{graphs}."
+        )
+
+    def _choose_method(self) -> list[str]:
+        case = self.job.case
+        attentions = [case.attention] if case.attention else _ATTENTIONS[case.device]
+        modes = [case.torch_mode] if case.torch_mode else get_args(TorchMode)
+        if not case.torch_mode:
+            say(f"Finding PyTorch's fastest method for {case.workload} (--torch-mode skips compiling) ...")
+        with self._start(self._command(attentions, modes, trying=True)) as session:
+            trials = self.findings.executed.properties["trials"] = session.worker.call("report")
+        working = [method for method, outcome in trials.items() if isinstance(outcome, float)]
+        if not working:
+            causes = "; ".join(f"{method}: {outcome}" for method, outcome in trials.items())
+            raise Skipped(
+                f"PyTorch cannot run it that way ({causes}). Leave out --attention and --torch-mode."
+            )
+        if "compiled" in modes and not any(method.endswith("/compiled") for method in working):
+            self.findings.notes.append(f"torch.compile did not work: {trials[f'{attentions[0]}/compiled']}")
+        return min(working, key=trials.get).split("/")
+
+    def _start(self, command: Command) -> AbstractContextManager[Remote]:
+        words = self.job.command(sys.executable, *command.arguments(self.job.folder))
+        return remote_session("PyTorch", words, self.job.folder)
+
+    def _command(self, attentions: Sequence[str], modes: Sequence[str], *, trying: bool = False) -> Command:
+        case, source = self.job.case, self.job.candidate.source
+        assert source
+        values: Values = {
+            "--config": _CONFIG_FILE,
+            "--model": source.reference if source.revision else source.folder,
+            "--revision": source.revision,
+            "--synthetic": source.synthetic,
+            "--device": case.device,
+            "--dtype": case.inference_precision,
+            "--attention": ",".join(attentions),
+            "--mode": ",".join(modes),
+            "--threads": case.threads,
+            "--try-methods": trying,
+            "--trust-remote-code": self.job.workspace.trust_remote_code,
+        }
+        return loop_command("ovbench.engines.torch.loop", case, self.job.seconds, values)

@@ -1,0 +1,168 @@
+"""Scores variants and the PyTorch reference, each in a child process."""
+
+import contextlib
+import functools
+import itertools
+import math
+import statistics
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ovbench.engines.base import Candidate, Engine, Job, Scored, Workspace
+from ovbench.errors import InputError, OvbenchError, Skipped
+from ovbench.evaluation.perplexity import score_windows
+from ovbench.evaluation.reference import Reference, write_reference
+from ovbench.evaluation.settings import TaskScoring, TextScoring
+from ovbench.evaluation.tasks import check_tasks, run_tasks
+from ovbench.evaluation.windows import WindowCutter, Windows
+from ovbench.results.schema import Case, Quality
+from ovbench.results.store import Record, RunFolder
+from ovbench.runtime.manifest import Manifest
+from ovbench.sources import overlap
+from ovbench.system.child import call_in_child
+from ovbench.system.console import say, warn
+from ovbench.system.machine import this_machine
+from ovbench.system.processes import TimeLimit
+from ovbench.targets import source_of
+
+_LARGEST_LOSS = 700.0  # Beyond this, the exponential is no float.
+_TELLING_OVERLAP = 0.05
+
+
+@dataclass(frozen=True)
+class _Entry:
+    case: Case
+    candidate: Candidate
+    engine: Engine
+    windows: Windows | None
+
+    @property
+    def manifest(self) -> Manifest | None:
+        return self.candidate.variants[0].manifest if self.candidate.variants else None
+
+
+class Evaluation:
+    """Finds every problem with the text and the tasks before any long work."""
+
+    def __init__(
+        self, text: TextScoring | None, tasks: TaskScoring, workspace: Workspace, *, with_samples: bool
+    ) -> None:
+        self._text, self._tasks, self._workspace, self._with_samples = text, tasks, workspace, with_samples
+        self._trusted = workspace.trust_remote_code
+        self._cutter = WindowCutter(text, self._trusted) if text else None
+        self._entries: list[_Entry] = []
+        self._references: dict[tuple[str, Windows], Reference | str] = {}
+        if tasks.tasks:
+            call_in_child(check_tasks, tasks)
+
+    def add(self, case: Case, candidate: Candidate, engine: Engine) -> None:
+        if candidate.problem:
+            raise InputError(candidate.problem)
+        windows = None
+        if self._cutter and candidate.source:
+            windows = self._cutter.windows_for(candidate.source.checkpoint, candidate.config, case.model)
+        elif self._cutter:
+            (variant,) = candidate.variants
+            config = variant.config | {"vocab_size": variant.vocabulary}
+            windows = self._cutter.windows_for(variant.folder, config, variant.name)
+        case = case.model_copy(update={"threads": this_machine().default_threads("latency")})
+        self._entries.append(_Entry(case, candidate, engine, windows))
+
+    def run(self, folder: RunFolder) -> list[Record]:
+        records = []
+        with tempfile.TemporaryDirectory(prefix=".ovbench-", dir=folder.results) as scratch:
+            works: dict[str, Callable[[_Entry, Record], None]] = {}
+            if self._text:
+                works["quality"] = functools.partial(self._score_text, Path(scratch))
+            if self._tasks.tasks:
+                works["tasks"] = self._score_tasks
+            for entry, (name, work) in itertools.product(self._entries, works.items()):
+                case, subject = entry.case, entry.engine.subject(entry.case, entry.candidate)
+                detail = case.kernel if entry.engine.runs_variants else case.device
+                records.append(folder.new_record(case, subject, (name, case.variant, detail)))
+                with _ending(records[-1]), TimeLimit(self._workspace.time_limit).running():
+                    work(entry, records[-1])
+        return records
+
+    def _open(self, entry: _Entry, record: Record, *, generates: bool) -> Scored:
+        job = Job(entry.case, entry.candidate, self._workspace, record.inputs_folder)
+        model, findings = entry.engine.scored(job, generates=generates)
+        record.take(findings)
+        return model
+
+    def _score_text(self, scratch: Path, entry: _Entry, record: Record) -> None:
+        options, windows, model = self._text, entry.windows, self._open(entry, record, generates=False)
+        assert options and windows
+        _note_overlap(entry, windows, record)
+        reference = self._reference(entry, windows, scratch) if options.reference else None
+        if isinstance(reference, str):
+            record.note(f"It was not compared with its source. {reference}")
+            reference = None
+        measures, samples, precision = call_in_child(
+            score_windows, model, windows.tokens, reference, self._with_samples, self._trusted
+        )
+        loss = statistics.fmean(measures["window_losses"])
+        if not loss < _LARGEST_LOSS:
+            raise OvbenchError("Its logits are not finite. Rebuild it with a milder recipe.")
+        record.correct(inference_precision=precision)
+        record.result.quality = Quality.model_validate(
+            {
+                "perplexity": math.exp(loss),
+                "text": windows.text.name,
+                "text_sha256": windows.text.sha256,
+                "window": windows.tokens.shape[1],
+                "samples": samples,
+                "allowed_increase": options.max_perplexity_increase,
+                **measures,
+            }
+        )
+
+    def _score_tasks(self, entry: _Entry, record: Record) -> None:
+        model, case = self._open(entry, record, generates=True), entry.case
+        say(f"Running {', '.join(self._tasks.tasks)} on {case.variant}, {case.kernel} kernel ...")
+        scores, everything = call_in_child(run_tasks, model, self._tasks, self._trusted)
+        record.result.tasks, record.result.executed.properties["lm_eval"] = scores, everything
+
+    def _reference(self, entry: _Entry, windows: Windows, scratch: Path) -> Reference | str:
+        """Or why there is none."""
+        source = entry.candidate.source
+        content = source.content_hash if source else entry.manifest and entry.manifest.source.sha256
+        if not content:
+            return "ovbench did not build it, and does not know that."
+        if (content, windows) not in self._references:
+            try:
+                source = source or source_of(entry.candidate.variants[0], self._workspace.models)
+                folder = Path(tempfile.mkdtemp(dir=scratch))
+                found = call_in_child(write_reference, source, windows.tokens, folder, self._trusted)
+                self._references[content, windows] = found
+            except OvbenchError as error:
+                self._references[content, windows] = str(error)
+        return self._references[content, windows]
+
+
+def _note_overlap(entry: _Entry, windows: Windows, record: Record) -> None:
+    calibration = entry.manifest.calibration if entry.manifest else None
+    if calibration is None:
+        return
+    scored = windows.text.content[: windows.scored_characters]
+    share = 1 if calibration.sha256 == windows.text.sha256 else overlap.share_in(calibration.sketch, scored)
+    if share >= _TELLING_OVERLAP:
+        record.note(
+            f"About {share:.0%} of the scored text overlaps its calibration text, which flatters it. Use "
+            "other --data."
+        )
+        warn(f"{entry.case.variant}: {record.result.notes[-1]}")
+
+
+@contextlib.contextmanager
+def _ending(record: Record) -> Iterator[None]:
+    try:
+        yield
+    except Skipped as reason:
+        record.end("skipped", str(reason))
+    except OvbenchError as error:
+        record.end("failed", f"Scoring failed. {error}")
+    else:
+        record.end("ok")

@@ -1,0 +1,1 @@
+"""What `inspect`, `profile`, `doctor` and `list` find."""

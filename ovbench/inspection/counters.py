@@ -1,0 +1,64 @@
+"""Where the time of a token, and of a prompt, goes: from OpenVINO's counters on the stateful graph."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from ovbench.engines.looping import wall_clock
+from ovbench.engines.openvino.generator import Loaded, OpenVinoGenerator
+from ovbench.engines.workloads import WARM_STEPS, random_prompt
+from ovbench.runtime.executed import LINEAR_NODES
+from ovbench.runtime.graph_set import GraphSet
+from ovbench.runtime.loading import make_core
+
+PARTS = ("linear layers", "attention", "head", "the rest")
+_ATTENTION_NODES = ("ScaledDotProductAttention", "MatMul", "Softmax", "Concatenation", "MemoryInput")
+
+
+def profile(
+    graph_set: GraphSet, config: dict[str, str], batch: int, context: int, new_tokens: int
+) -> dict[str, dict[str, float]]:
+    """Milliseconds of one pass, by phase and part. The rest includes the runtime's time between layers."""
+    model = Loaded.from_file(
+        make_core(graph_set.library), graph_set.graph("stateful").xml, config | {"PERF_COUNT": "YES"}
+    )
+    generator, prompt = (
+        OpenVinoGenerator(model),
+        random_prompt(graph_set.variant.vocabulary or 2, batch, context),
+    )
+    generator.prefill(prompt[:, : max(1, context - WARM_STEPS)])
+    for _ in range(WARM_STEPS):
+        generator.decode()
+    parts, passes = _parts_by_node(model.compiled, graph_set), 1 + WARM_STEPS
+
+    def totals() -> Counter[str]:
+        sums: Any = Counter()
+        for node in model.request.profiling_info:  # Each counter is a mean over all passes so far.
+            sums[parts.get(node.node_name)] += 1000 * node.real_time.total_seconds() * passes
+        return sums
+
+    def split(work: Callable[[], None], repeats: int) -> dict[str, float]:
+        nonlocal passes
+        before, wall = totals(), sum(wall_clock(work) for _ in range(repeats))
+        passes += repeats
+        after = totals()
+        spent = {part: max(0, after[part] - before[part]) / repeats for part in PARTS[:-1]}
+        return spent | {PARTS[-1]: max(0, wall / repeats - sum(spent.values()))}
+
+    decode = split(generator.decode, new_tokens - 1)
+    generator.reset()
+    return {"decode": decode, "prefill": split(lambda: generator.prefill(prompt), 1)}
+
+
+def _parts_by_node(compiled: Any, graph_set: GraphSet) -> dict[str, str]:
+    layers = {layer.name for layer in graph_set.variant.audit.layers}
+    operations = graph_set.sparse.operations if graph_set.sparse else {}
+    parts = {}
+    for node in compiled.get_runtime_model().get_ordered_ops():
+        name, kind = node.get_friendly_name(), node.rt_info["layerType"].value
+        has_weights = kind != "MatMul" or layers & set(node.rt_info["originalLayersNames"].value.split(","))
+        if name in operations or (kind in LINEAR_NODES and has_weights):
+            parts[name], last_linear = "linear layers", name
+        elif kind in _ATTENTION_NODES:
+            parts[name] = "attention"
+    return parts | {last_linear: "head"}

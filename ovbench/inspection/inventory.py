@@ -1,0 +1,54 @@
+"""What `ovbench list` shows. A file that cannot be read is listed with its problem."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from ovbench.compression.recipe.loading import available_recipes, load_recipes
+from ovbench.errors import InputError
+from ovbench.runtime.variant import Variant, variant_folders
+from ovbench.sources.cards import CARD_FILE, builtin_cards, read_card
+from ovbench.sources.yaml_files import Document
+from ovbench.system.console import format_bytes
+from ovbench.system.files import builtin_folder
+from ovbench.system.terminal import Column, terminal_table
+
+
+def inventory(models: Path) -> str:
+    cards = builtin_cards() | {path.parent.name: path for path in sorted(models.glob(f"*/{CARD_FILE}"))}
+    sweeps = {path.stem: path for path in sorted(builtin_folder("sweeps").glob("*.yaml"))}
+    variants = {
+        str(folder): folder for model in sorted(models.glob("*/")) for folder in variant_folders(model)
+    }
+    return "\n\n".join(
+        [
+            _listing(
+                "recipe", available_recipes(), lambda path: load_recipes([str(path)])[0].recipe.description
+            ),
+            _listing("card", cards, lambda path: read_card(path).description),
+            _listing("sweep", sweeps, lambda path: Document.read(path).values.get("description")),
+            _listing("variant", variants, _describe_variant)
+            if variants
+            else f"No variants in {models} yet. `ovbench compress` builds them.",
+        ]
+    )
+
+
+def _listing(title: str, paths: Mapping[str, Path], describe: Callable[[Path], str | None]) -> str:
+    descriptions = []
+    for path in paths.values():
+        try:
+            descriptions.append(describe(path) or "")
+        except InputError as error:
+            descriptions.append(str(error))
+    return terminal_table(
+        [Column(title, list(paths), numeric=False), Column("description", descriptions, numeric=False)]
+    )
+
+
+def _describe_variant(folder: Path) -> str:
+    variant = Variant.open(folder)
+    size = format_bytes(variant.ir.bin.stat().st_size)
+    if not variant.manifest:
+        return f"{size}, exported elsewhere"
+    made = "synthetic weights for" if variant.synthetic else "from"
+    return f"{size}, {variant.audit.sparsity:.0%} zeros, {made} {variant.manifest.source.reference}"

@@ -1,0 +1,94 @@
+"""What a checkpoint is, for `ovbench inspect SOURCE`: from its headers and its smallest tensors."""
+
+import math
+from collections import Counter
+from typing import Any
+
+from ovbench.errors import InputError
+from ovbench.sources.config import layer_count_key
+from ovbench.sources.quantized.checkpoint import QuantizedCheckpoint, describe_layers
+from ovbench.sources.source import Source
+from ovbench.system.terminal import Column, terminal_table, wrap
+
+_SHOWN = (
+    "quant_method",
+    "format",
+    "version",
+    "bits",
+    "group_size",
+    "sym",
+    "desc_act",
+    "static_groups",
+    "activations",
+    "sparsity",
+)
+
+
+def source_facts(source: Source) -> dict[str, Any]:
+    facts: dict[str, Any] = {
+        "source": source.reference,
+        "revision": source.revision,
+        "model_type": source.config["model_type"],
+        "layers": source.config.get(layer_count_key(source.config) or ""),
+        "synthetic": source.synthetic,
+        "readable": True,
+        "problem": None,
+    }
+    settings = source.declared_quantization()
+    try:
+        facts |= {} if source.synthetic else _of_weights(source, settings)
+    except InputError as error:
+        facts |= {"readable": False, "problem": str(error)}
+    shown = {
+        key: {"value": settings.values[key], "from": settings.origins[key]}
+        for key in _SHOWN
+        if key in settings.values
+    }
+    return facts | {"settings": shown}
+
+
+def source_table(facts: dict[str, Any]) -> str:
+    lines = [
+        "{source}: {model_type}, {layers} layers".format(**facts)
+        + (f", at {facts['revision']}." if facts["revision"] else ".")
+    ]
+    if facts["synthetic"]:
+        lines.append("A card without weights: it gets synthetic ones.")
+    if "quantized_layers" in facts:
+        floats = ", ".join(f"{count:,} in {kind}" for kind, count in facts["float_parameters"].items())
+        lines.append(f"{facts['quantized_layers']} quantized layers. Float parameters: {floats or 'none'}.")
+    if facts.get("headers_only"):
+        lines.append("Its weights are not downloaded, so zero points and g_idx are checked when they are.")
+    recipe = "keep" if facts.get("quantized_layers") else "w8a8"
+    verdict = (
+        f"It can be read. Try `ovbench compress SOURCE --recipe {recipe}`."
+        if facts["readable"]
+        else "It cannot be read."
+    )
+    settings = facts["settings"]
+    columns = [
+        Column("setting", list(settings), False),
+        *(
+            Column(title, [str(setting[title]) for setting in settings.values()], False)
+            for title in ("value", "from")
+        ),
+    ]
+    return "\n".join([*map(wrap, lines), *([terminal_table(columns)] if settings else []), verdict])
+
+
+def _of_weights(source: Source, settings: Any) -> dict[str, Any]:
+    remote = source.remote_headers()
+    if remote is None:
+        checkpoint = QuantizedCheckpoint(source.checkpoint, settings)
+        headers, layers = checkpoint.headers, checkpoint.layers
+    else:
+        headers, layers = remote, describe_layers(remote, settings, source.reference)
+    floats: Counter[str] = Counter()
+    for name, header in headers.items():
+        if name.rpartition(".")[0] not in layers and "F" in header.dtype:
+            floats[header.dtype] += math.prod(header.shape)
+    return {
+        "quantized_layers": len(layers),
+        "float_parameters": dict(floats),
+        "headers_only": remote is not None,
+    }

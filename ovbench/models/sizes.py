@@ -1,0 +1,74 @@
+"""The bytes that weights and caches take, on disk and in memory."""
+
+import statistics
+from dataclasses import dataclass
+from typing import Any
+
+from ovbench.results.schema import Case
+from ovbench.sources.config import layer_count_key
+
+_UNGATED = ("gpt2", "gpt_neox", "mpt", "opt", "bloom", "falcon", "gptj", "phi", "gpt_bigcode", "starcoder2")
+
+_CACHE_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u8": 1, "u4": 0.5}
+_PACKED_BYTES = 1.55  # For each kept weight.
+
+
+@dataclass(frozen=True)
+class Widths:
+    """Bytes for each weight."""
+
+    blocks: float
+    ends: int  # The embedding and the head.
+    unties_head: bool = False
+
+    def total(self, block_weights: int, embedding_weights: int, ties_head: bool) -> int:
+        tables = 1 if ties_head and not self.unties_head else 2
+        return int(block_weights * self.blocks) + tables * embedding_weights * self.ends
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Counts from a config alone."""
+
+    block_weights: int
+    embedding_weights: int
+    ties_head: bool
+    cached_values: int  # For each token.
+
+    @classmethod
+    def of(cls, config: dict[str, Any]) -> "Sizes | None":
+        def first(*keys: str | None) -> int:
+            return next((config[key] for key in keys if key and isinstance(config.get(key), int)), 0)
+
+        width, layers = first("hidden_size", "d_model", "n_embd"), first(layer_count_key(config))
+        heads = first("num_attention_heads", "n_heads", "n_head")
+        if not (width and layers and heads and first("vocab_size")):
+            return None
+        head_width = first("head_dim") or width // heads
+        cached = 2 * head_width * (first("num_key_value_heads") or heads)
+        inner = first("intermediate_size", "n_inner", "ffn_dim") or width * (first("expansion_ratio") or 4)
+        matrices = 2 if config.get("model_type") in _UNGATED else 3
+        block = width * (2 * heads * head_width + cached + matrices * inner)
+        ties = config.get("tie_word_embeddings", config.get("model_type") in ("gpt2", "mpt"))
+        return cls(layers * block, width * first("vocab_size"), bool(ties), layers * cached)
+
+    def variant_bytes(self, widths: Widths) -> int:
+        return widths.total(self.block_weights, self.embedding_weights, self.ties_head)
+
+
+def packing_saves(weights: float, zeros: float) -> int:
+    """The bytes by which the sparse kernel's copy of int8 weights is smaller."""
+    return int(max(0, weights - _PACKED_BYTES * (weights - zeros)))
+
+
+def cache_bytes(cached_values: int, tokens: int, *types: str | None) -> int:
+    """With two types, of keys and of values. Without one, the cache is f32."""
+    return int(
+        cached_values * tokens * statistics.fmean(_CACHE_BYTES.get(name or "f32", 1) for name in types)
+    )
+
+
+def memory_to_run(weight_bytes: int, cached_values: int, case: Case) -> int:
+    """At least this. A cache is there twice while it grows, or passes in and out."""
+    tokens = (case.batch or 1) * ((case.context or 0) + (case.new_tokens or 0))
+    return weight_bytes + 2 * cache_bytes(cached_values, tokens, case.kv_dtype)

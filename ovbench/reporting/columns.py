@@ -1,0 +1,130 @@
+"""How each figure of a row reads in a table."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ovbench.results.fields import FIELDS, Row
+from ovbench.system.console import format_bytes, number
+from ovbench.system.terminal import Column
+
+Cell = Callable[[Row], str | None]
+
+_MOST_LISTED_FAILURES = 12
+_DISPENSABLE = ("zeros", "int8", "load s", "compile s")
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    columns: list[Column]
+
+
+def tabulate(heading: str, rows: Sequence[Row], names: dict[str, Cell], figures: dict[str, Cell]) -> Section:
+    """Columns without any value are left out."""
+    columns = [
+        Column(
+            title,
+            [cell(row) or "" for row in rows],
+            title in figures and title != "speed-up",
+            title in _DISPENSABLE,
+        )
+        for title, cell in (names | figures).items()
+    ]
+    return Section(heading, [column for column in columns if any(column.cells)])
+
+
+def distinct(values: Iterable[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+def shown(key: str, render: Callable[[Any], str] = str) -> Cell:
+    return lambda row: None if row[key] is None else render(row[key])
+
+
+def with_interval(key: str, render: Callable[[float], str]) -> Cell:
+    def cell(row: Row) -> str | None:
+        if row[key] is None:
+            return None
+        low, high = row[f"{key}_low"], row[f"{key}_high"]
+        is_point = low is None or render(low) == render(high)
+        return render(row[key]) + (
+            "" if is_point else f" ({render(low).rstrip('%')}-{render(high).rstrip('%')})"
+        )
+
+    return cell
+
+
+def variant_name(row: Row) -> str:
+    return row["variant"] + (f" (torch {row['device']})" if row["engine"] == "torch" else "")
+
+
+def is_summarised(rows: Sequence[Row]) -> bool:
+    """Whether so many cases did not run that they are counted, instead of listed."""
+    return sum(row["status"] != "ok" for row in rows) > _MOST_LISTED_FAILURES
+
+
+def label(row: Row) -> str:
+    return variant_name(row) + (f" ({row['kernel']} kernel)" if row["kernel"] != "stock" else "")
+
+
+def protocol(row: Row) -> str:
+    return "{windows} windows of {window} tokens of {text} (sha256 {text_sha256:.8})".format(**row)
+
+
+def speedup(row: Row) -> str | None:
+    if row["speedup"] is None:
+        return None
+    if row["baseline"] == row["variant"] and row["kernel"] == "stock":
+        return "reference" if row["engine"] == "torch" else "baseline"
+    if row["speedup_low"] is None:
+        return f"{row['speedup']:.2f}x" + ("" if row["paired"] else " unpaired")
+    if row["speedup_low"] <= 1 <= row["speedup_high"]:
+        return "no measurable difference"
+    return f"{row['speedup']:.2f}x ({row['speedup_low']:.2f}-{row['speedup_high']:.2f})"
+
+
+def marked(cell: Cell, texts: Sequence[str]) -> Cell:
+    """A perplexity, with its text's number when there are several, and a flag when it is badly degraded."""
+
+    def render(row: Row) -> str | None:
+        if row["perplexity"] is None:
+            return None
+        text = f" [{texts.index(protocol(row)) + 1}]" if len(texts) > 1 else ""
+        return f"{'! ' if row['degraded'] else ''}{cell(row)}{text}"
+
+    return render
+
+
+def cells(*keys: str) -> dict[str, Cell]:
+    """The columns of these fields, by their labels."""
+    return {FIELDS[key].label: speedup if key == "speedup" else _cell(key) for key in keys}
+
+
+def _cell(key: str) -> Cell:
+    return (with_interval if f"{key}_low" in FIELDS else shown)(key, _BY_UNIT.get(FIELDS[key].unit, number))
+
+
+_BY_UNIT: dict[str, Callable[[float], str]] = {
+    "bytes": format_bytes,
+    "MB": lambda count: format_bytes(count * 1e6),
+    "long ms": lambda ms: number(ms / 1000, 2),
+    "share": "{:.0%}".format,
+    "fine share": "{:.1%}".format,
+    "change": lambda share: f"{share:+z,.{1 if share < 1 else 0}%}",
+    "ratio": lambda ratio: f"{number(ratio)}x",
+    "margin": lambda error: f"+-{number(error)}",
+    "nats": lambda value: f"{value:.{3 if value < 1 else 2}f}",
+    "money": lambda cost: number(cost, 3 if cost >= 0.1 else 5),
+}
+TIMING = cells("latency_ms", "tokens_per_s", "fps", "speedup", "cost_per_million_tokens")
+TIMING |= cells("weight_bytes", "sparsity", "int8_share")
+DECODING = cells("p50_ms", "p90_ms", "p99_ms", "bandwidth_share", "joules_per_token", "load_ms", "compile_ms")
+DECODING |= cells("peak_rss_mb", "peak_gpu_reserved_mb")
+GPU_GAP: dict[str, Cell] = {
+    "CPU tokens/s": _cell("tokens_per_s"),
+    "GPU tokens/s": lambda row: number(row["tokens_per_s"] * row["gpu_ratio"]),
+    **cells("gpu_ratio"),
+}
+AGREEMENT = cells("perplexity_increase", "kl_divergence", "top_token_agreement")
+TASK = cells("score", "score_error", "score_recovered")

@@ -1,0 +1,57 @@
+"""A report's finding, in a sentence."""
+
+from collections.abc import Sequence
+
+from ovbench.reporting.columns import label
+from ovbench.results.fields import Row
+from ovbench.system.console import number
+
+_VERBS = {"decode": "decodes", "step": "runs a step", "prefill": "reads a prompt"}
+
+
+def finding(rows: Sequence[Row]) -> str:
+    """The largest measurable gain at acceptable quality, and beside it a larger one that costs too much."""
+    for phase in _VERBS:
+        compared = [row for row in rows if row["phase"] == phase and row["speedup"] not in (None, 1)]
+        gains = sorted(
+            (row for row in compared if (row["speedup_low"] or row["speedup"]) > 1),
+            key=lambda row: -row["speedup"],
+        )
+        if gains:
+            best = next((row for row in gains if not row["degraded"]), gains[0])
+            also = (
+                f"; {label(gains[0])} reaches {gains[0]['speedup']:.2f} times{_cost(gains[0])}"
+                if best is not gains[0] and best["model"] == gains[0]["model"]
+                else ""
+            )
+            return (
+                f"On {_model(best)}, {label(best)} {_VERBS[phase]} {best['speedup']:.2f} times as fast as "
+                f"{best['baseline']}{_cost(best)}{also}."
+            )
+    if compared := [row for row in rows if row["speedup"] not in (None, 1)]:
+        return f"No variant is measurably faster than {compared[0]['baseline']} here."
+    if decoding := [row for row in rows if row["phase"] == "decode" and row["tokens_per_s"]]:
+        best = max(decoding, key=lambda row: row["tokens_per_s"])
+        return (
+            f"The fastest decoding here is {_model(best)} as {label(best)}, at "
+            f"{number(best['tokens_per_s'])} tokens a second."
+        )
+    return (
+        f"{sum(row['status'] == 'ok' for row in rows):,} of these {len(rows):,} rows have results, and none "
+        "has a baseline to compare with."
+    )
+
+
+def _model(row: Row) -> str:
+    return row["model"] + " with synthetic weights" * bool(row["synthetic"])
+
+
+def _cost(row: Row) -> str:
+    increase = row["perplexity_increase"]
+    if increase is None:
+        return ", at an unmeasured cost in quality"
+    return (
+        f", at {increase + 1:.1f} times the perplexity"
+        if increase >= 1
+        else f", at {increase:+z.1%} perplexity"
+    )

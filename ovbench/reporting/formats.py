@@ -1,0 +1,113 @@
+"""Rows as text. Names from users' files stay text in every format."""
+
+import csv
+import io
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from ovbench.errors import require_choice
+from ovbench.reporting.columns import Section
+from ovbench.reporting.footnotes import footnotes
+from ovbench.reporting.layout import sections
+from ovbench.reporting.optimum_csv import optimum_records
+from ovbench.reporting.reshaping import grouped, pivoted
+from ovbench.reporting.selection import ordered, require_keys
+from ovbench.results.fields import Row
+from ovbench.system.console import printable
+from ovbench.system.terminal import terminal_table, wrap
+
+SUFFIXES = {".md": "markdown", ".csv": "csv", ".json": "json", ".html": "html"}
+
+
+def renderer(
+    name: str, group_by: Sequence[str] = (), pivot: tuple[str, str] | None = None
+) -> Callable[[Sequence[Row]], str]:
+    """`pivot` is the key across, and the key of the cells."""
+    require_choice("format", name, ("table", "markdown", "csv", "json", "html", "optimum-csv"))
+    require_keys([*group_by, *(pivot or ())])
+
+    def tables(rows: Sequence[Row]) -> list[Section]:
+        return (
+            pivoted(rows, group_by, *pivot)
+            if pivot
+            else grouped(rows, group_by)
+            if group_by
+            else sections(rows)
+        )
+
+    def render(rows: Sequence[Row]) -> str:
+        if name == "html":
+            from ovbench.reporting.page import render_page
+
+            return render_page(rows, tables(rows), footnotes(rows))
+        if name in ("table", "markdown"):
+            return text_of(name, tables(rows), footnotes(rows))
+        if name == "optimum-csv":
+            return _csv(optimum_records(rows))
+        if pivot:
+            rows = [record for table in tables(rows) for record in _records(table, named=bool(group_by))]
+        elif group_by:
+            rows = ordered(rows, group_by)
+        return _csv(rows) if name == "csv" else _json(rows)
+
+    return render
+
+
+def _records(table: Section, *, named: bool) -> Iterator[Row]:
+    for cells in zip(*(column.cells for column in table.columns), strict=True):
+        record = {column.title: cell or None for column, cell in zip(table.columns, cells, strict=True)}
+        yield {"group": table.heading} | record if named else record
+
+
+def text_of(name: str, tables: Sequence[Section], notes: Sequence[str]) -> str:
+    """As `table` or `markdown`."""
+    if name == "markdown":
+        return _markdown(tables, notes)
+    drawn = [f"{wrap(table.heading)}\n{terminal_table(table.columns)}" for table in tables]
+    return "\n\n".join([*drawn, "\n".join(map(wrap, notes))]).rstrip() + "\n"
+
+
+def _markdown(tables: Sequence[Section], notes: Sequence[str]) -> str:
+    parts = []
+    for section in tables:
+        lines = [
+            [_escape(column.title) for column in section.columns],
+            ["--:" if column.numeric else "---" for column in section.columns],
+            *(
+                [_escape(cell) for cell in cells]
+                for cells in zip(*(column.cells for column in section.columns), strict=True)
+            ),
+        ]
+        parts += [f"**{_escape(section.heading)}**", "\n".join(f"| {' | '.join(cells)} |" for cells in lines)]
+    return "\n\n".join([*parts, "\n".join(f"- {_escape(note)}" for note in notes)]) + "\n"
+
+
+def _escape(text: str) -> str:
+    escaped = re.sub(r"([\\`*\[\]|~$]|(?<![A-Za-z0-9])_|^[#+-])", r"\\\1", printable(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _csv(rows: Sequence[Row]) -> str:
+    output = io.StringIO()
+    writer = csv.DictWriter(
+        output, list(dict.fromkeys(itertools.chain.from_iterable(rows))), lineterminator="\n"
+    )
+    writer.writeheader()
+    writer.writerows({key: _inert(value) for key, value in row.items() if value is not None} for row in rows)
+    return output.getvalue()
+
+
+def _inert(value: object) -> object:
+    """Spreadsheets run a cell that starts like a formula."""
+    if isinstance(value, dict | list):
+        return json.dumps(value)
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _json(rows: Sequence[Row]) -> str:
+    return "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n"

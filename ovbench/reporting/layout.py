@@ -1,0 +1,164 @@
+"""Arranges rows for reading: a table per model and workload, with a column only for what varies."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ovbench.reporting import columns
+from ovbench.reporting.columns import Cell, Section, distinct, shown, tabulate
+from ovbench.results.fields import Row
+from ovbench.system.console import number
+
+_SECTION_KEYS = ("machine", "model", "synthetic", "workload", "batch", "context", "new_tokens")
+_PHASE_ORDER = ("step", "prefill", "decode", "mixed", "quality", None)
+# Column title, and the words for the heading when all rows agree.
+_SETTINGS = {
+    "engine": ("engine", "engine {}"),
+    "device": ("device", ""),
+    "gpu": ("GPU", "{}"),
+    "kernel": ("kernel", "{} kernel"),
+    "inference_precision": ("precision", "{}"),
+    "kv_dtype": ("KV", "KV {}"),
+    "threads": ("threads", "threads {}"),
+    "sockets": ("sockets", "sockets {}"),
+    "hint": ("hint", "{} hint"),
+    "streams": ("streams", "streams {}"),
+    "data_shape": ("shapes", "own shapes"),
+    "load_config": ("config", "own config"),
+    "extra_args": ("flags", "flags {}"),
+    "attention": ("attention", ""),
+    "torch_mode": ("mode", ""),
+    "run": ("run", ""),
+}
+_UNREMARKABLE = {"hint": "latency", "streams": 1, "kernel": "stock", "engine": "benchmark_app"}
+
+
+def sections(rows: Sequence[Row]) -> list[Section]:
+    grouped: dict[tuple[object, ...], list[Row]] = {}
+    counted = columns.is_summarised(rows)
+    for row in (row for row in rows if row["status"] == "ok" or not counted):
+        grouped.setdefault(tuple(row[key] for key in _SECTION_KEYS), []).append(row)
+    machines_differ = len(distinct(row["machine"] for row in rows)) > 1
+    texts = distinct(columns.protocol(row) for row in rows if row["text"])
+    found: list[Section] = []
+    for members in grouped.values():
+        members.sort(key=lambda row: _PHASE_ORDER.index(row["phase"]))
+        heading, names = _describe(members, machines_differ)
+        found += (_timings if members[0]["workload"] else _scores)(heading, members, names, texts)
+    found += [_failures(rows)] if counted else []
+    return [section for section in found if section.columns]
+
+
+def _failures(rows: Sequence[Row]) -> Section:
+    reasons: dict[tuple[str, str], Counter[str]] = {}
+    for row in (row for row in rows if row["status"] != "ok"):
+        reasons.setdefault((row["status"], row["cause"] or row["reason"]), Counter())[row["reason"]] += 1
+    lines = [
+        {
+            "status": status,
+            "cause": cause if status == "failed" else None,
+            "cases": own.total(),
+            "reason": own.most_common(1)[0][0],
+        }
+        for (status, cause), own in sorted(reasons.items(), key=lambda entry: -entry[1].total())
+    ]
+    names = {"status": shown("status"), "cause": shown("cause"), "commonest reason": shown("reason")}
+    return tabulate(
+        "Cases without a result (--format csv lists each)",
+        lines,
+        names,
+        {"cases": shown("cases", "{:,}".format)},
+    )
+
+
+def _describe(rows: list[Row], machines_differ: bool) -> tuple[str, dict[str, Cell]]:
+    """What the rows share, and columns for what tells them apart."""
+    finished = [row for row in rows if row["status"] == "ok"] or rows
+    # The name of a torch row holds its engine and precision, and OpenVINO's settings do not apply to it.
+    described = [row for row in finished if row["engine"] != "torch"] or finished
+    values = {key: distinct(row[key] for row in described) for key in _SETTINGS}
+    # The run tells rows apart only where nothing else does.
+    if len(
+        {
+            (row["variant"], row["phase"], row["task"], row["metric"], *map(row.get, list(_SETTINGS)[:-1]))
+            for row in rows
+        }
+    ) == len(rows):
+        values["run"] = []
+    values["threads"] = distinct(row["threads"] for row in finished)
+    values["kernel"] = distinct(row["kernel"] for row in rows)
+    values |= {key: distinct(row[key] for row in finished if row[key]) for key in ("attention", "torch_mode")}
+    first = rows[0]
+    model = first["model"] + (" (synthetic weights)" if first["synthetic"] else "")
+    words = [f"{model}: {first['workload'] or 'quality'}"]
+    words += [
+        f"{key.replace('_', ' ')} {first[key]}"
+        for key in ("context", "new_tokens", "batch")
+        if first[key] is not None
+    ]
+    words += [
+        phrase.format(values[key][0])
+        for key, (_, phrase) in _SETTINGS.items()
+        if phrase and len(values[key]) == 1 and values[key][0] not in (None, _UNREMARKABLE.get(key))
+    ]
+    words += [f"on {first['machine'] or 'an unknown machine'}"] if machines_differ else []
+    varying = {title: shown(key) for key, (title, _) in _SETTINGS.items() if len(values[key]) > 1}
+    return ", ".join(words), {"variant": columns.variant_name, **varying}
+
+
+def _timings(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[str]) -> Iterator[Section]:
+    with_phase = names | {"phase": lambda row: row["phase"] if row["status"] == "ok" else row["status"]}
+    quality = {"perplexity": columns.marked(shown("perplexity", lambda value: number(value, 4)), texts)}
+    quality |= {task: _task_score(task) for row in rows for task in row["task_scores"] or ()}
+    yield tabulate(heading, rows, with_phase, columns.TIMING | quality)
+    for row in (row for row in rows if row["shape_groups"]):
+        figures = {"median ms": _of_group("latency_ms"), "average ms": _of_group("average_ms")}
+        yield tabulate(
+            f"Shape groups of {row['variant']}", row["shape_groups"], {"shapes": shown("shapes")}, figures
+        )
+    details = tabulate(
+        "Decoding in detail", [row for row in rows if row["phase"] == "decode"], names, columns.DECODING
+    )
+    if any(column.title in columns.DECODING for column in details.columns):
+        yield details
+    for reference in distinct(row["gpu_reference"] for row in rows if row["gpu_reference"]):
+        compared = [row for row in rows if row["gpu_reference"] == reference]
+        yield tabulate(
+            f"CPU against GPU: {rows[0]['machine']}, against {reference}",
+            compared,
+            with_phase,
+            columns.GPU_GAP,
+        )
+
+
+def _scores(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[str]) -> Iterator[Section]:
+    status: dict[str, Cell] = {"status": lambda row: row["status"] if row["status"] != "ok" else None}
+    figures = {
+        "perplexity": columns.marked(columns.with_interval("perplexity", number), texts)
+    } | columns.AGREEMENT
+    yield tabulate(heading, [row for row in rows if not row["task"]], names | status, figures)
+    on_tasks = sorted((row for row in rows if row["task"]), key=lambda row: (row["task"], row["metric"]))
+    yield tabulate(
+        f"{heading}: tasks",
+        on_tasks,
+        {"task": shown("task"), "metric": shown("metric")} | names,
+        columns.TASK,
+    )
+    samples = [row | sample for row in rows for sample in row["samples"] or ()]
+    for prompt in distinct(sample["prompt"] for sample in samples):
+        continued = [sample for sample in samples if sample["prompt"] == prompt]
+        yield tabulate(
+            f"After {_quoted(prompt)}", continued, names | {"continuation": shown("text", _quoted)}, {}
+        )
+
+
+def _of_group(key: str) -> Cell:
+    return lambda group: number(group[key]) if key in group else None
+
+
+def _task_score(task: str) -> Cell:
+    return lambda row: number(row["task_scores"][task]) if task in (row["task_scores"] or ()) else None
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

@@ -1,0 +1,66 @@
+"""The report as one HTML page that needs no network."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from ovbench.errors import InputError
+from ovbench.reporting.columns import Section, label
+from ovbench.reporting.finding import finding
+from ovbench.reporting.plots import INK, draw_plots
+from ovbench.results.fields import Row
+from ovbench.system.console import printable
+from ovbench.system.files import read_text
+
+_FILES = Path(__file__).with_name("assets")
+_MOST_SCRIPTS = 500
+
+
+def render_page(rows: Sequence[Row], tables: Sequence[Section], notes: Sequence[str]) -> str:
+    code = (_FILES / "page.js").read_text()
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_FILES),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    by_script = {row["script"]: row for row in rows if row["script"]}
+    return environment.get_template("page.html").render(
+        finding=printable(finding(rows)),
+        plots=[
+            (plot, _inline(plot.content, plot.name)) for plot in draw_plots(rows, "svg", transparent=True)
+        ],
+        tables=[(table, zip(*(column.cells for column in table.columns), strict=True)) for table in tables],
+        machines=[note for note in notes if note.startswith(("Machine: ", "GPU: "))],
+        notes=[note for note in notes if not note.startswith(("Machine: ", "GPU: "))],
+        scripts=[(_title(row), path, _script(path)) for path, row in list(by_script.items())[:_MOST_SCRIPTS]],
+        scripts_left_out=max(0, len(by_script) - _MOST_SCRIPTS),
+        style=Markup((_FILES / "page.css").read_text()),
+        code=Markup(code),
+        code_hash=base64.b64encode(hashlib.sha256(code.encode()).digest()).decode(),
+    )
+
+
+def _inline(svg: bytes, name: str) -> Markup:
+    """matplotlib has escaped the names in it."""
+    text = svg.decode()
+    return Markup(
+        re.sub(r'(<g id=")', rf"\1{name}-", text[text.index("<svg") :]).replace(INK, "currentColor")
+    )
+
+
+def _title(row: Row) -> str:
+    return f"{row['model']} / {label(row)}: {row['workload']}, context {row['context']}, {row['engine']}"
+
+
+def _script(path: str) -> str | None:
+    try:
+        return None if Path(path).is_symlink() else read_text(Path(path))
+    except InputError:
+        return None

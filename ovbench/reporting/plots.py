@@ -1,0 +1,249 @@
+"""The report's figures. Each shows like rows only, and a kind that has no such rows is left out."""
+
+import io
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
+
+from ovbench.reporting.columns import label
+from ovbench.reporting.selection import frontier
+from ovbench.results.fields import Row
+from ovbench.system.console import number, printable
+
+INK = "#334155"  # The page swaps it for the reader's text colour.
+_BLUE, _ORANGE, _GREY = "#3b82f6", "#ea7317", "#94a3b8"
+_LINES = (_BLUE, _ORANGE, "#10b981", "#a855f7", "#ef4444", "#14b8a6", "#eab308", _GREY)
+_MOST_OF_A_KIND = 3
+_MOST_ROWS = 14
+_STYLE = {
+    **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK),
+    "font.size": 9,
+    "text.parse_math": False,  # A name with two dollar signs is no formula.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ovbench",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+_SHAPE = (
+    "model",
+    "machine",
+    "gpu",
+    "engine",
+    "phase",
+    "batch",
+    "context",
+    "new_tokens",
+    "threads",
+    "kv_dtype",
+)
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    title: str
+    subject: str
+    content: bytes
+
+
+def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = False) -> list[Plot]:
+    timed = sorted((row for row in rows if row["latency_ms"]), key=lambda row: row["phase"] != "decode")
+    decoding = [row for row in timed if row["phase"] == "decode"]
+    over_context = _alike(
+        (row for row in timed if row["context"]), [key for key in _SHAPE if key != "context"]
+    )
+    kinds: dict[str, tuple[str, Iterable[list[Row]], Callable[[Axes, list[Row]], None]]] = {
+        "speedup": (
+            "Speed-up, with 95% intervals",
+            _several(row for row in timed if row["speedup"]),
+            _speedups,
+        ),
+        "frontier": (
+            "Speed against quality",
+            _several(row for row in decoding if row["perplexity"]),
+            _frontier,
+        ),
+        "context": (
+            "Latency against context",
+            (own for own in over_context if len({row["context"] for row in own}) > 1),
+            _context,
+        ),
+        "bandwidth": (
+            "Share of the bandwidth limit",
+            _alike(row for row in decoding if row["bandwidth_share"]),
+            _bandwidth,
+        ),
+        "gpu": ("CPU against GPU", _alike(row for row in timed if row["gpu_ratio"]), _gpu),
+        "speed": (
+            "Tokens a second",
+            _several(row for row in timed if row["tokens_per_s"] and not row["speedup"]),
+            _speeds,
+        ),
+    }
+    plots = []
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        for name, (title, groups, draw) in kinds.items():
+            for index, group in enumerate(itertools.islice(groups, _MOST_OF_A_KIND), start=1):
+                shown = group if name == "context" else group[:_MOST_ROWS]
+                subject = _subject(
+                    group, with_context=name != "context"
+                ) + f"; {len(shown)} of {len(group)} rows" * (shown != group)
+                figure = Figure(
+                    figsize=(4.8, 3 if name in ("frontier", "context") else 1 + 0.34 * len(shown)),
+                    layout="constrained",
+                )
+                draw(figure.subplots(), shown)
+                if not transparent:
+                    figure.suptitle(f"{title}\n{subject}", fontsize=8)
+                content = io.BytesIO()
+                figure.savefig(
+                    content,
+                    format=file_format,
+                    dpi=200,
+                    transparent=transparent,
+                    metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
+                    if file_format == "svg"
+                    else None,
+                )
+                plots.append(Plot(f"{name}-{index}", title, subject, content.getvalue()))
+    return plots
+
+
+def _alike(rows: Iterable[Row], keys: Sequence[str] = _SHAPE) -> list[list[Row]]:
+    groups: dict[object, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(tuple(map(row.get, keys)), []).append(row)
+    return list(groups.values())
+
+
+def _several(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    return (group for group in _alike(rows) if len(group) > 1)
+
+
+def _subject(rows: list[Row], *, with_context: bool) -> str:
+    first = rows[0]
+    words = [first["model"] + " (synthetic weights)" * bool(first["synthetic"]), first["phase"]]
+    words += [f"{key} {first[key]}" for key in ("context", "batch")[not with_context :] if first[key]]
+    return printable(", ".join(filter(None, [*words, first["engine"], first["gpu"]])))
+
+
+def _name(row: Row) -> str:
+    name = printable(label(row)).replace(" (", "\n(")
+    return name if len(name) <= 44 else f"{name[:43]}\u2026"
+
+
+def _bars(
+    axes: Axes,
+    names: Sequence[str],
+    values: Sequence[float],
+    colours: Sequence[str],
+    texts: Sequence[str],
+    ends: Sequence[float] = (),
+) -> None:
+    axes.barh(range(len(names)), values, 0.62, color=colours)
+    axes.set_yticks(range(len(names)), names)
+    axes.invert_yaxis()
+    axes.tick_params(axis="y", length=0)
+    for position, (end, text) in enumerate(zip(ends or values, texts, strict=True)):
+        axes.annotate(text, (end, position), xytext=(4, 0), textcoords="offset points", va="center")
+    axes.set_xlim(0, 1.2 * max(ends or values))
+
+
+def _colour(row: Row) -> str:
+    return _ORANGE if row["degraded"] else _BLUE
+
+
+def _speedups(axes: Axes, rows: list[Row]) -> None:
+    values = [row["speedup"] for row in rows]
+    lows, highs = ([row[f"speedup_{end}"] or row["speedup"] for row in rows] for end in ("low", "high"))
+    edge = 3 * max(values)
+    ends = [min(high, edge) for high in highs]
+    colours = [
+        _GREY if low <= 1 <= high else _colour(row) for row, low, high in zip(rows, lows, highs, strict=True)
+    ]
+    texts = [
+        "unclear" if low < 1 < high else f"{value:.2f}x"
+        for value, low, high in zip(values, lows, highs, strict=True)
+    ]
+    _bars(axes, list(map(_name, rows)), values, colours, texts, ends)
+    axes.hlines(range(len(rows)), lows, ends, color=INK, linewidth=1.2)
+    cut = [position for position, high in enumerate(highs) if high > edge]
+    axes.plot([edge] * len(cut), cut, ">", color=INK, markersize=4)
+    axes.axvline(1, color=INK, linewidth=0.6, linestyle=":")
+    axes.set_xlabel(f"times {printable(rows[0]['baseline'])}" + " (orange: degraded)" * (_ORANGE in colours))
+
+
+def _speeds(axes: Axes, rows: list[Row]) -> None:
+    values = [row["tokens_per_s"] for row in rows]
+    _bars(axes, list(map(_name, rows)), values, list(map(_colour, rows)), list(map(number, values)))
+    axes.set_xlabel("tokens/s")
+
+
+def _bandwidth(axes: Axes, rows: list[Row]) -> None:
+    shares = [row["bandwidth_share"] for row in rows]
+    _bars(axes, list(map(_name, rows)), shares, [_BLUE] * len(rows), [f"{share:.0%}" for share in shares])
+    axes.set_xlim(0, 1.15 * max(1, *shares))
+    axes.axvline(1, color=INK, linewidth=0.6, linestyle=":")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xlabel(f"of {rows[0]['bandwidth_gb_s']:.0f} GB/s")
+
+
+def _gpu(axes: Axes, rows: list[Row]) -> None:
+    values = [*(row["tokens_per_s"] for row in rows), rows[0]["tokens_per_s"] * rows[0]["gpu_ratio"]]
+    reference = printable(rows[0]["gpu_reference"]).rpartition(" (")[0].replace(" on ", "\non ")[:60]
+    _bars(
+        axes,
+        [*map(_name, rows), reference],
+        values,
+        [*[_BLUE] * len(rows), _LINES[2]],
+        list(map(number, values)),
+    )
+    axes.set_xlabel("tokens/s")
+
+
+def _frontier(axes: Axes, rows: list[Row]) -> None:
+    rows = [row for row in rows if row["text_sha256"] == rows[0]["text_sha256"]]
+    best = frontier(rows)
+    axes.plot(
+        [row["tokens_per_s"] for row in best],
+        [row["perplexity"] for row in best],
+        color=_GREY,
+        zorder=1,
+        label="frontier",
+    )
+    for colour, row in zip(itertools.cycle(_LINES), rows):
+        axes.scatter(
+            row["tokens_per_s"],
+            row["perplexity"],
+            color=colour,
+            zorder=2,
+            label=" " + _name(row).replace("\n", " "),
+        )
+    _logarithmic(axes, "y", [row["perplexity"] for row in rows])
+    axes.set(xlabel="decoded tokens/s", ylabel="perplexity")
+    axes.legend(fontsize=7.5, loc="upper left")
+
+
+def _context(axes: Axes, rows: list[Row]) -> None:
+    for colour, own in zip(
+        _LINES, _alike(sorted(rows, key=lambda row: row["context"]), ("variant", "kernel")), strict=False
+    ):
+        lengths, latencies = ([row[key] for row in own] for key in ("context", "latency_ms"))
+        axes.plot(lengths, latencies, "o-", color=colour, label=" " + _name(own[0]).replace("\n", " "))
+    _logarithmic(axes, "x", [row["context"] for row in rows])
+    axes.set(xlabel="context, tokens", ylabel="latency, ms", ylim=(0, None))
+    axes.legend(fontsize=7.5)
+
+
+def _logarithmic(axes: Axes, axis: str, values: Sequence[float]) -> None:
+    if max(values) > 8 * min(values):
+        getattr(axes, f"set_{axis}scale")("log", base=2)
+        getattr(axes, f"{axis}axis").set(
+            major_formatter=StrMethodFormatter("{x:,.0f}"), minor_formatter=NullFormatter()
+        )

@@ -1,0 +1,105 @@
+"""Filters, sorts and prices rows."""
+
+import fnmatch
+import operator
+import re
+from collections.abc import Callable, Sequence
+
+from ovbench.errors import InputError, require_choice
+from ovbench.results.fields import FIELDS, Row
+from ovbench.system.console import warn
+
+_CONDITION = re.compile(r"\s*(\w+)\s*(!=|<=|>=|==?|<|>)\s*(.*?)\s*")
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def require_keys(keys: Sequence[str]) -> None:
+    for key in keys:
+        require_choice("row key", key, FIELDS)
+
+
+def filtered(rows: Sequence[Row], conditions: Sequence[str]) -> list[Row]:
+    tests = [_test(condition) for condition in conditions]
+    kept = [row for row in rows if all(test(row) for test in tests)]
+    if not kept:
+        raise InputError(f"None of the {len(rows):,} rows has {' and '.join(conditions)}. Loosen --filter.")
+    return kept
+
+
+def ordered(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
+    """`-key` puts the largest first. Rows without the value come last."""
+    require_keys([key.lstrip("-") for key in keys])
+    rows = list(rows)
+    for given in reversed(keys):
+        key = given.lstrip("-")
+        known = [row for row in rows if isinstance(row[key], str | int | float)]
+        known.sort(key=lambda row: (isinstance(row[key], str), row[key]), reverse=given != key)
+        rows = known + [row for row in rows if not isinstance(row[key], str | int | float)]
+    return rows
+
+
+def add_costs(rows: Sequence[Row], prices: Sequence[str]) -> None:
+    """Each price is `NAME=AMOUNT`, for the machines or GPUs whose name holds NAME, or an amount for all
+    others."""
+    amounts = {}
+    for price in prices:
+        name, _, amount = price.rpartition("=")
+        if not re.fullmatch(r"\$?(\d+\.?\d*|\.\d+)", amount.strip()):
+            raise InputError(
+                f"--price {price}: write the price of an hour as MACHINE=AMOUNT, such as A10G=1.01."
+            )
+        amounts[name.strip().lower()] = float(amount.strip().lstrip("$"))
+    unused = set(amounts)
+    for row in rows:
+        # A GPU's name comes first, and then the longest, so that its host's CPU does not claim its rows.
+        places = [text.lower() for text in (row["gpu"], row["machine"]) if text] or [""]
+        matches = [
+            (-index, len(name), name)
+            for index, text in enumerate(places)
+            for name in amounts
+            if name and name in text
+        ]
+        name = max(matches)[2] if matches else ""
+        unused.discard(name)
+        if name in amounts and row["tokens_per_s"]:
+            row["cost_per_million_tokens"] = amounts[name] / 3600 / row["tokens_per_s"] * 1e6
+    for name in sorted(unused - {""}):
+        warn(f"--price {name}: no row's machine or GPU has that in its name.")
+
+
+def _test(condition: str) -> Callable[[Row], bool]:
+    match = _CONDITION.fullmatch(condition)
+    if not match:
+        raise InputError(f"--filter {condition}: write KEY=VALUE, or compare with !=, <, <=, > or >=.")
+    key, relation, wanted = match.groups()
+    require_keys([key])
+    if relation in _ORDERINGS:
+        try:
+            bound = float(wanted)
+        except ValueError:
+            raise InputError(f"--filter {condition}: {relation} compares with a number.") from None
+        return lambda row: isinstance(row[key], int | float) and _ORDERINGS[relation](row[key], bound)
+    patterns = [wanted.lower(), *(pattern.strip().lower() for pattern in wanted.split(","))]
+
+    def equals(row: Row) -> bool:
+        text = (
+            "null"
+            if row[key] is None
+            else f"{row[key]:g}"
+            if isinstance(row[key], float)
+            else str(row[key]).lower()
+        )
+        return any(text == pattern or fnmatch.fnmatchcase(text, pattern) for pattern in patterns) != (
+            relation == "!="
+        )
+
+    return equals
+
+
+def frontier(rows: Sequence[Row]) -> list[Row]:
+    """The rows that no other beats in both speed and perplexity, the fastest first."""
+    kept: list[Row] = []
+    for row in sorted(rows, key=lambda row: (row["latency_ms"], row["perplexity"])):
+        if not kept or row["perplexity"] < kept[-1]["perplexity"]:
+            kept.append(row)
+    return kept

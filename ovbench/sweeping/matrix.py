@@ -1,0 +1,147 @@
+"""The sweep file. Its keys follow from the declared settings, and its entries become requests."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, PositiveFloat, create_model, model_validator
+
+from ovbench.bench.request import all_settings
+from ovbench.errors import InputError
+from ovbench.evaluation.settings import TaskScoring, TextScoring
+from ovbench.settings import as_list, declared
+from ovbench.sources.yaml_files import Document, Key, Strict
+
+MOST_CASES = 100_000
+_OF_A_SCORE = ("model", "recipe", "kernel")
+_SPLIT = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else as_list(given))
+
+Axes = dict[str, tuple[Any, ...]]  # Values, by `model`, `recipe`, or the name of a setting.
+
+
+class SweepSettings(Strict):
+    """The keys of a file that are no settings of `run`."""
+
+    description: str | None = None
+    project: str | None = None
+    run: str | None = None
+    timing: bool = True
+    delete_variants: bool = False
+    queue: Annotated[
+        dict[str, PositiveFloat],
+        BeforeValidator(lambda given: {given: 0.001} if isinstance(given, str) else given),
+    ] = Field(default_factory=dict)
+
+
+class _Evaluation(Strict):
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if self.model_dump()["tasks"] and TextScoring.take(self.model_dump()).is_described:
+            raise ValueError("an evaluation scores either a text or tasks; make two entries")
+        return self
+
+
+@dataclass(frozen=True)
+class Part:
+    """The cases of all combinations of its axes, but for those that a rule matches."""
+
+    axes: Axes
+    place: str  # Where its recipes are named, for errors.
+    rules: list[Axes] = field(default_factory=list)
+    keywords: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    path: Path
+    parts: list[Part]
+    settings: SweepSettings = field(default_factory=SweepSettings)
+    keywords: dict[str, Any] = field(default_factory=dict)  # Of `run`, for all its cases.
+    evaluations: list[str] = field(default_factory=list)  # The keywords of `eval`, as JSON.
+
+
+def axis_names() -> list[str]:
+    """The settings that a file lists, which are keys of the case too."""
+    scoring = declared(TextScoring, TaskScoring)
+    listed = {name: own for name, own in all_settings().items() if own.flag.sweep and name not in scoring}
+    return [name for name, own in listed.items() if own.flag.metavar.endswith(",...")]
+
+
+def read_matrix(path: Path, overrides: Axes) -> Sweep:
+    document = Document.read(path)
+    matrix: Any = document.validate(_schema(*all_settings()))
+    base = _given(matrix)
+    entries: dict[Key, Axes] = {("include", index): _given(own) for index, own in enumerate(matrix.include)}
+    if not entries or {"model", "recipe"} <= base.keys():
+        entries = {(): {}, **entries}
+    rules, parts = list(map(_given, matrix.exclude)), []
+    for key, entry in entries.items():
+        axes = base | entry | overrides
+        for needed in {"model", "recipe"} - axes.keys():
+            raise InputError(f"{document.origins[key]}: the key '{needed}s' is missing. Add it.")
+        origin = document.origins.get((*key, "recipes")) or document.origins["recipes",]
+        # An include adds its cases whatever the rules say, so it can bring a few back.
+        parts.append(Part(axes, f"{origin}: recipes", [] if key else rules))
+    require_within_limit(
+        path, sum(_count(part.axes, matrix.timing, len(matrix.evaluations)) for part in parts)
+    )
+    if {} in rules:
+        origin = document.origins["exclude", rules.index({})]
+        raise InputError(f"{origin}: this rule is empty, and would exclude everything.")
+    own = SweepSettings(**matrix.model_dump(include=SweepSettings.model_fields.keys()))
+    shared = matrix.model_dump(include=all_settings().keys() - axis_names(), exclude_none=True)
+    return Sweep(
+        path, parts, own, shared, [one.model_dump_json(exclude_none=True) for one in matrix.evaluations]
+    )
+
+
+def require_within_limit(path: Path, count: int) -> None:
+    if count > MOST_CASES:
+        raise InputError(
+            f"{path} has {count:,} cases, and the limit is {MOST_CASES:,}. Split it, or shorten its lists."
+        )
+
+
+@functools.cache
+def _schema(*_names: str) -> type[SweepSettings]:
+    def fields(types: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: (annotation | None, None) for key, annotation in types.items()}
+
+    def values(item: Any) -> Any:
+        return Annotated[tuple[item, ...], _SPLIT, Field(min_length=1)]
+
+    settings, scoring = all_settings(), declared(TextScoring, TaskScoring)
+    listed = {
+        key: values(settings[name].item_type if name in settings else str) for key, name in _keys().items()
+    }
+    others = {
+        name: values(own.item_type) if own.flag.metavar.endswith(",...") else own.item_type
+        for name, own in settings.items()
+        if own.flag.sweep and name not in axis_names()
+    }
+    axes = create_model("Axes", __base__=Strict, **fields(listed))
+    scored = fields({name: others.pop(name) for name in scoring if name in others})
+    evaluation = create_model("Evaluation", __base__=_Evaluation, **scored)
+    lists: dict[str, Any] = {
+        key: (tuple[entry, ...], ())  # type: ignore[valid-type]
+        for key, entry in (("include", axes), ("exclude", axes), ("evaluations", evaluation))
+    }
+    return create_model("Matrix", __base__=SweepSettings, **fields(listed | others), **lists)
+
+
+def _keys() -> dict[str, str]:
+    keys = {name: all_settings()[name].flag.sweep for name in axis_names()}
+    named = {key if isinstance(key, str) else name: name for name, key in keys.items()}
+    return {"models": "model", "recipes": "recipe"} | named
+
+
+def _given(entry: Strict) -> Axes:
+    return {name: tuple(dict.fromkeys(own)) for key, name in _keys().items() if (own := getattr(entry, key))}
+
+
+def _count(axes: Axes, timing: bool, evaluations: int) -> int:
+    scored = math.prod(len(axes.get(name, (None,))) for name in _OF_A_SCORE) * evaluations
+    return scored + timing * math.prod(map(len, axes.values()))

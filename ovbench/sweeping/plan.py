@@ -1,0 +1,169 @@
+"""From a sweep file to its cases, their keys, and the groups that run together."""
+
+import functools
+import hashlib
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ovbench.bench.plan import Planned, plan_cases
+from ovbench.bench.request import Request, all_settings
+from ovbench.compression.settings import Building
+from ovbench.engines.base import Candidate
+from ovbench.errors import InputError, suggest
+from ovbench.sources.yaml_files import require_small
+from ovbench.sweeping import xft
+from ovbench.sweeping.matrix import Axes, Part, Sweep, SweepSettings, axis_names, read_matrix
+from ovbench.sweeping.subjects import (
+    Model,
+    Variants,
+    candidate_of,
+    describe_model,
+    describe_variants,
+    located,
+)
+from ovbench.system.files import builtin_folder, hash_json, read_text
+
+_DEFAULTS: dict[str, Any] = {"rounds": 3, "seconds": 2, "time_limit": 3600.0}
+# A journal is kept by these keys, so their order is fixed. Other settings count only when they are given.
+KEY_AXES = (
+    "kernel", "engine", "device", "workload", "kv_dtype", "context", "new_tokens", "batch", "threads",
+    "sockets",
+)  # fmt: skip
+_SALTED = {"seconds": 2, "synthetic": False, "set": {}, "baseline": None, "calibration": None}
+_UNSALTED = ("rounds", "time_limit")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A case, with all that running it takes."""
+
+    key: str  # The same whenever the same thing is asked for.
+    planned: Planned
+    model: Model
+    variants: Variants
+    keywords: dict[str, Any]  # Its own: its axes and rounds, or its evaluation.
+
+    @property
+    def times(self) -> bool:
+        return bool(self.planned.case.workload)
+
+    @property
+    def builds(self) -> list[str]:
+        return [part.name for part in self.variants.parts] if self.planned.engine.runs_variants else []
+
+    def all_keywords(self, shared: dict[str, Any]) -> dict[str, Any]:
+        """As `run` or `eval` takes them."""
+        taken = {name: own for name, own in shared.items() if self.times or all_settings()[name].flag.scores}
+        return self.keywords | taken
+
+    def skip_reason(self, *, on_this_machine: bool) -> str | None:
+        return self.planned.refusal() or (self.planned.machine_refusal() if on_this_machine else None)
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    settings: SweepSettings
+    keywords: dict[str, Any]  # Of all its cases.
+    entries: list[Entry]
+
+    @property
+    def building(self) -> Building:
+        return Building.take(self.keywords)
+
+
+def builtin_sweeps() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(builtin_folder("sweeps").glob("*.yaml"))}
+
+
+def make_plan(reference: str, overrides: Axes, flags: dict[str, Any]) -> Plan:
+    sweep = _read(reference, overrides)
+    beside, shared = sweep.path.parent, _DEFAULTS | sweep.keywords | flags
+    if "calibration" in shared:
+        shared["calibration"] = located(sweep.keywords["calibration"], beside)
+    building, rounds = Building.take(shared), shared.pop("rounds")
+    salted = _SALTED | {name: value for name, value in sweep.keywords.items() if name not in _UNSALTED}
+    model_of = functools.cache(
+        lambda given: describe_model(given, beside, building.out, building.source_overrides)
+    )
+    known: dict[str, Variants] = {}
+    entries = {}
+    for part in sweep.parts:
+        names = [*KEY_AXES, *(name for name in axis_names() if name in part.axes)]
+        timing = {"rounds": rounds} | part.keywords
+        for model, recipe in itertools.product(part.axes["model"], part.axes["recipe"]):
+            if recipe not in known:
+                known[recipe] = describe_variants(recipe, beside, building.recipe_overrides, part.place)
+            variants = known[recipe]
+            salt = hash_json([salted, [own.recipe.settings() for own in variants.parts]])
+            for planned, scoring in _cases(sweep, part, candidate_of(model_of(model), variants)):
+                axes = {name: getattr(planned.case, name) for name in names}
+                named = axes | {"model": model, "recipe": recipe}
+                if any(
+                    all(named.get(name) in values for name, values in rule.items()) for rule in part.rules
+                ):
+                    continue
+                own = (
+                    _located_evaluation(scoring, beside) | {"kernel": axes["kernel"]}
+                    if scoring
+                    else axes | timing
+                )
+                values = [*axes.values(), own.get("rounds"), scoring]
+                text = f"{(planned.case.model, variants.name, *values)} {salt}"
+                key = hashlib.sha256(text.encode()).hexdigest()[:16]
+                entries[key] = Entry(key, planned, model_of(model), variants, own)
+    if not entries:
+        raise InputError(f"{sweep.path} has no cases. Check its exclude rules, `timing` and `evaluations`.")
+    name = "-".join(filter(None, (sweep.settings.project, sweep.settings.run))) or sweep.path.stem
+    return Plan(name, sweep.settings, shared, list(entries.values()))
+
+
+def groups_of(entries: Iterable[Entry]) -> dict[str, list[list[Entry]]]:
+    """By model: the cases that differ only in variant and kernel, and so take turns."""
+    groups: dict[str, dict[str, list[Entry]]] = {}
+    for entry in entries:
+        groups.setdefault(entry.model.name, {}).setdefault(
+            repr(entry.keywords | {"kernel": None}), []
+        ).append(entry)
+    return {model: list(own.values()) for model, own in groups.items()}
+
+
+def _read(reference: str, overrides: Axes) -> Sweep:
+    path = Path(reference) if Path(reference).is_file() else builtin_sweeps().get(reference)
+    if path is None:
+        raise InputError(
+            f"{reference} is neither a file nor a built-in sweep. {suggest(reference, builtin_sweeps())}"
+        )
+    require_small(path)
+    text = read_text(path)
+    return (
+        xft.read_case_list(path, text, overrides) if xft.is_case_list(text) else read_matrix(path, overrides)
+    )
+
+
+def _cases(sweep: Sweep, part: Part, candidate: Candidate) -> Iterator[tuple[Planned, str | None]]:
+    """Each with its evaluation, if it scores."""
+    axes = {name: values for name, values in part.axes.items() if name not in ("model", "recipe")}
+    if sweep.settings.timing:
+        request = Request.of({"workload": "generate"} | axes, times=True)
+        for planned in plan_cases(candidate, request.engines, request.workloads):
+            if planned.case.variant == candidate.name:
+                yield planned, None
+    if sweep.evaluations:
+        engines = Request.of({"kernel": axes.get("kernel")}, times=False).engines
+        yield from itertools.product(plan_cases(candidate, engines, None), sweep.evaluations)
+
+
+def _located_evaluation(evaluation: str, beside: Path) -> dict[str, Any]:
+    settings = json.loads(evaluation)
+    if "data" in settings:
+        settings["data"] = located(settings["data"], beside)
+    if "tasks" in settings:
+        settings["tasks"] = [
+            located(task, beside) if Path(task).suffix else task for task in settings["tasks"]
+        ]
+    return settings

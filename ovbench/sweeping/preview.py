@@ -1,0 +1,163 @@
+"""A sweep before it runs: its rows, what it will build, its coverage, and the same cases as one script."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ovbench.models.sizes import Sizes, packing_saves
+from ovbench.reporting.columns import Section, distinct, shown, tabulate
+from ovbench.results.fields import FIELDS, Row
+from ovbench.runtime.variant import is_variant
+from ovbench.settings import flag_name
+from ovbench.sweeping.journal import Journal
+from ovbench.sweeping.matrix import axis_names
+from ovbench.sweeping.plan import KEY_AXES, Entry, Plan, groups_of
+from ovbench.sweeping.running import SweepOptions, is_done
+from ovbench.system.console import format_bytes, printable
+from ovbench.system.machine import free_disk
+from ovbench.system.terminal import Column
+
+_TITLES = {"kv_dtype": "KV", "context": "in", "new_tokens": "out"}
+_PACKED = "graphs/sparse"
+
+
+def planned_rows(plan: Plan, options: SweepOptions) -> list[Row]:
+    """A variant counts at the first case that needs it."""
+    journal, rows = Journal(plan.keywords["results"], plan.name), []
+    seen: set[tuple[str, str]] = set()
+    journal.read()
+    axes = axis_names()
+    shared = dict.fromkeys(FIELDS) | {"project": plan.settings.project, "label": plan.settings.run}
+    for entry in plan.entries:
+        earlier = journal.records.get(entry.key)
+        row = shared | {key: getattr(entry.planned.case, key) for key in axes}
+        row |= {"model": entry.model.name, "variant": entry.variants.name, "synthetic": entry.model.synthetic}
+        row["phase"] = None if entry.times else "quality"
+        if earlier and is_done(earlier, options.retry_failed):
+            row |= {"status": earlier.result.status, "reason": earlier.result.reason}
+        elif reason := entry.skip_reason(on_this_machine=not options.address):
+            row |= {"status": "skipped", "reason": reason}
+        else:
+            new = dict(_needs(entry, plan.keywords["out"], seen))
+            known = list(filter(None, new.values()))
+            row |= {
+                "status": "planned",
+                "builds": ", ".join(new) or None,
+                "build_bytes": sum(known) if known else None,
+            }
+        rows.append(row)
+    return rows
+
+
+def _needs(entry: Entry, models: Path, seen: set[tuple[str, str]]) -> Iterator[tuple[str, int | None]]:
+    for part in entry.variants.parts if entry.builds else ():
+        folder, sizes = models / entry.model.name / part.name, Sizes.of(entry.model.config)
+        size = sizes.variant_bytes(part.recipe.scheme.widths()) if sizes else None
+        missing = {} if is_variant(folder) else {part.name: size}
+        if entry.planned.case.kernel == "sparse" and part.recipe.prune and not (folder / _PACKED).exists():
+            weights = sizes.block_weights if sizes else 0
+            missing[f"{part.name}/{_PACKED}"] = size and size - packing_saves(
+                weights, weights * part.recipe.prune.sparsity
+            )
+        yield from ((name, own) for name, own in missing.items() if (entry.model.name, name) not in seen)
+        seen.update((entry.model.name, name) for name in missing)
+
+
+def case_table(rows: Sequence[Row]) -> tuple[Section, list[str]]:
+    """Also the lines below it."""
+    axes = distinct([*KEY_AXES, *axis_names()])
+    varying = [key for key in axes if len(distinct(row[key] for row in rows)) > 1]
+    reasons = {
+        reason: number
+        for number, reason in enumerate(distinct(row["reason"] for row in rows if row["reason"]), 1)
+    }
+    names = {
+        "model": shown("model"),
+        "variant": shown("variant"),
+        **{_TITLES.get(key, key): shown(key) for key in varying},
+    }
+    if "workload" in names:
+        names["workload"] = lambda row: row["workload"] or "quality"
+    names["status"] = lambda row: row["status"] + (f" [{reasons[row['reason']]}]" if row["reason"] else "")
+    figures = {
+        "builds": lambda row: (
+            format_bytes(row["build_bytes"]) if row["build_bytes"] else row["builds"] and "yes"
+        )
+    }
+    counts = ", ".join(
+        f"{count:,} {status}" for status, count in Counter(row["status"] for row in rows).items()
+    )
+    fixed = "".join(f"; {key} {rows[0][key]}" for key in axes if key not in varying and rows[0][key])
+    return tabulate(f"{len(rows):,} cases: {counts}{fixed}", rows, names, figures), [
+        f"[{n}] {text}" for text, n in reasons.items()
+    ]
+
+
+def disk_summary(rows: Sequence[Row], models: Path, deleting: bool) -> str:
+    by_model: Counter[str] = Counter()
+    for row in rows:
+        by_model[row["model"]] += row["build_bytes"] or 0
+    needed, free = max(by_model.values()) if deleting else by_model.total(), free_disk(models)
+    unknown = ", and more for models that are not downloaded yet" * any(
+        row["builds"] and not row["build_bytes"] for row in rows
+    )
+    remedy = "" if needed <= free or deleting else " --delete-variants keeps one model's at a time."
+    return (
+        f"New variants take {format_bytes(needed)}{' at once' * deleting}{unknown}; {format_bytes(free)} is "
+        f"free.{remedy}"
+    )
+
+
+def coverage_table(rows: Sequence[Row]) -> Section:
+    cases = Counter((row["model"], row["variant"]) for row in rows)
+    runnable = Counter((row["model"], row["variant"]) for row in rows if row["status"] != "skipped")
+    models = distinct(row["model"] for row in rows)
+    columns = [
+        Column(
+            variant,
+            [
+                f"{runnable[model, variant]}/{cases[model, variant]}" if cases[model, variant] else "-"
+                for model in models
+            ],
+            True,
+        )
+        for variant in distinct(row["variant"] for row in rows)
+    ]
+    return Section("Cases that can run, of those asked for", [Column("model", models, False), *columns])
+
+
+def as_script(plan: Plan) -> str:
+    """A command for each group. It skips nothing for this machine's sake, as it may run on another."""
+    lines = [
+        "#!/usr/bin/env bash",
+        f"# The cases of the sweep {printable(plan.name)}.",
+        "# shellcheck disable=SC2016,SC1003",
+        "status=0",
+    ]
+    for groups in groups_of(plan.entries).values():
+        for group in groups:
+            reasons = {entry.key: entry.skip_reason(on_this_machine=False) for entry in group}
+            lines += [
+                printable(f"# Skipped {entry.model.name} {entry.variants.name}: {reasons[entry.key]}")
+                for entry in group
+                if reasons[entry.key]
+            ]
+            if runnable := [entry for entry in group if not reasons[entry.key]]:
+                lines.append(f"{shlex.join(_command(runnable, plan))} || status=1")
+    return "\n".join([*lines, 'exit "$status"', ""])
+
+
+def _command(group: Sequence[Entry], plan: Plan) -> list[str]:
+    first, kernels = group[0], distinct(entry.planned.case.kernel for entry in group)
+    names_kernel = len(kernels) == 1 and any(entry.planned.candidate.is_sparse for entry in group)
+    flags = {"recipe": distinct(entry.variants.reference for entry in group)} | first.all_keywords(
+        plan.keywords
+    )
+    flags |= {"kernel": kernels if names_kernel else None}
+    flags["set"] = [f"{key}={value}" for key, value in plan.building.set.items()]
+    words = ["ovbench", "run" if first.times else "eval", first.model.reference]
+    for name, given in flags.items():
+        for value in given if isinstance(given, list) else [] if given is None or given is False else [given]:
+            words += [flag_name(name), *([] if value is True else [str(value)])]
+    return words

@@ -1,0 +1,135 @@
+"""The work of `ovbench sweep`: plan, skip what is done, and hand the rest to an executor."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ovbench.bench.request import Request
+from ovbench.errors import InputError, require_choice
+from ovbench.results.store import Record, RunFolder
+from ovbench.sweeping.journal import Journal
+from ovbench.sweeping.plan import Entry, Plan, groups_of, make_plan
+from ovbench.sweeping.steps import Build, Measure, steps_for
+from ovbench.sweeping.worker import SweepWorker, ended
+from ovbench.system.console import say
+
+_FLAGS = ("time_limit", "out", "results", "trust_remote_code")
+
+
+@dataclass(frozen=True)
+class SweepOptions:
+    executor: str = "local"
+    address: str | None = None
+    retry_failed: bool = False
+    clearml: bool = False
+
+
+def open_sweep(
+    file: str | os.PathLike[str], *, delete_variants: bool = False, **keywords: Any
+) -> tuple[Plan, SweepOptions]:
+    """Flags replace what the file says."""
+    own = SweepOptions.__dataclass_fields__
+    for name in keywords:
+        require_choice("option", name, [*own, *_FLAGS, "sockets", "threads"])
+    options = SweepOptions(**{name: keywords.pop(name) for name in own if name in keywords})
+    require_choice("executor", options.executor, ("local", "ray"))
+    if options.address and options.executor != "ray":
+        raise InputError("--address names a Ray cluster. Add --executor ray.")
+    given = Request.of(keywords, times=True)
+    axes = {name: values for name in ("sockets", "threads") if (values := getattr(given.workloads, name))}
+    flags = {name: value for name, value in (*given.measures, *given.building) if name in _FLAGS and value}
+    plan = make_plan(os.fspath(file), axes, flags)
+    if delete_variants:
+        plan = replace(plan, settings=plan.settings.model_copy(update={"delete_variants": True}))
+    return plan, options
+
+
+def is_done(record: Record | None, retry_failed: bool) -> bool:
+    """A case that the plan skipped is judged anew each time, as the machine may be another."""
+    if record is None or (record.result.status == "skipped" and not record.result.subject.fingerprint):
+        return False
+    return not (retry_failed and record.result.status == "failed")
+
+
+def run_sweep(plan: Plan, options: SweepOptions) -> list[Record]:
+    journal, is_local = Journal(plan.keywords["results"], plan.name), not options.address
+    track = _tracker(options)
+    with journal.writing():
+        open_cases = [
+            entry
+            for entry in plan.entries
+            if not is_done(journal.records.get(entry.key), options.retry_failed)
+        ]
+        reasons = {entry.key: entry.skip_reason(on_this_machine=is_local) for entry in open_cases}
+        _record_skips([entry for entry in open_cases if reasons[entry.key]], reasons, plan, journal)
+        pending = [entry for entry in open_cases if not reasons[entry.key]]
+        skipped, done = len(open_cases) - len(pending), len(plan.entries) - len(open_cases)
+        say(
+            f"{len(plan.entries):,} cases: {done:,} done before, {skipped:,} skipped, {len(pending):,} to "
+            "run."
+        )
+        left = len(pending)
+
+        def publish(attempt: RunFolder) -> None:
+            nonlocal left
+            records = journal.publish(attempt)
+            left -= len(records)
+            say(f"{len(pending) - left:,} of {len(pending):,} cases are done.")
+            track(records)
+
+        worker = SweepWorker(plan.settings, plan.keywords)
+        if pending and options.executor == "ray":
+            from ovbench.sweeping.ray_executor import run_on_ray
+
+            run_on_ray(groups_of(pending), worker, journal, publish, options.address)
+        else:
+            _run_here(groups_of(pending), worker, journal, publish)
+        if is_local and plan.settings.delete_variants:  # A kill may have come before a deletion.
+            for built in {(entry.model.name, name) for entry in plan.entries for name in entry.builds}:
+                worker.delete(*built)
+        records = [journal.records[entry.key] for entry in plan.entries]
+        track(records)
+    say(f"Results and scripts are in {journal.folder}.")
+    return records
+
+
+def _record_skips(
+    entries: Sequence[Entry], reasons: dict[str, str | None], plan: Plan, journal: Journal
+) -> None:
+    known = {key: record.result.reason for key, record in journal.records.items()}
+    if new := [entry for entry in entries if known.get(entry.key) != reasons[entry.key]]:
+        attempt = journal.new_attempt()
+        for entry in new:
+            ended(entry, plan.settings, attempt, "skipped", reasons[entry.key]).save()
+        journal.publish(attempt)
+
+
+def _run_here(
+    models: dict[str, list[list[Entry]]],
+    worker: SweepWorker,
+    journal: Journal,
+    publish: Callable[[RunFolder], None],
+) -> None:
+    for groups in models.values():
+        unbuilt: dict[str, str] = {}
+        for step in steps_for(groups, deleting=worker.settings.delete_variants):
+            if isinstance(step, Build):
+                name = step.entry.variants.name
+                if name not in unbuilt and (reason := worker.build(step.entry)):
+                    unbuilt[name] = reason
+            elif isinstance(step, Measure):
+                attempt = journal.new_attempt()
+                worker.run(step.group, unbuilt, attempt)
+                publish(attempt)
+            else:
+                worker.delete(step.model, step.variant)
+
+
+def _tracker(options: SweepOptions) -> Callable[[Sequence[Record]], None]:
+    if not options.clearml:
+        return lambda _: None
+    from ovbench.sweeping.tracking import require_clearml, track
+
+    require_clearml()
+    return track

@@ -1,0 +1,139 @@
+"""What a sweep's models and recipes are, as far as that is known without loading a library or the network."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ovbench.compression.recipe.loading import (
+    NamedRecipe,
+    available_recipes,
+    load_recipes,
+    recipe_name,
+    split_hybrid,
+)
+from ovbench.engines.base import Candidate
+from ovbench.errors import InputError, suggest
+from ovbench.models.sizes import Sizes
+from ovbench.runtime.graph_set import LEAST_ZEROS
+from ovbench.runtime.variant import variant_folders
+from ovbench.sources.cards import builtin_cards, card_name, card_reference, find_card, read_card
+from ovbench.sources.config import layer_count_key
+from ovbench.sources.overrides import SourceOverrides
+from ovbench.system.files import read_json_object
+
+
+@dataclass(frozen=True)
+class Model:
+    reference: str
+    name: str
+    config: dict[str, Any]  # Empty when it is not at hand.
+    synthetic: bool = False
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Variants:
+    """One recipe, or the two of a hybrid."""
+
+    references: tuple[str, ...]
+    parts: tuple[NamedRecipe, ...]
+
+    @property
+    def reference(self) -> str:
+        """As --recipe takes it. A hybrid's variants are built first, and then go by their names."""
+        return self.references[0] if len(self.parts) == 1 else self.name
+
+    @property
+    def name(self) -> str:
+        return "_".join(part.name for part in self.parts)
+
+
+def candidate_of(model: Model, variants: Variants) -> Candidate:
+    recipes, sizes = [part.recipe for part in variants.parts], Sizes.of(model.config)
+    last = recipes[-1]
+    is_sparse = bool(last.scheme.makes_int8 and last.prune and last.prune.sparsity >= LEAST_ZEROS)
+    return Candidate(
+        model.name,
+        variants.name,
+        model.config,
+        model.synthetic,
+        is_hybrid=len(recipes) > 1,
+        is_sparse=is_sparse,
+        may_be_sparse=is_sparse or any(recipe.scheme.keeps_checkpoint for recipe in recipes),
+        weight_bytes=sum(sizes.variant_bytes(recipe.scheme.widths()) for recipe in recipes)
+        if sizes
+        else None,
+        problem=model.problem,
+        recipes=[variants.name],
+        unmeasured=[variants.name],
+    )
+
+
+def located(reference: str, beside: Path) -> str:
+    """A path may be relative to the sweep file or to the current folder. Anything else stays as it is."""
+    file, mark, column = reference.partition("#")
+    found = next((path for path in (beside / file, Path(file).expanduser()) if file and path.exists()), None)
+    return f"{found.absolute()}{mark}{column}" if found else reference
+
+
+def describe_model(given: str, beside: Path, models: Path, source_overrides: SourceOverrides) -> Model:
+    reference = located(given, beside)
+    path, synthetic = Path(reference), source_overrides.synthetic
+    if card_path := find_card(reference, models):
+        card = read_card(card_path)
+        name, reference = card_name(card_path), card_reference(card_path)
+        config, synthetic = card.config or _cached_config(card.hub_id or ""), synthetic or not card.hub_id
+    elif (path / "config.json").is_file():
+        name, config = path.name.lower(), read_json_object(path / "config.json")
+    elif built := variant_folders(path) or variant_folders(
+        models / path.name if given == path.name else path
+    ):
+        name, reference = built[0].parent.name, str(built[0].parent.absolute())
+        config = read_json_object(built[0] / "config.json") if (built[0] / "config.json").exists() else {}
+    elif given.count("/") == 1 and not given.startswith((".", "/")):
+        name, config = path.name.lower(), _cached_config(given)
+    else:
+        nearest = suggest(path.name, builtin_cards())
+        return Model(given, path.name, {}, problem=f"There is no card or folder named '{given}'. {nearest}")
+    key = layer_count_key(config)
+    if source_overrides.layers and config.get(key or "") != source_overrides.layers:
+        name, config = (
+            f"{name}-{source_overrides.layers}layers",
+            config | ({key: source_overrides.layers} if key else {}),
+        )
+    return Model(reference, name, config, synthetic)
+
+
+def describe_variants(given: str, beside: Path, overrides: dict[str, str], place: str) -> Variants:
+    is_file = recipe_name(given) != given
+    reference = located(given, beside) if is_file else given
+    try:
+        parts = tuple(
+            load_recipes([part], own_overrides(part, overrides))[0] for part in split_hybrid(reference)
+        )
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    return Variants(split_hybrid(reference), parts)
+
+
+def own_overrides(recipe: str, overrides: dict[str, str]) -> dict[str, str]:
+    """Those for the sections that the recipe has, as when all are built together."""
+    sections = load_recipes([recipe])[0].recipe.model_dump(exclude_none=True)
+    return {key: value for key, value in overrides.items() if key.partition(".")[0] in sections}
+
+
+def recipe_file(name: str) -> Path:
+    return available_recipes().get(name, Path(name)).absolute()
+
+
+def _cached_config(repo: str) -> dict[str, Any]:
+    home = Path(os.environ.get("HF_HOME") or Path.home() / ".cache/huggingface")
+    folder = Path(os.environ.get("HF_HUB_CACHE") or home / "hub") / f"models--{repo.replace('/', '--')}"
+    try:
+        return json.loads(
+            (folder / "snapshots" / (folder / "refs/main").read_text() / "config.json").read_text()
+        )
+    except (OSError, ValueError):
+        return {}

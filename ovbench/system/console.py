@@ -1,0 +1,75 @@
+"""Progress and warnings. They go to stderr, so that stdout holds results only."""
+
+import re
+import sys
+import time
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_SECONDS_BETWEEN_LOG_LINES = 10.0
+
+
+def printable(text: str) -> str:
+    """Text from a user's file or path, unable to move the cursor or start a line."""
+    return _CONTROL_CHARACTERS.sub(" ", text)
+
+
+def say(message: str) -> None:
+    erase_progress = "\r\x1b[K" if sys.stderr.isatty() else ""
+    print(erase_progress + printable(message), file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def number(value: float, digits: int = 3) -> str:
+    """At least `digits` significant digits, never an exponent for an ordinary value."""
+    if value >= 1e9:
+        return f"{value:.2e}"
+    return f"{value:,.{max(0, digits - len(str(int(value))) + (value < 1))}f}"
+
+
+def format_bytes(count: float) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6)):
+        if count >= size:
+            return f"{count / size:.{0 if count >= 100 * size else 1}f} {unit}"
+    return f"{count / 1e3:.0f} kB"
+
+
+def format_seconds(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+class Progress:
+    """Counts steps of similar cost: one redrawn line on a terminal, an occasional line in a log."""
+
+    def __init__(self, title: str, total: int) -> None:
+        self._title = title
+        self._total = total
+        self._done = 0
+        self._started = self._last_shown = time.monotonic()
+        say(f"{title} ...")
+
+    def advance(self, estimate: str | None = None) -> None:
+        """Steps of unequal cost bring their own estimate of the time that is left."""
+        self._done += 1
+        now = time.monotonic()
+        elapsed = now - self._started
+        if self._done == self._total:
+            say(f"{self._title}: done in {format_seconds(elapsed)}")
+            return
+        left = estimate or f"about {format_seconds(elapsed / self._done * (self._total - self._done))}"
+        line = f"{self._title}: {self._done}/{self._total}, {left} left"
+        if sys.stderr.isatty():
+            _redraw(printable(line))
+        elif now - self._last_shown >= _SECONDS_BETWEEN_LOG_LINES:
+            say(line)
+            self._last_shown = now
+
+
+def _redraw(line: str) -> None:
+    from rich.console import Console  # Only a terminal pays for the import.
+
+    # rich's live display would hide the cursor for good when a child is killed.
+    print("\r\x1b[K", end="", file=sys.stderr)
+    Console(stderr=True, markup=False, highlight=False).print(line, end="", no_wrap=True, overflow="ellipsis")

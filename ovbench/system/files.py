@@ -1,0 +1,175 @@
+"""Reading files as people save them, and writing them whole or not at all."""
+
+import contextlib
+import functools
+import hashlib
+import io
+import json
+import math
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import webencodings
+
+from ovbench.errors import InputError
+from ovbench.system.console import say
+
+_CHUNK_BYTES = 1 << 16
+
+
+def read_lines(path: Path, longest: float = math.inf) -> Iterator[str]:
+    """With LF ends, from UTF-8, or UTF-16 with a byte order mark. Longer lines come in pieces."""
+    newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
+    try:
+        with path.open("rb") as raw:
+            chunks = iter(lambda: raw.read(_CHUNK_BYTES), b"")
+            for text in webencodings.iter_decode(chunks, "utf-8", "strict")[0]:
+                if "\0" in text:
+                    raise InputError(f"{path} is not a text file. Save it as UTF-8.")
+                *lines, unended = newlines.decode(text).split("\n")
+                for line in lines:
+                    yield f"{rest}{line}\n"
+                    rest = ""
+                rest += unended
+                if len(rest) >= longest:
+                    yield rest
+                    rest = ""
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save the file as UTF-8.") from None
+    if rest := rest + newlines.decode("", final=True):
+        yield rest
+
+
+def read_text(path: Path) -> str:
+    return "".join(read_lines(path))
+
+
+def parse_json(text: str, path: Path) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend or restore the file."
+        ) from None
+    except RecursionError:
+        raise InputError(
+            f"{path} is nested too deeply to be read. Check that it is the right file."
+        ) from None
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    content = parse_json(read_text(path), path)
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold a JSON object, in braces.")
+    return content
+
+
+def write_atomically(path: Path, content: str | bytes, *, executable: bool = False) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        if executable:
+            draft.chmod(draft.stat().st_mode | 0o111)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def staged_folder(final: Path) -> Iterator[Path]:
+    """A hidden folder that takes the place of `final` when the block ends without an error.
+
+    It holds a lock meanwhile, so what it finds in the hidden folder was left by a killed process.
+    """
+    with folder_lock(final):
+        draft = draft_of(final)
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        try:
+            yield draft
+            publish(draft, final)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def draft_of(final: Path) -> Path:
+    return final.with_name(f".{final.name}.partial")
+
+
+def publish(draft: Path, final: Path) -> None:
+    """Rename a finished folder into place. What was there is deleted only afterwards."""
+    replaced = final.with_name(f".{final.name}.replaced")
+    shutil.rmtree(replaced, ignore_errors=True)
+    if final.exists():
+        final.rename(replaced)
+    draft.rename(final)
+    shutil.rmtree(replaced, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def folder_lock(folder: Path) -> Iterator[None]:
+    """Keep other ovbench processes from writing `folder`. The lock ends with the process."""
+    import filelock
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder.with_name(f".{folder.name}.lock"))
+    try:
+        held = lock.acquire(blocking=False)
+    except filelock.Timeout:
+        say(f"Waiting for another ovbench process, which holds {folder} ...")
+        held = lock.acquire()
+    with held:
+        yield
+
+
+def preload(path: Path) -> None:
+    """Bring a file into the page cache in one sweep. Faulting a mapping in is several times slower."""
+    chunk = bytearray(1 << 20)
+    with path.open("rb", buffering=0) as stream:
+        while stream.readinto(chunk):
+            pass
+
+
+def hash_file(path: Path) -> str:
+    """Remembered while the file is unchanged, as a sweep asks for a checkpoint's hash in every case."""
+    status = path.stat()
+    return _hash_file(path.absolute(), (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+@functools.lru_cache(maxsize=1024)
+def _hash_file(path: Path, _version: tuple[int, ...]) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def hash_json(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def relative_path(path: Path, start: Path) -> str:
+    """The way from `start` to `path` that still holds when links lead to either."""
+    return os.path.relpath(path.resolve(), start.resolve())
+
+
+def shown_path(path: Path) -> str:
+    """The path as usable from the current folder: relative when it lies below it."""
+    return os.path.abspath(path).removeprefix(os.getcwd().rstrip(os.sep) + os.sep)  # noqa: PTH100, PTH109
+
+
+def builtin_folder(name: str) -> Path:
+    """`recipes`, `models` or `sweeps`: inside the package in a wheel, beside it in a clone."""
+    package = Path(__file__).parents[1]
+    packaged = package / "builtin" / name
+    return packaged if packaged.is_dir() else package.parent / name
+
+
+def cache_folder() -> Path:
+    """For what ovbench can make again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ovbench"

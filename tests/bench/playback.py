@@ -1,0 +1,72 @@
+"""An engine that plays back given latencies. It is all that a new engine takes."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Annotated
+
+from ovbench.bench.plan import plan_cases
+from ovbench.bench.request import Request
+from ovbench.bench.scheduler import run_rounds
+from ovbench.bench.trial import Trial
+from ovbench.engines.base import Candidate, Engine, Setup
+from ovbench.engines.workloads import Timed
+from ovbench.results.rows import make_rows
+from ovbench.results.schema import Subject
+from ovbench.results.store import RunFolder
+from ovbench.settings import Flag, Settings
+
+
+class PlaybackSettings(Settings):
+    pace: Annotated[float, Flag("MS", "The time of a pass.", sweep=True, needs_engine="--pace")] = 10
+
+
+@dataclass
+class Playing:
+    latency: object
+
+    def prefill(self):
+        return Timed([8 * self.latency()])
+
+    def next_token(self, count=1):
+        return Timed([self.latency()] * count)
+
+    def report(self):
+        return {"load_ms": 1.5}
+
+
+class Playback(Engine):
+    name = "playback"
+    settings_type = PlaybackSettings
+
+    def latency(self, case):
+        return self.settings.pace * case.batch
+
+    def refusal(self, case, candidate):
+        return "It plays no more than two sequences." if (case.batch or 0) > 2 else None
+
+    def set_up(self, job):
+        engine = self
+
+        class Played(Setup):
+            def prepare(self):
+                self.findings.notes.append("Nothing ran.")
+
+            def open(self):
+                return contextlib.nullcontext(Playing(lambda: engine.latency(job.case)))
+
+        return Played(job)
+
+
+def run(folder, variants, latency, **keywords):
+    """The rows of `step` for variants that do not exist."""
+    request, engine = Request.of({"workload": "step", "seconds": 0} | keywords, times=True), Playback(None)
+    engine.latency = latency
+    engine.subject = lambda case, _: Subject(path="", fingerprint=case.variant)
+    results = RunFolder(folder)
+    trials = [
+        Trial(planned, results, request.workspace)
+        for name in variants
+        for planned in plan_cases(Candidate("model", name, {}), [engine], request.workloads)
+    ]
+    run_rounds(trials, request.schedule)
+    return make_rows([trial.record for trial in trials])

@@ -1,0 +1,82 @@
+import numpy as np
+import openvino as ov
+import openvino.opset13 as ops
+import pytest
+
+from ovbench.runtime.graph_set import GraphSet
+from ovbench.runtime.variant import Variant
+from tests import tiny
+
+
+@pytest.fixture(scope="module", params=tiny.ARCHITECTURES)
+def family(request, built, tmp_path_factory):
+    root = tmp_path_factory.mktemp(request.param)
+    checkpoint = tiny.make_checkpoint(root / request.param, request.param, max_shard_size="200KB")
+    folders = built.compress("fp32,w8a8,w8a8-sparse70", checkpoint, out=root / "models")
+    tokens = tiny.some_tokens()
+    return {folder.name: folder for folder in folders}, tokens, tiny.torch_logits(checkpoint, tokens)
+
+
+@pytest.mark.parametrize("graph", ["openvino_model.xml", "graphs/stateful.xml"])
+@pytest.mark.parametrize(("recipe", "tolerance"), [("fp32", 1e-4), ("w8a8", 0.12)])
+def test_logits_match_pytorch_through_prefill_and_cached_steps(family, graph, recipe, tolerance):
+    folders, tokens, expected = family
+    actual = tiny.openvino_logits(folders[recipe] / graph, tokens, prompt=14)
+    assert tiny.relative_error(actual[:, :14], expected[:, :14]) < tolerance
+    assert tiny.relative_error(actual[:, 14:], expected[:, 14:]) < tolerance
+
+
+@pytest.mark.parametrize("recipe", ["w8a8", "w8a8-sparse70"])
+def test_derived_graphs_compute_what_the_stored_one_does(family, recipe):
+    folders, tokens, _ = family
+    stored = tiny.openvino_logits(folders[recipe] / "openvino_model.xml", tokens, prompt=14)
+    for name, positions in [("stateful-convolution", 0), ("prefill", 13), ("prefill-convolution", 13)]:
+        derived = tiny.openvino_logits(folders[recipe] / f"graphs/{name}.xml", tokens, prompt=14)
+        assert tiny.relative_error(derived, stored[:, positions:]) < 0.02, name
+
+
+@pytest.mark.parametrize("graph", ["stateful", "stateful-convolution"])
+def test_attention_stays_fused_and_int8_kernels_run(family, graph):
+    compiled = ov.Core().compile_model(family[0]["w8a8"] / f"graphs/{graph}.xml", "CPU")
+    executed = [
+        (node.rt_info["layerType"].value, node.rt_info["runtimePrecision"].value)
+        for node in compiled.get_runtime_model().get_ops()
+    ]
+    assert [kind for kind, _ in executed].count("ScaledDotProductAttention") == 2
+    assert (
+        sum(kind in ("FullyConnected", "Convolution") and precision == "u8" for kind, precision in executed)
+        >= 6
+    )
+
+
+def test_stored_block_weights_are_sparse_seven_bit_integers(family):
+    folder = family[0]["w8a8-sparse70"]
+    *blocks, head = Variant.open(folder).audit.layers
+    constants = {
+        node.friendly_name: node for node in ov.Core().read_model(folder / "openvino_model.xml").get_ops()
+    }
+    for layer in blocks:
+        weights = constants[f"{layer.name}.weight"].data
+        assert weights.dtype == np.int8
+        assert layer.zeros == (weights == 0).sum() >= 0.35 * weights.size
+        assert not layer.int8_activations or np.abs(weights).max() <= 64
+    assert sum(layer.zeros for layer in blocks) >= 0.7 * sum(layer.parameters for layer in blocks)
+    assert head.is_head
+    assert head.weight_type == "i8"
+    assert head.zeros < 0.1 * head.parameters
+
+
+def test_the_sparse_kernel_matches_the_same_weights_with_float_activations(family, tmp_path):
+    folders, tokens, _ = family
+    unrounded = ov.Core().read_model(folders["w8a8-sparse70"] / "openvino_model.xml")
+    for node in unrounded.get_ops():
+        if node.get_type_name() == "FakeQuantize" and not node.friendly_name.startswith(
+            ("lm_head", "embed_out")
+        ):
+            node.output(0).replace(ops.subtract(node.input_value(0), node.input_value(1)).output(0))
+    expected = tiny.openvino_logits(unrounded, tokens, prompt=14)
+    graph_set = GraphSet.open(Variant.open(folders["w8a8-sparse70"]), "sparse", None, tmp_path)
+    assert len(graph_set.sparse.operations) == 8  # Projections of one input are fused.
+    for name, positions in [("stored", 0), ("stateful", 0), ("prefill", 13)]:
+        sparse = tiny.openvino_logits(graph_set.graph(name).xml, tokens, 14, graph_set.library)
+        assert tiny.relative_error(sparse, expected[:, positions:]) < 0.04, name

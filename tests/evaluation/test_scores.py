@@ -1,0 +1,229 @@
+import csv
+import json
+import re
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+from pyarrow import parquet, table
+from scipy import stats
+
+import ovbench
+from ovbench import InputError
+from ovbench.decision.recommendation import recommend
+from ovbench.evaluation.local_tasks import read_documents
+from ovbench.results.rows import make_rows
+from ovbench.sources import overlap
+from ovbench.sources.text import load_text
+from tests import tiny
+from tests.bench.test_run import TOOLS
+from tests.results.factory import generated, scored
+
+WINDOWS = ("--window", 48, "--windows", 3)
+
+
+def test_agreement_matches_an_independent_computation_and_gates(copy):
+    from transformers import AutoTokenizer
+
+    flags = ("--data", "scoring.txt", *WINDOWS, "--kernel", "stock", "--max-perplexity-increase", "0.01%")
+    recipes = ("--recipe", "fp32,w8a8-sparse70", "--engine", "openvino,torch")
+    tiny.cli("eval", "models/tiny", *recipes, *flags[:-2], cwd=copy.root)
+    dense, sparse, in_torch = ovbench.load_results(copy.root / "results")
+    tokenizer = AutoTokenizer.from_pretrained(copy.checkpoint)
+    windows = np.array(tokenizer(copy.scoring.read_text()).input_ids[:144]).reshape(3, 48)
+    ours, theirs = (
+        torch.from_numpy(logits[:, :-1]).log_softmax(-1)
+        for logits in (
+            tiny.openvino_logits(copy.model / "w8a8-sparse70/openvino_model.xml", windows, prompt=48),
+            tiny.torch_logits(copy.checkpoint, windows),
+        )
+    )
+    divergences = (theirs.exp() * (theirs - ours)).sum(-1).mean(-1).numpy()
+    interval = stats.ttest_1samp(divergences, 0).confidence_interval()
+    assert sparse["kl_divergence"] == pytest.approx(divergences.mean(), rel=2e-3)
+    assert (sparse["kl_divergence_low"], sparse["kl_divergence_high"]) == pytest.approx(
+        tuple(interval), rel=0.02
+    )
+    assert sparse["top_token_agreement"] == pytest.approx(
+        (ours.argmax(-1) == theirs.argmax(-1)).float().mean().item(), abs=0.01
+    )
+    assert (dense["kl_divergence"], dense["top_token_agreement"]) == pytest.approx((0, 1), abs=1e-5)
+    assert in_torch["perplexity"] == pytest.approx(sparse["reference_perplexity"], rel=1e-4)
+    expected = tokenizer.decode(tiny.greedy_tokens(copy.checkpoint, windows[-1:, :16], 16)[0])
+    assert dense["samples"][-1]["text"] == in_torch["samples"][-1]["text"] == expected
+    assert max(map(len, tiny.cli("report", cwd=copy.root).stdout.splitlines())) <= 100
+
+    # Without its source nothing shows that it passes, and the row says why.
+    (copy.checkpoint / "config.json").rename(copy.root / "gone")
+    manifest = copy.model / "w8a8/ovbench.json"
+    manifest.write_text(
+        json.dumps(
+            json.loads(manifest.read_text())
+            | {"source": {"reference": str(copy.checkpoint), "revision": None, "sha256": ""}}
+        )
+    )
+    done = tiny.cli(
+        "eval", "models/tiny/w8a8", *flags[2:], "--data", "calibration.txt", cwd=copy.root, expect=1
+    )
+    assert "not compared with its source" in done.stdout
+    assert "100% of the scored text overlaps" in done.stderr
+
+
+def test_task_scores_match_lm_evals_own_command_on_either_kernel(copy):
+    words = tiny.prose(5, 400).split()
+    questions = [
+        {"question": " ".join(words[n : n + 3]), "choices": words[n + 3 : n + 7], "answer": n % 4}
+        for n in range(0, 390, 13)
+    ]
+    (copy.root / "quiz.jsonl").write_text("\n".join(map(json.dumps, questions)))
+    asked, said = first_lines(copy.checkpoint, words)
+    with (copy.root / "sums.csv").open("w", newline="") as file:
+        csv.writer(file, delimiter=";").writerows([("Question", "Answer"), (asked, said), ("ren", "sul")])
+    (copy.root / "theirs").mkdir()
+    task = {
+        "task": "quiz",
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {"test": "quiz.jsonl"}},
+        "test_split": "test",
+        "output_type": "multiple_choice",
+        "doc_to_text": "Question: {{question}}\nAnswer:",
+        "doc_to_choice": "choices",
+        "doc_to_target": "answer",
+    }
+    (copy.root / "theirs/quiz.yaml").write_text(json.dumps(task))
+    command = [
+        "--model",
+        "hf",
+        "--model_args",
+        f"pretrained={copy.checkpoint}",
+        "--device",
+        "cpu",
+        "--tasks",
+        "theirs/quiz.yaml",
+    ]
+    subprocess.run(
+        [TOOLS / "lm_eval", *command, "--output_path", "theirs"],
+        cwd=copy.root,
+        check=True,
+        capture_output=True,
+    )
+    their_file = next(copy.root.glob("theirs/**/results*.json"))
+    expected = json.loads(their_file.read_text())["results"]["quiz"]
+    read_back = json.loads(tiny.cli("report", their_file, "--format", "json", cwd=copy.root).stdout)
+    assert [(row["model"], row["metric"], row["score"]) for row in read_back] == [
+        ("tiny", metric, expected[f"{metric},none"]) for metric in ("acc", "acc_norm")
+    ]
+
+    flags = ("--tasks", "quiz.jsonl,sums.csv", "--batch-size", "auto", "--format", "json")
+    rows = json.loads(
+        tiny.cli("eval", "models/tiny", "--recipe", "fp32,w8a8-sparse70", *flags, cwd=copy.root).stdout
+    )
+    scores = {(row["variant"], row["kernel"], row["task"], row["metric"]): row for row in rows}
+    for metric in ("acc", "acc_norm"):
+        dense, sparse = (
+            scores["fp32", "stock", "quiz", metric],
+            scores["w8a8-sparse70", "sparse", "quiz", metric],
+        )
+        assert (dense["score"], dense["score_error"]) == (
+            expected[f"{metric},none"],
+            expected[f"{metric}_stderr,none"],
+        )
+        assert sparse["score_recovered"] == pytest.approx(sparse["score"] / dense["score"])
+    assert scores["fp32", "stock", "sums", "exact_match,first-line"]["score"] == 0.5
+
+
+def test_an_unreachable_data_set_is_one_message(built, tmp_path):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
+    done = tiny.cli("eval", built.model / "fp32", "--tasks", "gsm8k", cwd=tmp_path, expect=2, env=offline)
+    assert (done.stderr.count("\n"), "local JSONL" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("answer", "index"), [(1, 1), ("1", 1), ("B", 1), ("yes", 0), (2, None), ("maybe", None)]
+)
+def test_a_choice_is_named_by_index_letter_or_text(tmp_path, answer, index):
+    (tmp_path / "q.jsonl").write_text(
+        json.dumps({"question": "?", "options": ["yes", "no"], "label": answer})
+    )
+    if index is None:
+        with pytest.raises(InputError, match="record 1: the answer"):
+            read_documents(tmp_path / "q.jsonl")
+    else:
+        assert read_documents(tmp_path / "q.jsonl")[0]["answer"] == index
+
+
+def test_every_format_gives_the_same_text_and_only_its_beginning_is_kept(tmp_path):
+    documents = ['He said "no", twice;\nthen left.', "Caf\u00e9 au lait"]
+    (tmp_path / "a.txt").write_text("\n\n".join(documents))
+    (tmp_path / "a.jsonl").write_text(
+        "\r\n\r\n".join(json.dumps({"id": 1, "Text": text}) for text in documents)
+    )
+    (tmp_path / "a.json").write_text(json.dumps(documents, indent=1))
+    parquet.write_table(table({"content": documents}), tmp_path / "a.parquet")
+    with (tmp_path / "a.csv").open("w", encoding="utf-16", newline="") as file:
+        csv.writer(file, delimiter=";").writerows(
+            [["My export"], [], ["id", "text"], *enumerate(documents), ["", ""]]
+        )
+    texts = [load_text(path, "scoring", kept=10) for path in tmp_path.iterdir()]
+    assert {(text.sha256, text.content) for text in texts} == {(texts[0].sha256, documents[0][:10])}
+    (tmp_path / "b.csv").write_text("title,story\none two,three four\n")
+    with pytest.raises(InputError, match=r"title, story.*#COLUMN"):
+        load_text(tmp_path / "b.csv", "scoring")
+    assert load_text(f"{tmp_path}/b.csv#Story", "scoring").content == "three four"
+
+
+def test_overlap_is_estimated_from_a_sketch():
+    known, other = tiny.prose(1, 20_000), tiny.prose(2, 2000)
+    sketched = overlap.sketch(known)
+    assert overlap.share_in(sketched, other) == 0
+    assert overlap.share_in(sketched, other + known[5000 : 5000 + len(other)]) == pytest.approx(0.5, abs=0.1)
+
+
+def test_the_recommendation_is_the_fastest_within_the_budget():
+    measured = {
+        "fp32": (40, 20.0),
+        "w8a8": (20, 20.4),
+        "int8": (25, 20.6),
+        "int4": (14, 23.0),
+        "sparse": (15, 60.0),
+    }
+    records = []
+    for name, (ms, perplexity) in measured.items():
+        records += [generated(name, [ms, ms * 1.01]), scored(name, perplexity, "t", "1")]
+        records[-2].result.subject.sparsity = 0.7 if name == "sparse" else 0
+        records[-2].result.subject.weight_bits = {"fp32": 32, "int4": 4.5}.get(name, 8)
+        records[-1].result.quality.allowed_increase = 0.05
+    found = recommend(make_rows(records), 0.05)
+    assert [row["variant"] for row in found.rows if row["recommended"]] == ["w8a8"]
+    assert [row["variant"] for row in found.rows if row["on_frontier"]] == ["int4", "w8a8", "fp32"]
+    assert "Dense int4 beats the fastest sparse variant, sparse, in speed" in found.sentences[-1]
+    noisy = [row | {"speedup_low": 1.0, "speedup_high": 4.0} for row in make_rows(records)]
+    assert "speeds are within the noise" in recommend(noisy, 0.05).sentences[-1]
+
+
+def test_recommend_measures_and_names_a_variant(copy):
+    flags = (
+        "--recipe",
+        "fp32,w8a8",
+        "--context",
+        16,
+        "--new-tokens",
+        4,
+        "--rounds",
+        1,
+        "--data",
+        "scoring.txt",
+        *WINDOWS,
+    )
+    loose = tiny.cli("recommend", "models/tiny", *flags, cwd=copy.root).stdout
+    decoding = [row for row in ovbench.load_results(copy.root / "results") if row["phase"] == "decode"]
+    best = min(
+        (row for row in decoding if row["perplexity_increase"] < 0.05), key=lambda row: row["latency_ms"]
+    )
+    assert (
+        f"{best['variant']} decodes fastest on this machine: {best['tokens_per_s']:,.0f} tokens/s"
+        in " ".join(loose.split())
+    )
+    assert re.search(rf"^{best['variant']} .* best$", loose, re.MULTILINE)
+    assert loose.count(" best\n") == 1

@@ -1,0 +1,118 @@
+"""What a released ovbench stored still opens, and its interface still works. See tools/released_study.py."""
+
+import json
+import re
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+import typer.main
+
+import ovbench
+from ovbench.cli.main import app
+from ovbench.compression.recipe.loading import load_recipes
+from ovbench.kernels.build import kernel_library
+from ovbench.results.fields import FIELDS
+from tests import tiny
+from tests.bench.test_run import TOOLS, run_script
+
+BUDGET = {"calibration.samples": 4, "calibration.length": 32, "quantize.max_activation_error": 0.2}
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name[:7])
+def study(request, tmp_path, monkeypatch):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="tar")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def stored(name):
+    return json.loads(Path(name).read_text())
+
+
+def state(folder):
+    return {path: path.stat().st_mtime_ns for path in Path(folder).glob("*/*/*") if path.is_file()}
+
+
+def test_its_rows_read_the_same(study):
+    then, now = stored("rows.json"), ovbench.load_results("results")
+    assert len(now) == len(then) > 30
+    for old, new in zip(then, now, strict=True):
+        assert [key for key in new if key in old] == list(old)
+        assert {key: new[key] for key in old} == {
+            key: pytest.approx(value) if isinstance(value, float) else value for key, value in old.items()
+        }
+        assert all(isinstance(value, FIELDS[key].type | None) for key, value in new.items()), new
+
+
+def test_nothing_is_built_again(study):
+    before = state("models")
+    ovbench.compress("Tiny", "fp32,w8a8,w8a8-sparse70", calibration="calibration.txt", set=BUDGET)
+    ovbench.compress("toy", "w8a8,w8a8-dynamic,bf16,int8,keep,fp16,mine.yaml")
+    ovbench.compress("toy", "nf4", set={"quantize.group_size": 32})
+    assert state("models") == before
+
+
+@pytest.mark.parametrize("file", ["sweep.yaml", "scores.yaml", "xft.txt"])
+def test_nothing_is_planned_again(study, file):
+    rows = ovbench.sweep(file, dry_run=True)
+    assert "ok" in {row["status"] for row in rows} <= {"ok", "skipped"}
+    assert re.search(r" 0 to run", tiny.cli("sweep", file, cwd=study).stderr)
+
+
+def test_its_variants_run_on_either_kernel_as_they_were_packed(study):
+    packed = Path("models/tiny/w8a8-sparse70/graphs/sparse/stored.xml")
+    before = packed.stat().st_mtime_ns
+    rows = ovbench.evaluate("models/tiny", data="scoring.txt", window=16, windows=2, reference=False)
+    then = {
+        (row["variant"], row["kernel"]): row["perplexity"] for row in stored("rows.json") if row["perplexity"]
+    }
+    assert {(row["variant"], row["kernel"]): row["perplexity"] for row in rows} == pytest.approx(
+        then, rel=0.01
+    )
+    assert packed.stat().st_mtime_ns == before
+
+
+def test_its_packed_export_gives_the_variants_logits(study):
+    tokens = tiny.some_tokens()
+    exported = tiny.openvino_logits("export/openvino_model.xml", tokens, 10, str(kernel_library()))
+    variant = tiny.openvino_logits("models/tiny/w8a8-sparse70/openvino_model.xml", tokens, 10)
+    assert tiny.relative_error(exported, variant) < 0.05
+
+
+@pytest.mark.parametrize("case", ["benchmarkapp_w8a8_generate", "openvino_fp32_generate", "torch_fp16_step"])
+def test_its_scripts_run(study, case):
+    script = next(study.glob(f"results/**/{case}*.bash"))
+    done = run_script(script, PYTHON=sys.executable, BENCHMARK_APP=str(TOOLS / "benchmark_app"))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r'Median: +[\d.]+|"latencies_ms": \[\d', done.stdout)
+
+
+def test_every_flag_is_still_taken(study):
+    commands = typer.main.get_command(app).commands
+    for name, flags in stored("interface.json")["flags"].items():
+        options = commands[name].get_params(typer.Context(commands[name]))
+        now = {
+            flag: own.is_flag
+            for own in options
+            if hasattr(own, "is_flag")
+            for flag in own.opts + own.secondary_opts
+        }
+        assert flags.items() <= now.items(), name
+
+
+def test_every_export_and_keyword_is_still_taken(study):
+    interface = stored("interface.json")
+    assert set(interface["exports"]) <= set(ovbench.__all__)
+    for name, keywords in interface["keywords"].items():
+        first, *others = keywords
+        with pytest.raises(ovbench.InputError, match="nowhere"):
+            given = dict.fromkeys(others) | {"executor": "local", "recipe": "fp32"}
+            getattr(ovbench, name)(**{first: "./nowhere"}, **{key: given[key] for key in others})
+
+
+def test_its_recipes_keep_their_settings(study):
+    recipes = stored("interface.json")["recipes"]
+    assert {named.name: named.recipe.settings() for named in load_recipes(list(recipes))} == recipes

@@ -1,0 +1,48 @@
+import csv
+import io
+
+from ovbench.reporting.formats import renderer
+from ovbench.results.rows import make_rows
+from ovbench.results.schema import Gpu
+from tests.results.factory import MACHINE, timed
+
+HOSTILE = "=1+1|<b>[red]\x1b[2J"
+
+
+def render(name, *records):
+    return renderer(name)(make_rows([timed("fp32", [40, 44]), *records]))
+
+
+def test_names_stay_text():
+    odd = timed(HOSTILE, [20, 21])
+    assert "=1+1|<b>[red] [2J" in render("table", odd)
+    assert r"| =1+1\|&lt;b&gt;\[red\] \[2J |" in render("markdown", odd)
+    row = list(csv.DictReader(io.StringIO(render("csv", odd))))[1]
+    assert (row["variant"][:5], row["latency_ms"], row["perplexity"]) == ("'=1+1", "20.5", "")
+
+
+def test_a_setting_gets_a_column_only_when_it_varies():
+    assert "threads" not in render("table", timed("w8a8", [20, 22]))
+    table = render("table", timed("w8a8", [20, 22], threads=1))
+    assert "threads" in table.splitlines()[1]
+    assert "no speed-up" in table
+
+
+def test_long_names_fold_within_100_columns():
+    assert max(map(len, render("table", timed("w8a8-" * 30, [20, 22])).splitlines())) <= 100
+
+
+def test_an_interval_around_one_is_no_verdict():
+    assert "no measurable difference" in render("table", timed("w8a8", [38, 47]))
+
+
+def test_cpu_against_gpu_names_both_machines():
+    gpu = timed(
+        "fp16", [2, 2], device="cuda", run="2", machine=MACHINE.model_copy(update={"cpu": "Far host"})
+    )
+    gpu.result.gpu = Gpu(name="Test GPU")
+    cpu_row, gpu_row = make_rows([timed("fp32", [40, 40]), gpu])
+    assert (cpu_row["gpu_ratio"], gpu_row["gpu_ratio"], gpu_row["speedup"]) == (20, None, None)
+    assert "CPU against GPU: Test CPU, 2 CPUs, avx2, against fp16 on Test GPU (Far host" in render(
+        "table", gpu
+    )

@@ -1,0 +1,137 @@
+"""Makes the study that tests/released holds every later ovbench against.
+
+    python tools/released_study.py COMMIT
+
+It checks COMMIT out in a scratch folder, runs that ovbench with this environment's libraries, and writes
+tests/released/COMMIT.tar.xz: variants, results, a finished sweep, a packed export, and the interface.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parents[1]
+LARGEST_ARCHIVE = 3_000_000
+QUICK = "--context 8 --new-tokens 3 --seconds 0"
+SETTINGS = "--set calibration.samples=4 --set calibration.length=32 --set quantize.max_activation_error=0.2"
+FILES = {
+    "mine.yaml": "quantize: {scheme: int4, group_size: 32, symmetric: true, smooth_alpha: 0.6}\n",
+    "models/toy/model.yaml": """variants: [w8a8]
+config: {model_type: llama, hidden_size: 32, intermediate_size: 64, num_hidden_layers: 1,
+  num_attention_heads: 2, vocab_size: 64, max_position_embeddings: 64}
+""",
+    "sweep.yaml": """project: study
+models: [toy]
+recipes: [fp16, mine.yaml]
+engines: [benchmark_app, openvino, torch]
+workloads: [step, generate]
+input_lengths: 8
+output_lengths: 3
+rounds: 1
+seconds: 0
+baseline: fp16
+exclude: [{engines: torch, workloads: generate}, {engines: benchmark_app, workloads: generate}]
+include:
+  - {models: Tiny, recipes: w8a8-sparse70, engines: openvino, workloads: generate,
+     kv_dtypes: int8, threads: 1}
+  - {recipes: fp16, engines: openvino, workloads: step, input_lengths: 4096}
+""",
+    "scores.yaml": """models: Tiny
+recipes: [fp32, w8a8-sparse70]
+timing: false
+calibration: calibration.txt
+set: {calibration.samples: 4, calibration.length: 32, quantize.max_activation_error: 0.2}
+evaluations: [{data: scoring.txt, window: 16, windows: 2}]
+""",
+    "xft.txt": "bash run_benchmark.sh -m toy -d fp16 -kvd int8 -i 1 -in 8 -out 3 -s 1\n",
+}
+COMMANDS = (
+    f"compress Tiny --recipe fp32,w8a8,w8a8-sparse70 --calibration calibration.txt {SETTINGS}",
+    "compress toy --recipe w8a8,w8a8-dynamic,bf16,int8,keep",
+    "compress toy --recipe nf4 --set quantize.group_size=32",
+    f"run models/tiny {QUICK} --rounds 2 --eval --data scoring.txt --window 16 --windows 2",
+    f"run models/tiny --recipe fp32 --engine openvino,torch --torch-mode dynamic {QUICK} --rounds 1",
+    "sweep sweep.yaml",
+    "sweep scores.yaml",
+    "sweep xft.txt",
+    "export models/tiny/w8a8-sparse70 --kernel sparse --out export",
+)
+# Printed by the released code, so that the list owes nothing to today's.
+DESCRIBE = """
+import inspect, json, ovbench, typer.main
+from ovbench.cli.main import app
+from ovbench.options import EvalOptions, RunOptions
+from ovbench.compress.recipe import available_recipes, load_recipes
+
+def flags(command):
+    options = (option for option in command.params if option.param_type_name == "option")
+    return {name: option.is_flag for option in options for name in option.opts + option.secondary_opts}
+
+functions = {name: getattr(ovbench, name) for name in ovbench.__all__ if name.islower()}
+keywords = {n: [p for p in inspect.signature(f).parameters if p != "options"] for n, f in functions.items()}
+commands = {name: flags(command) for name, command in typer.main.get_command(app).commands.items()}
+keywords["run"] += RunOptions.model_fields
+keywords["evaluate"] += EvalOptions.model_fields
+keywords["sweep"] += "results out sockets threads time_limit delete_variants executor address".split()
+keywords["sweep"] += "retry_failed clearml trust_remote_code".split()
+recipes = {named.name: named.recipe.settings() for named in load_recipes(list(available_recipes()))}
+print(json.dumps({"exports": ovbench.__all__, "flags": commands, "keywords": keywords, "recipes": recipes}))
+"""
+PREPARE = """
+from pathlib import Path
+from tests import tiny
+tiny.ARCHITECTURES["llama"] |= {"hidden_size": 48, "intermediate_size": 96, "num_attention_heads": 3}
+tiny.make_checkpoint(Path("Tiny"), "llama")
+Path("calibration.txt").write_text(tiny.prose(1, 600))
+Path("scoring.txt").write_text(tiny.prose(2, 600))
+"""
+
+
+def make_study(code: Path, study: Path) -> None:
+    def python(*arguments: str) -> str:
+        environment = os.environ | {"PYTHONPATH": str(code)}
+        command = [sys.executable, *arguments]
+        return subprocess.check_output(command, cwd=study, env=environment, text=True)
+
+    for name, text in FILES.items():
+        (study / name).parent.mkdir(parents=True, exist_ok=True)
+        (study / name).write_text(text)
+    python("-c", PREPARE)
+    for command in COMMANDS:
+        python("-m", "ovbench", *command.split())
+    (study / "rows.json").write_text(python("-m", "ovbench", "report", "--format", "json"))
+    (study / "interface.json").write_text(json.dumps(json.loads(python("-c", DESCRIBE)), indent=1))
+
+
+def portable(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    """The kernel's library is for one kind of machine, and the tests compile their own."""
+    return None if member.name.endswith((".so", ".lock")) else member
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("commit")
+    commit = parser.parse_args().commit
+    archive = REPOSITORY / "tests/released" / f"{commit}.tar.xz"
+    with tempfile.TemporaryDirectory() as scratch:
+        code, study = Path(scratch, "code"), Path(scratch, "study")
+        subprocess.run(["git", "clone", "--quiet", REPOSITORY, code], check=True)
+        subprocess.run(["git", "-C", code, "checkout", "--quiet", commit], check=True)
+        # Scripts name the programs that ran. Through this link, they hold no path of the clone.
+        (Path(scratch) / "environment").symlink_to(sys.prefix)
+        sys.executable = f"{scratch}/environment/bin/python"
+        make_study(code, study)
+        archive.parent.mkdir(exist_ok=True)
+        with tarfile.open(archive, "w:xz") as packed:
+            packed.add(study, ".", filter=portable)
+    assert archive.stat().st_size <= LARGEST_ARCHIVE
+    print(archive)
+
+
+if __name__ == "__main__":
+    main()
