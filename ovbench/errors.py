@@ -62,9 +62,8 @@ def explain(error: Exception) -> OvbenchError:
         traceback.print_exception(error)
     if isinstance(error, ModuleNotFoundError) and error.name in ("openvino", "nncf", "optimum"):
         return InputError(
-            f"{error.name} is not installed, so only --engine torch and reports work here. Install ovbench "
-            "with "
-            "its dependencies."
+            f"{error.name} is not installed, so only --engine torch and reports work here. "
+            "Install ovbench with its dependencies."
         )
     if type(error).__name__ == "OutOfMemoryError" or "can't allocate memory" in str(error):  # PyTorch's.
         return OvbenchError("Out of memory in PyTorch. Free some, or use a smaller model, batch or context.")

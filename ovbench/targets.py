@@ -62,8 +62,8 @@ class Target:
             make_variants(self.source(), load_recipes(self.missing, overrides), self.model_folder, options)
         if (overrides or options.calibration) and len(self.missing) < len(self.needed):
             warn(
-                "--set and --calibration do not apply to variants that exist. `ovbench compress --force` "
-                "rebuilds them."
+                "--set and --calibration do not apply to variants that exist. "
+                "`ovbench compress --force` rebuilds them."
             )
 
     def hybrid_candidates(self) -> list[Candidate]:
@@ -103,9 +103,8 @@ def resolve_target(
     if is_variant(path):
         if recipes or source_overrides:
             raise InputError(
-                f"{reference} is a variant already. With --recipe, --synthetic or model.layers, give its "
-                "model "
-                "folder or source."
+                f"{reference} is a variant already. "
+                "With --recipe, --synthetic or model.layers, give its model folder or source."
             )
         return Target(reference, path.absolute().parent, [path])
     siblings = [variant.name for variant in variant_folders(path.parent)] if not path.exists() else []
@@ -174,7 +173,6 @@ def _require_built_from(source: Source, folders: Sequence[Path]) -> None:
     for folder, manifest in manifests.items():
         if manifest.source.sha256 != content:
             raise InputError(
-                f"{folder} was built from other weights than {source.reference} has now. Give that "
-                "folder as the "
-                "TARGET, rebuild it with `ovbench compress --force`, or choose another --out."
+                f"{folder} was built from other weights than {source.reference} has now. Give that folder as "
+                "the TARGET, rebuild it with `ovbench compress --force`, or choose another --out."
             )

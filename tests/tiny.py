@@ -6,10 +6,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from importlib import metadata
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+
+from ovbench.system.child import call_in_child
 
 VOCABULARY = 384
 LIMIT = 128
@@ -164,6 +167,17 @@ def _in_this_process(arguments, cwd):
             os.close(stderr_before)
         stderr.seek(0)
         return subprocess.CompletedProcess(arguments, code, stdout.getvalue(), stderr.read())
+
+
+def tool(name, *arguments, cwd):
+    """Another package's command, in a child that has its libraries loaded already."""
+    call_in_child(_run_tool, name, list(map(str, arguments)), cwd)
+
+
+def _run_tool(name, arguments, cwd):
+    os.chdir(cwd)
+    sys.argv = [name, *arguments]
+    metadata.entry_points(group="console_scripts")[name].load()()
 
 
 def greedy_tokens(checkpoint, prompt, count):

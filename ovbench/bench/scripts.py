@@ -53,8 +53,8 @@ def _find_program(program: Program, cwd: Path) -> list[str]:
     candidates = " ".join(shlex.quote(candidate) for candidate in (moved_along, str(program.path)))
     return [
         *_comment(
-            f"Runs ${program.variable} if that is set, else the {program.name} that ovbench used, else the "
-            "one on PATH."
+            f"Runs ${program.variable} if that is set, "
+            f"else the {program.name} that ovbench used, else the one on PATH."
         ),
         f'program="${{{program.variable}:-}}"',
         f"for candidate in {candidates} {program.name}; do",

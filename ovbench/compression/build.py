@@ -174,8 +174,8 @@ def _discarded_when_hopeless(drafts: Sequence[Draft]) -> Iterator[None]:
         yield
     except torch.OutOfMemoryError:
         raise OvbenchError(
-            "The GPU ran out of memory. Free some, or run again with CUDA_VISIBLE_DEVICES= to go on with "
-            "the CPU."
+            "The GPU ran out of memory. "
+            "Free some, or run again with CUDA_VISIBLE_DEVICES= to go on with the CPU."
         ) from None
     except (OSError, MemoryError):
         raise

@@ -41,9 +41,8 @@ def require_room(model: HollowModel, jobs: Sequence[Job]) -> Estimate:
         ]
         cut_down = f", or --set model.layers={fitting[-1]}, which would fit" if fitting else ""
         raise InputError(
-            f"This build needs about {format_bytes(needed.disk)} of disk in {folder}, and "
-            f"{format_bytes(free)} "
-            f"is free. Free some space, or use --out on another disk{cut_down}."
+            f"This build needs about {format_bytes(needed.disk)} of disk in {folder}, "
+            f"and {format_bytes(free)} is free. Free some space, or use --out on another disk{cut_down}."
         )
     available = available_memory()
     if needed.memory > available:

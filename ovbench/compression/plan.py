@@ -88,8 +88,8 @@ def warn_of_mixed_sources(jobs: Sequence[Job]) -> None:
             continue
         if manifest and manifest.source.sha256 != jobs[0].source.sha256:
             warn(
-                f"{folder} was made from other weights, yet tables will compare with it. Rebuild it, or "
-                "use another --out."
+                f"{folder} was made from other weights, yet tables will compare with it. "
+                "Rebuild it, or use another --out."
             )
 
 

@@ -101,8 +101,8 @@ def _refusal(result: Result, candidates: Sequence[Result]) -> str:
         key=len,
     )
     return (
-        f"{result.case.model}/{result.case.variant} cannot be compared: OLD and NEW differ in "
-        f"{', '.join(differences)}. Measure both on one machine, with the same flags."
+        f"{result.case.model}/{result.case.variant} cannot be compared: "
+        f"OLD and NEW differ in {', '.join(differences)}. Measure both on one machine, with the same flags."
     )
 
 

@@ -46,10 +46,9 @@ def recommend(rows: Sequence[Row], budget: float) -> Recommendation:
         f", {winner['speedup']:.2f} times {winner['baseline']}" if winner["speedup"] not in (None, 1) else ""
     )
     sentences = [
-        f"Within {budget * 100:g}% of the source's perplexity, {label(winner)} decodes fastest on this "
-        "machine: "
-        f"{number(winner['tokens_per_s'])} tokens/s{gain}, at {winner['perplexity_increase']:+z.1%} "
-        "perplexity."
+        f"Within {budget * 100:g}% of the source's perplexity, "
+        f"{label(winner)} decodes fastest on this machine: {number(winner['tokens_per_s'])} tokens/s{gain}, "
+        f"at {winner['perplexity_increase']:+z.1%} perplexity."
     ]
     if close := [label(row) for row in within[1:] if _overlap(row, winner)]:
         sentences.append(
@@ -81,11 +80,11 @@ def _int4_against_sparse(ranked: Sequence[Row]) -> list[str]:
         ]
     if faster is int4:
         return [
-            f"Dense {label(int4)} beats the fastest sparse variant, {label(sparse)}, in speed and in "
-            f"quality: {scores}."
+            f"Dense {label(int4)} beats the fastest sparse variant, {label(sparse)}, "
+            f"in speed and in quality: {scores}."
         ]
     lead = int4["latency_ms"] / sparse["latency_ms"]
     return [
-        f"{label(sparse)} decodes {lead:.2f} times as fast as dense {label(int4)}, which is better in "
-        f"quality: {scores}."
+        f"{label(sparse)} decodes {lead:.2f} times as fast as dense {label(int4)}, "
+        f"which is better in quality: {scores}."
     ]

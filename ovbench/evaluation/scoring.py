@@ -150,8 +150,8 @@ def _note_overlap(entry: _Entry, windows: Windows, record: Record) -> None:
     share = 1 if calibration.sha256 == windows.text.sha256 else overlap.share_in(calibration.sketch, scored)
     if share >= _TELLING_OVERLAP:
         record.note(
-            f"About {share:.0%} of the scored text overlaps its calibration text, which flatters it. Use "
-            "other --data."
+            f"About {share:.0%} of the scored text overlaps its calibration text, "
+            "which flatters it. Use other --data."
         )
         warn(f"{entry.case.variant}: {record.result.notes[-1]}")
 

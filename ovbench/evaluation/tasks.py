@@ -98,7 +98,6 @@ def _explained_loading(options: TaskScoring) -> Iterator[None]:
         yield
     except Exception as error:
         raise InputError(
-            f"The data of {', '.join(options.tasks)} cannot be loaded ({summarize(error)[:160]}). Check the "
-            "connection "
-            "to the Hub, or give --tasks a local JSONL file."
+            f"The data of {', '.join(options.tasks)} cannot be loaded ({summarize(error)[:160]}). "
+            "Check the connection to the Hub, or give --tasks a local JSONL file."
         ) from None

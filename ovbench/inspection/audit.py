@@ -35,10 +35,9 @@ def audit_table(variant: Variant, audit: Audit) -> str:
         Column("bytes", [f"{layer.weight_bytes:,}" for layer in layers], numeric=True),
     ]
     facts = [
-        f"{variant.model} / {variant.name}: {format_bytes(audit.weight_bytes)}, {len(layers)} "
-        "linear layers of "
-        f"{audit.weight_bits:.1f} bits a weight, KV cache "
-        f"{'inside the model' if variant.ir.stateful else 'as inputs'}.",
+        f"{variant.model} / {variant.name}: {format_bytes(audit.weight_bytes)}, "
+        f"{len(layers)} linear layers of {audit.weight_bits:.1f} bits a weight, "
+        f"KV cache {'inside the model' if variant.ir.stateful else 'as inputs'}.",
         f"Zeros in the blocks' linear weights: {audit.sparsity:.2%}.",
         f"Linear weights with int8 activations: {audit.int8_activation_share:.1%}.",
         f"Fingerprint: {variant.fingerprint}",

@@ -33,12 +33,12 @@ def finding(rows: Sequence[Row]) -> str:
     if decoding := [row for row in rows if row["phase"] == "decode" and row["tokens_per_s"]]:
         best = max(decoding, key=lambda row: row["tokens_per_s"])
         return (
-            f"The fastest decoding here is {_model(best)} as {label(best)}, at "
-            f"{number(best['tokens_per_s'])} tokens a second."
+            f"The fastest decoding here is {_model(best)} as {label(best)}, "
+            f"at {number(best['tokens_per_s'])} tokens a second."
         )
     return (
-        f"{sum(row['status'] == 'ok' for row in rows):,} of these {len(rows):,} rows have results, and none "
-        "has a baseline to compare with."
+        f"{sum(row['status'] == 'ok' for row in rows):,} of these {len(rows):,} rows have results, "
+        "and none has a baseline to compare with."
     )
 
 

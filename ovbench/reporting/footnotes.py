@@ -21,8 +21,8 @@ def _general(rows: Sequence[Row]) -> Iterator[str]:
     )
     if others := distinct(row["tool"] for row in rows if row["tool"] not in (None, "ovbench")):
         yield (
-            f"Rows of {', '.join(others)} were measured by that tool's own method, and get no speed-up "
-            "unless --baseline asks."
+            f"Rows of {', '.join(others)} were measured by that tool's own method, "
+            "and get no speed-up unless --baseline asks."
         )
     if any(row["fps"] and not row["tokens_per_s"] for row in rows):
         yield "FPS is not tokens/s, and a log without the shape of input_ids gives none."

@@ -55,8 +55,8 @@ def export_variant(
                 call_in_child(_convert_tokenizer, draft, trust_remote_code)
             except OvbenchError as error:
                 warn(
-                    "The tokenizer was not converted for OpenVINO GenAI; optimum-intel does not need "
-                    f"that. {error}"
+                    "The tokenizer was not converted for OpenVINO GenAI; "
+                    f"optimum-intel does not need that. {error}"
                 )
 
 

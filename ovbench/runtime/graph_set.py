@@ -91,8 +91,8 @@ def has_sparse_int8_layers(variant: Variant) -> bool:
 def _sparse_kernel(variant: Variant, cache: Path) -> SparseKernel:
     if not has_sparse_int8_layers(variant):
         raise KernelUnavailable(
-            f"The sparse kernel needs int8 layers with at least {LEAST_ZEROS:.0%} zeros, and this variant "
-            "has none. Use --kernel stock, or a recipe such as w8a8-sparse70."
+            f"The sparse kernel needs int8 layers with at least {LEAST_ZEROS:.0%} zeros, "
+            "and this variant has none. Use --kernel stock, or a recipe such as w8a8-sparse70."
         )
     library = kernel_library()
     path = _running_path(library, os.environ.get("OVBENCH_SPARSE_PATH"))
@@ -105,8 +105,8 @@ def _sparse_kernel(variant: Variant, cache: Path) -> SparseKernel:
             index = _read_index(folder, variant) or _pack(variant, folder, cache, library)
     if not index.operations:
         raise KernelUnavailable(
-            "The sparse kernel would make none of its layers faster: their zeros are too scattered, or "
-            "their weights are no int8 with a scale for each row. Prune further, or in the windowed pattern."
+            "The sparse kernel would make none of its layers faster: their zeros are too scattered, or their "
+            "weights are no int8 with a scale for each row. Prune further, or in the windowed pattern."
         )
     return SparseKernel(library, path, folder, index.operations)
 

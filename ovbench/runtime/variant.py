@@ -68,8 +68,8 @@ class Variant:
     def cautions(self, machine: Machine) -> list[str]:
         if machine.int8_can_saturate and any(layer.can_saturate for layer in self.audit.layers):
             return [
-                "Its full-range int8 weights can saturate on this CPU, which has no VNNI. Check "
-                "its perplexity."
+                "Its full-range int8 weights can saturate on this CPU, which has no VNNI. "
+                "Check its perplexity."
             ]
         return []
 

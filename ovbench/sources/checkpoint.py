@@ -42,13 +42,13 @@ class Checkpoint:
                 headers = _headers(path)
             except Exception as error:
                 raise InputError(
-                    f"{path} is damaged, or holds more than tensors ({summarize(error)[:120]}). Download it "
-                    "again."
+                    f"{path} is damaged, "
+                    f"or holds more than tensors ({summarize(error)[:120]}). Download it again."
                 ) from None
             if twice := next((name for name in headers if name in self._files), None):
                 raise InputError(
-                    f"{self._files[twice]} and {path.name} both hold {twice}, so they are two models. Keep "
-                    f"one in {folder}."
+                    f"{self._files[twice]} and {path.name} both hold {twice}, so they are two models. "
+                    f"Keep one in {folder}."
                 )
             self.headers |= headers
             self._files |= dict.fromkeys(headers, path)
@@ -65,8 +65,8 @@ class Checkpoint:
         self._require_shape(name, header.shape, shape)
         if name.endswith(".weight") and header.dtype.upper() not in ("F64", "F32", "F16", "BF16", "FLOAT64"):
             raise InputError(
-                f"{self.folder}: {name} is {header.dtype}, in a layout that ovbench cannot read. Use the "
-                "float checkpoint."
+                f"{self.folder}: {name} is {header.dtype}, in a layout that ovbench cannot read. "
+                "Use the float checkpoint."
             )
 
     def require_matrix(self, layer: str, outputs: int, inputs: int, transposed: bool) -> None:

@@ -102,8 +102,8 @@ def _explained(repo: str) -> Iterator[None]:
         ) from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise InputError(
-            f"'{repo}' is neither a folder nor a model on the Hub. Check the spelling; "
-            "for a private model, run `hf auth login`."
+            f"'{repo}' is neither a folder nor a model on the Hub. "
+            "Check the spelling; for a private model, run `hf auth login`."
         ) from None
     except errors.RevisionNotFoundError:
         raise InputError(f"{repo} has no such revision. Its page on the Hub lists its branches.") from None
@@ -113,7 +113,7 @@ def _explained(repo: str) -> Iterator[None]:
         ) from None
     except _UNREACHABLE as error:
         raise InputError(
-            f"'{repo}' is not a folder, and the Hub did not deliver it: it is missing or gated, or the Hub "
-            f"cannot be reached ({summarize(error.__cause__ or error)[:120]}). Check the name and the "
-            "connection, run `hf auth login`, or give a checkpoint folder."
+            f"'{repo}' is not a folder, and the Hub did not deliver it: it is missing or gated, "
+            f"or the Hub cannot be reached ({summarize(error.__cause__ or error)[:120]}). "
+            "Check the name and the connection, run `hf auth login`, or give a checkpoint folder."
         ) from None

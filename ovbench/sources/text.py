@@ -78,8 +78,8 @@ def tokenize(text: Text, tokenizer: Any, vocabulary: int | None) -> np.ndarray:
     tokens = np.concatenate([np.array(piece.input_ids, np.int64) for piece in encoded])
     if vocabulary and tokens.max(initial=0) >= vocabulary:
         raise InputError(
-            f"The tokenizer gives token {tokens.max()}, but the model has only {vocabulary}. Use the "
-            "model's own tokenizer."
+            f"The tokenizer gives token {tokens.max()}, but the model has only {vocabulary}. "
+            "Use the model's own tokenizer."
         )
     return tokens
 
@@ -109,7 +109,7 @@ def _python_manual(purpose: Purpose, kept: int = _CALIBRATION_CHARACTERS) -> Tex
     text = Text.of(f"python-manual:{half}-half", ["\n\n".join(part)], kept)
     flag = "--calibration" if purpose == "calibration" else "--data"
     warn(
-        f"WikiText-2 cannot be fetched from the Hub, so {purpose} uses the prose that ships with Python "
-        f"({text.name}). {flag} FILE chooses other text."
+        "WikiText-2 cannot be fetched from the Hub, "
+        f"so {purpose} uses the prose that ships with Python ({text.name}). {flag} FILE chooses other text."
     )
     return text

@@ -59,8 +59,8 @@ class Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise InputError(
-                f"{path}, line {line}: not valid YAML ({error.problem}). Indent with spaces, and write "
-                "`key: value`."
+                f"{path}, line {line}: not valid YAML ({error.problem}). "
+                "Indent with spaces, and write `key: value`."
             ) from None
         except (yaml.YAMLError, RecursionError):
             raise InputError(

@@ -149,7 +149,7 @@ def _cases(sweep: Sweep, part: Part, candidate: Candidate) -> Iterator[tuple[Pla
     """Each with its evaluation, if it scores."""
     axes = {name: values for name, values in part.axes.items() if name not in ("model", "recipe")}
     if sweep.settings.timing:
-        request = Request.of({"workload": "generate"} | axes, times=True)
+        request = Request.of({"workload": "generate"} | sweep.keywords | axes, times=True)
         for planned in plan_cases(candidate, request.engines, request.workloads):
             if planned.case.variant == candidate.name:
                 yield planned, None

@@ -104,8 +104,8 @@ def disk_summary(rows: Sequence[Row], models: Path, deleting: bool) -> str:
     )
     remedy = "" if needed <= free or deleting else " --delete-variants keeps one model's at a time."
     return (
-        f"New variants take {format_bytes(needed)}{' at once' * deleting}{unknown}; {format_bytes(free)} is "
-        f"free.{remedy}"
+        f"New variants take {format_bytes(needed)}{' at once' * deleting}{unknown}; "
+        f"{format_bytes(free)} is free.{remedy}"
     )
 
 

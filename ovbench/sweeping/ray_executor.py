@@ -88,8 +88,8 @@ def _connect(address: str | None, queue: dict[str, float]) -> Any:
         }
         ray.shutdown()
         raise InputError(
-            f"No node has what `queue` asks for ({', '.join(queue)}). The cluster offers: "
-            f"{', '.join(sorted(offered))}."
+            f"No node has what `queue` asks for ({', '.join(queue)}). "
+            f"The cluster offers: {', '.join(sorted(offered))}."
         )
     return ray
 

@@ -66,8 +66,8 @@ def run_sweep(plan: Plan, options: SweepOptions) -> list[Record]:
         pending = [entry for entry in open_cases if not reasons[entry.key]]
         skipped, done = len(open_cases) - len(pending), len(plan.entries) - len(open_cases)
         say(
-            f"{len(plan.entries):,} cases: {done:,} done before, {skipped:,} skipped, {len(pending):,} to "
-            "run."
+            f"{len(plan.entries):,} cases: {done:,} done before, "
+            f"{skipped:,} skipped, {len(pending):,} to run."
         )
         left = len(pending)
 

@@ -19,6 +19,7 @@ from ovbench.system.processes import QUIET_LIBRARIES, describe_exit, receive
 
 _Arguments = ParamSpec("_Arguments")
 _Returned = TypeVar("_Returned")
+_starting = threading.Lock()
 _LONGEST_SOCKET_FOLDER = 64  # A socket's whole path has at most 103 bytes.
 
 
@@ -31,7 +32,7 @@ def call_in_child(
     with ours, theirs, Connection(os.dup(2)) as stderr:
         arguments = (theirs, stderr, QUIET_LIBRARIES | dict(os.environ))
         process = multiprocessing.get_context("forkserver").Process(target=_serve, args=arguments)
-        with _apart_from_the_caller():
+        with _starting, _apart_from_the_caller():
             process.start()
         theirs.close()
         try:

@@ -23,13 +23,18 @@ _CHUNK_BYTES = 1 << 16
 
 def read_lines(path: Path, longest: float = math.inf) -> Iterator[str]:
     """With LF ends, from UTF-8, or UTF-16 with a byte order mark. Longer lines come in pieces."""
+    for line in _decoded_lines(path, longest):
+        if "\0" in line:
+            raise InputError(f"{path} is not a text file. Save it as UTF-8.")
+        yield line
+
+
+def _decoded_lines(path: Path, longest: float) -> Iterator[str]:
     newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
     try:
         with path.open("rb") as raw:
             chunks = iter(lambda: raw.read(_CHUNK_BYTES), b"")
             for text in webencodings.iter_decode(chunks, "utf-8", "strict")[0]:
-                if "\0" in text:
-                    raise InputError(f"{path} is not a text file. Save it as UTF-8.")
                 *lines, unended = newlines.decode(text).split("\n")
                 for line in lines:
                     yield f"{rest}{line}\n"

@@ -146,9 +146,8 @@ def require_disk(folder: Path, needed: int, work: str) -> None:
     free = free_disk(folder)
     if needed > free:
         raise InputError(
-            f"{work} needs about {format_bytes(needed)} of disk in {folder}, and "
-            f"{format_bytes(free)} is free. "
-            "Free some space or use a folder on another disk."
+            f"{work} needs about {format_bytes(needed)} of disk in {folder}, "
+            f"and {format_bytes(free)} is free. Free some space or use a folder on another disk."
         )
 
 

@@ -74,9 +74,8 @@ def read_csv(path: Path, is_known: Callable[[str], bool]) -> Table:
                     yield skipped + reader.line_num, row
         except csv.Error as error:
             raise InputError(
-                f"{path}, line {skipped + reader.line_num}: not valid CSV ({error}). Put quotes around "
-                "cells that "
-                "hold the separator."
+                f"{path}, line {skipped + reader.line_num}: not valid CSV ({error}). "
+                "Put quotes around cells that hold the separator."
             ) from None
 
     return Table(header, rows(), delimiter)

@@ -239,22 +239,9 @@ def test_throughput_mode_counts_all_requests_and_skips_decoding(copy):
 @pytest.mark.parametrize("stateful", [True, False])
 def test_a_folder_exported_by_optimum_runs_untouched(built, tmp_path, stateful):
     folder = tmp_path / "theirs" / "int8"
-    export = [
-        TOOLS / "optimum-cli",
-        "export",
-        "openvino",
-        "-m",
-        built.checkpoint,
-        "--task",
-        "text-generation-with-past",
-    ]
-    options = [
-        "--weight-format",
-        "int8",
-        "--disable-convert-tokenizer",
-        *([] if stateful else ["--disable-stateful"]),
-    ]
-    subprocess.run([*export, *options, folder], check=True, capture_output=True)
+    flags = ("--task", "text-generation-with-past", "--weight-format", "int8", "--disable-convert-tokenizer")
+    flags += () if stateful else ("--disable-stateful",)
+    tiny.tool("optimum-cli", "export", "openvino", "-m", built.checkpoint, *flags, folder, cwd=tmp_path)
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
     rows = ovbench.run(
         folder, results=tmp_path / "results", eval=True, data=built.scoring, window=32, windows=2, **QUICK

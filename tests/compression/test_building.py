@@ -2,12 +2,14 @@ import json
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+import ovbench
 from ovbench import InputError, OvbenchError
 from ovbench.compression import estimate
 from ovbench.compression.assemble.conformance import require_conformance
@@ -158,7 +160,7 @@ def test_a_lost_tensor_is_named(copy):
     del tensors[f"{DOWN}.weight"]
     save_file(tensors, copy.checkpoint / "model.safetensors")
     with pytest.raises(InputError, match=f"lacks the tensor {DOWN}"):
-        copy.compress("fp32", name="new")
+        ovbench.compress(copy.checkpoint, "fp32", name="new", out=copy.model.parent)
 
 
 def test_remote_code_does_not_run_unasked(copy):
@@ -170,11 +172,11 @@ def test_remote_code_does_not_run_unasked(copy):
     (copy.checkpoint / "config.json").write_text(json.dumps(config))
     (copy.checkpoint / "mine.py").write_text(f"open({str(copy.root / 'ran')!r}, 'w')")
     with pytest.raises(InputError, match="--trust-remote-code"):
-        copy.compress("fp32", name="new")
+        ovbench.compress(copy.checkpoint, "fp32", name="new", out=copy.model.parent)
     assert not (copy.root / "ran").exists()
 
 
-def test_a_kill_leaves_nothing_finished_and_two_builders_make_one_variant(copy):
+def test_a_kill_leaves_nothing_finished_and_two_builders_make_one_variant(copy, capfd):
     arguments = tiny.command("compress", "Tiny", "--recipe", "fp32", "--name", "new")
     victim = subprocess.Popen(arguments, cwd=copy.root, stderr=subprocess.DEVNULL)
     while victim.poll() is None and not (copy.model / ".new.partial").exists():
@@ -183,11 +185,14 @@ def test_a_kill_leaves_nothing_finished_and_two_builders_make_one_variant(copy):
     assert victim.wait() == -signal.SIGKILL
     assert "new" not in [folder.name for folder in variant_folders(copy.model)]
 
-    builders = [
-        subprocess.Popen(arguments, cwd=copy.root, stderr=subprocess.PIPE, text=True) for _ in range(2)
-    ]
-    messages = "".join(builder.communicate()[1] for builder in builders)
-    assert [builder.returncode for builder in builders] == [0, 0]
+    with ThreadPoolExecutor() as pool:
+        list(
+            pool.map(
+                lambda _: ovbench.compress(copy.checkpoint, "fp32", name="new", out=copy.model.parent),
+                range(2),
+            )
+        )
+    messages = capfd.readouterr().err
     assert messages.count("Wrote") == 1
     assert not (copy.model / ".new.partial").exists()
     np.testing.assert_array_equal(weights_of(copy.model / "new"), weights_of(copy.model / "fp32"))

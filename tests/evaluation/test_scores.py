@@ -1,7 +1,6 @@
 import csv
 import json
 import re
-import subprocess
 
 import numpy as np
 import pytest
@@ -17,7 +16,6 @@ from ovbench.results.rows import make_rows
 from ovbench.sources import overlap
 from ovbench.sources.text import load_text
 from tests import tiny
-from tests.bench.test_run import TOOLS
 from tests.results.factory import generated, scored
 
 WINDOWS = ("--window", 48, "--windows", 3)
@@ -70,6 +68,18 @@ def test_agreement_matches_an_independent_computation_and_gates(copy):
     assert "100% of the scored text overlaps" in done.stderr
 
 
+def answered(checkpoint, words):
+    """A question to which the model, run by transformers, says a line of printable text; and that line."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model, tokenizer = (kind.from_pretrained(checkpoint) for kind in (AutoModelForCausalLM, AutoTokenizer))
+    for word in words:
+        prompt = tokenizer(f"Question: {word}\nAnswer:", return_tensors="pt").input_ids
+        tokens = model.generate(prompt, max_new_tokens=32, do_sample=False)[0, prompt.shape[1] :]
+        if (line := tokenizer.decode(tokens).partition("\n")[0].strip()) and line.isprintable():
+            return word, line
+
+
 def test_task_scores_match_lm_evals_own_command_on_either_kernel(copy):
     words = tiny.prose(5, 400).split()
     questions = [
@@ -77,7 +87,7 @@ def test_task_scores_match_lm_evals_own_command_on_either_kernel(copy):
         for n in range(0, 390, 13)
     ]
     (copy.root / "quiz.jsonl").write_text("\n".join(map(json.dumps, questions)))
-    asked, said = first_lines(copy.checkpoint, words)
+    asked, said = answered(copy.checkpoint, words)
     with (copy.root / "sums.csv").open("w", newline="") as file:
         csv.writer(file, delimiter=";").writerows([("Question", "Answer"), (asked, said), ("ren", "sul")])
     (copy.root / "theirs").mkdir()
@@ -92,22 +102,8 @@ def test_task_scores_match_lm_evals_own_command_on_either_kernel(copy):
         "doc_to_target": "answer",
     }
     (copy.root / "theirs/quiz.yaml").write_text(json.dumps(task))
-    command = [
-        "--model",
-        "hf",
-        "--model_args",
-        f"pretrained={copy.checkpoint}",
-        "--device",
-        "cpu",
-        "--tasks",
-        "theirs/quiz.yaml",
-    ]
-    subprocess.run(
-        [TOOLS / "lm_eval", *command, "--output_path", "theirs"],
-        cwd=copy.root,
-        check=True,
-        capture_output=True,
-    )
+    flags = ("--model", "hf", "--model_args", f"pretrained={copy.checkpoint}", "--device", "cpu")
+    tiny.tool("lm_eval", *flags, "--tasks", "theirs/quiz.yaml", "--output_path", "theirs", cwd=copy.root)
     their_file = next(copy.root.glob("theirs/**/results*.json"))
     expected = json.loads(their_file.read_text())["results"]["quiz"]
     read_back = json.loads(tiny.cli("report", their_file, "--format", "json", cwd=copy.root).stdout)

@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from tokenizers import Tokenizer
 
 import ovbench
 from ovbench.runtime.graph_set import GraphSet
@@ -76,11 +78,16 @@ def test_damaged_packed_weights_fail_the_row_and_truncated_ones_are_packed_again
 
 def test_the_documented_lines_generate_from_an_export_without_ovbench(copy):
     tiny.cli("export", SPARSE, "--kernel", "sparse", "--last-logits", "--out", "deployed", cwd=copy.root)
-    shutil.rmtree(copy.model)
+    variant = shutil.move(copy.root / SPARSE, copy.root / "moved")
     page = (Path(__file__).parents[2] / "docs/sparse-kernel.md").read_text()
     lines = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-    program = f"import sys; sys.modules['ovbench'] = None\n{lines}print(len(tokens))"
+    program = f"import sys; sys.modules['ovbench'] = None\n{lines}print(list(map(int, tokens)))"
     done = subprocess.run([sys.executable, "-c", program], cwd=copy.root, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("The capital of France is")
-    assert int(done.stdout.split()[-1]) > 20
+    tokens = np.array([json.loads(done.stdout.splitlines()[-1])])
+    prompt = len(Tokenizer.from_file(f"{variant}/tokenizer.json").encode("The capital of France is").ids)
+    logits = tiny.openvino_logits(f"{variant}/openvino_model.xml", tokens, prompt)[0, prompt - 1 : -1]
+    # OpenVINO's own kernel rounds otherwise, so each token is its choice or next to that.
+    ranks = (logits > np.take_along_axis(logits, tokens[:, prompt:].T, axis=1)).sum(axis=1)
+    assert (len(ranks) >= 16, ranks.max() <= 3, ranks.mean() < 0.5) == (True, True, True), ranks

@@ -76,13 +76,15 @@ def test_its_variants_run_on_either_kernel_as_they_were_packed(study):
 
 
 def test_its_packed_export_gives_the_variants_logits(study):
-    tokens = tiny.some_tokens()
-    exported = tiny.openvino_logits("export/openvino_model.xml", tokens, 10, str(kernel_library()))
+    tokens, library = tiny.some_tokens(), str(kernel_library())
+    exported = tiny.openvino_logits("export/openvino_model.xml", tokens, 10, library)
     variant = tiny.openvino_logits("models/tiny/w8a8-sparse70/openvino_model.xml", tokens, 10)
-    assert tiny.relative_error(exported, variant) < 0.05
+    assert tiny.relative_error(exported, variant) < 0.1  # The two kernels round activations differently.
+    packed = tiny.openvino_logits("models/tiny/w8a8-sparse70/graphs/sparse/stored.xml", tokens, 10, library)
+    assert tiny.relative_error(exported, packed) < 0.01
 
 
-@pytest.mark.parametrize("case", ["benchmarkapp_w8a8_generate", "openvino_fp32_generate", "torch_fp16_step"])
+@pytest.mark.parametrize("case", ["benchmarkapp_w8a8_generate", "openvino_fp32_generate", "torch_fp32_step"])
 def test_its_scripts_run(study, case):
     script = next(study.glob(f"results/**/{case}*.bash"))
     done = run_script(script, PYTHON=sys.executable, BENCHMARK_APP=str(TOOLS / "benchmark_app"))

@@ -179,10 +179,7 @@ def test_llama_bench_and_lm_eval(tmp_path):
     keys = ("model", "variant", "phase", "context", "latency_ms")
     assert [
         tuple(map(row.get, keys)) for row in rows_of(tmp_path / "a.json", json.dumps(tests, indent=1))
-    ] == [
-        ("llama-2-7b", "Q4_K_M", "prefill", 512, 20_000),
-        ("llama-2-7b", "Q4_K_M", "decode", 512, 500),
-    ]
+    ] == [("llama-2-7b", "Q4_K_M", "prefill", 512, 20_000), ("llama-2-7b", "Q4_K_M", "decode", 512, 500)]
     table = tiny.cli("report", "a.json", cwd=tmp_path).stdout
     assert "Machine: A CPU." in table
     assert "in detail" not in table

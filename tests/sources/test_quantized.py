@@ -93,7 +93,12 @@ def neox(tmp_path_factory):
 def keep(folder, *overrides):
     """In this process, which spares each form the start of a worker."""
     source = resolve_source(str(folder))
-    jobs = plan_jobs(source, load_recipes(["keep"], overrides), None, folder.parent / "models")
+    jobs = plan_jobs(
+        source,
+        load_recipes(["keep"], dict(own.split("=") for own in overrides)),
+        None,
+        folder.parent / "models",
+    )
     build(source, jobs, None, force=True, trust_remote_code=False)
     return Variant.open(jobs[0].folder)
 

@@ -60,8 +60,8 @@ class Int4(Scheme):
             if slot.inputs % self.group_size:
                 divisor = int(np.gcd.reduce([slot.inputs for slot in model.block_slots] + [128]))
                 raise InputError(
-                    f"{variant}: the group size {self.group_size} does not divide the {slot.inputs} "
-                    f"inputs of {slot.name}. Use --set quantize.group_size={divisor}."
+                    f"{variant}: the group size {self.group_size} does not divide the {slot.inputs} inputs "
+                    f"of {slot.name}. Use --set quantize.group_size={divisor}."
                 )
 
     def encode_together(

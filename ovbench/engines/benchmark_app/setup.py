@@ -94,8 +94,7 @@ class BenchmarkAppSetup(VariantSetup):
         if case.hint != "latency" or (case.streams or 1) > 1:
             raise InputError(
                 "benchmark_app decodes on one request only, so throughput mode and streams cannot time "
-                "`generate`. "
-                "Use --workload step, or --batch for more sequences at once."
+                "`generate`. Use --workload step, or --batch for more sequences at once."
             )
         prefill, stateful = map(self._graph_set.graph, ("prefill", "stateful"))
         comment = f"Prefill: {case.context} tokens on an empty cache, warm, with logits for the last one."

@@ -58,8 +58,8 @@ class _LoopSetup(VariantSetup):
             if set(self._prefill_graph.states) != set(self._graph.states):
                 raise InputError("Its two variants have different caches. Build both from one model.")
             self._note(
-                f"{prefiller.name} ran the prompt, and handed its cache to {self._variant.name} "
-                "within the first decoded token."
+                f"{prefiller.name} ran the prompt, "
+                f"and handed its cache to {self._variant.name} within the first decoded token."
             )
         self._require_memory_for(*filter(None, (self._graph, self._prefill_graph)))
         return Script(PYTHON, [self._command(case)], variants)

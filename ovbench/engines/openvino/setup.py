@@ -50,8 +50,8 @@ class VariantSetup(Setup):
         self.findings.notes += graph_set.notes()
         if self._case.workload == "generate" and graph_set.int8_form == "convolution":
             self._note(
-                "For `generate`, its int8 layers ran as 1x1 convolutions (see --int8-form), as "
-                "`ovbench export` writes them."
+                "For `generate`, its int8 layers ran as 1x1 convolutions (see --int8-form), "
+                "as `ovbench export` writes them."
             )
         if self._case.workload == "step" and graph_set.int8_form == "convolution" and not graph_set.sparse:
             self._note(

@@ -64,8 +64,8 @@ def as_number(value: Any, place: str, *, decimal_comma: bool = True) -> float | 
     if "," in text:
         if not decimal_comma and _GROUPED.fullmatch(text):
             raise InputError(
-                f"{place}: '{text}' is ambiguous, as its comma may part thousands or decimals. Save it with "
-                "points."
+                f"{place}: '{text}' is ambiguous, as its comma may part thousands or decimals. "
+                "Save it with points."
             )
         is_decimal = text.rfind(",") > text.rfind(".") and text.count(",") == 1
         text = text.replace(".", "").replace(",", ".") if is_decimal else text.replace(",", "")

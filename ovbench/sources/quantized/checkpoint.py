@@ -78,8 +78,8 @@ class QuantizedCheckpoint(Checkpoint):
         """Old packers add a bias of zeros to every layer. Any other would be lost."""
         if self._layer(layer) and super().has(f"{layer}.bias") and self.read(f"{layer}.bias").any():
             raise InputError(
-                f"{self.folder}: {layer} has a bias, which config.json does not allow for. Check that they "
-                "belong together."
+                f"{self.folder}: {layer} has a bias, which config.json does not allow for. "
+                "Check that they belong together."
             )
 
     def read_matrix(self, layer: str, transposed: bool) -> torch.Tensor:

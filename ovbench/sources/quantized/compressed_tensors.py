@@ -81,8 +81,7 @@ def verify(layer: Layer, has: Callable[[str], bool], read: Read, settings: Setti
     if schemes and not fitting:
         raise InputError(
             f"{layer.name} has {layer.bits} bits and group size {size}, which no config_groups entry of "
-            "config.json "
-            "gives. Check that the config and the weights belong together."
+            "config.json gives. Check that the config and the weights belong together."
         )
     origin = "config.json" if fitting else FROM_TENSORS
     settings.learn("bits", layer.bits, origin)
@@ -109,8 +108,8 @@ def verify(layer: Layer, has: Callable[[str], bool], read: Read, settings: Setti
         layer.groups > 1 and fitting and all(scheme.get("actorder") in ("group", True) for scheme in fitting)
     ):
         raise InputError(
-            f"config.json says act-order, but {layer.name} has no g_idx, so its order cannot be "
-            "reconstructed."
+            f"config.json says act-order, but {layer.name} has no g_idx, "
+            "so its order cannot be reconstructed."
         )
 
 

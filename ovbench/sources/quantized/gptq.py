@@ -39,9 +39,8 @@ def describe(name: str, headers: Headers, settings: Settings) -> Layer:
     )
     if needs_order and f"{name}.g_idx" not in headers:
         raise InputError(
-            f"{settings.origins['desc_act']} says act-order (desc_act), but {name} has no g_idx, so its "
-            "order cannot be "
-            "reconstructed. Use a revision that has g_idx, or one without act-order."
+            f"{settings.origins['desc_act']} says act-order (desc_act), but {name} has no g_idx, "
+            "so its order cannot be reconstructed. Use a revision that has g_idx, or one without act-order."
         )
     return layer
 

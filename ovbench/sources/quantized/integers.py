@@ -93,8 +93,8 @@ def group_size_of(layer: Layer, settings: Settings) -> int:
     size = next((size for size in sizes if -(-layer.inputs // size) == layer.groups), None)
     if size is None:
         raise InputError(
-            f"{layer.name} has {layer.groups} groups of scales for {layer.inputs} inputs, which no group "
-            "size gives."
+            f"{layer.name} has {layer.groups} groups of scales for {layer.inputs} inputs, "
+            "which no group size gives."
         )
     return size
 
@@ -103,8 +103,7 @@ def require_valid_groups(layer: Layer, group_of: np.ndarray, group_size: int) ->
     if not np.array_equal(np.sort(group_of), even_groups(layer, group_size)):
         raise InputError(
             f"The g_idx of {layer.name} does not deal its {layer.inputs} inputs into {layer.groups} even "
-            "groups, so "
-            "its order cannot be reconstructed. Download the checkpoint again, or use another."
+            "groups, so its order cannot be reconstructed. Download the checkpoint again, or use another."
         )
 
 
@@ -118,6 +117,6 @@ def shape_of(name: str, part: str, headers: Headers) -> tuple[int, ...]:
 
 def misshapen(name: str, format_name: str) -> InputError:
     return InputError(
-        f"The tensors of {name} do not have the shapes of {format_name}. Check that the config and the "
-        "weights belong together."
+        f"The tensors of {name} do not have the shapes of {format_name}. "
+        "Check that the config and the weights belong together."
     )

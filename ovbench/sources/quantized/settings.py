@@ -40,9 +40,8 @@ class Settings:
 
     def contradiction(self, key: str, evidence: str) -> InputError:
         return InputError(
-            f"{self.origins[key]} says {key} is {self.values[key]}, but {evidence}. Check that the config "
-            "and the "
-            "weights belong together, or correct that setting."
+            f"{self.origins[key]} says {key} is {self.values[key]}, but {evidence}. "
+            "Check that the config and the weights belong together, or correct that setting."
         )
 
 
@@ -71,9 +70,8 @@ def read_settings(folder: Path | None, config: dict[str, Any], name: str) -> Set
 
 def unreadable(name: str, layout: str) -> InputError:
     return InputError(
-        f"{name} is quantized as {layout}, which ovbench cannot read. Use its float checkpoint, or a GPTQ, "
-        "AWQ or "
-        "compressed-tensors one with integer weights."
+        f"{name} is quantized as {layout}, which ovbench cannot read. "
+        "Use its float checkpoint, or a GPTQ, AWQ or compressed-tensors one with integer weights."
     )
 
 
