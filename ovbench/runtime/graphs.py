@@ -67,7 +67,9 @@ def _prepares_input(node: ov.Node) -> bool:
 
 def _write_graphs(ir: IR, folder: Path, model_type: str, weights: WeightsFile, convolutions: bool) -> None:
     weights.learn(ir)
-    stateful, prefill = GraphWriter.open(ir), GraphWriter.open(ir)
+    stateful, prefill = (_with_f32_cache(GraphWriter.open(ir)) for _ in range(2))
+    if ir.has_bf16_cache_inputs:
+        write_linked(_with_f32_cache(GraphWriter.open(ir)), folder / "stored.xml", weights)
     if ir.stateful:
         _expose_cache(prefill.model)
     else:
@@ -78,6 +80,21 @@ def _write_graphs(ir: IR, folder: Path, model_type: str, weights: WeightsFile, c
         if convolutions:
             use_convolutions(writer, ir)
             write_linked(writer, folder / f"{name}-convolution.xml", weights)
+
+
+def _with_f32_cache(writer: GraphWriter) -> GraphWriter:
+    """On a CPU with bf16, optimum-intel converts the cache on its way in and out. NumPy has no such type."""
+    for parameter in writer.model.get_parameters():
+        if parameter.get_element_type() == ov.Type.bf16:
+            parameter.set_element_type(ov.Type.f32)
+    for result in writer.model.get_results():
+        narrowed = result.input_value(0)
+        if narrowed.get_element_type() == ov.Type.bf16 and narrowed.get_node().get_type_name() == "Convert":
+            wide = narrowed.get_node().input_value(0)
+            wide.add_names(narrowed.get_names())
+            result.input(0).replace_source_output(wide)
+    writer.model.validate_nodes_and_infer_types()
+    return writer
 
 
 def _hide_cache(model: ov.Model, model_type: str) -> None:

@@ -43,6 +43,10 @@ class IR:
         return self.xml.with_suffix(".bin")
 
     @property
+    def has_bf16_cache_inputs(self) -> bool:
+        return any(port.is_cache and port.element_type == "bf16" for port in self.inputs)
+
+    @property
     def stateful(self) -> bool:
         return bool(self.states)
 

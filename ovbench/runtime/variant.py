@@ -66,12 +66,13 @@ class Variant:
         return runtime.get("sparse_decompression_rate", by_default)
 
     def cautions(self, machine: Machine) -> list[str]:
+        notes = ["Its cache inputs are bf16, and were given as f32."] * self.ir.has_bf16_cache_inputs
         if machine.int8_can_saturate and any(layer.can_saturate for layer in self.audit.layers):
-            return [
+            notes.append(
                 "Its full-range int8 weights can saturate on this CPU, which has no VNNI. "
                 "Check its perplexity."
-            ]
-        return []
+            )
+        return notes
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -111,7 +112,9 @@ class Variant:
 
     def graph(self, name: str, int8_form: str, cache: Path) -> IR:
         """The `stored`, `stateful` or `prefill` graph. A folder without its own gets them in `cache`."""
-        if name == "stored" or (name == "stateful" and self.ir.stateful):
+        if (name == "stored" and not self.ir.has_bf16_cache_inputs) or (
+            name == "stateful" and self.ir.stateful
+        ):
             return self.ir
         file, cached = graph_file(name, int8_form), cache / self.cache_name
         for folder in (self.folder / GRAPHS_FOLDER, cached):

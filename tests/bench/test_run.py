@@ -236,12 +236,26 @@ def test_throughput_mode_counts_all_requests_and_skips_decoding(copy):
     assert "one request" in generate["reason"]
 
 
+def narrow_cache(xml):
+    """As optimum-intel does by itself on a CPU with bf16."""
+    import openvino as ov
+
+    steps = ov.preprocess.PrePostProcessor(model := ov.Core().read_model(xml, config={"ENABLE_MMAP": False}))
+    for port in (port for port in model.inputs if "past_key_values" in port.any_name):
+        steps.input(port.any_name).tensor().set_element_type(ov.Type.bf16)
+    for port in (port for port in model.outputs if "present" in port.any_name):
+        steps.output(port.any_name).tensor().set_element_type(ov.Type.bf16)
+    ov.save_model(steps.build(), xml, compress_to_fp16=False)
+
+
 @pytest.mark.parametrize("stateful", [True, False])
 def test_a_folder_exported_by_optimum_runs_untouched(built, tmp_path, stateful):
     folder = tmp_path / "theirs" / "int8"
     flags = ("--task", "text-generation-with-past", "--weight-format", "int8", "--disable-convert-tokenizer")
     flags += () if stateful else ("--disable-stateful",)
     tiny.tool("optimum-cli", "export", "openvino", "-m", built.checkpoint, *flags, folder, cwd=tmp_path)
+    if not stateful:
+        narrow_cache(folder / "openvino_model.xml")
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
     rows = ovbench.run(
         folder, results=tmp_path / "results", eval=True, data=built.scoring, window=32, windows=2, **QUICK
@@ -254,6 +268,8 @@ def test_a_folder_exported_by_optimum_runs_untouched(built, tmp_path, stateful):
     assert rows[-1]["perplexity"] == pytest.approx(
         perplexity_of(built.model / "fp32/openvino_model.xml", built.root), rel=0.02
     )
+    assert result_of(rows[-1])["executed"]["fused_attention"]
+    assert ("were given as f32" in (rows[-1]["notes"] or "")) == (not stateful)
     assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
     tokens = tiny.some_tokens()
     (prefill,) = tmp_path.glob("results/graphs/*/prefill.xml")
