@@ -1,9 +1,12 @@
 """Makes flags of the declared settings. Loading those takes a moment, so it waits for the command itself."""
 
 import functools
+from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from typer.core import TyperCommand, TyperOption
+from typer import Option, Typer
+from typer.core import TyperCommand
+from typer.main import get_command
 
 if TYPE_CHECKING:
     from ovbench.settings import Setting
@@ -21,11 +24,17 @@ class WithSettings(TyperCommand):
         return name in f"{self.names} {self.single}".split()
 
     @functools.cached_property
-    def _flags(self) -> list[TyperOption]:
+    def _flags(self) -> list[Any]:
         from ovbench.bench.request import all_settings
 
+        def function() -> None:
+            """Typer makes options from a signature only."""
+
         taken = {name: own for name, own in all_settings().items() if self.takes(name, own)}
-        return [_option(name, own, name in self.single.split()) for name, own in taken.items()]
+        parameters = [_parameter(name, own, name in self.single.split()) for name, own in taken.items()]
+        vars(function)["__signature__"] = Signature(parameters)
+        (app := Typer(add_completion=False)).command()(function)
+        return get_command(app).params
 
     def get_params(self, ctx: Any) -> list[Any]:
         return [*self._flags, *super().get_params(ctx)]
@@ -57,16 +66,13 @@ def taking(names: str, single: str = "") -> type[WithSettings]:
     return type("Command", (WithSettings,), {"names": names, "single": single})
 
 
-def _option(name: str, setting: "Setting", is_single: bool) -> TyperOption:
+def _parameter(name: str, setting: "Setting", is_single: bool) -> Parameter:
     flag, default, spelt = setting.flag, setting.field.default, f"--{name.replace('_', '-')}"
     if not flag.metavar:
-        spellings = f"{spelt}/--no-{spelt[2:]}" if default else spelt
-        return TyperOption(param_decls=[name, spellings], is_flag=True, default=default, help=flag.help)
+        option = Option(default, f"{spelt}/--no-{spelt[2:]}" if default else spelt, help=flag.help)
+        return Parameter(name, Parameter.KEYWORD_ONLY, default=option, annotation=bool)
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
-    return TyperOption(
-        param_decls=[name, spelt],
-        type=int if is_single else str,
-        metavar="N" if is_single else flag.metavar.removesuffix(" ..."),
-        multiple=setting.is_list and not is_single,
-        help=flag.help + (f"  [default: {shown}]" if shown and not setting.field.default_factory else ""),
-    )
+    text = flag.help + (f"  [default: {shown}]" if shown and not setting.field.default_factory else "")
+    option = Option(None, spelt, metavar="N" if is_single else flag.metavar.removesuffix(" ..."), help=text)
+    kind = int if is_single else list[str] if setting.is_list else str
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=option, annotation=kind)
