@@ -67,9 +67,9 @@ def _prepares_input(node: ov.Node) -> bool:
 
 def _write_graphs(ir: IR, folder: Path, model_type: str, weights: WeightsFile, convolutions: bool) -> None:
     weights.learn(ir)
-    stateful, prefill = (_with_f32_cache(GraphWriter.open(ir)) for _ in range(2))
+    stateful, prefill = _open_with_f32_cache(ir), _open_with_f32_cache(ir)
     if ir.has_bf16_cache_inputs:
-        write_linked(_with_f32_cache(GraphWriter.open(ir)), folder / "stored.xml", weights)
+        write_linked(_open_with_f32_cache(ir), folder / "stored.xml", weights)
     if ir.stateful:
         _expose_cache(prefill.model)
     else:
@@ -82,11 +82,12 @@ def _write_graphs(ir: IR, folder: Path, model_type: str, weights: WeightsFile, c
             write_linked(writer, folder / f"{name}-convolution.xml", weights)
 
 
-def _with_f32_cache(writer: GraphWriter) -> GraphWriter:
+def _open_with_f32_cache(ir: IR) -> GraphWriter:
     """On a CPU with bf16, optimum-intel converts the cache on its way in and out. NumPy has no such type."""
-    for parameter in writer.model.get_parameters():
-        if parameter.get_element_type() == ov.Type.bf16:
-            parameter.set_element_type(ov.Type.f32)
+    writer = GraphWriter.open(ir)
+    for port in ir.inputs:  # Not all parameters: stored weights stand in the graph as such.
+        if port.element_type == "bf16":
+            writer.model.input(port.name).get_node().set_element_type(ov.Type.f32)
     for result in writer.model.get_results():
         narrowed = result.input_value(0)
         if narrowed.get_element_type() == ov.Type.bf16 and narrowed.get_node().get_type_name() == "Convert":
