@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ovbench.system.scratch import remove_dead_scratch
+
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
@@ -30,7 +32,8 @@ def compress(
     from ovbench.compression.settings import Building
     from ovbench.compression.variants import compress_source
 
-    return compress_source(os.fspath(source or ""), Building.take(locals()), name, force)
+    remove_dead_scratch()
+    return compress_source(os.fspath(source or ""), Building.take(locals()), name)
 
 
 def run(targets: Paths, **options: Any) -> list[dict[str, Any]]:
@@ -49,6 +52,7 @@ def sweep(file: str | os.PathLike[str], *, dry_run: bool = False, **options: Any
     from ovbench.sweeping.preview import planned_rows
     from ovbench.sweeping.running import open_sweep, run_sweep
 
+    remove_dead_scratch()
     opened = open_sweep(file, **options)
     return planned_rows(*opened) if dry_run else make_rows(run_sweep(*opened))
 
@@ -65,6 +69,7 @@ def _measure(targets: Paths, keywords: dict[str, Any], *, times: bool) -> list[d
     from ovbench.bench.running import measure
     from ovbench.results.rows import make_rows
 
+    remove_dead_scratch()
     request = Request.of(keywords, times=times)
     require_use(keywords, request)
     return make_rows(measure(_paths(targets), request))

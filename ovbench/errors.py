@@ -3,7 +3,7 @@
 import difflib
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class OvbenchError(Exception):
@@ -37,10 +37,24 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices)}."
 
 
-def require_choice(what: str, value: str, known: Iterable[str]) -> None:
+def as_known(name: str, known: Iterable[str]) -> str:
+    """The known name that differs from it in letter case at most, or else the name itself."""
+    alike = [choice for choice in known if choice.casefold() == name.casefold()]
+    return alike[0] if alike and name not in alike else name
+
+
+def require_choice(what: str, value: str, known: Iterable[str]) -> str:
+    """The choice as it is spelt in `known`."""
     choices = list(known)
-    if value not in choices:
+    if (chosen := as_known(value, choices)) not in choices:
         raise InputError(f"Unknown {what} '{value}'. {suggest(value, choices)}")
+    return chosen
+
+
+def require_keywords(given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise InputError(f"Unknown option '{name}'. {suggest(name, known)}")
 
 
 def summarize(error: BaseException) -> str:
@@ -71,6 +85,8 @@ def explain(error: Exception) -> OvbenchError:
         return OvbenchError("Out of memory. Free some, or use a smaller model or budget.")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return OvbenchError("The disk is full. Free some space and run the command again.")
+    if isinstance(error, OSError) and error.errno == errno.E2BIG:
+        return OvbenchError("The command line is too long for this system. Use --engine openvino.")
     if isinstance(error, OSError) and error.filename:
         return InputError(
             f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."

@@ -12,6 +12,8 @@ from pydantic.fields import FieldInfo
 
 from ovbench.errors import InputError, suggest
 
+MOST_TOKENS = 1 << 24
+MOST_SEQUENCES = 1 << 16
 _TYPE_ALIASES = {"fp32": "f32", "fp16": "f16", "int8": "u8", "int4": "u4"}
 
 
@@ -34,10 +36,12 @@ def as_list(value: Any) -> list[Any]:
 
 
 def percent_flag(flag: str, given: object) -> float:
-    """5 and 5% are both 0.05."""
+    """5 and 5% are both 0.05. A bare 0.05 could be meant either way."""
     number = str(given).strip().removesuffix("%").strip()
     if not re.fullmatch(r"\d+\.?\d*|\.\d+", number):
         raise InputError(f"{flag} {given}: give a percentage, such as 5%.")
+    if 0 < float(number) < 1 and "%" not in str(given):
+        raise InputError(f"{flag} {given} is ambiguous. Write {number}%, or {100 * float(number):g}%.")
     return float(number) / 100
 
 
@@ -48,13 +52,15 @@ def _keyword(value: Any) -> Any:
 _Item = TypeVar("_Item")
 Keyword = Annotated[_Item, BeforeValidator(_keyword)]
 Several = Annotated[tuple[_Item, ...], BeforeValidator(as_list), Field(min_length=1)]
-Length = Annotated[int, Field(ge=2)]  # In tokens.
+Length = Annotated[int, Field(ge=2, le=MOST_TOKENS)]
+Sequences = Annotated[int, Field(ge=1, le=MOST_SEQUENCES)]
+Processors = Annotated[int, Field(ge=1, le=4096)]
 
 
 class Settings(BaseModel):
     """The settings that one step reads."""
 
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
 
     @classmethod
     def take(cls, keywords: Mapping[str, Any]) -> Self:

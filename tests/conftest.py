@@ -9,6 +9,8 @@ from filelock import FileLock
 from hypothesis import settings
 
 import ovbench
+from ovbench.compression.recipe.loading import load_recipes
+from ovbench.settings import as_list
 from ovbench.system.processes import QUIET_LIBRARIES
 from tests import tiny
 
@@ -17,8 +19,12 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ |= QUIET_LIBRARIES
 # Each of ovbench's children would spend ten seconds on importing these. Missing ones are passed over.
 multiprocessing.set_forkserver_preload(
-    ["ovbench.compression.build", "optimum.intel.openvino", "optimum.exporters.openvino.convert", "nncf"]
-)
+    [
+        "ovbench.compression.build", "optimum.intel.openvino", "optimum.exporters.openvino.convert",
+        "nncf.torch", "openvino.tools.ovc", "openvino.frontend.pytorch.ts_decoder",
+        "lm_eval.models.huggingface",
+    ]
+)  # fmt: skip
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -51,9 +57,14 @@ class Workspace:
 
     def compress(self, recipe, source=None, overrides=None, **options):
         options = {"out": self.root / "models", "calibration": self.calibration} | options
-        return ovbench.compress(
-            source or self.checkpoint, recipe, set=SMALL_BUDGET | (overrides or {}), **options
+        overrides = overrides or {}
+        named = load_recipes(
+            [str(part) for part in as_list(recipe)],
+            {k: str(v) for k, v in overrides.items() if "model." not in k},
         )
+        has_int8_inputs = any(hasattr(own.recipe.scheme, "max_activation_error") for own in named)
+        budget = {key: own for key, own in SMALL_BUDGET.items() if has_int8_inputs or "calibration" in key}
+        return ovbench.compress(source or self.checkpoint, recipe, set=budget | overrides, **options)
 
 
 @pytest.fixture(scope="session")
@@ -83,6 +94,28 @@ def built(once):
         workspace.compress("fp32,w8a8,w8a8-sparse70")
 
     return Workspace(once("built", fill))
+
+
+@pytest.fixture
+def toy(once, tmp_path, monkeypatch):
+    """In a folder with a card, a recipe of the user's, and a sweep that has built and timed it."""
+
+    def fill(root):
+        (root / "models/toy").mkdir(parents=True)
+        (root / "models/toy/model.yaml").write_text(
+            "config: {model_type: llama, hidden_size: 64, intermediate_size: 128, num_hidden_layers: 1,\n"
+            "  num_attention_heads: 4, vocab_size: 256, max_position_embeddings: 8192}\n"
+        )
+        (root / "mine.yaml").write_text("quantize: {scheme: int8}\n")
+        (root / "sweep.yaml").write_text(
+            "models: toy\nworkloads: step\ninput_lengths: 8\nrounds: 1\nseconds: 0\nrecipes: [mine.yaml]\n"
+        )
+        tiny.cli("sweep", "sweep.yaml", cwd=root)
+        tiny.cli("compress", "toy", "--recipe", "fp32,w8a8", cwd=root)
+
+    root = Path(shutil.copytree(once("toy", fill), tmp_path / "toy", symlinks=True))
+    monkeypatch.chdir(root)
+    return root
 
 
 @pytest.fixture

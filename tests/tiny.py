@@ -186,3 +186,22 @@ def greedy_tokens(checkpoint, prompt, count):
     for _ in range(count):
         tokens = np.concatenate([tokens, torch_logits(checkpoint, tokens)[:, -1:].argmax(-1)], axis=1)
     return tokens[:, prompt.shape[1] :].tolist()
+
+
+def edit(path, old, new):
+    text = Path(path).read_text()
+    assert old in text
+    Path(path).write_text(text.replace(old, new))
+
+
+def append(path, lines):
+    Path(path).write_text(f"{Path(path).read_text()}{lines}\n")
+
+
+def flip_a_bit(path):
+    """In place, as a failing disk would."""
+    with Path(path).open("r+b") as file:
+        file.seek(middle := Path(path).stat().st_size // 2)
+        flipped = file.read(1)[0] ^ 16
+        file.seek(middle)
+        file.write(bytes([flipped]))

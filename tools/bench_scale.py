@@ -1,4 +1,4 @@
-"""Times sweeps and reports at 10,000 cases, on made-up results in a scratch folder."""
+"""Times sweeps and reports at 10,000 cases, and a checksum, on made-up files in a scratch folder."""
 
 import argparse
 import csv
@@ -15,6 +15,7 @@ from ovbench.sweeping.journal import Journal
 from ovbench.sweeping.plan import groups_of
 from ovbench.sweeping.running import open_sweep
 from ovbench.sweeping.worker import ended
+from ovbench.system.checksums import checksum
 
 SWEEP = f"""
 models: [tiny-llama, qwen2.5-0.5b, qwen2.5-1.5b, qwen2.5-3b]
@@ -42,7 +43,7 @@ def finish_sweep(folder: Path) -> None:
         )
 
     plan, _ = open_sweep(folder / "sweep.yaml", results=folder / "results", out=folder / "models")
-    journal = Journal(folder / "results", plan.name)
+    journal = Journal(plan)
     for group in (group for groups in groups_of(plan.entries).values() for group in groups):
         attempt = journal.new_attempt()
         for entry in group:
@@ -53,6 +54,25 @@ def finish_sweep(folder: Path) -> None:
             ]
             record.save()
         attempt.path.rename(journal.folder / attempt.run)
+
+
+def copy_results(folder: Path, count: int) -> None:
+    """All of one case, so that each could be the baseline of every other."""
+    result = next(folder.glob("results/*/*/*/*.json")).read_bytes()
+    (folder / str(count)).mkdir()
+    for index in range(count):
+        (folder / str(count) / f"{index}.json").write_bytes(result)
+
+
+def time_checksum(path: Path) -> None:
+    block = os.urandom(10**8)
+    with path.open("wb") as file:
+        for _ in range(70):
+            file.write(block)
+        os.fsync(file.fileno())
+    started = time.perf_counter()
+    checksum(path)
+    print(f"| verifying 7 GB in the page cache | {time.perf_counter() - started:.1f} | |")
 
 
 def repeat_rows(sample: Path, output: Path) -> None:
@@ -78,6 +98,10 @@ def main() -> None:
         measure("planning 10,000 cases", folder, "sweep", "sweep.yaml", "--dry-run")
         finish_sweep(folder)
         measure("resuming them when finished", folder, "sweep", "sweep.yaml")
+        for count in (500, 5000):
+            copy_results(folder, count)
+            measure(f"a report of {count:,} results", folder, "report", str(count))
+        time_checksum(folder / "weights.bin")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from ovbench.bench.settings import Measures, Schedule, Workloads
 from ovbench.compression.settings import Building
 from ovbench.engines.base import Engine, Workspace
 from ovbench.engines.registry import ENGINES
-from ovbench.errors import InputError, require_choice
+from ovbench.errors import InputError, require_keywords
 from ovbench.evaluation.scoring import Evaluation
 from ovbench.evaluation.settings import TaskScoring, TextScoring
 from ovbench.settings import Setting, declared
@@ -33,8 +33,7 @@ class Request:
     @classmethod
     def of(cls, keywords: Mapping[str, Any], *, times: bool) -> "Request":
         known = [name for name, own in all_settings().items() if times or own.flag.scores]
-        for name in keywords:
-            require_choice("option", name, [*known, *Building.model_fields])
+        require_keywords(keywords, [*known, *Building.model_fields])
         measures = Measures.take(keywords)
         every = {name: engine(engine.settings_type.take(keywords)) for name, engine in ENGINES.items()}
         engines = [every[name] for name in measures.engine or ["benchmark_app" if times else "openvino"]]

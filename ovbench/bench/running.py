@@ -1,6 +1,7 @@
 """The work of `run` and `eval`: check everything, build what is missing, measure, save."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 
 from ovbench.bench.plan import Planned, plan_cases
 from ovbench.bench.request import Request
@@ -8,22 +9,30 @@ from ovbench.bench.scheduler import run_rounds
 from ovbench.bench.settings import Workloads
 from ovbench.bench.trial import Trial
 from ovbench.compression.settings import Building
-from ovbench.compression.variants import BuildOptions
 from ovbench.engines.base import Candidate, Engine
-from ovbench.errors import InputError, require_choice
+from ovbench.errors import InputError, as_known, require_choice
 from ovbench.evaluation.scoring import Evaluation
 from ovbench.results.disturbances import disturbances
 from ovbench.results.store import Record, RunFolder
-from ovbench.runtime.variant import Variant
 from ovbench.system.console import say, warn
-from ovbench.targets import Target, resolve_target
+from ovbench.targets.orders import Order, asked_recipes, order_for
+from ovbench.targets.target import Target, resolve_target
 
 
 def measure(references: Sequence[str], request: Request) -> list[Record]:
-    targets, evaluation = check_request(references, request)
+    orders, evaluation = check_request(references, request)
     request.measures.results.mkdir(parents=True, exist_ok=True)
+    for order in orders:
+        order.build(request.building)
+    with ExitStack() as holding:
+        candidates = list(_candidates([order.target for order in orders], request, holding))
+        return _measure(candidates, request, evaluation)
+
+
+def _measure(
+    candidates: Sequence[Candidate], request: Request, evaluation: Evaluation | None
+) -> list[Record]:
     folder, engines = RunFolder(request.measures.results), request.engines
-    candidates = list(_candidates(targets, request.building, engines))
     timings = _plan(candidates, engines, request.workloads) if request.times else []
     for planned in timings:
         planned.require_within_limit()
@@ -32,26 +41,36 @@ def measure(references: Sequence[str], request: Request) -> list[Record]:
             evaluation.add(planned.case, planned.candidate, planned.engine)
     trials = [Trial(planned, folder, request.workspace) for planned in timings]
     records = [trial.record for trial in trials]
+    baseline = request.measures.baseline and as_known(
+        request.measures.baseline, (own.name for own in candidates)
+    )
     for record in records:
-        record.result.baseline = request.measures.baseline
+        record.result.baseline = baseline
+    scores = evaluation.begin(folder) if evaluation else []
     if trials:
         run_rounds(trials, request.schedule)
     for disturbance in dict.fromkeys(found for record in records for found in disturbances(record.result)):
         warn(disturbance)
-    records += evaluation.run(folder) if evaluation else []
+    if evaluation:
+        evaluation.run(folder)
     say(f"Results{' and scripts' * request.times} are in {folder.path}.")
-    return records
+    return records + scores
 
 
-def check_request(references: Sequence[str], request: Request) -> tuple[list[Target], Evaluation | None]:
+def check_request(references: Sequence[str], request: Request) -> tuple[list[Order], Evaluation | None]:
     """All that can be refused before anything is built."""
     targets = resolve_targets(references, request.building)
     builds = any(engine.runs_variants for engine in request.engines)
-    for target in targets:
+    orders = [
+        order_for(target, asked, request.building) if builds else Order(target, [])
+        for target, asked in zip(targets, asked_recipes(targets, request.building), strict=True)
+    ]
+    for order in orders:
+        target = order.target
         if target.hybrids and not request.times:
             hybrid = next(iter(target.hybrids))
             raise InputError(f"{hybrid} is a hybrid, which only `run` can time. Score its two variants.")
-        for config in target.configs() if builds and request.times else ():
+        for config in order.configs() if builds and request.times else ():
             for planned in plan_cases(
                 Candidate(target.model, "", config), request.engines, request.workloads
             ):
@@ -61,12 +80,14 @@ def check_request(references: Sequence[str], request: Request) -> tuple[list[Tar
         names = {name for target in targets for name in target.names}
         require_choice("baseline", request.measures.baseline, names)
     if not (request.scores_text or request.tasks.tasks):
-        return targets, None
-    if synthetic := next((target.reference for target in targets if target.is_synthetic()), None):
-        raise InputError(
-            f"{synthetic} has synthetic weights, whose quality means nothing. Score a real checkpoint."
-        )
-    return targets, request.start_evaluation()
+        return orders, None
+    for order in orders:
+        if order.is_synthetic() if builds else order.target.source().synthetic:
+            raise InputError(
+                f"{order.target.reference} has synthetic weights, whose quality means nothing. "
+                "Score a real checkpoint."
+            )
+    return orders, request.start_evaluation()
 
 
 def resolve_targets(references: Sequence[str], building: Building) -> list[Target]:
@@ -79,20 +100,12 @@ def resolve_targets(references: Sequence[str], building: Building) -> list[Targe
     ]
 
 
-def build_missing(targets: Sequence[Target], building: Building) -> None:
-    options = BuildOptions(building.calibration, trust_remote_code=building.trust_remote_code)
-    for target in targets:
-        target.build_missing(building.recipe_overrides, options)
-
-
-def _candidates(
-    targets: Sequence[Target], building: Building, engines: Sequence[Engine]
-) -> Iterator[Candidate]:
+def _candidates(targets: Sequence[Target], request: Request, holding: ExitStack) -> Iterator[Candidate]:
+    building, engines = request.building, request.engines
     if builds := any(engine.runs_variants for engine in engines):
-        build_missing(targets, building)
-        for folder in {folder.resolve(): folder for target in targets for folder in target.folders}.values():
-            yield Candidate.of(Variant.open(folder))
-        yield from (hybrid for target in targets for hybrid in target.hybrid_candidates())
+        found = (candidate for target in targets for candidate in target.candidates(holding))
+        once = {tuple(part.folder.resolve() for part in own.variants): own for own in found}
+        yield from sorted(once.values(), key=lambda candidate: candidate.is_hybrid)
     if not all(engine.runs_variants for engine in engines):
         for target in {target.model: target for target in targets}.values():
             yield target.source_candidate(

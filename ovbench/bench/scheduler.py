@@ -22,7 +22,9 @@ Group = list[Trial]  # Cases that are compared with each other.
 
 
 def run_rounds(trials: Sequence[Trial], schedule: Schedule) -> None:
-    """Results are saved after every round, but read as `ok` only once all rounds are in."""
+    """Results are saved after every round, but read as `ok` only once no further round is due."""
+    for trial in trials:
+        trial.record.save_unfinished("it was not timed")
     progress = Progress(f"Preparing {len(trials)} cases and recording their kernels", len(trials))
     groups: dict[object, Group] = {}
     for trial in trials:
@@ -31,16 +33,16 @@ def run_rounds(trials: Sequence[Trial], schedule: Schedule) -> None:
             groups.setdefault(_comparison(trial), []).append(trial)
         progress.advance()
     if groups:
-        timer = _Timer(list(groups.values()), schedule.rounds)
+        timer = _Timer(list(groups.values()), schedule)
         timer.run_planned_rounds()
         if schedule.precision:
             timer.tighten(schedule.precision, schedule.time_budget)
 
 
 class _Timer:
-    def __init__(self, groups: list[Group], rounds: int) -> None:
+    def __init__(self, groups: list[Group], schedule: Schedule) -> None:
         self._groups = groups
-        self._rounds = rounds
+        self._rounds, self._precision = schedule.rounds, schedule.precision
         self._started = time.monotonic()
         self._durations: dict[Trial, float] = {}
 
@@ -88,16 +90,25 @@ class _Timer:
                 else:
                     measured.conditions, measured.bandwidth = watch.conditions(), measured.bandwidth or limit
                     trial.record.result.rounds.append(measured)
-                    self._save(trial)
+                    trial.record.result.status = "ok"
+                    trial.record.save_unfinished(self._missing(trial))
                 self._durations[trial] = time.monotonic() - started
                 yield
+            if self._is_finished(group):
+                for trial in group:
+                    trial.record.save()
 
-    def _save(self, trial: Trial) -> None:
+    def _is_finished(self, group: Group) -> bool:
+        has_rounds = all(len(trial.record.result.rounds) >= self._rounds for trial in group)
+        return has_rounds and not (self._precision and _margin(group) > self._precision)
+
+    def _missing(self, trial: Trial) -> str:
         done = len(trial.record.result.rounds)
-        if done >= self._rounds:
-            trial.record.end("ok")
-        else:
-            trial.record.end("failed", f"Unfinished: {done} of {self._rounds} rounds are in. Run it again.")
+        if self._precision and done >= self._rounds:
+            return f"{done} rounds are in, and --precision {self._precision * 100:g}% is not reached"
+        return (
+            f"{done} of {self._rounds} rounds are in" if done < self._rounds else "its last round has no pair"
+        )
 
 
 def time_left(rounds_owed: Mapping[Trial, int], durations: Mapping[Trial, float]) -> str:

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat
 
 from ovbench.engines.registry import ENGINES
 from ovbench.errors import InputError, suggest
-from ovbench.settings import Flag, Keyword, Length, Settings, Several, percent_flag
+from ovbench.settings import Flag, Keyword, Length, Processors, Sequences, Settings, Several, percent_flag
 
 
 def _known_engine(name: str) -> str:
@@ -17,12 +17,11 @@ def _known_engine(name: str) -> str:
 
 
 def _interval_width(given: object) -> float:
-    if str(given).startswith(("f", "bf")):
+    if str(given).lower().startswith(("f", "bf")):
         raise InputError(
             f"--precision is the width of an interval. Did you mean --inference-precision {given}?"
         )
-    share = percent_flag("--precision", given)
-    return share * 100 if share < 0.01 and "%" not in str(given) else share  # A bare 0.02 is a fraction.
+    return percent_flag("--precision", given)
 
 
 class Measures(Settings):
@@ -53,24 +52,26 @@ class Workloads(Settings):
     workload: Annotated[
         Several[Keyword[Literal["step", "generate"]]], Flag("WORKLOAD,...", "What is timed.", "workloads")
     ] = ("step", "generate")
-    batch: Annotated[Several[PositiveInt], Flag("N,...", "Sequences at once.", "batch_sizes")] = (1,)
+    batch: Annotated[Several[Sequences], Flag("N,...", "Sequences at once.", "batch_sizes")] = (1,)
     context: Annotated[Several[Length], Flag("N,...", "Tokens in the prompt or cache.", "input_lengths")] = (
         512,
     )
     new_tokens: Annotated[Several[Length], Flag("N,...", "Tokens to generate.", "output_lengths")] = (32,)
     threads: Annotated[
-        Several[PositiveInt] | None,
+        Several[Processors] | None,
         Flag("N,...", "Pinned to as many CPUs.  [default: the cores of one NUMA node]", sweep=True),
     ] = None
     sockets: Annotated[
-        Several[PositiveInt] | None, Flag("N,...", "Pin CPUs and memory to this many sockets.", sweep=True)
+        Several[Processors] | None, Flag("N,...", "Pin CPUs and memory to this many sockets.", sweep=True)
     ] = None
 
 
 class Schedule(Settings):
-    rounds: Annotated[PositiveInt, Flag("N", "How often the variants alternate.", sweep=True)] = 3
+    rounds: Annotated[
+        int, Field(ge=1, le=10_000), Flag("N", "How often the variants alternate.", sweep=True)
+    ] = 3
     seconds: Annotated[
-        int, Field(ge=0), Flag("N", "Least timed seconds of a case in each round.", sweep=True)
+        int, Field(ge=0, le=86_400), Flag("N", "Least timed seconds of a case in each round.", sweep=True)
     ] = 2
     precision: Annotated[
         Annotated[float, BeforeValidator(_interval_width), Field(gt=0, lt=1)] | None,

@@ -52,6 +52,7 @@ class Trial:
             with self._limit.running():
                 try:
                     yield
+                    self._planned.candidate.require_unchanged()
                 finally:
                     if hasattr(self, "setup"):
                         record.take(self.setup.findings)

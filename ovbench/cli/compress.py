@@ -5,14 +5,13 @@ from typer import Argument, Context, Option
 from ovbench import api
 from ovbench.cli.declared import taking
 
-SETTINGS = taking("recipe out calibration set synthetic revision trust_remote_code")
+SETTINGS = taking("recipe out calibration set synthetic force revision trust_remote_code")
 
 
 def command(
     flags: Context,
     source: Annotated[str | None, Argument(help="A Hub id, a checkpoint folder or a card.")] = None,
     name: Annotated[str | None, Option(metavar="VARIANT", help="Name it otherwise than its recipe.")] = None,
-    force: Annotated[bool, Option("--force", help="Replace a variant that exists.")] = False,
 ) -> None:
     """Build variants of a model as OpenVINO IR."""
-    print(*api.compress(source, name=name, force=force, **flags.obj), sep="\n")
+    print(*api.compress(source, name=name, **flags.obj), sep="\n")

@@ -13,7 +13,7 @@ def command(
     from ovbench.inspection.diagnosis import diagnose
     from ovbench.system.terminal import Column, terminal_table
 
-    require_choice("format", output_format, ("table", "json"))
+    output_format = require_choice("format", output_format, ("table", "json"))
     findings = diagnose()
     if output_format == "json":
         print(json.dumps(findings, indent=1))

@@ -23,13 +23,13 @@ def command(
     from ovbench.engines.openvino.family import OpenVinoSettings
     from ovbench.errors import require_choice
     from ovbench.runtime.export import export_variant
-    from ovbench.runtime.variant import Variant
+    from ovbench.runtime.locks import held
 
-    require_choice("kernel", kernel, ("stock", "sparse"))
+    kernel = require_choice("kernel", kernel, ("stock", "sparse"))
     form, trusted = OpenVinoSettings.take(flags.obj).int8_form, flags.obj["trust_remote_code"]
-    variant = Variant.open(folder)
-    out = out or Path("exports", f"{variant.model}-{variant.name}")
-    export_variant(
-        variant, out, kernel, form, last_logits=last_logits, force=force, trust_remote_code=trusted
-    )
+    with held(folder) as variant:
+        out = out or Path("exports", f"{variant.model}-{variant.name}")
+        export_variant(
+            variant, out, kernel, form, last_logits=last_logits, force=force, trust_remote_code=trusted
+        )
     print(out)

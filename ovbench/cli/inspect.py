@@ -20,7 +20,7 @@ def command(
     from ovbench.errors import require_choice
     from ovbench.runtime.variant import is_variant, variant_folders
 
-    require_choice("format", output_format, ("table", "json"))
+    output_format = require_choice("format", output_format, ("table", "json"))
     path = Path(target).expanduser()
     if is_variant(path) or (variant_folders(path) and not (path / "config.json").exists()):
         _inspect_variant(path, output_format)
@@ -32,11 +32,13 @@ def _inspect_variant(folder: Path, output_format: str) -> None:
     from ovbench.errors import OvbenchError
     from ovbench.inspection.audit import audit_json, audit_table
     from ovbench.runtime.variant import Variant
+    from ovbench.system.checksums import first_changed
 
     variant = Variant.open(folder)
     audit = variant.audit_afresh()
     print(audit_json(variant, audit) if output_format == "json" else audit_table(variant, audit))
-    if variant.manifest and variant.manifest.audit.layers != audit.layers:
+    stored = variant.manifest
+    if stored and (stored.audit.layers != audit.layers or first_changed(folder, stored.checksums)):
         raise OvbenchError(
             f"The weights in {folder} have changed since it was built. Rebuild it with --force."
         )

@@ -63,7 +63,9 @@ def _global_options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    from ovbench.system.scratch import remove_dead_scratch
+
+    remove_dead_scratch()
 
 
 def main() -> None:

@@ -13,9 +13,10 @@ def command(flags: Context, folder: VariantFolder, output_format: TableOrJson = 
     from ovbench.bench.request import Request
     from ovbench.errors import require_choice
     from ovbench.inspection.profiles import profile_rows, profile_table
-    from ovbench.runtime.variant import Variant
+    from ovbench.runtime.locks import held
 
-    require_choice("format", output_format, ("table", "json"))
+    output_format = require_choice("format", output_format, ("table", "json"))
     request = Request.of(flags.obj | {"workload": "generate", "engine": "openvino"}, times=True)
-    rows = profile_rows(Variant.open(folder), request.engines[0], request.workloads, request.workspace)
+    with held(folder) as variant:
+        rows = profile_rows(variant, request.engines[0], request.workloads, request.workspace)
     print(json.dumps(rows, indent=1) if output_format == "json" else profile_table(rows))

@@ -6,7 +6,8 @@ from ovbench.cli.declared import taking
 from ovbench.cli.shared import TableOrJson
 
 SETTINGS = taking(
-    "recipe rounds precision data window windows results out calibration set revision trust_remote_code",
+    "recipe rounds precision data window windows results out calibration set force revision "
+    "trust_remote_code",
     single="context new_tokens batch threads",
 )
 
@@ -28,7 +29,7 @@ def command(
     from ovbench.reporting.footnotes import footnotes
     from ovbench.system.terminal import terminal_table, wrap
 
-    require_choice("format", output_format, ("table", "json"))
+    output_format = require_choice("format", output_format, ("table", "json"))
     found, rows = try_candidates(target, flags.obj | {"max_perplexity_increase": max_perplexity_increase})
     if output_format == "json":
         print(json.dumps(found.rows, indent=1))

@@ -47,7 +47,7 @@ def command(
     from ovbench.settings import as_list
     from ovbench.system.files import write_atomically
 
-    require_choice("plot format", plot_format, ("png", "svg"))
+    plot_format = require_choice("plot format", plot_format, ("png", "svg"))
     name = output_format or SUFFIXES.get(output.suffix.lower() if output else "", "table")
     render = renderer(name, as_list(group_by), (pivot, value) if pivot else None)
     rows = api.load_results(paths or ["results"], baseline=baseline)

@@ -12,7 +12,7 @@ def command(
     ] = "step",
     context: Annotated[int, Option(min=2, metavar="N", help="Tokens in the prompt or cache.")] = 512,
     batch: Annotated[int, Option(min=1, metavar="N", help="Sequences at once.")] = 1,
-    new_tokens: Annotated[int, Option(min=2, metavar="N", help="Tokens to generate.")] = 32,
+    new_tokens: Annotated[int, Option(min=2, max=1 << 24, metavar="N", help="Tokens to generate.")] = 32,
     data_shape: Annotated[
         str | None, Option(metavar="TEMPLATE", help="Expand this template, for step.")
     ] = None,
@@ -23,7 +23,7 @@ def command(
     from ovbench.models.config import require_within_limit
     from ovbench.runtime.variant import Variant
 
-    require_choice("workload", workload, ("step", "generate"))
+    workload = require_choice("workload", workload, ("step", "generate"))
     variant = Variant.open(folder)
     require_within_limit(
         variant.config, variant.model, context, new_tokens if workload == "generate" else None

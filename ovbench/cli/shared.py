@@ -31,15 +31,13 @@ def print_measured(
     output_format: str,
 ) -> None:
     """Call `run` or `evaluate` with a command's flags, and print the rows. A failed case exits 1."""
+    from ovbench.decision.quality_gate import not_within_limit
     from ovbench.reporting.formats import renderer
 
     render = renderer(output_format)
     rows = measure(targets, **flags)
     sys.stdout.write(render(rows))
-    # A perplexity with nothing to hold it against does not pass the gate either.
-    over = [row for row in rows if row["perplexity"] and row["degraded"] is not False]
-    if over and flags.get("max_perplexity_increase"):
-        names = ", ".join(dict.fromkeys(row["variant"] for row in over))
+    if flags.get("max_perplexity_increase") and (names := ", ".join(not_within_limit(rows))):
         say(
             f"error: {names} cannot be shown to stay within --max-perplexity-increase "
             f"{flags['max_perplexity_increase']}."

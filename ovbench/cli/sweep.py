@@ -9,7 +9,7 @@ from ovbench.cli import shared
 from ovbench.cli.declared import taking
 from ovbench.system.console import say
 
-SETTINGS = taking("sockets threads time_limit results out trust_remote_code")
+SETTINGS = taking("sockets threads time_limit results out force trust_remote_code")
 
 
 def command(
@@ -46,7 +46,7 @@ def command(
 
     flags = invocation.obj | {"file": file, "retry_failed": retry_failed, "delete_variants": delete_variants}
     flags |= {"executor": executor, "address": address, "clearml": clearml}
-    render = renderer(output_format)
+    render = renderer(output_format := output_format.lower())
     if not (dry_run or coverage or script):
         rows = api.sweep(**flags)
         sys.stdout.write(render(rows))

@@ -1,7 +1,6 @@
 """Builds variants: checks all that can be checked, exports once, and walks the blocks."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from ovbench.sources.text import Text, load_tokenizer, tokenize
 from ovbench.system.console import format_bytes, say, warn
 from ovbench.system.files import folder_lock
 from ovbench.system.machine import usable_cpus
+from ovbench.system.scratch import scratch_folder
 
 _SYNTHETIC = "Synthetic weights: masks are random, and nothing was calibrated on text."
 # Variants that agree on these share one pass through the blocks.
@@ -46,7 +46,7 @@ def build(
             Draft(job) for job in jobs if must_build(job, force)
         ]  # Another process may have built some.
         if drafts:
-            builder.build(drafts, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ovbench-"))))
+            builder.build(drafts, stack.enter_context(scratch_folder()))
 
 
 class _Builder:

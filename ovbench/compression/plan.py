@@ -1,15 +1,16 @@
 """Decides which variants must be built, without loading any heavy library."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ovbench.compression.recipe.differences import changed_keys, spelt, within_limit
 from ovbench.compression.recipe.loading import NamedRecipe
 from ovbench.compression.recipe.schema import Recipe
 from ovbench.errors import InputError
-from ovbench.models.config import context_limit
 from ovbench.runtime.manifest import Manifest, SourceRecord, TextRecord, read_manifest
-from ovbench.runtime.variant import Variant, is_variant, variant_folders
+from ovbench.runtime.variant import SWEEP_MARK, Variant, is_variant, variant_folders
 from ovbench.sources.overlap import sketch
 from ovbench.sources.source import Source
 from ovbench.sources.text import Text
@@ -25,6 +26,7 @@ class Job:
     recipe: Recipe
     source: SourceRecord
     text: TextRecord | None
+    for_sweep: bool = False
 
     @property
     def name(self) -> str:
@@ -38,7 +40,11 @@ class Job:
 
 
 def plan_jobs(
-    source: Source, recipes: Sequence[NamedRecipe], text: Text | None, model_folder: Path
+    source: Source,
+    recipes: Sequence[NamedRecipe],
+    text: Text | None,
+    model_folder: Path,
+    for_sweep: bool = False,
 ) -> list[Job]:
     record = SourceRecord(
         reference=source.reference,
@@ -55,8 +61,12 @@ def plan_jobs(
             raise InputError(
                 f"'{named.name}' cannot name a variant. Use a name without slashes or a leading dot."
             )
-        recipe = _within_context_limit(named, source)
-        jobs.append(Job(model_folder / named.name, recipe, record, described if recipe.needs_text else None))
+        recipe = within_limit(named.recipe, source.config, synthetic=source.synthetic)
+        if recipe != named.recipe:
+            limit = recipe.calibration.length
+            say(f"{named.name}: calibration windows are cut to the model's limit of {limit} tokens.")
+        read = described if recipe.needs_text else None
+        jobs.append(Job(model_folder / named.name, recipe, record, read, for_sweep))
     return jobs
 
 
@@ -70,12 +80,16 @@ def must_build(job: Job, force: bool) -> bool:
         )
     if force:
         return True
-    manifest = Variant.open(job.folder).manifest
-    if manifest and manifest.fingerprint == job.fingerprint:
+    variant = Variant.open(job.folder)
+    if variant.manifest and variant.manifest.fingerprint == job.fingerprint:
+        variant.verify()
+        if not job.for_sweep:
+            with contextlib.suppress(OSError):  # The user wants it too, so no sweep may delete it.
+                (job.folder / SWEEP_MARK).unlink()
         say(f"{job.folder} is up to date.")
         return False
     raise InputError(
-        f"{job.folder} exists, but {_difference(manifest, job)}. "
+        f"{job.folder} exists, but {_difference(variant.manifest, job)}. "
         "Pass --force to replace it, or --name to build beside it."
     )
 
@@ -93,25 +107,12 @@ def warn_of_mixed_sources(jobs: Sequence[Job]) -> None:
             )
 
 
-def _within_context_limit(named: NamedRecipe, source: Source) -> Recipe:
-    recipe, limit = named.recipe, context_limit(source.config)
-    if source.synthetic or not recipe.needs_text or limit is None or recipe.calibration.length <= limit:
-        return recipe
-    say(f"{named.name}: calibration windows are cut to the model's limit of {limit} tokens.")
-    return recipe.model_copy(update={"calibration": recipe.calibration.model_copy(update={"length": limit})})
-
-
 def _difference(manifest: Manifest | None, job: Job) -> str:
     if manifest is None:
         return "ovbench did not build it"
     if manifest.source.sha256 != job.source.sha256:
         kind = "synthetic " if manifest.source.synthetic else ""
         return f"was built from other weights ({kind}{manifest.source.reference})"
-    old, new = (
-        {f"{section}.{key}": value for section, values in settings.items() for key, value in values.items()}
-        for settings in (manifest.recipe, job.recipe.settings())
-    )
-    changed = [f"{key}={old.get(key)}" for key in sorted(old | new) if old.get(key) != new.get(key)]
-    if changed:
-        return f"was built with another recipe ({', '.join(changed)})"
+    if changed := changed_keys(manifest.recipe, job.recipe):
+        return f"was built with another recipe ({spelt(changed)})"
     return f"was calibrated on other text ({manifest.calibration.name if manifest.calibration else 'none'})"

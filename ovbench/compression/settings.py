@@ -48,6 +48,10 @@ class Building(Settings):
     synthetic: Annotated[
         bool, Flag("", "Make seeded weights from the config alone: for timing, not for quality.", sweep=True)
     ] = False
+    force: Annotated[
+        bool,
+        Flag("", "Replace a variant that exists; when measuring, only one that does not match.", scores=True),
+    ] = False
     revision: Annotated[str | None, Flag("BRANCH", "A branch, tag or commit on the Hub.", scores=True)] = None
     trust_remote_code: Annotated[
         bool, Flag("", "Run Python code that comes with the model.", scores=True)

@@ -1,16 +1,19 @@
 """The `compress` command's work: plan, then build what is missing in a child process."""
 
+import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ovbench.compression.plan import Job, must_build, plan_jobs, warn_of_mixed_sources
 from ovbench.compression.recipe.loading import NamedRecipe, available_recipes, load_recipes, split_hybrid
 from ovbench.compression.settings import Building
 from ovbench.errors import InputError
+from ovbench.models.sizes import require_plausible
+from ovbench.runtime.locks import unused
 from ovbench.sources.source import Source
 from ovbench.sources.text import Text, load_text
-from ovbench.system.child import call_in_child
+from ovbench.system.child import call_in_child, importing
 from ovbench.system.console import say, warn
 
 DEFAULT_CARD = "mpt-7b"
@@ -21,21 +24,31 @@ class BuildOptions:
     calibration: str | Path | None = None
     force: bool = False
     trust_remote_code: bool = False
+    for_sweep: bool = False
 
 
-def compress_source(reference: str, building: Building, name: str | None, force: bool) -> list[Path]:
+def compress_source(reference: str, building: Building, name: str | None) -> list[Path]:
     overrides = building.source_overrides
     references = [part for recipe in building.recipe for part in split_hybrid(recipe)]
     recipes = load_recipes(references, building.recipe_overrides)
     if not recipes:
         raise InputError(f"Give a --recipe: a YAML file, or one of {', '.join(available_recipes())}.")
+    warn_of_idle_calibration(recipes, building)
     if name is not None:
         if len(recipes) > 1:
             raise InputError("--name names one variant. Give one recipe with it.")
-        recipes = [NamedRecipe(name, recipes[0].recipe)]
+        recipes = [replace(recipes[0], name=name)]
     source = overrides.resolve(reference or _default_source(recipes), building.out)
-    options = BuildOptions(building.calibration, force, building.trust_remote_code)
+    options = BuildOptions(building.calibration, building.force, building.trust_remote_code)
     return make_variants(source, recipes, building.out / source.name, options)
+
+
+def warn_of_idle_calibration(recipes: Sequence[NamedRecipe], building: Building) -> None:
+    """Not an error: a budget is often given once, for whatever is built."""
+    given = [f"--set {key}" for key in building.set if key.startswith("calibration.")]
+    given += ["--calibration"] * bool(building.calibration)
+    if given and recipes and not any(named.recipe.needs_text for named in recipes):
+        warn(f"None of these recipes reads text, so nothing uses {' or '.join(given)}.")
 
 
 def _default_source(recipes: Sequence[NamedRecipe]) -> str:
@@ -54,22 +67,26 @@ def _default_source(recipes: Sequence[NamedRecipe]) -> str:
 def make_variants(
     source: Source, recipes: Sequence[NamedRecipe], model_folder: Path, options: BuildOptions
 ) -> list[Path]:
+    require_plausible(source.config, source.name)
     source.declared_quantization()  # Refuses a layout that cannot be read.
     needs_text = not source.synthetic and any(named.recipe.needs_text for named in recipes)
     if source.synthetic and options.calibration:
         warn("--calibration is not used: synthetic weights are not calibrated on text.")
     text = load_text(options.calibration, "calibration") if needs_text else None
-    jobs = plan_jobs(source, recipes, text, model_folder)
+    jobs = plan_jobs(source, recipes, text, model_folder, options.for_sweep)
     missing = [job for job in jobs if must_build(job, options.force)]
     if missing:
         warn_of_mixed_sources(missing)
         weights = " with synthetic weights" if source.synthetic else ""
-        say(f"Building {', '.join(job.name for job in missing)} from {source.reference}{weights} ...")
-        call_in_child(_build, source, missing, text, options)
+        with contextlib.ExitStack() as locks:
+            for job in missing:
+                locks.enter_context(unused(job.folder))
+            say(f"Building {', '.join(job.name for job in missing)} from {source.reference}{weights} ...")
+            call_in_child(_build, source, missing, text, options)
     return [job.folder for job in jobs]
 
 
 def _build(source: Source, jobs: list[Job], text: Text | None, options: BuildOptions) -> None:
-    from ovbench.compression.build import build
-
+    with importing():
+        from ovbench.compression.build import build
     build(source, jobs, text, force=options.force, trust_remote_code=options.trust_remote_code)

@@ -1,6 +1,6 @@
 """Holds new results against old ones, case by case, for a regression gate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from ovbench.results.rows import round_times
 from ovbench.results.schema import Result
 from ovbench.results.statistics import Ratio, separate_runs_ratio
 
+_SLOWER, _PERPLEXITY = 0.1, 0.01
 _HARDWARE = ("cpu", "architecture", "isa", "physical_cores", "usable_cpus", "numa_nodes")
 _ASKED = ("engine", "device", "workload", "batch", "context", "new_tokens")
 
@@ -29,8 +30,14 @@ class Change:
     change_high: float | None = None
 
 
-def compare(old: Sequence[Result], new: Sequence[Result], slower: float, perplexity: float) -> list[Change]:
-    """The limits are shares. Library versions and weights may differ: that is what a gate is for."""
+def compare(
+    old: Sequence[Result], new: Sequence[Result], slower: float | None, perplexity: float | None
+) -> list[Change]:
+    """The limits are shares. One that is given fails where it cannot be checked.
+
+    Library versions and weights may differ: that is what a gate is for.
+    """
+    limits = (_SLOWER if slower is None else slower, _PERPLEXITY if perplexity is None else perplexity)
     before = _latest([result for result in old if result.status == "ok"])
     after = _latest([result for result in new if result.status == "ok"])
     if not before:
@@ -38,9 +45,9 @@ def compare(old: Sequence[Result], new: Sequence[Result], slower: float, perplex
     changes: list[Change] = []
     for key, result in before.items():
         if key in after:
-            changes += _changes(result, after[key], slower, perplexity)
+            changes += _changes(result, after[key], *limits)
             continue
-        ended = [other for other in new if other.status != "ok" and _is_same_request(result, other)]
+        ended = [other for other in new if other.status != "ok" and _request(result) == _request(other)]
         unmatched = [
             other for found, other in after.items() if found not in before and _name(other) == _name(result)
         ]
@@ -55,7 +62,37 @@ def compare(old: Sequence[Result], new: Sequence[Result], slower: float, perplex
         raise InputError(
             "OLD and NEW share no model and variant ({} and {}). Compare runs of one command.".format(*names)
         )
+    changes += _only_failed(before.values(), new)
+    changes += _unchecked_scores(old, new, changes, is_asked=perplexity is not None)
+    if slower is not None and not any(result.rounds for result in before.values()):
+        changes.append(Change(*_name(old[0]), "", "time", "not checked: OLD has no timing", True))
+    if not changes:
+        raise InputError("OLD has neither a timing nor a perplexity. `ovbench report` shows tasks' scores.")
     return changes
+
+
+def _only_failed(before: Collection[Result], new: Sequence[Result]) -> Iterator[Change]:
+    """Failures in NEW that OLD has no result for."""
+    known = {_request(result) for result in (*before, *(own for own in new if own.status == "ok"))}
+    for request, result in {_request(own): own for own in new if own.status == "failed"}.items():
+        if request not in known:
+            measure = result.case.workload or "perplexity"
+            yield Change(*_name(result), _describe(result), measure, f"failed in NEW: {result.reason}", True)
+
+
+def _unchecked_scores(
+    old: Sequence[Result], new: Sequence[Result], changes: Sequence[Change], *, is_asked: bool
+) -> list[Change]:
+    judged = {(own.model, own.variant, own.kernel) for own in changes if own.measure == "perplexity"}
+    causes = {_name(result): "OLD has no score" for result in old if is_asked and result.status == "ok"}
+    for side, results in (("NEW", new), ("OLD", old)):
+        unscored = (result for result in results if not result.case.workload and result.status != "ok")
+        causes |= {_name(result): f"{result.status} in {side}: {result.reason}" for result in unscored}
+    return [
+        Change(*name, "", "perplexity", f"not checked: {cause}", is_asked)
+        for name, cause in causes.items()
+        if name not in judged
+    ]
 
 
 def _name(result: Result) -> tuple[str, str, str]:
@@ -80,11 +117,9 @@ def _latest(results: Sequence[Result]) -> dict[str, Result]:
     return {repr(_conditions(result)): result for result in results}
 
 
-def _is_same_request(result: Result, other: Result) -> bool:
+def _request(result: Result) -> Hashable:
     """A case that did not run never learnt its other keys from the runtime."""
-    return _name(result) == _name(other) and all(
-        getattr(result.case, key) == getattr(other.case, key) for key in _ASKED
-    )
+    return (_name(result), *(getattr(result.case, key) for key in _ASKED))
 
 
 def _refusal(result: Result, candidates: Sequence[Result]) -> str:

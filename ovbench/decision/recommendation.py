@@ -22,7 +22,7 @@ class Recommendation:
         return any(row["recommended"] for row in self.rows)
 
     def section(self) -> Section:
-        names = {"variant": columns.variant_name, "kernel": shown("kernel")}
+        names = {"variant": columns.variant_name, "recipe": columns.recipe_mark, "kernel": shown("kernel")}
         figures: dict[str, columns.Cell] = {
             **columns.cells("tokens_per_s", "speedup", "weight_bytes"),
             "perplexity": shown("perplexity", lambda value: number(value, 4)),
@@ -42,19 +42,29 @@ def recommend(rows: Sequence[Row], budget: float) -> Recommendation:
             marked, [f"No variant is known to stay within {budget:.1%} of the source's perplexity."]
         )
     winner = within[0]
-    gain = (
-        f", {winner['speedup']:.2f} times {winner['baseline']}" if winner["speedup"] not in (None, 1) else ""
-    )
+    close = [label(row) for row in within[1:] if _overlap(row, winner)]
+    is_settled = not close and (winner["speedup_low"] is not None or len(within) == 1)
+    verb = "decodes fastest on this machine" if is_settled else "had the fastest median decoding"
     sentences = [
         f"Within {budget * 100:g}% of the source's perplexity, "
-        f"{label(winner)} decodes fastest on this machine: {number(winner['tokens_per_s'])} tokens/s{gain}, "
+        f"{label(winner)} {verb}: {number(winner['tokens_per_s'])} tokens/s{_gain(winner)}, "
         f"at {winner['perplexity_increase']:+z.1%} perplexity."
     ]
-    if close := [label(row) for row in within[1:] if _overlap(row, winner)]:
+    if close:
         sentences.append(
             f"Its lead over {', '.join(close)} is within the noise. --precision 3% may settle that."
         )
     return Recommendation(marked, sentences + _int4_against_sparse(ranked))
+
+
+def _gain(row: Row) -> str:
+    if row["speedup"] in (None, 1):
+        return ""
+    if row["speedup_low"] is None:
+        return f", which one round cannot tell from {row['baseline']}"
+    if row["speedup_low"] <= 1 <= row["speedup_high"]:
+        return f", with no measurable difference from {row['baseline']}"
+    return f", {columns.times(row)} as fast as {row['baseline']}"
 
 
 def _overlap(slower: Row, faster: Row) -> bool:
@@ -73,7 +83,7 @@ def _int4_against_sparse(ranked: Sequence[Row]) -> list[str]:
         return []
     scores = f"perplexity {number(int4['perplexity'])} against {number(sparse['perplexity'])}"
     faster, slower = sorted((int4, sparse), key=lambda row: row["latency_ms"])
-    if _overlap(slower, faster):
+    if _overlap(slower, faster) or faster["speedup_low"] is None:
         return [
             f"Dense {label(int4)} beats the fastest sparse variant, {label(sparse)}, in quality: {scores}. "
             "Their speeds are within the noise."

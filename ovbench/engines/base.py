@@ -35,6 +35,7 @@ class Candidate:
     may_be_sparse: bool = True
     weight_bytes: int | None = None  # An estimate.
     problem: str | None = None
+    recipe_changes: str | None = None  # From the built-in recipe of its name.
     variants: Sequence[Variant] = ()  # Once built. Of a hybrid, the first prefills and the last decodes.
     source: Source | None = None  # This and the next two are for engines that run the source itself.
     recipes: Sequence[str] = ()  # Those that were asked for.
@@ -45,6 +46,10 @@ class Candidate:
         last = variants[-1]
         known = cls(last.model, name or last.name, last.config, last.synthetic, is_hybrid=len(variants) > 1)
         return replace(known, is_sparse=has_sparse_int8_layers(last), variants=variants)
+
+    def require_unchanged(self) -> None:
+        for variant in self.variants:
+            variant.require_unchanged()
 
 
 @dataclass(frozen=True)
@@ -145,6 +150,7 @@ class Engine(ABC):
 
     def subject(self, case: Case, candidate: Candidate) -> Subject:
         subject = candidate.variants[-1].subject()
+        subject.recipe_changes = candidate.recipe_changes
         both = {"fingerprint": hash_json([part.fingerprint for part in candidate.variants]), "hybrid": True}
         return subject.model_copy(update=both) if candidate.is_hybrid else subject
 

@@ -10,6 +10,9 @@ from ovbench.runtime.inputs import Pass, Shape, input_shape, require_fit
 from ovbench.runtime.ir import IR, Port
 
 BEAM_INDEX = Port("beam_idx", "i32", (None,))
+# Each token takes a place on benchmark_app's command line, and files. A longer generation is sampled.
+_MOST_STEPS = 1024
+_STRETCHES, _STRETCH = 16, 32
 _ENTRY = re.compile(r"\s*([^\[\],\s]+)\s*\[([^\[\]]*)\]\s*(?:,|$)")
 
 
@@ -19,10 +22,11 @@ class ShapeGroup:
 
     forward: Pass
     shapes: Mapping[str, Shape]
+    is_timed: bool = True
 
 
-def shape_group(ports: Sequence[Port], forward: Pass) -> ShapeGroup:
-    return ShapeGroup(forward, {port.name: input_shape(port, forward) for port in ports})
+def shape_group(ports: Sequence[Port], forward: Pass, *, is_timed: bool = True) -> ShapeGroup:
+    return ShapeGroup(forward, {port.name: input_shape(port, forward) for port in ports}, is_timed)
 
 
 def step_group(ir: IR, batch: int, context: int, template: str | None = None) -> ShapeGroup:
@@ -68,14 +72,21 @@ def stateful_ports(ir: IR) -> list[Port]:
 def decode_groups(ports: Sequence[Port], batch: int, context: int, new_tokens: int) -> list[ShapeGroup]:
     """A generation, in the order in which benchmark_app must be given it.
 
-    The prompt runs as two untimed passes, the second of one token, which warms the one-token kernels.
+    The prompt, and what lies between sampled stretches, runs as two untimed passes. The second is of one
+    token, which warms the one-token kernels.
     benchmark_app spends its first group on filling the request and runs it last, so the last step leads.
     """
-    passes = [
-        Pass(batch, context - 1, 0),
-        *(Pass(batch, 1, past) for past in range(context - 1, context + new_tokens - 1)),
-    ]
-    return [shape_group(ports, forward) for forward in (passes[-1], *passes[:-1])]
+    steps, groups, cached = new_tokens - 1, [], 0
+    stretches = [range(context, context + steps)]
+    if steps > _MOST_STEPS:
+        starts = (context + (steps - _STRETCH) * index // (_STRETCHES - 1) for index in range(_STRETCHES))
+        stretches = [range(start, start + _STRETCH) for start in starts]
+    for stretch in stretches:
+        filling = (Pass(batch, stretch.start - 1 - cached, cached), Pass(batch, 1, stretch.start - 1))
+        groups += [shape_group(ports, forward, is_timed=False) for forward in filling]
+        groups += [shape_group(ports, Pass(batch, 1, past)) for past in stretch]
+        cached = stretch.stop
+    return [groups[-1], *groups[:-1]]
 
 
 def data_shape_entries(groups: Sequence[ShapeGroup]) -> list[str]:

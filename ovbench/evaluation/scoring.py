@@ -1,12 +1,11 @@
 """Scores variants and the PyTorch reference, each in a child process."""
 
 import contextlib
-import functools
 import itertools
 import math
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +24,8 @@ from ovbench.system.child import call_in_child
 from ovbench.system.console import say, warn
 from ovbench.system.machine import this_machine
 from ovbench.system.processes import TimeLimit
-from ovbench.targets import source_of
+from ovbench.system.scratch import scratch_folder
+from ovbench.targets.target import source_of
 
 _LARGEST_LOSS = 700.0  # Beyond this, the exponential is no float.
 _TELLING_OVERLAP = 0.05
@@ -53,6 +53,7 @@ class Evaluation:
         self._trusted = workspace.trust_remote_code
         self._cutter = WindowCutter(text, self._trusted) if text else None
         self._entries: list[_Entry] = []
+        self._begun: list[tuple[_Entry, str, Record]] = []
         self._references: dict[tuple[str, Windows], Reference | str] = {}
         if tasks.tasks:
             call_in_child(check_tasks, tasks)
@@ -70,21 +71,26 @@ class Evaluation:
         case = case.model_copy(update={"threads": this_machine().default_threads("latency")})
         self._entries.append(_Entry(case, candidate, engine, windows))
 
-    def run(self, folder: RunFolder) -> list[Record]:
-        records = []
-        with tempfile.TemporaryDirectory(prefix=".ovbench-", dir=folder.results) as scratch:
-            works: dict[str, Callable[[_Entry, Record], None]] = {}
-            if self._text:
-                works["quality"] = functools.partial(self._score_text, Path(scratch))
-            if self._tasks.tasks:
-                works["tasks"] = self._score_tasks
-            for entry, (name, work) in itertools.product(self._entries, works.items()):
-                case, subject = entry.case, entry.engine.subject(entry.case, entry.candidate)
-                detail = case.kernel if entry.engine.runs_variants else case.device
-                records.append(folder.new_record(case, subject, (name, case.variant, detail)))
-                with _ending(records[-1]), TimeLimit(self._workspace.time_limit).running():
-                    work(entry, records[-1])
-        return records
+    def begin(self, folder: RunFolder) -> list[Record]:
+        """The results that `run` will fill. Until then they read as unfinished."""
+        kinds = ["quality"] * bool(self._text) + ["tasks"] * bool(self._tasks.tasks)
+        for entry, kind in itertools.product(self._entries, kinds):
+            case, subject = entry.case, entry.engine.subject(entry.case, entry.candidate)
+            detail = case.kernel if entry.engine.runs_variants else case.device
+            record = folder.new_record(case, subject, (kind, case.variant, detail))
+            record.save_unfinished("it was not scored")
+            self._begun.append((entry, kind, record))
+        return [record for *_, record in self._begun]
+
+    def run(self, folder: RunFolder) -> None:
+        with scratch_folder(folder.results) as scratch:
+            for entry, kind, record in self._begun:
+                with _ending(record), TimeLimit(self._workspace.time_limit).running():
+                    if kind == "quality":
+                        self._score_text(scratch, entry, record)
+                    else:
+                        self._score_tasks(entry, record)
+                    entry.candidate.require_unchanged()
 
     def _open(self, entry: _Entry, record: Record, *, generates: bool) -> Scored:
         job = Job(entry.case, entry.candidate, self._workspace, record.inputs_folder)
@@ -113,6 +119,7 @@ class Evaluation:
                 "text": windows.text.name,
                 "text_sha256": windows.text.sha256,
                 "window": windows.tokens.shape[1],
+                "windows_start_with_bos": windows.start_with_bos,
                 "samples": samples,
                 "allowed_increase": options.max_perplexity_increase,
                 **measures,

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveFloat
 
-from ovbench.settings import Flag, Length, Settings, as_list, percent_flag
+from ovbench.settings import Flag, Keyword, Length, Sequences, Settings, as_list, percent_flag
 
 
 def _flag(metavar: str, text: str, *, sweep: bool = True) -> Flag:
@@ -17,7 +17,7 @@ class TextScoring(Settings):
         None
     )
     window: Annotated[Length | None, _flag("N", "Tokens in a scored window.  [default: 512]")] = None
-    windows: Annotated[PositiveInt | None, _flag("N", "Windows to score.  [default: 16]")] = None
+    windows: Annotated[Sequences | None, _flag("N", "Windows to score.  [default: 16]")] = None
     max_perplexity_increase: Annotated[
         float | None,
         BeforeValidator(lambda given: percent_flag("--max-perplexity-increase", given)),
@@ -45,7 +45,8 @@ class TaskScoring(Settings):
         int | None, Field(ge=0), _flag("N", "Examples before a question.  [default: the task's]")
     ] = None
     batch_size: Annotated[
-        str, Field(pattern=r"^(auto|[1-9][0-9]*)$"), _flag("N|auto", "Questions at once.")
+        Keyword[Annotated[str, Field(pattern=r"^(auto|[1-9][0-9]{0,4})$")]],
+        _flag("N|auto", "Questions at once."),
     ] = "1"
     max_model_len: Annotated[
         Length | None, _flag("N", "Tokens that a task may use.  [default: the model's]")

@@ -13,7 +13,7 @@ from ovbench.evaluation.local_tasks import task_config
 from ovbench.evaluation.settings import TaskScoring
 from ovbench.results.readers.lm_eval import task_scores
 from ovbench.results.schema import TaskScore
-from ovbench.sources.text import load_tokenizer
+from ovbench.sources.text import adds_bos, load_tokenizer
 from ovbench.system.files import hash_file
 from ovbench.system.machine import available_memory
 from ovbench.system.tables import SUFFIXES
@@ -38,10 +38,12 @@ def run_tasks(
     from lm_eval.models.huggingface import HFLM
 
     loaded = model.load_language_model()
+    # lm-eval limits a task's answer with max_length, which a checkpoint's own limit would override.
+    loaded.generation_config.max_new_tokens = None
     harness = HFLM(
         loaded,
         backend="causal",
-        tokenizer=load_tokenizer(model.folder, trust_remote_code),
+        tokenizer=_tokenizer(model.folder, options.add_bos_token, trust_remote_code),
         max_length=options.max_model_len,
         add_bos_token=options.add_bos_token or None,
         batch_size=options.batch_size,
@@ -62,9 +64,20 @@ def run_tasks(
     assert outcome is not None
     files = {Path(task).stem: hash_file(Path(task))[:8] for task in options.tasks if Path(task).is_file()}
     settings = (
-        f"limit {limit or 'none'}, at most {harness.max_length} tokens" + ", BOS" * options.add_bos_token
+        f"limit {limit or 'none'}, at most {harness.max_length} tokens"
+        + ", after BOS" * options.add_bos_token
     )
     return task_scores(outcome, settings, files), json.loads(json.dumps(outcome["results"], default=str))
+
+
+def _tokenizer(folder: Path, with_bos: bool, trust_remote_code: bool) -> Any:
+    """lm-eval adds BOS only to a tokenizer that it loads itself."""
+    tokenizer = load_tokenizer(folder, trust_remote_code)
+    if with_bos and not adds_bos(tokenizer) and tokenizer.bos_token_id is not None:
+        tokenizer.add_bos_token = True
+    if with_bos and not adds_bos(tokenizer):
+        raise InputError(f"The tokenizer in {folder} has no BOS token to add. Leave out --add-bos-token.")
+    return tokenizer
 
 
 def _find_tasks(options: TaskScoring) -> tuple[Any, list[Any]]:

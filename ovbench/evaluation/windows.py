@@ -11,7 +11,7 @@ from ovbench.errors import InputError
 from ovbench.evaluation.settings import TextScoring
 from ovbench.models.config import context_limit
 from ovbench.sources.source import TOKENIZER_FILES
-from ovbench.sources.text import Text, load_text, load_tokenizer, tokenize
+from ovbench.sources.text import Text, adds_bos, load_text, load_tokenizer, tokenize
 from ovbench.system.child import call_in_child
 from ovbench.system.console import warn
 from ovbench.system.files import hash_file
@@ -26,6 +26,7 @@ class Windows:
     text: Text
     tokens: np.ndarray
     scored_characters: int  # Roughly.
+    start_with_bos: bool
 
 
 class WindowCutter:
@@ -45,11 +46,12 @@ class WindowCutter:
         )
         if key not in self._cut:
             length = _window_length(self._options.window, limit, name)
-            tokens = call_in_child(_tokens, self._text, folder, vocabulary, self._trust_remote_code)
+            tokens, has_bos = call_in_child(_tokens, self._text, folder, vocabulary, self._trust_remote_code)
             windows = _cut_windows(tokens, length, self._options.windows, self._text.name)
-            self._cut[key] = Windows(
-                self._text, windows, len(self._text.content) * windows.size // len(tokens)
-            )
+            if has_bos:  # Such a model was trained never to be without it. A first token is not scored.
+                windows[:, 0] = tokens[0]
+            characters = len(self._text.content) * windows.size // len(tokens)
+            self._cut[key] = Windows(self._text, windows, characters, has_bos)
         return self._cut[key]
 
 
@@ -80,5 +82,9 @@ def _cut_windows(tokens: np.ndarray, length: int, asked: int | None, text_name: 
     return tokens[: count * length].reshape(count, length)
 
 
-def _tokens(text: Text, folder: Path, vocabulary: int | None, trust_remote_code: bool) -> np.ndarray:
-    return tokenize(text, load_tokenizer(folder, trust_remote_code), vocabulary)
+def _tokens(
+    text: Text, folder: Path, vocabulary: int | None, trust_remote_code: bool
+) -> tuple[np.ndarray, bool]:
+    """Also whether the tokenizer puts BOS before a text."""
+    tokenizer = load_tokenizer(folder, trust_remote_code)
+    return tokenize(text, tokenizer, vocabulary), adds_bos(tokenizer)

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from ovbench.errors import InputError
+from ovbench.models.sizes import require_plausible
 from ovbench.sources.config import layer_count_key
 from ovbench.sources.quantized.checkpoint import QuantizedCheckpoint, describe_layers
 from ovbench.sources.source import Source
@@ -25,6 +26,7 @@ _SHOWN = (
 
 
 def source_facts(source: Source) -> dict[str, Any]:
+    require_plausible(source.config, source.name)
     facts: dict[str, Any] = {
         "source": source.reference,
         "revision": source.revision,

@@ -4,12 +4,16 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
+from ovbench.errors import InputError
 from ovbench.results.schema import Case
 from ovbench.sources.config import layer_count_key
+from ovbench.system.console import format_bytes
 
 _UNGATED = ("gpt2", "gpt_neox", "mpt", "opt", "bloom", "falcon", "gptj", "phi", "gpt_bigcode", "starcoder2")
 
 _CACHE_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u8": 1, "u4": 0.5}
+_MOST_LAYERS = 1024
+_MOST_WEIGHTS = 4e12
 _PACKED_BYTES = 1.55  # For each kept weight.
 
 
@@ -54,6 +58,18 @@ class Sizes:
 
     def variant_bytes(self, widths: Widths) -> int:
         return widths.total(self.block_weights, self.embedding_weights, self.ties_head)
+
+
+def require_plausible(config: dict[str, Any], name: str) -> None:
+    """Even a model without its weights takes memory, so this comes before any is made."""
+    layers, sizes = config.get(layer_count_key(config) or "", 1), Sizes.of({"vocab_size": 1} | config)
+    weights = sizes.block_weights + sizes.embedding_weights if sizes else 0
+    if not 1 <= layers <= _MOST_LAYERS or weights > _MOST_WEIGHTS:
+        estimate = f", and needs about {format_bytes(4 * weights)} of disk in fp32" if weights > 0 else ""
+        raise InputError(
+            f"{name} has {layers:,} layers{estimate}. The limits are 1 to {_MOST_LAYERS:,} layers and "
+            f"{_MOST_WEIGHTS / 1e12:g} trillion weights. Check its config, or use --set model.layers=N."
+        )
 
 
 def packing_saves(weights: float, zeros: float) -> int:

@@ -11,7 +11,7 @@ from ovbench.system.terminal import Column
 Cell = Callable[[Row], str | None]
 
 _MOST_LISTED_FAILURES = 12
-_DISPENSABLE = ("zeros", "int8", "load s", "compile s")
+_DISPENSABLE = ("zeros", "int8 math", "load s", "compile s")
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,20 @@ def label(row: Row) -> str:
 
 
 def protocol(row: Row) -> str:
-    return "{windows} windows of {window} tokens of {text} (sha256 {text_sha256:.8})".format(**row)
+    described = "{windows} windows of {window} tokens of {text} (sha256 {text_sha256:.8})".format(**row)
+    return described + ", each after BOS" * bool(row["windows_start_with_bos"])
+
+
+def recipe_mark(row: Row) -> str | None:
+    return "changed" if row["recipe_changes"] else None
+
+
+def times(row: Row) -> str:
+    """A speed-up in a sentence, never without what is known of its uncertainty."""
+    low, high = row["speedup_low"], row["speedup_high"]
+    return f"{row['speedup']:.2f} times" + (
+        " (no interval)" if low is None else f" ({low:.2f} to {high:.2f})"
+    )
 
 
 def speedup(row: Row) -> str | None:

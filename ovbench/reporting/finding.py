@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ovbench.reporting.columns import label
+from ovbench.reporting.columns import label, times
 from ovbench.results.fields import Row
 from ovbench.system.console import number
 
@@ -20,12 +20,12 @@ def finding(rows: Sequence[Row]) -> str:
         if gains:
             best = next((row for row in gains if not row["degraded"]), gains[0])
             also = (
-                f"; {label(gains[0])} reaches {gains[0]['speedup']:.2f} times{_cost(gains[0])}"
+                f"; {label(gains[0])} reaches {times(gains[0])}{_cost(gains[0])}"
                 if best is not gains[0] and best["model"] == gains[0]["model"]
                 else ""
             )
             return (
-                f"On {_model(best)}, {label(best)} {_VERBS[phase]} {best['speedup']:.2f} times as fast as "
+                f"On {_model(best)}, {label(best)} {_VERBS[phase]} {times(best)} as fast as "
                 f"{best['baseline']}{_cost(best)}{also}."
             )
     if compared := [row for row in rows if row["speedup"] not in (None, 1)]:

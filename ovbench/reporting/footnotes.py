@@ -40,6 +40,8 @@ def _of_method(rows: Sequence[Row]) -> Iterator[str]:
         yield "An unpaired speed-up compares separate runs, so drift of the machine is in it."
     if any(row["speedup"] is None and row["engine"] != "torch" and row["tool"] == "ovbench" for row in timed):
         yield "A row has no speed-up when the baseline has no row with the same settings."
+    if any(row["int8_share"] == 0 and 0 < (row["weight_bits"] or 0) < 16 for row in timed):
+        yield "int8 math: the linear weights that met int8 activations. Compressed weights alone give 0%."
     if any(row["phase"] == "step" for row in timed):
         yield (
             "`step` copies the whole KV cache in and out, which hides much of any gain. `generate` does not."

@@ -13,7 +13,7 @@ from ovbench.reporting.footnotes import footnotes
 from ovbench.reporting.layout import sections
 from ovbench.reporting.optimum_csv import optimum_records
 from ovbench.reporting.reshaping import grouped, pivoted
-from ovbench.reporting.selection import ordered, require_keys
+from ovbench.reporting.selection import ordered, row_key
 from ovbench.results.fields import Row
 from ovbench.system.console import printable
 from ovbench.system.terminal import terminal_table, wrap
@@ -25,8 +25,8 @@ def renderer(
     name: str, group_by: Sequence[str] = (), pivot: tuple[str, str] | None = None
 ) -> Callable[[Sequence[Row]], str]:
     """`pivot` is the key across, and the key of the cells."""
-    require_choice("format", name, ("table", "markdown", "csv", "json", "html", "optimum-csv"))
-    require_keys([*group_by, *(pivot or ())])
+    name = require_choice("format", name, ("table", "markdown", "csv", "json", "html", "optimum-csv"))
+    group_by, pivot = list(map(row_key, group_by)), pivot and (row_key(pivot[0]), row_key(pivot[1]))
 
     def tables(rows: Sequence[Row]) -> list[Section]:
         return (

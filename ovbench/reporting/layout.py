@@ -103,7 +103,7 @@ def _describe(rows: list[Row], machines_differ: bool) -> tuple[str, dict[str, Ce
     ]
     words += [f"on {first['machine'] or 'an unknown machine'}"] if machines_differ else []
     varying = {title: shown(key) for key, (title, _) in _SETTINGS.items() if len(values[key]) > 1}
-    return ", ".join(words), {"variant": columns.variant_name, **varying}
+    return ", ".join(words), {"variant": columns.variant_name, "recipe": columns.recipe_mark, **varying}
 
 
 def _timings(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[str]) -> Iterator[Section]:

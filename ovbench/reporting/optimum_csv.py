@@ -56,12 +56,13 @@ def _config(row: Row) -> dict[str, Any]:
 def _report(row: Row) -> dict[str, Any]:
     passes = 1 if row["phase"] == "prefill" else (row["new_tokens"] or 1) - 1
     tokens = (row["batch"] or 0) * ((row["context"] or 0) if row["phase"] == "prefill" else passes)
+    rate = row["mean_tokens_per_s"] or row["tokens_per_s"]
     return {
         "latency.unit": "s",
         "latency.p50": row["latency_ms"] and row["latency_ms"] * passes / 1000,
-        "latency.mean": row["tokens_per_s"] and tokens / row["tokens_per_s"],
+        "latency.mean": rate and tokens / rate,
         "throughput.unit": "tokens/s",
-        "throughput.value": row["tokens_per_s"],
+        "throughput.value": rate,
         "memory.unit": "MB",
         **{f"memory.{theirs}": row[ours] for theirs, ours in MEMORY_KEYS.items()},
         "energy.unit": "kWh",

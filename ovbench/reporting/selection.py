@@ -13,9 +13,8 @@ _CONDITION = re.compile(r"\s*(\w+)\s*(!=|<=|>=|==?|<|>)\s*(.*?)\s*")
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
-def require_keys(keys: Sequence[str]) -> None:
-    for key in keys:
-        require_choice("row key", key, FIELDS)
+def row_key(given: str) -> str:
+    return require_choice("row key", given, FIELDS)
 
 
 def filtered(rows: Sequence[Row], conditions: Sequence[str]) -> list[Row]:
@@ -28,12 +27,11 @@ def filtered(rows: Sequence[Row], conditions: Sequence[str]) -> list[Row]:
 
 def ordered(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
     """`-key` puts the largest first. Rows without the value come last."""
-    require_keys([key.lstrip("-") for key in keys])
     rows = list(rows)
     for given in reversed(keys):
-        key = given.lstrip("-")
+        key = row_key(given.lstrip("-"))
         known = [row for row in rows if isinstance(row[key], str | int | float)]
-        known.sort(key=lambda row: (isinstance(row[key], str), row[key]), reverse=given != key)
+        known.sort(key=lambda row: (isinstance(row[key], str), row[key]), reverse=given.startswith("-"))
         rows = known + [row for row in rows if not isinstance(row[key], str | int | float)]
     return rows
 
@@ -72,7 +70,7 @@ def _test(condition: str) -> Callable[[Row], bool]:
     if not match:
         raise InputError(f"--filter {condition}: write KEY=VALUE, or compare with !=, <, <=, > or >=.")
     key, relation, wanted = match.groups()
-    require_keys([key])
+    key = row_key(key)
     if relation in _ORDERINGS:
         try:
             bound = float(wanted)

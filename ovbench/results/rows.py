@@ -23,11 +23,7 @@ _DURATIONS = ("load_ms", "compile_ms", "handover_ms")
 def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Row]:
     results = [record.result for record in records]
     if baseline:
-        require_choice("baseline", baseline, {result.case.variant for result in results})
-    comparable = defaultdict(list)
-    for result in results:
-        if result.status == "ok" and result.case.kernel == "stock":
-            comparable[_pairing_key(result)].append(result)
+        baseline = require_choice("baseline", baseline, {result.case.variant for result in results})
     baselines = _Baselines(results, baseline)
     scores = Scores(results)
     rows = []
@@ -39,7 +35,7 @@ def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Ro
         elif result.quality or result.tasks:
             rows += [row | {"phase": "quality"} | keys for keys in scores.own_rows(result)]
         else:
-            reference = baselines.find(result, comparable[_pairing_key(result)])
+            reference = baselines.find(result)
             row |= scores.beside(result)
             row["notes"] = "\n".join(filter(None, [row["notes"], *row.pop("scoring_notes", ())])) or None
             rows += [
@@ -85,7 +81,11 @@ class _Baselines:
     def __init__(self, results: Sequence[Result], named: str | None) -> None:
         self._named = named
         pools: dict[Hashable, list[Result]] = defaultdict(list)
-        for result in results:
+        self._newest: dict[Hashable, Result] = {}
+        for result in sorted(results, key=lambda result: result.created, reverse=True):
+            if result.status == "ok" and result.case.kernel == "stock" and result.rounds:
+                for run in (result.run, None):
+                    self._newest.setdefault((_pairing_key(result), result.case.variant, run), result)
             # A case that a sweep never started says nothing of its weights.
             if result.case.workload and (result.subject.fingerprint or not result.labels):
                 for run in (result.run, None):
@@ -96,15 +96,15 @@ class _Baselines:
             if len({result.case.variant for result in pool}) > 1
         }
 
-    def find(self, result: Result, comparable: Sequence[Result]) -> Result | None:
+    def find(self, result: Result) -> Result | None:
         """A run of one variant is held against other runs."""
         case = result.case
         found = (self._least_compressed.get((case.model, case.engine, run)) for run in (result.run, None))
         name = self._named or result.baseline or next(filter(None, found), case.variant)
-        matches = [other for other in comparable if other.case.variant == name]
-        return max(
-            matches, key=lambda other: (other is result, other.run == result.run, other.created), default=None
-        )
+        if (name, "stock") == (case.variant, case.kernel):
+            return result
+        key = _pairing_key(result)
+        return self._newest.get((key, name, result.run)) or self._newest.get((key, name, None))
 
 
 def _pairing_key(result: Result) -> Hashable:
@@ -116,6 +116,8 @@ def _describe(record: Record) -> Row:
     script = shown_path(record.path.with_suffix(".bash")) if result.script else None
     imitated = subject.stand_in_for
     stand_in = [f"A Llama-style stand-in with the matrix and cache sizes of {imitated}."] if imitated else []
+    changes = subject.recipe_changes
+    changed = [f"It is not the built-in recipe of its name: {changes}."] if changes else []
     return (
         dict.fromkeys(FIELDS)
         | result.case.model_dump()
@@ -145,7 +147,9 @@ def _describe(record: Record) -> Row:
             "project": result.labels.project if result.labels else None,
             "label": result.labels.run if result.labels else None,
             "run": result.run,
-            "notes": "\n".join(stand_in + result.notes) or None,
+            "notes": "\n".join(changed + stand_in + result.notes) or None,
+            "recipe_changes": changes,
+            "checksum": subject.checksum,
         }
     )
 
@@ -166,6 +170,9 @@ def _timing(result: Result, phase: Phase) -> Row:
         "ttft_ms": result.latency_ms("prefill") if "prefill" in result.rounds[0].phases else None,
         "rounds": len(rounds),
     }
+    if phase == "decode":  # From the same median as the speed-up, so that the two agree.
+        at_median = 1000 * (result.case.batch or 1) / row["latency_ms"]
+        row |= {"tokens_per_s": at_median, "mean_tokens_per_s": row["tokens_per_s"]}
     latencies = [latency for samples in rounds for latency in samples.latencies_ms]
     if len(latencies) > len(rounds):
         percentiles = statistics.quantiles(latencies, n=100, method="inclusive")
@@ -182,9 +189,9 @@ def _timing(result: Result, phase: Phase) -> Row:
 
 def round_times(result: Result, phase: Phase) -> list[float]:
     """Requests that run side by side wait for each other, so their speed is their throughput."""
-    if result.case.hint == "throughput" or (result.case.streams or 1) > 1:
-        return [1 / measured.phases[phase].tokens_per_s for measured in result.rounds]
-    return result.round_latencies(phase)
+    if phase == "decode":
+        return result.round_latencies(phase)
+    return [1 / measured.phases[phase].tokens_per_s for measured in result.rounds]
 
 
 def _noise_within_rounds(result: Result, phase: Phase) -> float:

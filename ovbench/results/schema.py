@@ -49,6 +49,10 @@ class Subject(BaseModel):
 
     path: str
     fingerprint: str
+    checksum: str | None = (
+        None  # Two builds of one fingerprint can differ, as training is not exactly repeatable.
+    )
+    recipe_changes: str | None = None  # From the built-in recipe of its name.
     synthetic: bool = False
     stand_in_for: str | None = None  # The architecture that a Llama-style card imitates.
     hybrid: bool = False
@@ -145,11 +149,12 @@ class Quality(BaseModel):
     window_agreements: list[float] = []
     samples: list[Sample] = []
     allowed_increase: float | None = None
+    windows_start_with_bos: bool = False
 
     @property
-    def protocol(self) -> tuple[str, int, int]:
+    def protocol(self) -> tuple[str, int, int, bool]:
         """Scores are comparable only when this is equal."""
-        return (self.text_sha256, self.window, len(self.window_losses))
+        return (self.text_sha256, self.window, len(self.window_losses), self.windows_start_with_bos)
 
 
 class Pinning(BaseModel):
@@ -163,6 +168,7 @@ class Labels(BaseModel):
     """Of a sweep."""
 
     case: str
+    inputs: str | None = None  # A hash of the local files that the case read.
     project: str | None = None
     run: str | None = None
 

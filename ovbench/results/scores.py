@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -19,13 +19,43 @@ class Scores:
     newest."""
 
     def __init__(self, results: Sequence[Result]) -> None:
-        self._scored: dict[str, list[Result]] = defaultdict(list)
-        self._timed = set()
-        for result in sorted(results, key=lambda result: result.created, reverse=True):
-            if result.status == "ok" and (result.quality or result.tasks):
-                self._scored[result.case.model].append(result)
-            elif result.status == "ok":
-                self._timed.add((result.run, *_weights_key(result)))
+        finished = sorted(
+            (own for own in results if own.status == "ok"), key=lambda own: own.created, reverse=True
+        )
+        scored = [result for result in finished if result.quality or result.tasks]
+        self._timed = {(result.run, *_weights_key(result)) for result in finished if result.rounds}
+        # The first entry for a key stays: the newest. A run of None stands for any.
+        self._protocols: dict[Hashable, Hashable] = {}
+        self._perplexities: dict[Hashable, Result] = {}
+        self._task_settings: dict[Hashable, dict[str, str]] = defaultdict(dict)
+        self._task_values: dict[Hashable, dict[tuple[str, str], float]] = defaultdict(dict)
+        for result in scored:
+            for place in _places(result):
+                self._index(result, place)
+        self._uncompressed: dict[Hashable, float] = {}
+        self._least_compressed: dict[Hashable, tuple[Result, float]] = {}
+        self._counts: Counter[Hashable] = Counter()
+        for result in sorted(scored, key=Result.compression):
+            self._index_references(result)
+
+    def _index(self, result: Result, place: Hashable) -> None:
+        if result.quality:
+            self._protocols.setdefault(place, result.quality.protocol)
+            self._perplexities.setdefault((place, _weights_key(result), result.quality.protocol), result)
+        for score in result.tasks:
+            self._task_settings[place].setdefault(score.task, score.settings)
+            self._task_values[place, _weights_key(result)].setdefault(
+                (score.task, score.settings), score.value
+            )
+
+    def _index_references(self, result: Result) -> None:
+        subject, model = result.subject, result.case.model
+        if result.quality and (subject.weight_bits or 0) >= 16 and (subject.sparsity or 0) < 0.1:
+            self._uncompressed.setdefault((model, result.quality.protocol), result.quality.perplexity)
+        for score in result.tasks:
+            self._counts[model, *_measure(score)] += 1
+            for place in _places(result):
+                self._least_compressed.setdefault((place, *_measure(score)), (result, score.value))
 
     def own_rows(self, result: Result) -> list[Keys]:
         """A perplexity that stands beside timings of its run gets no row of its own."""
@@ -40,27 +70,30 @@ class Scores:
         ]
 
     def beside(self, timed: Result) -> Keys:
-        nearest_first = sorted(
-            self._scored.get(timed.case.model, ()), key=lambda other: other.run != timed.run
+        places, weights = _places(timed), _weights_key(timed)
+        protocol = next(filter(None, map(self._protocols.get, places)), None)
+        other = next(
+            filter(None, (self._perplexities.get((place, weights, protocol)) for place in places)), None
         )
-        protocol = next((other.quality.protocol for other in nearest_first if other.quality), None)
-        settings = {score.task: score.settings for other in reversed(nearest_first) for score in other.tasks}
         keys: Keys = {}
+        if other and other.quality:
+            keys = self._perplexity(other, other.quality)
+            keys["scoring_notes"] = [note for note in other.notes if note not in timed.notes]
+        settings = self._task_settings[places[1]] | self._task_settings[places[0]]
         tasks: dict[str, float] = {}
-        for other in (other for other in nearest_first if _weights_key(other) == _weights_key(timed)):
-            if other.quality and other.quality.protocol == protocol and not keys:
-                keys = self._perplexity(other, other.quality)
-                keys["scoring_notes"] = [note for note in other.notes if note not in timed.notes]
-            for score in other.tasks:
-                if score.settings == settings[score.task]:
-                    tasks.setdefault(score.task, score.value)
+        for place in places:
+            for (task, own), value in self._task_values[place, weights].items():
+                if own == settings[task]:
+                    tasks.setdefault(task, value)
         return keys | {"task_scores": tasks or None}
 
     def _perplexity(self, result: Result, quality: Quality) -> Keys:
         reference = self._reference_perplexity(result, quality)
         increase = quality.perplexity / reference - 1 if reference else None
         limit = DEGRADED_INCREASE if quality.allowed_increase is None else quality.allowed_increase
-        keys = quality.model_dump(include={"perplexity", "text", "text_sha256", "window"}) | {
+        keys = quality.model_dump(
+            include={"perplexity", "text", "text_sha256", "window", "windows_start_with_bos"}
+        ) | {
             "windows": len(quality.window_losses),
             "reference_perplexity": reference,
             "perplexity_increase": increase,
@@ -81,25 +114,15 @@ class Scores:
         """The source's, or where that could not run, an uncompressed variant's."""
         if quality.reference_losses:
             return math.exp(statistics.fmean(quality.reference_losses))
-        for other in sorted(self._scored[result.case.model], key=Result.compression):
-            is_uncompressed = (other.subject.weight_bits or 0) >= 16 and (other.subject.sparsity or 0) < 0.1
-            if is_uncompressed and other.quality and other.quality.protocol == quality.protocol:
-                return other.quality.perplexity
-        return None
+        return self._uncompressed.get((result.case.model, quality.protocol))
 
     def _recovered(self, result: Result, score: TaskScore) -> float | None:
         """Of the least compressed model's score with the same settings."""
-        alike = [
-            (other, theirs.value)
-            for other in self._scored[result.case.model]
-            for theirs in other.tasks
-            if (theirs.task, theirs.metric, theirs.settings) == (score.task, score.metric, score.settings)
-        ]
-        baseline, value = min(alike, key=lambda pair: (pair[0].compression(), pair[0].run != result.run))
+        in_own_run, in_any = (self._least_compressed[place, *_measure(score)] for place in _places(result))
+        baseline, value = min(in_own_run, in_any, key=lambda pair: pair[0].compression())
         over, under = (score.value, value) if score.higher_is_better else (value, score.value)
-        return (
-            over / under if under and (len(alike) > 1 or (baseline.subject.weight_bits or 0) >= 16) else None
-        )
+        has_peer = self._counts[result.case.model, *_measure(score)] > 1
+        return over / under if under and (has_peer or (baseline.subject.weight_bits or 0) >= 16) else None
 
 
 def task_keys(score: TaskScore) -> Keys:
@@ -107,6 +130,21 @@ def task_keys(score: TaskScore) -> Keys:
     return keys | {"task_settings": score.settings}
 
 
+def _places(result: Result) -> tuple[Hashable, Hashable]:
+    """Where to look, the nearer first."""
+    return (result.case.model, result.run), (result.case.model, None)
+
+
+def _measure(score: TaskScore) -> tuple[str, str, str]:
+    return score.task, score.metric, score.settings
+
+
 def _weights_key(result: Result) -> tuple[Hashable, ...]:
     case = result.case
-    return (result.subject.fingerprint, case.kernel, case.inference_precision, case.device)
+    return (
+        result.subject.fingerprint,
+        result.subject.checksum,
+        case.kernel,
+        case.inference_precision,
+        case.device,
+    )

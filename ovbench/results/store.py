@@ -40,6 +40,11 @@ class Record:
     def save(self) -> None:
         write_atomically(self.path, self.result.model_dump_json(indent=1))
 
+    def save_unfinished(self, missing: str) -> None:
+        """What a kill would leave from now on. The result itself stays as it is."""
+        unfinished = {"status": "failed", "reason": f"Unfinished: {missing}. Run it again."}
+        Record(self.path, self.result.model_copy(update=unfinished)).save()
+
     def note(self, note: str) -> None:
         if note not in self.result.notes:
             self.result.notes.append(note)

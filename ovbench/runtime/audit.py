@@ -47,14 +47,13 @@ def read_codes(ir: IR, constant_name: str) -> np.ndarray:
     if bits < 8:
         return unpack_codes(raw, bits, stored.shape)
     numpy_type = {"i8": "i1", "f16": "f2", "f32": "f4"}.get(stored.element_type, f"u{bits // 8}")
-    return raw.view(numpy_type).reshape(stored.shape)
+    codes = raw.view(numpy_type).reshape(stored.shape)
+    return codes << 1 if stored.element_type == "bf16" else codes  # Without the sign, so that -0 is a zero.
 
 
 def _audit_layer(ir: IR, linear: Linear, is_head: bool) -> LayerAudit:
     stored = ir.constants[linear.weight.get_friendly_name()]
     codes = read_codes(ir, linear.weight.get_friendly_name())
-    if stored.element_type == "bf16":
-        codes = codes << 1  # Without the sign, so that -0 counts.
     zero: np.ndarray | int = _NF4_ZERO_CODE if stored.element_type == "nf4" else 0
     if linear.zero_point is not None:
         zero = read_codes(ir, linear.zero_point.get_friendly_name())

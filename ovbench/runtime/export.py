@@ -1,7 +1,6 @@
 """Writes the stateful form of a variant as a folder that stands alone."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
 from ovbench.errors import InputError, OvbenchError
@@ -13,6 +12,7 @@ from ovbench.system.child import call_in_child
 from ovbench.system.console import warn
 from ovbench.system.files import staged_folder
 from ovbench.system.machine import require_disk
+from ovbench.system.scratch import scratch_folder
 
 
 def export_variant(
@@ -36,10 +36,10 @@ def export_variant(
     require_disk(out.parent, variant.ir.bin.stat().st_size, "The export")
     with (
         staged_folder(out) as draft,
-        tempfile.TemporaryDirectory(prefix=".ovbench-", dir=out.parent) as cache,
+        scratch_folder(out.parent) as cache,
     ):
         try:
-            graph_set = GraphSet.open(variant, kernel, int8_form, Path(cache))
+            graph_set = GraphSet.open(variant, kernel, int8_form, cache)
         except KernelUnavailable as error:
             raise InputError(str(error)) from None
         stateful = graph_set.graph("stateful")

@@ -12,7 +12,9 @@ from ovbench.kernels.build import KernelUnavailable, kernel_library
 from ovbench.models.sizes import packing_saves
 from ovbench.runtime.ir import IR, read_ir
 from ovbench.runtime.variant import GRAPHS_FOLDER, Variant, graph_file
+from ovbench.system.checksums import checksums_of_ir, first_changed
 from ovbench.system.child import call_in_child
+from ovbench.system.console import warn
 from ovbench.system.files import folder_lock, read_json_object, staged_folder, write_atomically
 from ovbench.system.machine import require_disk, this_machine
 
@@ -26,6 +28,7 @@ class _Index(BaseModel):
     version: int
     fingerprint: str
     operations: dict[str, list[str]]
+    checksums: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,9 @@ def _read_index(folder: Path, variant: Variant) -> _Index | None:
             read_ir(folder / f"{name}.xml")
     except (InputError, ValidationError, OSError):
         return None
+    if changed := first_changed(folder, index.checksums):
+        warn(f"{changed} has changed since it was packed, so it is packed again.")
+        return None
     return index if (index.version, index.fingerprint) == (_PACKING_VERSION, variant.fingerprint) else None
 
 
@@ -127,7 +133,12 @@ def _pack(variant: Variant, folder: Path, cache: Path, library: Path) -> _Index:
     graphs = {name: variant.graph(name, "matmul", cache) for name in _GRAPHS}
     with staged_folder(folder) as draft:
         operations = call_in_child(_pack_graphs, graphs, draft, library, variant.has_convolution_form)
-        index = _Index(version=_PACKING_VERSION, fingerprint=variant.fingerprint, operations=operations)
+        index = _Index(
+            version=_PACKING_VERSION,
+            fingerprint=variant.fingerprint,
+            operations=operations,
+            checksums=checksums_of_ir(draft),
+        )
         write_atomically(draft / _INDEX_FILE, index.model_dump_json())
     return index
 

@@ -8,7 +8,6 @@ import dataclasses
 import functools
 import math
 import mmap
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from xml.etree import ElementTree
@@ -19,6 +18,7 @@ import openvino.opset13 as ops
 
 from ovbench.runtime.ir import IR, Stored, stored_at
 from ovbench.system.files import write_atomically
+from ovbench.system.scratch import scratch_folder
 
 DECOMPRESSION_SUFFIX = "/decompression"  # Of a Convert that OpenVINO must not fold into its constant.
 _ALIGNMENT = 64
@@ -139,8 +139,8 @@ class GraphWriter:
         for parameter in self.model.get_parameters():
             if parameter.get_friendly_name() in unused:
                 self.model.remove_parameter(parameter)
-        with tempfile.TemporaryDirectory(prefix="ovbench-") as scratch:
-            draft = Path(scratch, "graph.xml")
+        with scratch_folder() as scratch:
+            draft = scratch / "graph.xml"
             ov.save_model(self.model, draft, compress_to_fp16=False)
             root = ElementTree.parse(draft).getroot()
             inline = draft.with_suffix(".bin").read_bytes()

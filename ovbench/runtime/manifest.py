@@ -68,6 +68,8 @@ class Manifest(BaseModel):
     notes: list[str]
     activation_errors: dict[str, float]  # What int8 activations would cost, by layer.
     audit: Audit
+    checksums: dict[str, str] = {}  # Of its graphs and weights. This and `files` are empty in older variants.
+    files: list[str] = []  # What ovbench wrote into its folder.
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / MANIFEST_FILE, self.model_dump_json(indent=1))

@@ -2,21 +2,24 @@
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ovbench.errors import InputError
+from ovbench.errors import InputError, OvbenchError
 from ovbench.results.schema import Subject
 from ovbench.runtime.ir import IR, read_ir
 from ovbench.runtime.manifest import MANIFEST_FILE, Audit, Manifest, read_manifest
+from ovbench.system.checksums import first_changed
 from ovbench.system.child import call_in_child
 from ovbench.system.files import read_json_object, staged_folder
 from ovbench.system.machine import Machine
 
 MODEL_XML = "openvino_model.xml"
 GRAPHS_FOLDER = "graphs"
+SWEEP_MARK = ".built-by-sweep"  # In a variant that only a sweep has asked for, and that it may delete.
 FINGERPRINTED_BYTES = 1 << 20
 _DEFAULT_SPARSE_RATE = 0.6
 
@@ -26,6 +29,7 @@ class Variant:
     folder: Path
     ir: IR
     manifest: Manifest | None
+    stamp: object  # Of its files, when it was opened.
 
     @classmethod
     def open(cls, folder: Path) -> "Variant":
@@ -39,7 +43,19 @@ class Variant:
                 f"{ir.xml} is not a causal language model with a KV cache. "
                 "Export it with `optimum-cli export openvino --task text-generation-with-past`."
             )
-        return cls(folder, ir, read_manifest(folder))
+        return cls(folder, ir, read_manifest(folder), _stamp(ir))
+
+    def verify(self) -> None:
+        if changed := first_changed(self.folder, self.manifest.checksums if self.manifest else {}):
+            raise InputError(
+                f"{changed} has changed since it was built: its checksum differs. "
+                "Restore it, or rebuild it with --force."
+            )
+
+    def require_unchanged(self) -> None:
+        """Other programs heed no lock."""
+        if _stamp(self.ir) != self.stamp:
+            raise OvbenchError(f"The weights in {self.folder} changed during the run. Run it again.")
 
     @property
     def name(self) -> str:
@@ -47,7 +63,11 @@ class Variant:
 
     @property
     def model(self) -> str:
-        return self.manifest.model if self.manifest else self._absolute.parent.name
+        if self.manifest:
+            return self.manifest.model
+        parent = self._absolute.parent
+        is_model_folder = any(parent.glob(f"[!.]*/{MANIFEST_FILE}"))
+        return (None if is_model_folder else self._name_in_config()) or parent.name
 
     @property
     def synthetic(self) -> bool:
@@ -102,6 +122,7 @@ class Variant:
         return Subject(
             path=str(self._absolute),
             fingerprint=self.fingerprint,
+            checksum=self.manifest.checksums.get(self.ir.bin.name) if self.manifest else None,
             synthetic=self.synthetic,
             stand_in_for=self.manifest.source.stand_in_for if self.manifest else None,
             weight_bytes=self.audit.weight_bytes,
@@ -135,6 +156,14 @@ class Variant:
         """Graphs from elsewhere run as they are."""
         return bool(self.manifest and self.audit.int8_activation_share)
 
+    def _name_in_config(self) -> str | None:
+        """As a source of that name would have it. Exporters also leave paths there that name no model."""
+        path = str(self.config.get("_name_or_path") or "").replace("\\", "/").rstrip("/")
+        cached = re.search(r"models--[^/]*--([^/]+)/snapshots/", path)
+        name = (cached[1] if cached else path.rpartition("/")[2]).lower()
+        is_itself = f"/{path}".endswith(f"/{self._absolute.parent.name}/{self.name}")
+        return None if is_itself or re.fullmatch(r"\.*|tmp\w{8}", name) else name
+
     @property
     def _absolute(self) -> Path:
         return Path(os.path.normpath(self.folder.absolute()))
@@ -151,6 +180,21 @@ def is_variant(folder: Path) -> bool:
 def variant_folders(model_folder: Path) -> list[Path]:
     """Hidden folders are builds in progress."""
     return sorted(path for path in model_folder.glob("[!.]*") if is_variant(path))
+
+
+def users_files(folder: Path) -> list[Path]:
+    """What others have put into a variant's folder, as far as its manifest tells."""
+    try:
+        manifest = read_manifest(folder)
+    except InputError:
+        return []
+    own = (*manifest.files, MANIFEST_FILE, SWEEP_MARK) if manifest and manifest.files else None
+    return [path for path in folder.iterdir() if path.name not in own] if own else []
+
+
+def _stamp(ir: IR) -> object:
+    statuses = [path.stat() for path in (ir.xml, ir.bin) if path.exists()]
+    return [(status.st_ino, status.st_size, status.st_mtime_ns) for status in statuses]
 
 
 def _audit(ir: IR) -> Audit:

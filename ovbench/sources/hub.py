@@ -1,57 +1,61 @@
-"""Downloads from the Hugging Face Hub, with its failures put in plain words."""
+"""What ovbench downloads from the Hugging Face Hub: a model's description, its weights, and a text."""
 
 import contextlib
 import fnmatch
-import logging
-from collections.abc import Iterator
+import functools
+import json
+from collections.abc import Callable
 from pathlib import Path
 
-import httpx
-from huggingface_hub import HfApi, constants, errors, hf_hub_download, snapshot_download
+from huggingface_hub import HfApi, constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 from huggingface_hub.utils import disable_progress_bars
 
-from ovbench.errors import InputError, summarize
+from ovbench.errors import InputError
 from ovbench.sources.checkpoint import Header
-from ovbench.sources.weight_files import PATTERNS, is_weights_name
-from ovbench.system.console import say
+from ovbench.sources.hub_access import (
+    TIMEOUT_SECONDS,
+    UNREACHABLE,
+    explained,
+    newest_file,
+    patiently,
+    remove_dead_downloads,
+)
+from ovbench.sources.weight_files import PATTERNS, is_weights_name, weight_files
+from ovbench.system.console import say, warn
+from ovbench.system.files import cache_folder, hash_json, read_json_object, write_atomically
 from ovbench.system.machine import require_disk
 
-_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "*.py"]
-_UNREACHABLE = (
-    errors.LocalEntryNotFoundError,
-    errors.HfHubHTTPError,
-    errors.OfflineModeIsEnabled,
-    httpx.HTTPError,
-)
-
-logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+_SMALL_SUFFIXES = (".json", ".txt", ".model", ".tiktoken", ".jinja", ".py")
 
 
-def fetch_description(repo: str, revision: str | None) -> Path:
+def fetch_description(repo: str, revision: str | None, is_usable: Callable[[Path], bool]) -> Path:
     """The snapshot folder, with the config and tokenizer but not yet the weights."""
-    with _explained(repo), disable_progress_bars():
-        config = Path(hf_hub_download(repo, "config.json", revision=revision))
-        snapshot_download(repo, revision=revision, allow_patterns=_SMALL_FILES, ignore_patterns=["*/*"])
-    return config.parent
+    with explained(repo), disable_progress_bars():
+        folder = newest_file(repo, "config.json", revision).parent
+        for name in _listing(repo, folder, is_usable):
+            if name.endswith(_SMALL_SUFFIXES) and not (folder / name).exists():
+                _download(repo, name, folder)
+    return folder
 
 
 def fetch_weights(repo: str, folder: Path) -> None:
     """Complete the snapshot in `folder`, whose name is its commit, with one format of its weights."""
-    with _explained(repo):
+    remove_dead_downloads(folder)
+    with explained(repo):
         missing = _missing_weights(repo, folder)
         if missing:
             require_disk(Path(constants.HF_HUB_CACHE), sum(missing.values()), f"Downloading {repo}")
             say(f"Downloading the weights of {repo} ...")
         for name in missing:
-            hf_hub_download(repo, name, revision=folder.name)
+            _download(repo, name, folder)
 
 
 def fetch_headers(repo: str, folder: Path) -> dict[str, Header] | None:
     """None when the weights are in `folder` afterwards: pickles have no headers, and are downloaded."""
-    with _explained(repo):
+    with explained(repo):
         missing = _missing_weights(repo, folder)
     if missing and not any(folder.glob("*.safetensors")):
-        with contextlib.suppress(*_UNREACHABLE, errors.SafetensorsParsingError):
+        with contextlib.suppress(*UNREACHABLE, errors.SafetensorsParsingError):
             files = [
                 HfApi().parse_safetensors_file_metadata(repo, name, revision=folder.name) for name in missing
             ]
@@ -64,18 +68,22 @@ def fetch_headers(repo: str, folder: Path) -> dict[str, Header] | None:
     return None
 
 
+def fetch_dataset_file(repo: str, name: str) -> Path | None:
+    with contextlib.suppress(*UNREACHABLE):
+        return newest_file(repo, name, kind="dataset")
+    return None
+
+
+def _download(repo: str, name: str, folder: Path) -> None:
+    url = hf_hub_url(repo, name, revision=folder.name)
+    patiently(lambda: get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS))  # As in `newest_file`.
+    hf_hub_download(repo, name, revision=folder.name)
+
+
 def _missing_weights(repo: str, folder: Path) -> dict[str, int]:
     """With their sizes."""
-    try:
-        listed = HfApi().model_info(repo, revision=folder.name, files_metadata=True).siblings or []
-    except _UNREACHABLE:
-        if any(any(folder.glob(pattern)) for pattern in PATTERNS):
-            return {}
-        raise
     sizes = {
-        file.rfilename: file.size or 0
-        for file in listed
-        if "/" not in file.rfilename and is_weights_name(file.rfilename)
+        name: size for name, size in _listing(repo, folder, _has_weights).items() if is_weights_name(name)
     }
     wanted = next(
         (found for pattern in ("model*.safetensors", *PATTERNS) if (found := fnmatch.filter(sizes, pattern))),
@@ -84,36 +92,28 @@ def _missing_weights(repo: str, folder: Path) -> dict[str, int]:
     return {name: sizes[name] for name in wanted if not (folder / name).exists()}
 
 
-def fetch_dataset_file(repo: str, name: str) -> Path | None:
-    try:
-        with disable_progress_bars():
-            return Path(hf_hub_download(repo, name, repo_type="dataset"))
-    except _UNREACHABLE:
-        return None
+def _has_weights(folder: Path) -> bool:
+    with contextlib.suppress(InputError):
+        return bool(weight_files(folder))
+    return False
 
 
-@contextlib.contextmanager
-def _explained(repo: str) -> Iterator[None]:
+def _listing(repo: str, folder: Path, is_usable: Callable[[Path], bool]) -> dict[str, int]:
+    """The sizes of a commit's files. They are kept, as they tell a half-filled folder without the Hub."""
+    kept = cache_folder() / "hub" / f"{hash_json([constants.ENDPOINT, repo, folder.name])[:32]}.json"
+    with contextlib.suppress(InputError):
+        return read_json_object(kept)
+    ask = functools.partial(
+        HfApi().model_info, repo, revision=folder.name, files_metadata=True, timeout=TIMEOUT_SECONDS
+    )
     try:
-        yield
-    except errors.GatedRepoError:
-        raise InputError(
-            f"{repo} is gated. Accept its terms at https://huggingface.co/{repo}, then run `hf auth login`."
-        ) from None
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise InputError(
-            f"'{repo}' is neither a folder nor a model on the Hub. "
-            "Check the spelling; for a private model, run `hf auth login`."
-        ) from None
-    except errors.RevisionNotFoundError:
-        raise InputError(f"{repo} has no such revision. Its page on the Hub lists its branches.") from None
-    except errors.RemoteEntryNotFoundError:
-        raise InputError(
-            f"{repo} has no config.json on the Hub. Name a transformers checkpoint, not GGUF files."
-        ) from None
-    except _UNREACHABLE as error:
-        raise InputError(
-            f"'{repo}' is not a folder, and the Hub did not deliver it: it is missing or gated, "
-            f"or the Hub cannot be reached ({summarize(error.__cause__ or error)[:120]}). "
-            "Check the name and the connection, run `hf auth login`, or give a checkpoint folder."
-        ) from None
+        listed = patiently(ask).siblings or []
+    except UNREACHABLE:
+        if not is_usable(folder):
+            raise
+        warn(f"The Hub did not list the files of {repo}, so those in the cache are taken as complete.")
+        return {}
+    sizes = {file.rfilename: file.size or 0 for file in listed if "/" not in file.rfilename}
+    with contextlib.suppress(OSError):
+        write_atomically(kept, json.dumps(sizes))
+    return sizes

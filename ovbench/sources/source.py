@@ -140,7 +140,7 @@ def _from_card(path: Path, synthetic: bool, revision: str | None) -> Source:
 def _from_hub(repo: str, name: str, revision: str | None) -> Source:
     from ovbench.sources import hub
 
-    folder = hub.fetch_description(repo, revision)
+    folder = hub.fetch_description(repo, revision, has_tokenizer)
     return _described(name, repo, folder, folder.name)
 
 

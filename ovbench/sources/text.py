@@ -41,7 +41,7 @@ class Text:
 
 def load_text(reference: str | Path | None, purpose: Purpose, kept: int = _CALIBRATION_CHARACTERS) -> Text:
     """Memory holds the first `kept` characters, however long the file is."""
-    if reference is None or reference == WIKITEXT:
+    if reference is None or (isinstance(reference, str) and reference.lower() == WIKITEXT):
         return _wikitext(purpose, kept) or _python_manual(purpose, kept)
     path, column = split_column(reference)
     text = Text.of(path.name, read_pieces(path, column), kept)
@@ -65,6 +65,10 @@ def load_tokenizer(folder: Path, trust_remote_code: bool) -> Any:
             f"The tokenizer in {folder} does not load ({summarize(error)[:200]}). "
             "Restore its files, or pass --trust-remote-code if it brings its own code."
         ) from None
+
+
+def adds_bos(tokenizer: Any) -> bool:
+    return bool(tokenizer("a").input_ids[:1] == [tokenizer.bos_token_id])
 
 
 def tokenize(text: Text, tokenizer: Any, vocabulary: int | None) -> np.ndarray:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from ovbench.errors import InputError, suggest
 from ovbench.system.files import read_text
@@ -37,6 +37,16 @@ class KeysOf:
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keywords_in_any_case(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        keywords = {key for key, own in cls.model_fields.items() if get_origin(own.annotation) is Literal}
+        return values | {
+            key: str(value).lower() for key, value in values.items() if value and key in keywords
+        }
 
 
 _Schema = TypeVar("_Schema", bound=BaseModel)
@@ -80,7 +90,7 @@ class Document:
                 section[part] = {}
                 self.origins[tuple(parts[:depth])] = f"--set {key}={text}"
             section = section[part]
-        section[parts[-1]] = None if text in ("", "null") else text
+        section[parts[-1]] = None if text.lower() in ("", "null") else text
         self.origins[tuple(parts)] = f"--set {key}={text}"
 
     def validate(self, schema: type[_Schema]) -> _Schema:
@@ -94,13 +104,13 @@ class Document:
         dotted = ".".join(map(str, key))
         if problem["type"] == "extra_forbidden":
             raise InputError(
-                f"{origin}: unknown key '{dotted}'. {suggest(str(key[-1]), _keys_at(schema, key[:-1]))}"
+                f"{origin}: unknown key '{dotted}'. {suggest(str(key[-1]), keys_at(schema, key[:-1]))}"
             )
         if problem["type"] == "missing":
             raise InputError(f"{origin}: the key '{dotted}' is missing. Add it.")
         if problem["type"] == "model_type":
             raise InputError(
-                f"{origin}: '{dotted}' is a section. Give it keys: {', '.join(_keys_at(schema, key))}."
+                f"{origin}: '{dotted}' is a section. Give it keys: {', '.join(keys_at(schema, key))}."
             )
         given = f" (got {problem['input']!r})" if isinstance(problem["input"], str) else ""
         raise InputError(f"{origin}: {dotted}: {problem['msg'].removeprefix('Value error, ')}{given}.")
@@ -135,7 +145,7 @@ def require_small(path: Path) -> None:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB. Check that it is the right file.")
 
 
-def _keys_at(schema: type[BaseModel], key: Key) -> list[str]:
+def keys_at(schema: type[BaseModel], key: Key) -> list[str]:
     for part in key:
         if isinstance(part, str):  # Otherwise an index in a list of sections.
             own = schema.model_fields[part]

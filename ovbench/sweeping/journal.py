@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ovbench.results.store import INPUTS_SUFFIX, Record, RunFolder, file_name, read_records
+from ovbench.sweeping.inputs import Inputs
+from ovbench.sweeping.plan import Entry, Plan
 from ovbench.system.files import draft_of, folder_lock
 
 
 class Journal:
-    def __init__(self, results: Path, name: str) -> None:
-        self.folder = results / f"sweep-{file_name(name)}"
+    def __init__(self, plan: Plan) -> None:
+        self.folder = plan.keywords["results"] / f"sweep-{file_name(plan.name)}"
+        self.inputs = Inputs(plan.keywords)
+        self._plan = plan
         self.records: dict[str, Record] = {}  # By the case's key.
 
     @contextlib.contextmanager
@@ -20,16 +24,50 @@ class Journal:
             for unfinished in self.folder.glob(".*.partial"):
                 shutil.rmtree(unfinished)
             self._take(self.folder, tidy=True)
+            self._find_under_former_keys()
+            self._follow_baseline()
             yield
 
     def read(self) -> None:
         self._take(self.folder, tidy=False)
+        self._find_under_former_keys()
+
+    def is_done(self, entry: Entry, retry_failed: bool) -> bool:
+        """A case that the plan skipped is judged anew each time, as the machine may be another."""
+        if (record := self.records.get(entry.key)) is None:
+            return False
+        result, read = record.result, record.result.labels and record.result.labels.inputs
+        if read and self.inputs.hash_of(entry) not in (None, read):
+            return False
+        was_skipped_by_plan = result.status == "skipped" and not result.subject.fingerprint
+        return not was_skipped_by_plan and not (retry_failed and result.status == "failed")
 
     def new_attempt(self) -> RunFolder:
         return hidden_run_folder(self.folder)
 
     def publish(self, attempt: RunFolder) -> list[Record]:
         return self._take(attempt.path.rename(self.folder / attempt.run), tidy=True)
+
+    def _find_under_former_keys(self) -> None:
+        """The first release's keys covered the baseline, and for a score also `seconds`."""
+        baselines = {record.result.baseline for record in self.records.values()}
+        for entry in (entry for entry in self._plan.entries if entry.key not in self.records):
+            former = ({"baseline": name, "seconds": self._plan.keywords["seconds"]} for name in baselines)
+            if found := [self.records[key] for key in map(entry.key_with, former) if key in self.records]:
+                self.records[entry.key] = max(found, key=lambda record: record.result.created)
+
+    def _follow_baseline(self) -> None:
+        baseline = self._plan.keywords.get("baseline")
+        for entry in self._plan.entries:
+            record = self.records.get(entry.key)
+            if (
+                record
+                and record.result.labels
+                and record.result.rounds
+                and record.result.baseline != baseline
+            ):
+                record.result.baseline, record.result.labels.case = baseline, entry.key
+                record.save()
 
     def _take(self, folder: Path, *, tidy: bool) -> list[Record]:
         """A later result of a case replaces the earlier one."""
@@ -38,11 +76,16 @@ class Journal:
             if record.result.labels:
                 earlier = self.records.get(record.result.labels.case)
                 self.records[record.result.labels.case] = record
-                if earlier and tidy:
+                if earlier and tidy and _is_ours_to_remove(earlier, record):
                     shutil.rmtree(earlier.path.with_suffix(INPUTS_SUFFIX), ignore_errors=True)
                     earlier.path.with_suffix(".bash").unlink(missing_ok=True)
                     earlier.path.unlink()
         return records
+
+
+def _is_ours_to_remove(earlier: Record, later: Record) -> bool:
+    """A copy that the user made is not."""
+    return earlier.path.parents[1].name == earlier.result.run != later.result.run
 
 
 def hidden_run_folder(parent: Path, run: str | None = None) -> RunFolder:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, create_model, model_validator
 
 from ovbench.bench.request import all_settings
-from ovbench.errors import InputError
+from ovbench.errors import InputError, require_choice
 from ovbench.evaluation.settings import TaskScoring, TextScoring
 from ovbench.settings import as_list, declared
 from ovbench.sources.yaml_files import Document, Key, Strict
@@ -77,7 +77,12 @@ def read_matrix(path: Path, overrides: Axes) -> Sweep:
     entries: dict[Key, Axes] = {("include", index): _given(own) for index, own in enumerate(matrix.include)}
     if not entries or {"model", "recipe"} <= base.keys():
         entries = {(): {}, **entries}
-    rules, parts = list(map(_given, matrix.exclude)), []
+    named = (base, *entries.values())
+    rules = [
+        _with_known_names(_given(rule), named, document.origins["exclude", index])
+        for index, rule in enumerate(matrix.exclude)
+    ]
+    parts = []
     for key, entry in entries.items():
         axes = base | entry | overrides
         for needed in {"model", "recipe"} - axes.keys():
@@ -140,6 +145,18 @@ def _keys() -> dict[str, str]:
 
 def _given(entry: Strict) -> Axes:
     return {name: tuple(dict.fromkeys(own)) for key, name in _keys().items() if (own := getattr(entry, key))}
+
+
+def _with_known_names(rule: Axes, listed: Sequence[Axes], place: str) -> Axes:
+    """A misspelt name would exclude nothing."""
+    names = {}
+    for axis in rule.keys() & {"model", "recipe"}:
+        known = {name for axes in listed for name in axes.get(axis, ())}
+        try:
+            names[axis] = tuple(require_choice(axis, name, known) for name in rule[axis])
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+    return rule | names
 
 
 def _count(axes: Axes, timing: bool, evaluations: int) -> int:

@@ -13,7 +13,7 @@ from ovbench.bench.plan import Planned, plan_cases
 from ovbench.bench.request import Request, all_settings
 from ovbench.compression.settings import Building
 from ovbench.engines.base import Candidate
-from ovbench.errors import InputError, suggest
+from ovbench.errors import InputError, require_choice, suggest
 from ovbench.sources.yaml_files import require_small
 from ovbench.sweeping import xft
 from ovbench.sweeping.matrix import Axes, Part, Sweep, SweepSettings, axis_names, read_matrix
@@ -34,18 +34,28 @@ KEY_AXES = (
     "sockets",
 )  # fmt: skip
 _SALTED = {"seconds": 2, "synthetic": False, "set": {}, "baseline": None, "calibration": None}
-_UNSALTED = ("rounds", "time_limit")
+_UNSALTED = ("rounds", "time_limit", "baseline")
 
 
 @dataclass(frozen=True)
 class Entry:
     """A case, with all that running it takes."""
 
-    key: str  # The same whenever the same thing is asked for.
+    asked: str  # What tells it from the file's other cases.
+    salt: dict[str, Any]  # The file's settings that change its measurement.
     planned: Planned
     model: Model
     variants: Variants
     keywords: dict[str, Any]  # Its own: its axes and rounds, or its evaluation.
+
+    @functools.cached_property
+    def key(self) -> str:
+        """The same whenever the same thing is asked for."""
+        return self.key_with({})
+
+    def key_with(self, settings: dict[str, Any]) -> str:
+        salt = hash_json([self.salt | settings, [own.recipe.settings() for own in self.variants.parts]])
+        return hashlib.sha256(f"{self.asked} {salt}".encode()).hexdigest()[:16]
 
     @property
     def times(self) -> bool:
@@ -90,16 +100,18 @@ def make_plan(reference: str, overrides: Axes, flags: dict[str, Any]) -> Plan:
     model_of = functools.cache(
         lambda given: describe_model(given, beside, building.out, building.source_overrides)
     )
-    known: dict[str, Variants] = {}
+    places = {recipe: part.place for part in reversed(sweep.parts) for recipe in part.axes["recipe"]}
+    known = describe_variants(places, beside, building.recipe_overrides)
+    if "baseline" in shared:
+        shared["baseline"] = require_choice(
+            "baseline", shared["baseline"], {own.name for own in known.values()}
+        )
     entries = {}
     for part in sweep.parts:
         names = [*KEY_AXES, *(name for name in axis_names() if name in part.axes)]
         timing = {"rounds": rounds} | part.keywords
         for model, recipe in itertools.product(part.axes["model"], part.axes["recipe"]):
-            if recipe not in known:
-                known[recipe] = describe_variants(recipe, beside, building.recipe_overrides, part.place)
             variants = known[recipe]
-            salt = hash_json([salted, [own.recipe.settings() for own in variants.parts]])
             for planned, scoring in _cases(sweep, part, candidate_of(model_of(model), variants)):
                 axes = {name: getattr(planned.case, name) for name in names}
                 named = axes | {"model": model, "recipe": recipe}
@@ -113,9 +125,10 @@ def make_plan(reference: str, overrides: Axes, flags: dict[str, Any]) -> Plan:
                     else axes | timing
                 )
                 values = [*axes.values(), own.get("rounds"), scoring]
-                text = f"{(planned.case.model, variants.name, *values)} {salt}"
-                key = hashlib.sha256(text.encode()).hexdigest()[:16]
-                entries[key] = Entry(key, planned, model_of(model), variants, own)
+                asked = str((planned.case.model, variants.name, *values))
+                salt = salted | {"seconds": _SALTED["seconds"]} if scoring else salted
+                entry = Entry(asked, salt, planned, model_of(model), variants, own)
+                entries[entry.key] = entry
     if not entries:
         raise InputError(f"{sweep.path} has no cases. Check its exclude rules, `timing` and `evaluations`.")
     name = "-".join(filter(None, (sweep.settings.project, sweep.settings.run))) or sweep.path.stem

@@ -13,7 +13,7 @@ from ovbench.settings import flag_name
 from ovbench.sweeping.journal import Journal
 from ovbench.sweeping.matrix import axis_names
 from ovbench.sweeping.plan import KEY_AXES, Entry, Plan, groups_of
-from ovbench.sweeping.running import SweepOptions, is_done
+from ovbench.sweeping.running import SweepOptions
 from ovbench.system.console import format_bytes, printable
 from ovbench.system.machine import free_disk
 from ovbench.system.terminal import Column
@@ -24,7 +24,7 @@ _PACKED = "graphs/sparse"
 
 def planned_rows(plan: Plan, options: SweepOptions) -> list[Row]:
     """A variant counts at the first case that needs it."""
-    journal, rows = Journal(plan.keywords["results"], plan.name), []
+    journal, rows = Journal(plan), []
     seen: set[tuple[str, str]] = set()
     journal.read()
     axes = axis_names()
@@ -34,7 +34,7 @@ def planned_rows(plan: Plan, options: SweepOptions) -> list[Row]:
         row = shared | {key: getattr(entry.planned.case, key) for key in axes}
         row |= {"model": entry.model.name, "variant": entry.variants.name, "synthetic": entry.model.synthetic}
         row["phase"] = None if entry.times else "quality"
-        if earlier and is_done(earlier, options.retry_failed):
+        if earlier and journal.is_done(entry, options.retry_failed):
             row |= {"status": earlier.result.status, "reason": earlier.result.reason}
         elif reason := entry.skip_reason(on_this_machine=not options.address):
             row |= {"status": "skipped", "reason": reason}
@@ -155,7 +155,12 @@ def _command(group: Sequence[Entry], plan: Plan) -> list[str]:
         plan.keywords
     )
     flags |= {"kernel": kernels if names_kernel else None}
-    flags["set"] = [f"{key}={value}" for key, value in plan.building.set.items()]
+    if flags.get("baseline") not in [entry.variants.name for entry in group]:
+        flags["baseline"] = None
+    idle = plan.building.recipe_overrides.keys() - {
+        key for entry in group for part in entry.variants.parts for key in part.overrides
+    }
+    flags["set"] = [f"{key}={value}" for key, value in plan.building.set.items() if key not in idle]
     words = ["ovbench", "run" if first.times else "eval", first.model.reference]
     for name, given in flags.items():
         for value in given if isinstance(given, list) else [] if given is None or given is False else [given]:

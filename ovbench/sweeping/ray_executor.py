@@ -13,18 +13,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ovbench.errors import InputError, OvbenchError, summarize
+from ovbench.errors import OvbenchError, summarize
 from ovbench.results.store import RunFolder
 from ovbench.sweeping import shipping
 from ovbench.sweeping.journal import Journal, hidden_run_folder
 from ovbench.sweeping.plan import Entry
+from ovbench.sweeping.ray_cluster import connect, matching_nodes
 from ovbench.sweeping.steps import Build, Measure, Step, steps_for
 from ovbench.sweeping.worker import SweepWorker, ended
 from ovbench.system.console import say, warn
 from ovbench.system.files import cache_folder
-from ovbench.system.machine import usable_cpus
 
 _MOST_LOSSES = 3  # A group that takes down this many workers is given up.
+_NO_MEMORY = "Ray stopped it, as its node ran out of memory. Use a larger node, or a smaller case."
 _SECONDS_FOR_A_NODE = 120  # To wait for one when none is left.
 
 
@@ -45,62 +46,11 @@ def run_on_ray(
     address: str | None,
 ) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # Ray prints its notices where the results belong.
-        ray = _connect(address, worker.settings.queue)
+        ray = connect(address, worker.settings.queue)
         try:
             _Driver(ray, worker, journal, publish, is_remote=address is not None).run(models)
         finally:
             ray.shutdown()
-
-
-def _connect(address: str | None, queue: dict[str, float]) -> Any:
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if not address:
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Keeps the cluster on loopback.
-        os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  By default, anything else would starve a case.
-    try:
-        import ray
-    except ImportError:
-        raise InputError(
-            "--executor ray needs Ray. In ovbench's clone, run `pip install '.[ray]'`."
-        ) from None
-    own = (
-        {}
-        if address
-        else {
-            "include_dashboard": False,
-            "num_cpus": usable_cpus(),
-            "object_store_memory": 2 * shipping.LARGEST_SHIPPED,
-        }
-    )
-    try:
-        ray.init(address or "local", logging_level="ERROR", **own)
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"Cannot reach Ray at {address or 'this machine'} ({summarize(error)[:120]}). Check --address."
-        ) from None
-    if not _matching_nodes(ray, queue):
-        offered = {
-            name
-            for node in ray.nodes()
-            if node["Alive"]
-            for name in node["Resources"]
-            if not name.startswith("node:")
-        }
-        ray.shutdown()
-        raise InputError(
-            f"No node has what `queue` asks for ({', '.join(queue)}). "
-            f"The cluster offers: {', '.join(sorted(offered))}."
-        )
-    return ray
-
-
-def _matching_nodes(ray: Any, queue: dict[str, float]) -> dict[str, dict[str, float]]:
-    return {
-        node["NodeID"]: node["Resources"]
-        for node in ray.nodes()
-        if node["Alive"]
-        and all(node["Resources"].get(name, 0) >= amount for name, amount in ({"CPU": 1} | queue).items())
-    }
 
 
 class _Driver:
@@ -131,7 +81,7 @@ class _Driver:
         last_active = time.monotonic()
         while self._waiting or self._running:
             busy = {node for node, *_ in self._running.values()}
-            for node, resources in _matching_nodes(self._ray, settings.queue).items():
+            for node, resources in matching_nodes(self._ray, settings.queue).items():
                 if self._waiting and node not in busy:
                     work = self._waiting.popleft()
                     work.steps, work.unbuilt = (
@@ -193,7 +143,7 @@ class _Driver:
         except self._ray.exceptions.RayError as error:
             if attempt:
                 shutil.rmtree(attempt.path, ignore_errors=True)
-            self._after_loss(work, error)
+            self._after_loss(work, step, error)
             return
         if isinstance(step, Build) and outcome:
             work.unbuilt[step.entry.variants.name] = outcome
@@ -204,27 +154,36 @@ class _Driver:
             work.losses = 0
         self._start_next(node, resources, work)
 
-    def _after_loss(self, work: _ModelWork, error: Exception) -> None:
+    def _after_loss(self, work: _ModelWork, step: Step, error: Exception) -> None:
         if not work.groups:
             return
-        work.losses += 1
         cause = summarize(getattr(error, "cause", None) or error)[:200]
-        if work.losses < _MOST_LOSSES:
-            warn(f"A worker was lost, so its cases run again ({cause}).")
-        else:
-            attempt = self._journal.new_attempt()
-            for entry in work.groups.pop(0):
-                ended(
-                    entry,
-                    self._worker.settings,
-                    attempt,
-                    "failed",
-                    f"Its worker was lost {work.losses} times: {cause}",
-                ).save()
-            self._publish(attempt)
-            work.losses = 0
+        if not isinstance(error, self._ray.exceptions.OutOfMemoryError):
+            work.losses += 1
+            if work.losses < _MOST_LOSSES:
+                warn(f"A worker was lost, so its cases run again ({cause}).")
+            else:
+                self._fail(work, work.groups[0], f"Its worker was lost {work.losses} times: {cause}")
+        elif isinstance(step, Build):
+            unbuilt = [entry for entry in work.groups[0] if entry.variants.name == step.entry.variants.name]
+            self._fail(work, unbuilt, f"Its variant was not built. {_NO_MEMORY}")
+        elif len(work.groups[0]) == 1:
+            self._fail(work, work.groups[0], _NO_MEMORY)
+        else:  # Ray does not say whose fault it was, so the largest runs apart.
+            *others, largest = sorted(work.groups[0], key=lambda own: own.planned.candidate.weight_bytes or 0)
+            work.groups[:1] = [others, [largest]]
+            warn(f"A node ran out of memory, so {largest.variants.name} runs again apart from the others.")
         if work.groups:
             self._waiting.append(work)
+
+    def _fail(self, work: _ModelWork, entries: list[Entry], reason: str) -> None:
+        """Cases of the group that is next."""
+        attempt, failed = self._journal.new_attempt(), {entry.key for entry in entries}
+        for entry in entries:
+            ended(entry, self._worker.settings, attempt, "failed", reason).save()
+        self._publish(attempt)
+        left = [entry for entry in work.groups[0] if entry.key not in failed]
+        work.groups[:1], work.losses = [left] if left else [], 0
 
 
 def _perform(

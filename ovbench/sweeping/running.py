@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ovbench.bench.request import Request
-from ovbench.errors import InputError, require_choice
+from ovbench.errors import InputError, require_choice, require_keywords
 from ovbench.results.store import Record, RunFolder
 from ovbench.sweeping.journal import Journal
 from ovbench.sweeping.plan import Entry, Plan, groups_of, make_plan
@@ -14,7 +14,7 @@ from ovbench.sweeping.steps import Build, Measure, steps_for
 from ovbench.sweeping.worker import SweepWorker, ended
 from ovbench.system.console import say
 
-_FLAGS = ("time_limit", "out", "results", "trust_remote_code")
+_FLAGS = ("time_limit", "out", "results", "force", "trust_remote_code")
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,9 @@ def open_sweep(
 ) -> tuple[Plan, SweepOptions]:
     """Flags replace what the file says."""
     own = SweepOptions.__dataclass_fields__
-    for name in keywords:
-        require_choice("option", name, [*own, *_FLAGS, "sockets", "threads"])
+    require_keywords(keywords, [*own, *_FLAGS, "sockets", "threads"])
     options = SweepOptions(**{name: keywords.pop(name) for name in own if name in keywords})
-    require_choice("executor", options.executor, ("local", "ray"))
+    options = replace(options, executor=require_choice("executor", options.executor, ("local", "ray")))
     if options.address and options.executor != "ray":
         raise InputError("--address names a Ray cluster. Add --executor ray.")
     given = Request.of(keywords, times=True)
@@ -45,25 +44,20 @@ def open_sweep(
     return plan, options
 
 
-def is_done(record: Record | None, retry_failed: bool) -> bool:
-    """A case that the plan skipped is judged anew each time, as the machine may be another."""
-    if record is None or (record.result.status == "skipped" and not record.result.subject.fingerprint):
-        return False
-    return not (retry_failed and record.result.status == "failed")
-
-
 def run_sweep(plan: Plan, options: SweepOptions) -> list[Record]:
-    journal, is_local = Journal(plan.keywords["results"], plan.name), not options.address
+    journal, is_local = Journal(plan), not options.address
     track = _tracker(options)
     with journal.writing():
-        open_cases = [
-            entry
-            for entry in plan.entries
-            if not is_done(journal.records.get(entry.key), options.retry_failed)
-        ]
+        open_cases = [entry for entry in plan.entries if not journal.is_done(entry, options.retry_failed)]
         reasons = {entry.key: entry.skip_reason(on_this_machine=is_local) for entry in open_cases}
-        _record_skips([entry for entry in open_cases if reasons[entry.key]], reasons, plan, journal)
         pending = [entry for entry in open_cases if not reasons[entry.key]]
+        worker = SweepWorker(
+            plan.settings, plan.keywords, {entry.key: journal.inputs.hash_of(entry) for entry in pending}
+        )
+        if is_local:  # Other machines have files and variants of their own.
+            journal.inputs.require_texts(pending)
+            worker.require_matches(pending)
+        _record_skips([entry for entry in open_cases if reasons[entry.key]], reasons, plan, journal)
         skipped, done = len(open_cases) - len(pending), len(plan.entries) - len(open_cases)
         say(
             f"{len(plan.entries):,} cases: {done:,} done before, "
@@ -78,7 +72,6 @@ def run_sweep(plan: Plan, options: SweepOptions) -> list[Record]:
             say(f"{len(pending) - left:,} of {len(pending):,} cases are done.")
             track(records)
 
-        worker = SweepWorker(plan.settings, plan.keywords)
         if pending and options.executor == "ray":
             from ovbench.sweeping.ray_executor import run_on_ray
 
@@ -129,7 +122,6 @@ def _run_here(
 def _tracker(options: SweepOptions) -> Callable[[Sequence[Record]], None]:
     if not options.clearml:
         return lambda _: None
-    from ovbench.sweeping.tracking import require_clearml, track
+    from ovbench.sweeping.tracking import Tracker
 
-    require_clearml()
-    return track
+    return Tracker().track

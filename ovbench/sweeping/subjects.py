@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,12 @@ from typing import Any
 from ovbench.compression.recipe.loading import (
     NamedRecipe,
     available_recipes,
-    load_recipes,
+    name_recipe,
+    read_recipe,
     recipe_name,
     split_hybrid,
 )
+from ovbench.compression.recipe.overrides import share_out
 from ovbench.engines.base import Candidate
 from ovbench.errors import InputError, suggest
 from ovbench.models.sizes import Sizes
@@ -21,6 +24,7 @@ from ovbench.runtime.variant import variant_folders
 from ovbench.sources.cards import builtin_cards, card_name, card_reference, find_card, read_card
 from ovbench.sources.config import layer_count_key
 from ovbench.sources.overrides import SourceOverrides
+from ovbench.sources.yaml_files import Document
 from ovbench.system.files import read_json_object
 
 
@@ -106,22 +110,27 @@ def describe_model(given: str, beside: Path, models: Path, source_overrides: Sou
     return Model(reference, name, config, synthetic)
 
 
-def describe_variants(given: str, beside: Path, overrides: dict[str, str], place: str) -> Variants:
-    is_file = recipe_name(given) != given
-    reference = located(given, beside) if is_file else given
-    try:
-        parts = tuple(
-            load_recipes([part], own_overrides(part, overrides))[0] for part in split_hybrid(reference)
-        )
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-    return Variants(split_hybrid(reference), parts)
-
-
-def own_overrides(recipe: str, overrides: dict[str, str]) -> dict[str, str]:
-    """Those for the sections that the recipe has, as when all are built together."""
-    sections = load_recipes([recipe])[0].recipe.model_dump(exclude_none=True)
-    return {key: value for key, value in overrides.items() if key.partition(".")[0] in sections}
+def describe_variants(
+    places: Mapping[str, str], beside: Path, overrides: dict[str, str]
+) -> dict[str, Variants]:
+    """Of all the recipes of a file, each given with the place that names it."""
+    references = {}
+    documents: dict[str, Document] = {}
+    for given, place in places.items():
+        references[given] = split_hybrid(located(given, beside) if Path(given).suffix else given)
+        try:
+            documents |= {part: read_recipe(part) for part in references[given]}
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+    names = {part: recipe_name(part) for part in documents}
+    for part, name in names.items():
+        if any(name == names[other] and recipe_file(part) != recipe_file(other) for other in names):
+            raise InputError(f"Two recipes are named '{name}', and would share a folder. Rename one.")
+    shares = share_out(overrides, {names[part]: document for part, document in documents.items()})
+    named = {part: name_recipe(names[part], own, shares[names[part]]) for part, own in documents.items()}
+    return {
+        given: Variants(parts, tuple(map(named.__getitem__, parts))) for given, parts in references.items()
+    }
 
 
 def recipe_file(name: str) -> Path:

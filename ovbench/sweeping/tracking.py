@@ -10,29 +10,46 @@ from ovbench.results.rows import make_rows
 from ovbench.results.store import Record
 from ovbench.system.child import call_in_child
 from ovbench.system.console import warn
+from ovbench.system.processes import TimeLimit
 
+_SECONDS_TO_START, _SECONDS_FOR_A_CASE = 25, 15
+_CASES_AT_ONCE = 8
 _FIGURES = ("latency_ms", "tokens_per_s", "speedup", "perplexity", "kl_divergence", "score", "peak_rss_mb")
 
 
-def require_clearml() -> None:
-    if not importlib.util.find_spec("clearml"):
-        raise InputError("--clearml needs ClearML. In ovbench's clone, run `pip install '.[clearml]'`.")
+class Tracker:
+    """One that fails costs no result and one wait. The next run of the sweep logs what is missing."""
 
+    def __init__(self) -> None:
+        if not importlib.util.find_spec("clearml"):
+            raise InputError("--clearml needs ClearML. In ovbench's clone, run `pip install '.[clearml]'`.")
+        self._has_answered = self._has_failed = False
 
-def track(records: Sequence[Record]) -> None:
-    """A tracker that fails costs no result, and the next run of the sweep logs what is missing."""
-    new = [
-        record for record in records if record.result.status != "skipped" and not _mark_of(record).exists()
-    ]
-    if new:
-        rows = make_rows(records)
+    def track(self, records: Sequence[Record]) -> None:
+        new = [own for own in records if own.result.status != "skipped" and not _mark_of(own).exists()]
+        rows = make_rows(records) if new and not self._has_failed else []
+        while new and not self._has_failed:
+            count = _CASES_AT_ONCE if self._has_answered else 1
+            cases, new = new[:count], new[count:]
+            self._send([(own, [row for row in rows if row["result"] == own.shown_path]) for own in cases])
+
+    def _send(self, cases: Sequence[tuple[Record, list[Row]]]) -> None:
+        seconds = _SECONDS_TO_START + _SECONDS_FOR_A_CASE * len(cases)
         try:
-            call_in_child(
-                _log,
-                [(record, [row for row in rows if row["result"] == record.shown_path]) for record in new],
-            )
+            # ClearML itself would try again for hours.
+            with TimeLimit(seconds, f"Its server did not answer within {seconds} s.").running():
+                call_in_child(_log, cases)
+            self._has_answered = True
         except OvbenchError as error:
-            warn(f"ClearML did not get every case. {error}")
+            self._has_failed = True
+            warn(f"ClearML gets no more cases now. {error} The same command sends what it lacks.")
+
+
+class _NothingAutomatic(dict[str, bool]):
+    """With plain False, ClearML would still upload the uncommitted changes of the repository around us."""
+
+    def get(self, *_: object) -> bool:
+        return False
 
 
 def _mark_of(record: Record) -> Path:
@@ -44,6 +61,7 @@ def _log(cases: Sequence[tuple[Record, list[Row]]]) -> None:
     from clearml.utilities.check_updates import CheckPackageUpdates
 
     CheckPackageUpdates._package_version_checked = True  # That check would report to ClearML's makers.
+    Task._report_subprocess_enabled = False  # Such a process would outlive a time limit.
     for record, rows in cases:
         result, labels = record.result, record.result.labels
         assert labels
@@ -53,7 +71,7 @@ def _log(cases: Sequence[tuple[Record, list[Row]]]) -> None:
             task_type=Task.TaskTypes.testing,
             reuse_last_task_id=False,
             auto_connect_arg_parser=False,
-            auto_connect_frameworks=False,
+            auto_connect_frameworks=_NothingAutomatic(),
             auto_connect_streams=False,
             auto_resource_monitoring=False,
         )

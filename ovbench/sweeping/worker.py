@@ -2,70 +2,75 @@
 
 import contextlib
 import platform
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from ovbench.bench.plan import Planned
 from ovbench.bench.request import Request
 from ovbench.bench.scheduler import run_rounds
 from ovbench.bench.trial import Trial
+from ovbench.compression.recipe.loading import NamedRecipe
 from ovbench.compression.settings import Building
-from ovbench.compression.variants import BuildOptions
-from ovbench.engines.base import Candidate
-from ovbench.errors import OvbenchError, explain
+from ovbench.errors import InputError, OvbenchError, explain
 from ovbench.results.schema import Labels, Subject
 from ovbench.results.store import Record, RunFolder
-from ovbench.runtime.variant import Variant, is_variant
+from ovbench.runtime.locks import unused
+from ovbench.runtime.variant import SWEEP_MARK, is_variant, users_files
 from ovbench.sweeping.matrix import SweepSettings
 from ovbench.sweeping.plan import Entry
-from ovbench.sweeping.subjects import own_overrides
-from ovbench.system.files import cache_folder, folder_lock, write_atomically
-from ovbench.targets import Target, resolve_target
-
-_BUILT_BY_SWEEP = ".built-by-sweep"
+from ovbench.system.console import warn
+from ovbench.system.files import cache_folder, folder_lock
+from ovbench.system.scratch import scratch_folder
+from ovbench.targets.orders import Order, order_for
+from ovbench.targets.target import Target, resolve_target
 
 
 @dataclass(frozen=True)
 class SweepWorker:
     settings: SweepSettings
     keywords: dict[str, Any]  # Of all its cases.
+    inputs: dict[str, str | None]  # For each case's labels.
+
+    def require_matches(self, entries: Sequence[Entry]) -> None:
+        """Refuses stored variants that are not what the cases ask for, before any work."""
+        building = [entry for entry in entries if entry.builds and not self.keywords.get("force")]
+        for entry in {(entry.model.name, entry.variants.name): entry for entry in building}.values():
+            for reference, named in zip(entry.variants.references, entry.variants.parts, strict=True):
+                if is_variant(self.keywords["out"] / entry.model.name / named.name):
+                    self._order(entry, reference, named)
 
     def build(self, entry: Entry) -> str | None:
         """The variants that the case lacks. Returns why that failed."""
         if entry.skip_reason(on_this_machine=True):
             return None
-        building = Building.take(self.keywords)
-        calibration = None if entry.model.synthetic else building.calibration
-        options = BuildOptions(calibration, trust_remote_code=building.trust_remote_code)
         with _machine_alone():
             try:
-                for part in entry.variants.references:
-                    if (target := self._target(entry, part)).missing:
-                        # Marked first, so that a kill cannot leave a variant that nothing deletes.
-                        write_atomically(_mark_of(target.folders[0]), "")
-                        target.build_missing(own_overrides(part, building.recipe_overrides), options)
+                for reference, named in zip(entry.variants.references, entry.variants.parts, strict=True):
+                    self._order(entry, reference, named).build(self._building(entry), for_sweep=True)
             except Exception as error:
                 return f"Its variant was not built. {explain(error)}"
         return None
 
     def delete(self, model: str, variant: str) -> None:
-        """Only a variant that a sweep built."""
+        """Only a variant that a sweep built, and that nobody has added to or is using."""
         folder = self.keywords["out"] / model / variant
-        if _mark_of(folder).exists():
-            with folder_lock(folder):
-                if is_variant(folder):
-                    shutil.rmtree(folder.rename(folder.with_name(f".{folder.name}.deleted")))
-                _mark_of(folder).unlink()
+        if not (folder / SWEEP_MARK).exists():
+            return
+        if added := users_files(folder):
+            return warn(f"{folder} is kept, as ovbench did not write {added[0].name} in it.")
+        try:
+            with unused(folder), scratch_folder(folder.parent) as scratch:
+                folder.rename(scratch / variant)
+        except InputError:
+            warn(f"{folder} is kept, as another ovbench process is using it.")
 
     def run(self, group: Sequence[Entry], unbuilt: dict[str, str], folder: RunFolder) -> None:
         """Leaves exactly one result for each case in `folder`. `unbuilt` has reasons, by variant name."""
         records: dict[str, Record] = {}
         trials, scored, evaluation = [], [], None
         request = Request.of(group[0].all_keywords(self.keywords), times=group[0].times)
-        with _machine_alone():
+        with _machine_alone(), contextlib.ExitStack() as holding:
             for entry in group:
                 try:
                     if reason := entry.skip_reason(on_this_machine=True):
@@ -73,10 +78,13 @@ class SweepWorker:
                     elif entry.builds and entry.variants.name in unbuilt:
                         raise OvbenchError(unbuilt[entry.variants.name])
                     elif entry.times:
-                        trials.append(Trial(self._built(entry), folder, request.workspace))
+                        trials.append(Trial(self._built(entry, holding), folder, request.workspace))
                         records[entry.key] = trials[-1].record
                     else:
-                        evaluation, planned = evaluation or request.start_evaluation(), self._built(entry)
+                        evaluation, planned = (
+                            evaluation or request.start_evaluation(),
+                            self._built(entry, holding),
+                        )
                         evaluation.add(planned.case, planned.candidate, planned.engine)
                         scored.append(entry.key)
                 except Exception as error:
@@ -84,30 +92,35 @@ class SweepWorker:
             if trials:
                 run_rounds(trials, request.schedule)
             if evaluation:
-                records |= zip(scored, evaluation.run(folder), strict=True)
+                records |= zip(scored, evaluation.begin(folder), strict=True)
+                evaluation.run(folder)
         for key, record in records.items():
-            record.result.labels = labels_of(key, self.settings)
+            record.result.labels = labels_of(key, self.settings, self.inputs.get(key))
             record.result.baseline = self.keywords.get("baseline")
             record.save()
 
+    def _building(self, entry: Entry) -> Building:
+        return Building.take(self.keywords | ({"calibration": None} if entry.model.synthetic else {}))
+
+    def _order(self, entry: Entry, reference: str, named: NamedRecipe) -> Order:
+        return order_for(self._target(entry, reference), {named.name: named}, self._building(entry))
+
     def _target(self, entry: Entry, recipe: str) -> Target:
-        building = Building.take(self.keywords)
+        building = self._building(entry)
         return resolve_target(entry.model.reference, [recipe], building.out, building.source_overrides)
 
-    def _built(self, entry: Entry) -> Planned:
+    def _built(self, entry: Entry, holding: contextlib.ExitStack) -> Planned:
         target = self._target(entry, entry.variants.reference)
         if not entry.builds:
             candidate = target.source_candidate([entry.variants.name])
-        elif target.hybrids:
-            (candidate,) = target.hybrid_candidates()
         else:
-            candidate = Candidate.of(Variant.open(target.folders[0]))
+            (candidate,) = target.candidates(holding)
         case = entry.planned.case.model_copy(update={"model": candidate.model})
         return replace(entry.planned, case=case, candidate=candidate)
 
 
-def labels_of(key: str, settings: SweepSettings) -> Labels:
-    return Labels(case=key, project=settings.project, run=settings.run)
+def labels_of(key: str, settings: SweepSettings, inputs: str | None = None) -> Labels:
+    return Labels(case=key, inputs=inputs, project=settings.project, run=settings.run)
 
 
 def ended(
@@ -120,10 +133,6 @@ def ended(
         update={"status": status, "reason": reason, "labels": labels_of(entry.key, settings)}
     )
     return record
-
-
-def _mark_of(variant: Path) -> Path:
-    return variant.with_name(f".{variant.name}{_BUILT_BY_SWEEP}")
 
 
 @contextlib.contextmanager

@@ -1,7 +1,10 @@
 """Calls a function in a child process, for work that can crash or fill memory."""
 
 import contextlib
+import functools
+import gc
 import multiprocessing
+import multiprocessing.util
 import os
 import pickle
 import signal
@@ -12,15 +15,17 @@ import types
 import warnings
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from ovbench.errors import OvbenchError, debugging, explain
 from ovbench.system.processes import QUIET_LIBRARIES, describe_exit, receive
+from ovbench.system.scratch import scratch_folder
 
 _Arguments = ParamSpec("_Arguments")
 _Returned = TypeVar("_Returned")
 _starting = threading.Lock()
-_LONGEST_SOCKET_FOLDER = 64  # A socket's whole path has at most 103 bytes.
+_LONGEST_SOCKET_FOLDER = 48  # A socket's whole path has at most 103 bytes.
 
 
 def call_in_child(
@@ -29,8 +34,8 @@ def call_in_child(
     """Call a module-level function in a fresh process. Every failure is an OvbenchError."""
     call = pickle.dumps((function, args, kwargs))  # Its imports must wait for the environment.
     ours, theirs = multiprocessing.Pipe()
-    with ours, theirs, Connection(os.dup(2)) as stderr:
-        arguments = (theirs, stderr, QUIET_LIBRARIES | dict(os.environ))
+    with ours, theirs, Connection(os.dup(2)) as stderr, scratch_folder() as scratch:
+        arguments = (theirs, stderr, QUIET_LIBRARIES | dict(os.environ) | {"TMPDIR": str(scratch)})
         process = multiprocessing.get_context("forkserver").Process(target=_serve, args=arguments)
         with _starting, _apart_from_the_caller():
             process.start()
@@ -55,8 +60,7 @@ def _apart_from_the_caller() -> Iterator[None]:
     worker, and fail in a deep temporary folder."""
     caller = multiprocessing.current_process()
     before = (sys.modules["__main__"], caller.daemon, tempfile.gettempdir(), os.getenv("PYTHONSAFEPATH", ""))
-    short = before[2] if len(os.fsencode(before[2])) <= _LONGEST_SOCKET_FOLDER else "/tmp"
-    during = (types.ModuleType("__main__"), False, short, "1")
+    during = (types.ModuleType("__main__"), False, _socket_folder(os.getpid()), "1")
     sys.modules["__main__"], caller.daemon, tempfile.tempdir, os.environ["PYTHONSAFEPATH"] = during
     try:
         yield
@@ -64,10 +68,21 @@ def _apart_from_the_caller() -> Iterator[None]:
         sys.modules["__main__"], caller.daemon, tempfile.tempdir, os.environ["PYTHONSAFEPATH"] = before
 
 
+@functools.cache
+def _socket_folder(_process: int) -> str:
+    """It lasts as long as this process, and goes just after multiprocessing has removed its own files."""
+    is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SOCKET_FOLDER
+    stack = contextlib.ExitStack()
+    multiprocessing.util.Finalize(None, stack.close, exitpriority=-200)
+    return str(stack.enter_context(scratch_folder(None if is_short else Path("/tmp"))))
+
+
 def _serve(connection: Connection, stderr: Connection, environment: dict[str, str]) -> None:
     # The fork server has the environment and the output of the first call, and these may have changed.
     os.environ.clear()
     os.environ.update(environment)
+    tempfile.tempdir = None
+    gc.freeze()  # What the fork server holds is no garbage.
     os.dup2(stderr.fileno(), 2)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Libraries draw progress bars where results belong.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -82,6 +97,18 @@ def _serve(connection: Connection, stderr: Connection, environment: dict[str, st
         outcome = (None, explain(error))
     sys.stderr.flush()
     connection.send(outcome)
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Collecting garbage takes a fifth of the time that the heavy libraries need to load."""
+    gc.collect()  # What is garbage now must not be frozen.
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _end_with_the_caller() -> None:

@@ -30,7 +30,7 @@ def number(value: float, digits: int = 3) -> str:
 
 
 def format_bytes(count: float) -> str:
-    for unit, size in (("GB", 1e9), ("MB", 1e6)):
+    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
         if count >= size:
             return f"{count / size:.{0 if count >= 100 * size else 1}f} {unit}"
     return f"{count / 1e3:.0f} kB"

@@ -41,8 +41,9 @@ class Finished:
 class TimeLimit:
     """Seconds that all the children of one case may take together."""
 
-    def __init__(self, seconds: float | None) -> None:
-        self._limit = self._left = seconds or math.inf
+    def __init__(self, seconds: float | None, message: str = "") -> None:
+        self._left = seconds or math.inf
+        self._message = message or f"It passed its time limit of {self._left:g} s. Raise --time-limit."
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -51,9 +52,7 @@ class TimeLimit:
         try:
             yield
         except _Overdue:
-            raise OvbenchError(
-                f"It passed its time limit of {self._limit:g} s. Raise --time-limit."
-            ) from None
+            raise OvbenchError(self._message) from None
         finally:
             _deadline.reset(outer)
             self._left = deadline - time.monotonic()

@@ -3,12 +3,14 @@
 import contextlib
 from dataclasses import dataclass
 from typing import Annotated
+from unittest import mock
 
 from ovbench.bench.plan import plan_cases
 from ovbench.bench.request import Request
 from ovbench.bench.scheduler import run_rounds
 from ovbench.bench.trial import Trial
 from ovbench.engines.base import Candidate, Engine, Setup
+from ovbench.engines.registry import ENGINES
 from ovbench.engines.workloads import Timed
 from ovbench.results.rows import make_rows
 from ovbench.results.schema import Subject
@@ -70,3 +72,13 @@ def run(folder, variants, latency, **keywords):
     ]
     run_rounds(trials, request.schedule)
     return make_rows([trial.record for trial in trials])
+
+
+@contextlib.contextmanager
+def registered(latency=lambda case: 10):
+    """So that `ovbench.run(..., engine="playback")` goes every step but the timing itself."""
+    with (
+        mock.patch.dict(ENGINES, playback=Playback),
+        mock.patch.object(Playback, "latency", staticmethod(latency)),
+    ):
+        yield

@@ -39,7 +39,7 @@ def test_precision_adds_rounds_until_the_interval_is_tight(tmp_path):
 
 
 def test_a_spent_budget_is_named(tmp_path):
-    row, _ = play(tmp_path, 0.05, precision=0.02, time_budget=1e-9)
+    row, _ = play(tmp_path, 0.05, precision=2, time_budget=1e-9)
     assert (row["rounds"], row["status"]) == (3, "ok")
     assert "ran out before --precision 2%" in row["notes"]
     with pytest.raises(InputError, match="--inference-precision f16"):

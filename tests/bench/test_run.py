@@ -179,6 +179,9 @@ def test_names_stay_text_in_scripts(copy):
 def test_a_failed_case_is_a_row_and_the_others_go_on(copy):
     xml = copy.model / "w8a8/openvino_model.xml"
     xml.write_text(xml.read_text().replace('type="FakeQuantize"', 'type="Mystery"'))
+    tiny.edit(
+        xml.with_name("ovbench.json"), '"checksums"', '"unknown"'
+    )  # As in the first release's variants.
     done = tiny.cli(
         "run",
         "models/tiny",

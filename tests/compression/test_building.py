@@ -1,6 +1,6 @@
+import functools
 import json
-import signal
-import subprocess
+import multiprocessing
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,7 +20,6 @@ from ovbench.runtime.audit import read_codes
 from ovbench.runtime.variant import Variant, variant_folders
 from ovbench.sources.source import resolve_source
 from tests import tiny
-from tests.conftest import SMALL_BUDGET
 
 DOWN = "model.layers.1.mlp.down_proj"
 
@@ -176,13 +175,19 @@ def test_remote_code_does_not_run_unasked(copy):
     assert not (copy.root / "ran").exists()
 
 
+def kill_builder(build, when):
+    with ThreadPoolExecutor() as pool:
+        building = pool.submit(build)
+        while not (building.done() or when.exists()):
+            time.sleep(0.001)
+        for builder in multiprocessing.active_children():
+            builder.kill()
+        with pytest.raises(OvbenchError, match="was killed"):
+            building.result()
+
+
 def test_a_kill_leaves_nothing_finished_and_two_builders_make_one_variant(copy, capfd):
-    arguments = tiny.command("compress", "Tiny", "--recipe", "fp32", "--name", "new")
-    victim = subprocess.Popen(arguments, cwd=copy.root, stderr=subprocess.DEVNULL)
-    while victim.poll() is None and not (copy.model / ".new.partial").exists():
-        time.sleep(0.02)
-    victim.kill()
-    assert victim.wait() == -signal.SIGKILL
+    kill_builder(lambda: copy.compress("fp32", name="new"), when=copy.model / ".new.partial")
     assert "new" not in [folder.name for folder in variant_folders(copy.model)]
 
     with ThreadPoolExecutor() as pool:
@@ -198,27 +203,13 @@ def test_a_kill_leaves_nothing_finished_and_two_builders_make_one_variant(copy, 
     np.testing.assert_array_equal(weights_of(copy.model / "new"), weights_of(copy.model / "fp32"))
 
 
-def test_a_killed_build_resumes_after_its_last_block_and_gives_the_same_weights(copy):
-    overrides = [f"--set={key}={value}" for key, value in SMALL_BUDGET.items()]
-    arguments = [
-        "compress",
-        "Tiny",
-        "--recipe",
-        "w8a8-sparse70",
-        "--calibration",
-        copy.calibration,
-        *overrides,
-    ]
-    victim = subprocess.Popen(
-        tiny.command(*arguments, "--name", "new"), cwd=copy.root, stderr=subprocess.DEVNULL
-    )
-    while victim.poll() is None and not (copy.model / ".new.partial/resume.safetensors").exists():
-        time.sleep(0.002)
-    victim.kill()
-    victim.wait()
+def test_a_killed_build_resumes_after_its_last_block_and_gives_the_same_weights(copy, capfd):
+    build = functools.partial(copy.compress, "w8a8-sparse70", name="new")
+    kill_builder(build, when=copy.model / ".new.partial/resume.safetensors")
     with (copy.model / ".new.partial/openvino_model.bin").open("ab") as weights:
         weights.write(b"half a block")
-    assert "resuming after block" in tiny.cli(*arguments, "--name", "new", cwd=copy.root).stderr
+    build()
+    assert "resuming after block" in capfd.readouterr().err
     resumed, whole = (copy.model / name for name in ("new", "w8a8-sparse70"))
     assert (resumed / "openvino_model.bin").read_bytes() == (whole / "openvino_model.bin").read_bytes()
     assert {path.name for path in resumed.iterdir()} == {path.name for path in whole.iterdir()}

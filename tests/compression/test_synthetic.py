@@ -3,6 +3,7 @@ import re
 import shlex
 import subprocess
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 import openvino as ov
@@ -86,7 +87,10 @@ def carded(tmp_path_factory):
     root = tmp_path_factory.mktemp("carded")
     (root / "models/deep").mkdir(parents=True)
     (root / "models/deep/model.yaml").write_text(CARD)
-    tiny.cli("compress", "deep", "--recipe", "w8a8-sparse70", cwd=root, env={"HF_HUB_OFFLINE": "1"})
+    with mock.patch(
+        "ovbench.sources.hub.fetch_description", side_effect=AssertionError("A card needs no Hub.")
+    ):
+        tiny.cli("compress", "deep", "--recipe", "w8a8-sparse70", cwd=root)
     flags = ("--workload", "step", "--rounds", 1, *QUICK_FLAGS)
     return root, json.loads(tiny.cli("run", "models/deep", *flags, cwd=root).stdout)
 

@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import tempfile
 
 import numpy as np
 import pytest
@@ -12,9 +13,12 @@ import ovbench
 from ovbench import InputError
 from ovbench.decision.recommendation import recommend
 from ovbench.evaluation.local_tasks import read_documents
+from ovbench.evaluation.settings import TaskScoring
+from ovbench.evaluation.tasks import check_tasks
 from ovbench.results.rows import make_rows
 from ovbench.sources import overlap
 from ovbench.sources.text import load_text
+from ovbench.system.child import call_in_child
 from tests import tiny
 from tests.results.factory import generated, scored
 
@@ -129,10 +133,19 @@ def test_task_scores_match_lm_evals_own_command_on_either_kernel(copy):
     assert scores["fp32", "stock", "sums", "exact_match,first-line"]["score"] == 0.5
 
 
-def test_an_unreachable_data_set_is_one_message(built, tmp_path):
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
-    done = tiny.cli("eval", built.model / "fp32", "--tasks", "gsm8k", cwd=tmp_path, expect=2, env=offline)
-    assert (done.stderr.count("\n"), "local JSONL" in done.stderr) == (1, True)
+def check_offline(options):
+    import datasets
+    from huggingface_hub import constants
+
+    datasets.config.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE = True
+    datasets.config.HF_DATASETS_CACHE = constants.HF_HUB_CACHE = tempfile.gettempdir()
+    check_tasks(options)
+
+
+def test_an_unreachable_data_set_is_one_message(capfd):
+    with pytest.raises(InputError, match="local JSONL"):
+        call_in_child(check_offline, TaskScoring(tasks="gsm8k"))
+    assert not capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -196,6 +209,9 @@ def test_the_recommendation_is_the_fastest_within_the_budget():
     assert "Dense int4 beats the fastest sparse variant, sparse, in speed" in found.sentences[-1]
     noisy = [row | {"speedup_low": 1.0, "speedup_high": 4.0} for row in make_rows(records)]
     assert "speeds are within the noise" in recommend(noisy, 0.05).sentences[-1]
+    assert re.search(r"decodes fastest .* 2.00 times \(2.00 to 2.00\) as fast as fp32", found.sentences[0])
+    headline = recommend(noisy, 0.05).sentences[0]
+    assert "no measurable difference from fp32" in headline and "times" not in headline
 
 
 def test_recommend_measures_and_names_a_variant(copy):
@@ -218,7 +234,7 @@ def test_recommend_measures_and_names_a_variant(copy):
         (row for row in decoding if row["perplexity_increase"] < 0.05), key=lambda row: row["latency_ms"]
     )
     assert (
-        f"{best['variant']} decodes fastest on this machine: {best['tokens_per_s']:,.0f} tokens/s"
+        f"{best['variant']} had the fastest median decoding: {best['tokens_per_s']:,.0f} tokens/s"
         in " ".join(loose.split())
     )
     assert re.search(rf"^{best['variant']} .* best$", loose, re.MULTILINE)

@@ -62,12 +62,16 @@ def test_a_dense_variant_is_never_passed_off_as_sparse(copy):
     assert "40% zeros" in with_export.stderr
 
 
-def test_damaged_packed_weights_fail_the_row_and_truncated_ones_are_packed_again(copy):
+def test_damaged_packed_weights_are_packed_again_or_without_checksums_fail_the_row(copy, capfd):
     graph = GraphSet.open(Variant.open(copy.root / SPARSE), "sparse", None, copy.root).graph("stored")
     packed = next(stored for name, stored in graph.constants.items() if name.endswith("/packed"))
     content = bytearray(graph.bin.read_bytes())
     content[packed.offset + packed.size // 2] ^= 16
     settings = {"kernel": "sparse", "workload": "step", "results": copy.root / "results"} | QUICK
+    graph.bin.write_bytes(content)
+    assert ovbench.run(copy.root / SPARSE, **settings)[0]["status"] == "ok"
+    assert "packed again" in capfd.readouterr().err and graph.bin.read_bytes() != content
+    tiny.edit(graph.bin.with_name("packed.index"), '"checksums"', '"unknown"')
     graph.bin.write_bytes(content)
     (row,) = ovbench.run(copy.root / SPARSE, **settings)
     assert row["status"] == "failed"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from ovbench.kernels import build
 from ovbench.kernels.build import SOURCES, find_compiler, link_kernel
 from ovbench.system.machine import this_machine
 
@@ -27,7 +28,8 @@ def build_for(architecture, folder):
     return folder / "check"
 
 
-def test_native_paths_under_the_address_and_undefined_behaviour_sanitizers(tmp_path):
+def test_native_paths_under_the_address_and_undefined_behaviour_sanitizers(tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "_FLAGS", (*build._FLAGS, "-O1"))  # Unrolled loops take long to instrument.
     compiler = [*find_compiler(), "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     link_kernel(compiler, platform.machine(), CHECK, tmp_path / "check", ["-pthread"])
     isa = set(this_machine().isa)

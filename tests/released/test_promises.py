@@ -41,6 +41,9 @@ def test_its_rows_read_the_same(study):
     assert len(now) == len(then) > 30
     for old, new in zip(then, now, strict=True):
         assert [key for key in new if key in old] == list(old)
+        if old["phase"] == "decode":  # It was the mean, which could contradict the speed-up.
+            assert new["tokens_per_s"] == pytest.approx(1000 * old["batch"] / old["latency_ms"])
+            old["mean_tokens_per_s"] = old.pop("tokens_per_s")
         assert {key: new[key] for key in old} == {
             key: pytest.approx(value) if isinstance(value, float) else value for key, value in old.items()
         }

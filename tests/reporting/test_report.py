@@ -97,7 +97,9 @@ def test_reports_load_neither_torch_nor_openvino_and_save_plots(folder, tmp_path
         "bandwidth",
         "gpu",
     }
-    assert "w8a8 decodes 13.33 times as fast as fp32, at +2.0% perplexity" in page
+    assert re.search(
+        r"w8a8 decodes 13.33 times \([\d.]+ to [\d.]+\) as fast as fp32, at \+2.0% perplexity", page
+    )
     assert "<img" not in page
     assert not re.search(r'(src|href)="(?!#)', page)
 

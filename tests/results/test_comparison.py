@@ -2,17 +2,19 @@ import json
 
 import pytest
 
+from ovbench.decision.quality_gate import not_within_limit
+from ovbench.results.rows import make_rows
 from tests import tiny
-from tests.results.factory import MACHINE, scored, timed
+from tests.results.factory import MACHINE, record, scored, timed
 
 OLD = [timed("w8a8", [10, 10.2, 9.9]), scored("w8a8", 20, "a", "1")]
 
 
-def gate(tmp_path, new, *flags, expect):
-    for name, records in (("old", OLD), ("new", new)):
+def gate(tmp_path, new, *flags, expect, old=OLD):
+    for name, records in (("old", old), ("new", new)):
         (tmp_path / name).mkdir()
-        for index, record in enumerate(records):
-            (tmp_path / name / f"{index}.json").write_text(record.result.model_dump_json())
+        for index, own in enumerate(records):
+            (tmp_path / name / f"{index}.json").write_text(own.result.model_dump_json())
     return tiny.cli("compare", "old", "new", *flags, cwd=tmp_path, expect=expect)
 
 
@@ -61,3 +63,38 @@ def test_json_has_the_change(tmp_path):
         gate(tmp_path, [timed("w8a8", [5, 5.1, 4.95]), OLD[1]], "--format", "json", expect=0).stdout
     )
     assert [change["change"] for change in changes] == pytest.approx([-0.5, 0])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "flag", "verdict"),
+    [
+        (OLD[:1], OLD[:1], "--fail-perplexity", "OLD has no score"),
+        (OLD[:1], OLD, "--fail-perplexity", "OLD has no score"),
+        ([OLD[0], record("w8a8", status="skipped")], OLD, "--fail-perplexity", "skipped in OLD"),
+        ([*OLD, timed("int4", [5])], [*OLD, timed("int4", [5])], "--fail-perplexity", "OLD has no score"),
+        (OLD[1:], OLD[1:], "--fail-slower", "OLD has no timing"),
+    ],
+)
+def test_a_limit_that_cannot_be_checked_fails(tmp_path, old, new, flag, verdict):
+    done = gate(tmp_path, new, flag, "1%", "--format", "json", old=old, expect=1)
+    (failure,) = (change for change in json.loads(done.stdout) if change["fails"])
+    assert failure["verdict"].startswith(f"not checked: {verdict}")
+
+
+def test_without_the_flag_a_missing_score_is_named(tmp_path):
+    assert "Perplexity was not checked" in gate(tmp_path, OLD[:1], old=OLD[:1], expect=0).stderr
+
+
+def test_a_case_that_fails_only_in_new_fails(tmp_path):
+    assert (
+        "FAIL: failed in NEW" in gate(tmp_path, [*OLD, timed("int4", [], status="failed")], expect=1).stdout
+    )
+
+
+def test_the_limit_against_the_source_fails_without_a_score():
+    def failing(*records):
+        return not_within_limit(make_rows([timed("fp32", [9]), scored("fp32", 20, "a", "1"), *records]))
+
+    assert failing(OLD[0], scored("w8a8", 20.1, "a", "1"), timed("int4", [], status="skipped")) == []
+    assert failing(OLD[0], scored("w8a8", 30, "a", "1")) == ["w8a8"]
+    assert failing(OLD[0]) == failing(record("w8a8", status="skipped")) == ["w8a8"]

@@ -204,7 +204,7 @@ def test_bad_files_are_named_and_do_not_sink_the_report(tmp_path, capsys):
     (tmp_path / "good.log").write_text(LOG)
     (tmp_path / "deep.json").write_text("[" * 100_000)
     (tmp_path / "other.csv").write_text("a,b\n1,2\n")
-    (tmp_path / "partial.json").write_text('[{"avg_ts": 1}]')
+    (tmp_path / "partial.json").write_text('[{"avg_ts": 1, "n_prompt": 1, "n_gen": 0}]')
     with (tmp_path / "huge.log").open("w") as file:
         file.write("text\n" * 20)
         file.truncate(300 << 20)
@@ -214,3 +214,27 @@ def test_bad_files_are_named_and_do_not_sink_the_report(tmp_path, capsys):
         text in messages
         for text in ("deep.json is nested", "other.csv is not", "partial.json lacks", "huge.log has 315 MB")
     )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "// The fan was off.\n{result}",
+        '"note": "the fan was off",\n{result}',
+        "log = {escaped}",
+        "We saw Throughput: 12.5 FPS last week.\nThroughput: 12.5 FPS",
+        '{{"results": [1, 2], "config": {{}}}}',
+        '{{"results": {{"accuracy": 1}}, "config": {{}}}}',
+        '{{"report": "monthly"}}',
+        '{{"traceback": "none"}}',
+        '{{"avg_ts": 3}}',
+        '{{"execution_results": {{}}}}',
+    ],
+)
+def test_no_reader_claims_what_only_resembles_its_format(tmp_path, content):
+    record = generated("fp32", [4])
+    record.result.rounds[0].log = LOG
+    result = record.result.model_dump_json(indent=1)
+    (tmp_path / "noted.json").write_text(content.format(result=result, escaped=json.dumps(LOG)))
+    with pytest.raises(InputError, match=r"noted.json (holds an ovbench result|is not a result)"):
+        load_results(tmp_path)

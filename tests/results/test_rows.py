@@ -1,3 +1,5 @@
+import cProfile
+import pstats
 import re
 from pathlib import Path
 
@@ -6,10 +8,11 @@ import pytest
 from scipy import stats
 
 from ovbench import InputError, load_results
+from ovbench.reporting.formats import renderer
 from ovbench.results.fields import FIELDS
 from ovbench.results.rows import make_rows
-from ovbench.results.schema import Case
-from tests.results.factory import MACHINE, scored, timed
+from ovbench.results.schema import Case, Samples
+from tests.results.factory import MACHINE, generated, scored, timed
 
 
 def test_pairing_cancels_drift_and_the_interval_is_students():
@@ -76,3 +79,42 @@ def test_the_manual_lists_every_field_and_no_other():
     ]
     assert sorted(key for cell in cells for key in re.findall(r"`(\w+)`", cell)) == sorted(FIELDS)
     assert Case.model_fields.keys() <= FIELDS.keys()
+
+
+def test_tokens_a_second_agree_with_the_speed_up_despite_a_slow_token():
+    slow, fast = generated("fp32", [10, 10]), generated("w8a8", [5, 5])
+    for measured in fast.result.rounds:
+        measured.phases["decode"] = Samples(latencies_ms=[5, 5, 50], passes=3, tokens_per_s=50)
+    _, baseline, _, row = make_rows([slow, fast])
+    assert row["tokens_per_s"] / baseline["tokens_per_s"] == pytest.approx(row["speedup"]) == 2
+    assert row["mean_tokens_per_s"] == 50
+
+
+def test_another_build_of_one_recipe_does_not_lend_its_score():
+    timing, score = timed("w8a8", [5]), scored("w8a8", 20, "a", "2")
+    timing.result.subject.checksum, score.result.subject.checksum = "one", "another"
+    assert [row["perplexity"] for row in make_rows([timing, score])] == [None, 20]
+
+
+@pytest.mark.parametrize("runs", [1, 10**6])
+def test_the_work_of_rows_grows_as_their_number(runs):
+    def calls(count):
+        records = [
+            own
+            for index in range(count)
+            for name in ("fp32", "w8a8")
+            for own in (timed(name, [5, 6], run=str(index % runs)), scored(name, 20, "a", str(index % runs)))
+        ]
+        with cProfile.Profile() as profile:
+            make_rows(records)
+        return pstats.Stats(profile).total_calls
+
+    calls(1)  # It imports what it needs.
+    assert calls(200) <= 10.5 * calls(20)
+
+
+def test_compressed_weights_without_int8_math_are_explained():
+    record = timed("int8", [5])
+    record.result.executed.int8_share = 0
+    table = renderer("table")(make_rows([record]))
+    assert re.search(r"int8 math\n-+\nint8 .* 0%", table) and "Compressed weights alone give 0%" in table

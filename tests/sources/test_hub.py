@@ -3,13 +3,17 @@
 import contextlib
 import hashlib
 import json
+import os
 import re
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import pytest
 
+import ovbench
 from ovbench.runtime.variant import Variant
 from tests import tiny
 from tests.sources import packers
@@ -21,12 +25,16 @@ def serving(handler, home):
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            yield {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(home)}
+            yield {
+                "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+                "HF_HOME": str(home),
+                "XDG_CACHE_HOME": str(home),
+            }
         finally:
             server.shutdown()
 
 
-def hub_of(branches, downloads):
+def hub_of(branches, downloads, is_down=lambda name: False):
     commits = {name: hashlib.sha1(name.encode()).hexdigest() for name in branches}
     branch_of = {name: name for name in branches} | {commit: name for name, commit in commits.items()}
 
@@ -34,6 +42,8 @@ def hub_of(branches, downloads):
         def do_GET(self):
             path = re.fullmatch(r".*/some/model/\w+/([^/]+)/?(.*)", urlsplit(self.path).path)
             branch, name = branch_of.get(path[1]), path[2]
+            if status := is_down(name):
+                return self.reply(status, b"", {})
             if not branch:
                 return self.reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
             if not name:
@@ -61,6 +71,16 @@ def hub_of(branches, downloads):
     return Hub
 
 
+def fetch(env, revision=None):
+    """The error, if any. The Hub's library reads its address when it is imported."""
+    code = (
+        "from ovbench.sources.source import resolve_source; from ovbench import InputError\n"
+        f"try: resolve_source('some/model', revision={revision!r}).fetch_weights()\n"
+        "except InputError as error: print(error)"
+    )
+    return subprocess.check_output([sys.executable, "-c", code], env=os.environ | env, text=True)
+
+
 def test_a_branch_is_inspected_from_its_headers_and_then_kept(tmp_path):
     dense, quantized, downloads = tiny.make_checkpoint(tmp_path / "main", "gpt_neox"), tmp_path / "gptq", []
     expected = packers.convert(dense, quantized, packers.gptq, 4, 32, shuffled=True, files=ACT_ORDER)
@@ -74,9 +94,11 @@ def test_a_branch_is_inspected_from_its_headers_and_then_kept(tmp_path):
         assert (facts["quantized_layers"], facts["headers_only"]) == (7, True)
         assert "model.safetensors" not in downloads
         assert "no such revision" in cli("inspect", "--revision", "gptq-5bit", expect=2).stderr
-        cli("compress", "--revision", "gptq-4bit", "--recipe", "keep")
+        assert fetch(env, "gptq-4bit") == fetch(env, "gptq-4bit") == ""
     assert downloads.count("model.safetensors") == 1
-    assert logit_error(Variant.open(tmp_path / "models/model/keep"), expected) < 0.01
+    (weights,) = tmp_path.glob("cache/hub/*/snapshots/*/model.safetensors")
+    (kept,) = ovbench.compress(weights.parent, "keep", out=tmp_path / "models")
+    assert logit_error(Variant.open(kept), expected) < 0.01
 
 
 @pytest.mark.parametrize(
@@ -93,3 +115,20 @@ def test_refusals_are_explained(tmp_path, status, code, message):
     with serving(Refusing, tmp_path) as env:
         done = tiny.cli("compress", "some/model", "--recipe", "fp32", cwd=tmp_path, expect=2, env=env)
     assert message in done.stderr
+
+
+def test_an_outage_is_tried_again_named_as_the_cause_and_survived_from_the_cache(tmp_path):
+    checkpoint = tiny.make_checkpoint(tmp_path / "main", "gpt2", max_shard_size="200KB")
+    last_shard = max(checkpoint.glob("*.safetensors")).name
+    hub = hub_of({"main": checkpoint}, [], lambda name: outage(name))
+    with serving(hub, tmp_path / "cache") as env:
+        for status, down in ((429, ""), (503, "tokenizer.json"), (503, last_shard)):
+            outage = {down: status}.get
+            assert re.search(f"busy, down or cannot be reached .*{status}", fetch(env))
+        (snapshot,) = tmp_path.glob("cache/hub/*/snapshots/*")
+        (dead := snapshot.parents[1] / "blobs/abc.0123abcd.incomplete").touch()
+        failures = iter([503, 503])
+        outage = lambda name: next(failures, None) if name == last_shard else None  # noqa: E731
+        assert fetch(env) == ""
+        assert (snapshot / last_shard).exists() and not dead.exists()
+    assert fetch(env) == ""

@@ -61,7 +61,7 @@ def test_axes_rules_and_defaults(tmp_path):
     [
         ("models: lama-2-7b", "Did you mean 'llama-2-7b'"),
         ("models: tiny-llama\nsockets: 64", "needs 64 sockets"),
-        ("models: llama-2-13b\nbatch_sizes: 100000", "of memory"),
+        ("models: llama-2-13b\nbatch_sizes: 60000", "of memory"),
         ("models: tiny-llama\ninput_lengths: 4096", "past the limit"),
         ("models: tiny-llama\nengines: torch", "only simulate"),
     ],

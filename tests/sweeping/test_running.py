@@ -84,10 +84,15 @@ def test_failures_are_classified_and_retried_and_only_built_variants_are_deleted
     assert [path.name for path in copy.model.glob("[!.]*")] == ["fp32"]
 
 
-def test_clearml_gets_each_case_once(copy):
+def test_clearml_gets_each_case_once_and_nothing_of_the_repository(copy):
     (copy.root / "s.yaml").write_text(
         f"{QUICK}models: models/tiny\nrecipes: [fp32, w8a8]\ninput_lengths: 8\nproject: p\nrun: r"
     )
+    git = ["git", "-c", "user.name=n", "-c", "user.email=n@localhost"]
+    (copy.root / "secret.py").write_text("committed")
+    for command in ("init", "add secret.py", "commit -m first", "remote add origin /unpublished"):
+        subprocess.run([*git, *command.split()], cwd=copy.root, check=True, capture_output=True)
+    (copy.root / "secret.py").write_text("uncommitted")
     for _ in range(2):
         offline(
             tiny.command("sweep", "s.yaml", "--clearml"),
@@ -99,8 +104,31 @@ def test_clearml_gets_each_case_once(copy):
     tasks = [json.loads(session.read("task.json")) for session in sessions]
     assert sorted(task["hyperparams"]["case"]["variant"]["value"] for task in tasks) == ["fp32", "w8a8"]
     assert all(task["project_name"] == "p" and task["name"].startswith("r tiny") for task in tasks)
+    assert not any(
+        any(
+            (task.get("script") or {}).get(key)
+            for key in ("diff", "repository", "entry_point", "requirements")
+        )
+        for task in tasks
+    )
     assert b"decode tokens_per_s" in sessions[0].read("metrics.jsonl")
     assert any(name.endswith(".bash") for name in sessions[0].namelist())
+
+
+def test_a_tracker_that_is_down_costs_one_wait_and_no_result(toy):
+    tiny.edit("sweep.yaml", "input_lengths: 8", "input_lengths: [8, 9]")
+    impatient = (
+        "from ovbench.sweeping import tracking; from ovbench.cli.main import main; "
+        "tracking._SECONDS_TO_START = 0; tracking._SECONDS_FOR_A_CASE = 5; main()"
+    )
+    server = {f"CLEARML_{part}_HOST": "http://127.0.0.1:8008" for part in ("API", "WEB", "FILES")}
+    keys = {"CLEARML_API_ACCESS_KEY": "a", "CLEARML_API_SECRET_KEY": "b", "CLEARML_CACHE_DIR": str(toy / "c")}
+    done = offline(
+        [sys.executable, "-c", impatient, "sweep", "sweep.yaml", "--clearml"], toy, **server, **keys
+    )
+    assert done.stderr.count("Its server did not answer within 5 s") == 1
+    assert [row["status"] for row in ovbench.load_results()] == ["ok", "ok"]
+    assert not list(toy.glob("results/**/*.clearml"))
 
 
 def test_ray_runs_a_lost_nodes_cases_again_and_sends_everything_back(copy):

@@ -18,7 +18,8 @@ from ovbench.runtime.graphs import write_graphs
 from ovbench.runtime.ir import read_ir
 from ovbench.runtime.ir_writer import WeightsFile
 from ovbench.runtime.manifest import Manifest
-from ovbench.runtime.variant import GRAPHS_FOLDER, MODEL_XML
+from ovbench.runtime.variant import GRAPHS_FOLDER, MODEL_XML, SWEEP_MARK, users_files
+from ovbench.system.checksums import checksums_of_ir
 from ovbench.system.console import say
 from ovbench.system.files import draft_of, publish
 from ovbench.system.machine import package_versions
@@ -89,8 +90,15 @@ class Draft:
             notes=self.notes,
             activation_errors=self.state.activation_errors,
             audit=audit,
+            checksums=checksums_of_ir(self.folder),
+            files=sorted(path.name for path in self.folder.iterdir()),
         )
         manifest.save(self.folder)
+        kept = [path for path in users_files(self.job.folder) if path.name not in manifest.files]
+        for path in kept:
+            (shutil.copytree if path.is_dir() else shutil.copy2)(path, self.folder / path.name)
+        if self.job.for_sweep:
+            (self.folder / SWEEP_MARK).touch()
         publish(self.folder, self.job.folder)
         say(f"Wrote {self.job.folder}.")
 

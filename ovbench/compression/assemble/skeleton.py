@@ -10,13 +10,14 @@ from ovbench.errors import InputError, OvbenchError, summarize
 from ovbench.models.hollow import FIRST_MARKER, EmbeddingSlot, HollowModel, Slot
 from ovbench.runtime.ir_writer import GraphWriter
 from ovbench.runtime.variant import MODEL_XML
+from ovbench.system.child import importing
 
 
 def export_skeleton(model: HollowModel, folder: Path) -> Path:
     """The exporter patches the model and its config, so `model` is of no use afterwards."""
-    from optimum.exporters.openvino import export_from_model
-    from optimum.intel import OVConfig
-
+    with importing():
+        from optimum.exporters.openvino import export_from_model
+        from optimum.intel import OVConfig
     try:
         export_from_model(
             model.module,

@@ -7,14 +7,15 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, fie
 
 from ovbench.compression.schemes import any_scheme, read_scheme
 from ovbench.compression.schemes.base import Scheme
+from ovbench.settings import MOST_SEQUENCES, Length
 from ovbench.sources.yaml_files import Fraction, KeysOf, Strict
 
 _N_OF_M = re.compile(r"(\d+):(\d+)")
 
 
 class Calibration(Strict):
-    samples: int = Field(default=32, ge=1)
-    length: int = Field(default=512, ge=2)
+    samples: int = Field(default=32, ge=1, le=MOST_SEQUENCES)
+    length: Length = 512
     seed: int = Field(default=0, ge=0)
 
 
@@ -33,9 +34,9 @@ class Prune(Strict):
     @field_validator("pattern")
     @classmethod
     def _known_pattern(cls, pattern: str) -> str:
-        if pattern not in ("windowed", "unstructured") and not parse_n_of_m(pattern):
+        if pattern.lower() not in ("windowed", "unstructured") and not parse_n_of_m(pattern):
             raise ValueError("must be windowed, unstructured, or N:M with 0 < N < M, such as 2:4")
-        return pattern
+        return pattern.lower()
 
     @model_validator(mode="before")
     @classmethod
@@ -49,7 +50,7 @@ class Prune(Strict):
     @model_validator(mode="before")
     @classmethod
     def _damping_from_method(cls, values: Any) -> Any:
-        is_sparsegpt = isinstance(values, dict) and values.get("method") == "sparsegpt"
+        is_sparsegpt = isinstance(values, dict) and str(values.get("method")).lower() == "sparsegpt"
         return {"damping": 0.01} | values if is_sparsegpt else values
 
     @model_validator(mode="after")

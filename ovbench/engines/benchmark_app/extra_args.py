@@ -48,11 +48,13 @@ def split_flags(arguments: Sequence[str]) -> list[Flag]:
         else:
             raise InputError(f"'{argument}' follows `--` but is no flag. Put targets before `--`.")
     return [
-        [flag[0], *(str(Path(value).absolute()) for value in flag[1:])]
-        if flag_name(flag) in _TAKES_PATH
-        else flag
+        [flag[0], *(str(Path(value).absolute()) for value in flag[1:])] if takes_path(flag) else flag
         for flag in flags
     ]
+
+
+def takes_path(flag: Flag) -> bool:
+    return flag_name(flag) in _TAKES_PATH
 
 
 def flag_name(flag: Flag) -> str:

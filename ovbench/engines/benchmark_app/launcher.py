@@ -18,14 +18,14 @@ class _Passes:
         # With one group left, its loop no longer runs on to the end of a sequence.
         benchmark.niter, benchmark.duration_seconds, benchmark.latency_groups = 1, 0, [None]
 
-    def run(self, count: int) -> list[float]:
-        return [self._next() for _ in range(count)]
+    def run(self, count: int, untimed: set[int]) -> list[float]:
+        return [self._next(untimed) for _ in range(count)]
 
-    def _next(self) -> float:
+    def _next(self, untimed: set[int]) -> float:
         if self._inputs.current_group_id == 1:  # The prompt of a decode sequence: see `decode_groups`.
             self._request.reset_state()
-            for _ in range(2):
-                _timing_loop(*self._arguments)
+        while self._inputs.current_group_id in untimed:
+            _timing_loop(*self._arguments)
         return _timing_loop(*self._arguments)[1]
 
 

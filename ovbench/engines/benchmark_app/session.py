@@ -19,6 +19,7 @@ class PausedBenchmarkApp:
     """Prefill and decoding are two graphs in two processes. Only the one last asked for is loaded."""
 
     commands: Mapping[Phase, list[str]]
+    untimed: set[int]  # The groups of decoding that only fill the cache.
     folder: Path
     running: ExitStack
     phase: Phase | None = None
@@ -38,4 +39,4 @@ class PausedBenchmarkApp:
             self.running.close()
             starting = started_worker("benchmark_app", self.commands[phase], self.folder)
             self._worker, self.phase = self.running.enter_context(starting), phase
-        return Timed(self._worker.call("run", count))
+        return Timed(self._worker.call("run", count, self.untimed if phase == "decode" else set()))

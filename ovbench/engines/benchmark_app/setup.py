@@ -4,7 +4,6 @@ import contextlib
 import shutil
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -21,17 +20,26 @@ from ovbench.results.schema import Phase, Round, Samples
 from ovbench.runtime.inputs import Pass
 from ovbench.runtime.ir import IR
 from ovbench.system.energy import Trace, cpu_meter
+from ovbench.system.files import hash_json, relative_path
 from ovbench.system.processes import Finished, describe_exit, run_command
 
 _END_OF_TIMING = b"[Step 11/11]"
+_EXECUTED = "probe/executed.xml"
 _LEAST_PASSES = {"step": 5, "prefill": 1}
 _ONCE_THROUGH = [["-api", "async"], ["-nireq", "1"], ["-niter", "1"], ["-no_warmup"], ["-pcseq"]]
 
 
 class BenchmarkAppSetup(VariantSetup):
+    _is_sampled = False
+
     def __init__(self, job: Job, int8_form: str | None) -> None:
         super().__init__(job, int8_form)
-        self._user_flags = extra_args.split_flags(job.case.extra_args)
+        self._user_flags = [
+            [flag[0], *(str(self._passable(Path(value))) for value in flag[1:])]
+            if extra_args.takes_path(flag)
+            else flag
+            for flag in extra_args.split_flags(job.case.extra_args)
+        ]
         self._sequence_flags = [
             flag for flag in self._user_flags if extra_args.flag_name(flag) not in extra_args.BREAKS_SEQUENCE
         ]
@@ -45,14 +53,17 @@ class BenchmarkAppSetup(VariantSetup):
             for phase, (command, _) in self._commands.items()
         }
         with contextlib.ExitStack() as running:
-            yield PausedBenchmarkApp(commands, self.job.folder, running)
+            groups = self._commands["decode"][1] if "decode" in commands else ()
+            untimed = {index for index, group in enumerate(groups) if not group.is_timed}
+            yield PausedBenchmarkApp(commands, untimed, self.job.folder, running)
 
     def run_round(self) -> Round:
         """The script's own commands, with nothing around benchmark_app."""
         self._preload()
         phases, runs = {}, []
         for phase, (command, groups) in self._commands.items():
-            trace = Trace(meter, _END_OF_TIMING) if (meter := cpu_meter()) else None
+            meter = None if phase == "decode" and self._is_sampled else cpu_meter()
+            trace = Trace(meter, _END_OF_TIMING) if meter else None
             finished, log = self._run(command, trace)
             forward = groups[0].forward
             samples = _decode_samples(log, groups) if phase == "decode" else _repeated_samples(log, forward)
@@ -107,6 +118,13 @@ class BenchmarkAppSetup(VariantSetup):
         if left_out := [flag[0] for flag in self._user_flags if flag not in self._sequence_flags]:
             self._note(f"Decoding runs exactly once on one request, so it did not get {', '.join(left_out)}.")
         groups = decode_groups(stateful.inputs, case.batch, case.context, case.new_tokens)
+        if (timed := sum(group.is_timed for group in groups)) < case.new_tokens - 1:
+            self._note(
+                f"benchmark_app timed {timed} of the {case.new_tokens:,} tokens, in evenly spaced stretches. "
+                "--engine openvino times them all."
+            )
+            comment += " A group of several tokens, and the next, only fill the cache between stretches."
+            self._is_sampled = True
         self._add("decode", comment, stateful, groups, [*_ONCE_THROUGH, *self._sequence_flags])
         return stateful, decode_groups(stateful.inputs, case.batch, min(case.context, 4), 2)
 
@@ -126,7 +144,7 @@ class BenchmarkAppSetup(VariantSetup):
         case, library = self._case, self._graph_set.library
         files = write_inputs(self.job.folder, name, ir.inputs, groups, self._variant.vocabulary or 2)
         return [
-            ["-m", ir.xml],
+            ["-m", self._passable(ir.xml)],
             ["-d", "CPU"],
             *([["-extensions", f"./{library.name}"]] if library else []),
             ["-data_shape", Joined(f"{name}_shapes", data_shape_entries(groups))],
@@ -138,17 +156,25 @@ class BenchmarkAppSetup(VariantSetup):
             *([["-api", "async"]] if (case.streams or 1) > 1 else []),
         ]
 
+    def _passable(self, path: Path) -> Argument:
+        """benchmark_app fails on an argument with two `=`. Such a folder is reached through a link."""
+        if str(path.resolve()).count("=") < 2:
+            return path
+        link = self.job.folder / f"link-{hash_json(str(path.parent))[:8]}"
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if not link.is_symlink():
+            link.symlink_to(relative_path(path.parent, link.parent))
+        return f"{link.name}/{path.name}"
+
     def probe(self) -> None:
         """A run of its own, since dumping the execution graph turns profiling on."""
         ir, groups = self._probed
-        with tempfile.TemporaryDirectory(prefix="ovbench-") as scratch:
-            graph = Path(scratch, "executed.xml")
-            flags = [*self._model_flags("probe", ir, groups), *self._sequence_flags, *_ONCE_THROUGH]
-            try:
-                _, log = self._run(Command("", [*flags, ["-exec_graph_path", str(graph)]]))
-            finally:
-                shutil.rmtree(self.job.folder / "probe")
-            self._take_kernels(graph, ir, log.properties)
+        flags = [*self._model_flags("probe", ir, groups), *self._sequence_flags, *_ONCE_THROUGH]
+        try:
+            _, log = self._run(Command("", [*flags, ["-exec_graph_path", _EXECUTED]]))
+            self._take_kernels(self.job.folder / _EXECUTED, ir, log.properties)
+        finally:
+            shutil.rmtree(self.job.folder / "probe")
 
     def _run(self, command: Command, trace: Trace | None = None) -> tuple[Finished, Log]:
         arguments = self.job.command(str(find_benchmark_app().path), *command.arguments(self.job.folder))
@@ -186,7 +212,7 @@ def _decode_samples(log: Log, groups: Sequence[ShapeGroup]) -> Samples:
         raise OvbenchError(
             f"benchmark_app ran {log.count} passes instead of {len(groups)}, so its cache was stale."
         )
-    last, _, _, *earlier = log.group_medians_ms
+    last, *earlier = (ms for ms, group in zip(log.group_medians_ms, groups, strict=True) if group.is_timed)
     steps = [*earlier, last]
     return Samples(
         latencies_ms=steps,

@@ -1,9 +1,7 @@
 """Times a variant in ovbench's own generation loop."""
 
 import sys
-import tempfile
 from contextlib import AbstractContextManager
-from pathlib import Path
 
 from ovbench.engines.base import Job, Setup
 from ovbench.engines.commands import Command, Script
@@ -15,6 +13,7 @@ from ovbench.errors import InputError
 from ovbench.results.schema import Case
 from ovbench.runtime.graph_set import has_sparse_int8_layers
 from ovbench.runtime.ir import IR
+from ovbench.system.scratch import scratch_folder
 
 
 class OpenVino(OpenVinoFamily):
@@ -30,8 +29,8 @@ class _LoopSetup(VariantSetup):
 
     def probe(self) -> None:
         short = self._case.model_copy(update={"context": 2, "new_tokens": self._case.new_tokens and 4})
-        with tempfile.TemporaryDirectory(prefix="ovbench-") as scratch:
-            graph = Path(scratch, "executed.xml")
+        with scratch_folder() as scratch:
+            graph = scratch / "executed.xml"
             with self._start(self._command(short, str(graph))) as session:
                 self._take_kernels(graph, self._graph, session.report()["properties"])
 

@@ -7,14 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import PositiveInt
-
 from ovbench.engines.base import Candidate, Engine, Job, Scored
 from ovbench.engines.openvino.scored import OpenVinoModel
 from ovbench.errors import InputError
 from ovbench.results.schema import Case, Findings
 from ovbench.runtime.graph_set import GraphSet
-from ovbench.settings import Flag, Keyword, Settings, Several
+from ovbench.settings import Flag, Keyword, Processors, Settings, Several
 from ovbench.system.files import read_json_object
 
 
@@ -44,7 +42,7 @@ class OpenVinoSettings(Settings):
         Flag("MODE", "latency or throughput.  [default: latency]"),
     ] = None
     streams: Annotated[
-        Several[PositiveInt] | None, Flag("N,...", "Requests that run side by side, for step.")
+        Several[Processors] | None, Flag("N,...", "Requests that run side by side, for step.")
     ] = None
     load_config: Annotated[Path | None, Flag("FILE", "OpenVINO properties, as for benchmark_app.")] = None
 

@@ -15,6 +15,13 @@ CSV_SECTION = re.compile(
     r'^"?(Command line parameters|Configuration setup|Execution results)\W*$', re.MULTILINE
 )
 LOG_MARK = re.compile(r"\[Step \d+/1[01]\]|Throughput:\s+[\d.,]+ FPS|^benchmark_app: error", re.MULTILINE)
+_OWN_LINE = re.compile(
+    r'^[^"\n]*\[Step \d+/1[01]\] [A-Z][a-z]+[^"\\\n]*$|^benchmark_app: error', re.MULTILINE
+)
+_RESULT_LINES = (
+    r"(?m)Throughput:\s+[\d.,]+ FPS\s*$",
+    r"(?m)(Count:\s+\d+ iterations|(Latency|Median):.* [mu]s)\s*$",
+)
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _TIMESTAMP = re.compile(
     r"^\[?(\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d([.,]\d+)?(Z|[+-]\d\d:?\d\d)?\]? ?", re.MULTILINE
@@ -200,14 +207,22 @@ def _with_tokens(row: Row, shapes: str, requests: float | None) -> Row:
     return row | {"workload": "step", "phase": "step"} if length == 1 and "past_key_values" in shapes else row
 
 
+def _is_log(text: str) -> bool:
+    """Not a file that quotes a line of one, or holds one as an escaped string."""
+    lines = _TIMESTAMP.sub("", _COLOUR.sub("", text))
+    return bool(_OWN_LINE.search(lines) or all(re.search(line, lines) for line in _RESULT_LINES))
+
+
 def _read_text(path: Path, text: str) -> list[Row] | None:
-    if LOG_MARK.search(text):
+    if _is_log(text):
         return read_log(path, text)
     return read_csv_report(path, text) if CSV_SECTION.search(text) else None
 
 
 READER = Reader(
     "benchmark_app",
-    lambda path, content: read_json_report(path, content) if content.keys() & REPORT_SECTIONS else None,
+    lambda path, content: (
+        read_json_report(path, content) if len(content.keys() & REPORT_SECTIONS) > 1 else None
+    ),
     _read_text,
 )

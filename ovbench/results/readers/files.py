@@ -18,6 +18,7 @@ LARGEST_FILE = 256 << 20
 DEEPEST_JSON = 64
 _SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".log", ".txt", ".out")
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
+_OWN_KEY = re.compile(r'"schema_version"\s*:')
 _LIKE = (
     "tool",
     "engine",
@@ -53,7 +54,7 @@ def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
     report_problems(problems, paths, found_any=bool(records or foreign))
     own = {record.result.case.variant for record in records}
     if baseline:
-        require_choice("baseline", baseline, own | {row["variant"] for row in foreign})
+        baseline = require_choice("baseline", baseline, own | {row["variant"] for row in foreign})
         _add_speedups(foreign, baseline)
     rows = (
         make_rows(
@@ -81,6 +82,8 @@ def _read(path: Path) -> Record | list[Row]:
     text = read_text(path)
     if is_json:
         return _read_json(path, text)
+    if _OWN_KEY.search(text):  # It holds benchmark_app's log, and must not be taken for one.
+        raise InputError(f"{path} holds an ovbench result, with other text before it. Remove that text.")
     return _first(path, (reader.read_text(path, text) for reader in READERS))
 
 

@@ -54,4 +54,8 @@ def read_test(path: Path, test: Mapping[str, Any]) -> Row:
     }
 
 
-READER = Reader("llama-bench", lambda path, test: [read_test(path, test)] if "avg_ts" in test else None)
+def _read_object(path: Path, test: dict[str, Any]) -> list[Row] | None:
+    return [read_test(path, test)] if {"avg_ts", "n_prompt", "n_gen"} <= test.keys() else None
+
+
+READER = Reader("llama-bench", _read_object)

@@ -75,8 +75,10 @@ def read_results(path: Path, outcome: Mapping[str, Any]) -> list[Row]:
 
 
 def _read_object(path: Path, content: dict[str, Any]) -> list[Row] | None:
-    is_own = "results" in content and content.keys() & {"configs", "config", "versions", "n-shot"}
-    return read_results(path, content) if is_own else None
+    results = content.get("results")
+    has_tasks = isinstance(results, dict) and all(isinstance(task, dict) for task in results.values())
+    is_own = has_tasks and content.keys() & {"configs", "config", "versions", "n-shot"}
+    return (read_results(path, content) if is_own else None) or None
 
 
 READER = Reader("lm-eval", _read_object)

@@ -27,6 +27,7 @@ MEMORY_KEYS = {
     "max_reserved": "peak_gpu_reserved_mb",
 }
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Interrupt|Exit)\b.*", re.MULTILINE)
+_OWN_KEY = re.compile(r"config\.backend\.|(report\.)?prefill\.(latency|memory)\.|report\.traceback")
 _MODEL = "config.backend.model"
 _TRACEBACK_END = 4000  # Characters, which hold the last exception.
 
@@ -145,7 +146,9 @@ def _phase(values: Mapping[str, Any], phase: str, row: Row, place: str, decimal_
 
 def _read_object(path: Path, content: dict[str, Any]) -> list[Row] | None:
     sections = {key.partition(".")[0] for key in content}
-    if sections & {"report", "prefill", "traceback"}:
+    if sections & {"report", "prefill", "traceback"} and any(
+        map(_OWN_KEY.match, dict(_flatten(content, "")))
+    ):
         return read_json(path, content)
     return [] if {"backend", "launcher"} <= sections else None  # A config is read with its report.
 

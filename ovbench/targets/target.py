@@ -1,20 +1,21 @@
-"""What a TARGET means: variants that exist, and those that must be built first."""
+"""What a TARGET means: a model, and the folders of its variants, built or not."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from ovbench.compression.recipe.loading import load_recipes, recipe_name, split_hybrid
-from ovbench.compression.variants import BuildOptions, make_variants
+from ovbench.compression.recipe.differences import changes_from_builtin
+from ovbench.compression.recipe.loading import is_recipe, recipe_name, split_hybrid
 from ovbench.engines.base import Candidate
 from ovbench.errors import InputError
+from ovbench.models.sizes import require_plausible
+from ovbench.runtime.locks import held
 from ovbench.runtime.manifest import SourceRecord, read_manifest
 from ovbench.runtime.variant import Variant, is_variant, variant_folders
 from ovbench.sources.cards import CARD_FILE, card_name, find_card, read_card
 from ovbench.sources.overrides import SourceOverrides
 from ovbench.sources.source import Source, resolve_source
-from ovbench.system.console import warn
 
 _DEFAULT_VARIANTS = ("fp32", "w8a8")
 
@@ -24,9 +25,11 @@ class Target:
     reference: str
     model_folder: Path
     folders: list[Path]  # Of the variants to measure, built or not.
-    missing: list[str] = field(default_factory=list)  # Recipes.
+    recipes: dict[str, str] = field(default_factory=dict)  # Those that were named, by their variant's name.
     known_source: Source | None = None
     hybrids: dict[str, tuple[Path, ...]] = field(default_factory=dict)  # Their prefill and decode variants.
+
+    card: Path | None = None
 
     @property
     def names(self) -> list[str]:
@@ -47,27 +50,17 @@ class Target:
             self.known_source = self._find_source()
         return self.known_source
 
-    def is_synthetic(self) -> bool:
-        built = (read_manifest(folder) for folder in self.needed)
-        return any(manifest and manifest.source.synthetic for manifest in built) or (
-            bool(self.missing) and self.source().synthetic
-        )
-
-    def configs(self) -> list[dict[str, Any]]:
-        built = [Variant.open(folder).config for folder in self.needed if is_variant(folder)]
-        return [*built, self.source().config] if self.missing else built
-
-    def build_missing(self, overrides: Mapping[str, str], options: BuildOptions) -> None:
-        if self.missing:
-            make_variants(self.source(), load_recipes(self.missing, overrides), self.model_folder, options)
-        if (overrides or options.calibration) and len(self.missing) < len(self.needed):
-            warn(
-                "--set and --calibration do not apply to variants that exist. "
-                "`ovbench compress --force` rebuilds them."
-            )
-
-    def hybrid_candidates(self) -> list[Candidate]:
-        return [Candidate.of(*map(Variant.open, parts), name=name) for name, parts in self.hybrids.items()]
+    def candidates(self, holding: ExitStack) -> Iterator[Candidate]:
+        """Its variants and hybrids, verified. They cannot be replaced until `holding` closes."""
+        variants = {folder: holding.enter_context(held(folder)) for folder in self.needed}
+        for name, parts in (*((None, (folder,)) for folder in self.folders), *self.hybrids.items()):
+            own = [variants[part] for part in parts]
+            changes = [
+                f"{part.name}: {found}" if name else found
+                for part in own
+                if (found := changes_from_builtin(part))
+            ]
+            yield replace(Candidate.of(*own, name=name), recipe_changes="; ".join(changes) or None)
 
     def source_candidate(self, recipes: Sequence[str], unmeasured: Sequence[str] = ()) -> Candidate:
         known = Candidate(self.model, "", {}, recipes=recipes, unmeasured=unmeasured)
@@ -75,6 +68,7 @@ class Target:
             source = self.source()
         except InputError as error:
             return replace(known, problem=str(error))
+        require_plausible(source.config, source.name)
         return replace(known, config=source.config, synthetic=source.synthetic, source=source)
 
     def _find_source(self) -> Source:
@@ -84,7 +78,7 @@ class Target:
             return resolve_source(str(card), models)
         for folder in (*self.folders, *variant_folders(self.model_folder)):
             if manifest := read_manifest(folder):
-                return _recorded_source(manifest.source, models)
+                return recorded_source(manifest.source, models)
             if self.folders == [folder] and is_variant(folder):
                 break  # A foreign folder's neighbours say nothing about it.
         if card:
@@ -133,28 +127,28 @@ def resolve_target(
         )
         folder = folder.parent / source.name if source.layers else folder
     built = [variant.name for variant in variant_folders(folder)]
-    target = Target(reference, folder, [], [], source)
+    target = Target(reference, folder, [], {}, source, card=card)
     chosen = (
         recipes or [*listed, *built] or (("keep",) if target.source().is_quantized() else _DEFAULT_VARIANTS)
     )
     for wanted in dict.fromkeys(chosen):
-        parts = {part if part in built else recipe_name(part): part for part in split_hybrid(wanted, built)}
-        target.missing += [
-            part for name, part in parts.items() if name not in built and part not in target.missing
-        ]
-        if wanted in parts.values():
-            target.folders += [folder / name for name in parts]
-        else:
-            target.hybrids[wanted] = tuple(folder / part for part in split_hybrid(wanted, built))
-    if source:
-        _require_built_from(source, target.needed)
+        parts = split_hybrid(wanted, built)
+        names = [part if part in built else recipe_name(part) for part in parts]
+        for name, part in zip(names, parts, strict=True):
+            is_named = wanted in (*recipes, *listed) and is_recipe(part)
+            if (is_named or name not in built) and target.recipes.setdefault(name, part) != part:
+                raise InputError(f"Two recipes are named '{name}', and would share a folder. Rename one.")
+        if len(parts) > 1:
+            target.hybrids["_".join(names)] = tuple(folder / name for name in names)
+        elif folder / names[0] not in target.folders:
+            target.folders.append(folder / names[0])
     return target
 
 
 def source_of(variant: Variant, models: Path) -> Source:
     """What a variant was built from, if that is still as it was."""
     assert variant.manifest
-    source = _recorded_source(variant.manifest.source, models)
+    source = recorded_source(variant.manifest.source, models)
     if source.content_hash != variant.manifest.source.sha256:
         raise InputError(
             f"{source.reference} has changed since the variant was built. Rebuild it with --force."
@@ -162,17 +156,5 @@ def source_of(variant: Variant, models: Path) -> Source:
     return source
 
 
-def _recorded_source(made: SourceRecord, models: Path) -> Source:
+def recorded_source(made: SourceRecord, models: Path) -> Source:
     return SourceOverrides(made.synthetic, made.layers, made.revision).resolve(made.reference, models)
-
-
-def _require_built_from(source: Source, folders: Sequence[Path]) -> None:
-    """Two sources can share a name, and a checkpoint can change after its variants were built."""
-    manifests = {folder: manifest for folder in folders if (manifest := read_manifest(folder))}
-    content = source.content_hash if manifests else None
-    for folder, manifest in manifests.items():
-        if manifest.source.sha256 != content:
-            raise InputError(
-                f"{folder} was built from other weights than {source.reference} has now. Give that folder as "
-                "the TARGET, rebuild it with `ovbench compress --force`, or choose another --out."
-            )

@@ -1,0 +1,44 @@
+"""A fast checksum of large files. It tells damage and change, and is no defence against forgery."""
+
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+# Stored checksums depend on this: each is the XXH3 of the XXH3s of pieces this long.
+_PIECE_BYTES = 64 << 20
+_READ_BYTES = 1 << 20
+_THREADS = 4
+
+
+def checksum(path: Path) -> str:
+    """Remembered while the file is unchanged, so that a command reads it once."""
+    status = path.stat()
+    return _checksum(path.resolve(), status.st_size, (status.st_ino, status.st_mtime_ns, status.st_ctime_ns))
+
+
+@functools.lru_cache(maxsize=4096)
+def _checksum(path: Path, size: int, _version: tuple[int, ...]) -> str:
+    import xxhash
+
+    def of_piece(start: int) -> bytes:
+        digest, buffer = xxhash.xxh3_64(), memoryview(bytearray(min(size, _READ_BYTES)))
+        with path.open("rb") as stream:
+            stream.seek(start)
+            for _ in range(start, min(size, start + _PIECE_BYTES), _READ_BYTES):
+                digest.update(buffer[: stream.readinto(buffer)])
+        return digest.digest()
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return xxhash.xxh3_64_hexdigest(b"".join(pool.map(of_piece, range(0, size, _PIECE_BYTES))))
+
+
+def checksums_of_ir(folder: Path) -> dict[str, str]:
+    """Of the graphs and weights below a folder, by their relative paths."""
+    files = sorted(path for path in folder.rglob("*") if path.suffix in (".xml", ".bin"))
+    return {path.relative_to(folder).as_posix(): checksum(path) for path in files}
+
+
+def first_changed(folder: Path, checksums: dict[str, str]) -> Path | None:
+    """A file that is gone does not count: it cannot be run, or is derived again."""
+    paths = {folder / name: stored for name, stored in checksums.items()}
+    return next((path for path, stored in paths.items() if path.exists() and checksum(path) != stored), None)

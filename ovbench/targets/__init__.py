@@ -1,0 +1,1 @@
+"""What the user named, to variants that match it."""

@@ -1,0 +1,151 @@
+"""What must be built for a target: what is missing, and with --force what no longer matches."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ovbench.compression.recipe.differences import conflicts, spelt
+from ovbench.compression.recipe.loading import NamedRecipe, name_recipe, read_recipe
+from ovbench.compression.recipe.overrides import share_out
+from ovbench.compression.settings import Building
+from ovbench.compression.variants import BuildOptions, make_variants, warn_of_idle_calibration
+from ovbench.errors import InputError
+from ovbench.runtime.manifest import SourceRecord, read_manifest
+from ovbench.runtime.variant import Variant, is_variant
+from ovbench.sources.cards import card_reference, read_card
+from ovbench.sources.overrides import SourceOverrides
+from ovbench.sources.source import Source
+from ovbench.sources.text import load_text
+from ovbench.sources.yaml_files import Document
+from ovbench.system.console import say
+from ovbench.targets.target import Target
+
+
+@dataclass(frozen=True)
+class Order:
+    target: Target
+    recipes: list[NamedRecipe]  # To be built.
+
+    def is_synthetic(self) -> bool:
+        kept = any(variant.synthetic for variant in self._kept())
+        return kept or (bool(self.recipes) and self.target.source().synthetic)
+
+    def configs(self) -> list[dict[str, Any]]:
+        kept = [variant.config for variant in self._kept()]
+        return [*kept, self.target.source().config] if self.recipes else kept
+
+    def build(self, building: Building, *, for_sweep: bool = False) -> None:
+        if self.recipes:
+            options = BuildOptions(
+                building.calibration, building.force, building.trust_remote_code, for_sweep
+            )
+            make_variants(self.target.source(), self.recipes, self.target.model_folder, options)
+
+    def _kept(self) -> list[Variant]:
+        built = {named.name for named in self.recipes}
+        return [Variant.open(folder) for folder in self.target.needed if _name(folder) not in built]
+
+
+def asked_recipes(targets: Sequence[Target], building: Building) -> list[dict[str, NamedRecipe]]:
+    """For each target, by variant. One whose recipe was not named starts from the settings that it has."""
+    documents = [_documents(target, with_stored=bool(building.recipe_overrides)) for target in targets]
+    # Told apart only where they differ, so that one recipe on several models counts as one.
+    every = {
+        name if documents[0].get(name, own).values == own.values else f"{target.model}/{name}": own
+        for target, of_target in zip(targets, documents, strict=True)
+        for name, own in of_target.items()
+    }
+    shares = share_out(building.recipe_overrides, every)
+    asked = [
+        {
+            name: name_recipe(name, own, shares.get(f"{target.model}/{name}", shares.get(name, {})))
+            for name, own in of_target.items()
+        }
+        for target, of_target in zip(targets, documents, strict=True)
+    ]
+    warn_of_idle_calibration([named for own in asked for named in own.values()], building)
+    return asked
+
+
+def order_for(target: Target, asked: Mapping[str, NamedRecipe], building: Building) -> Order:
+    """Raises InputError for a stored variant that is not what was asked for, unless it is to be replaced."""
+    recipes = []
+    for folder in target.needed:
+        name = _name(folder)
+        if is_variant(folder):
+            mismatch = _mismatch(folder, target, asked.get(name), building)
+            if not mismatch:
+                continue
+            named = asked.get(name) or _stored_recipe(folder)
+            if not (building.force and named):
+                raise InputError(
+                    f"{mismatch} Pass --force to build it again, or give its folder to measure it as it is."
+                )
+            say(f"{mismatch} It is built again.")
+            recipes.append(named)
+        else:
+            recipes.append(asked[name])
+    return Order(target, recipes)
+
+
+def _mismatch(folder: Path, target: Target, named: NamedRecipe | None, building: Building) -> str | None:
+    try:
+        variant = Variant.open(folder)
+        if building.force:
+            variant.verify()
+    except InputError as error:
+        if not building.force:
+            raise
+        return str(error).partition(". ")[0] + "."
+    manifest = variant.manifest
+    if manifest is None:
+        if named and (named.is_users_file or named.overrides):
+            raise InputError(
+                f"{folder} was not built by ovbench, so it does not follow that recipe. "
+                "Move it, or replace it with `ovbench compress --force`."
+            )
+        return None
+    source = target.known_source or _changed_card(target, manifest.source)
+    if source and source.content_hash != manifest.source.sha256:
+        target.known_source = source
+        return f"{folder} was built from other weights than {source.reference} has now."
+    if named and (changed := conflicts(variant, named)):
+        return f"{folder} was built with another recipe ({spelt(changed)})."
+    text = manifest.calibration
+    if text and building.calibration and load_text(building.calibration, "calibration").sha256 != text.sha256:
+        return f"{folder} was calibrated on other text ({text.name})."
+    return None
+
+
+def _changed_card(target: Target, made: SourceRecord) -> Source | None:
+    """The source of a card that was named, where that may no longer be the variant's."""
+    if target.card is None:
+        return None
+    card, reference = read_card(target.card), card_reference(target.card)
+    is_users = Path(reference).is_absolute()  # A built-in card may only share its name with a checkpoint.
+    if card.config and made.synthetic and (made.reference == reference or (is_users and not made.revision)):
+        return SourceOverrides(True, made.layers).resolve(str(target.card), target.model_folder.parent)
+    if card.hub_id and is_users and made.reference != card.hub_id:
+        return SourceOverrides().resolve(str(target.card), target.model_folder.parent)
+    return None
+
+
+def _documents(target: Target, *, with_stored: bool) -> dict[str, Document]:
+    stored = {_name(folder): _stored_document(folder) for folder in target.needed if with_stored}
+    named = {name: read_recipe(reference) for name, reference in target.recipes.items()}
+    return {name: document for name, document in stored.items() if document} | named
+
+
+def _stored_document(folder: Path) -> Document | None:
+    manifest = read_manifest(folder)
+    return Document(f"{folder}'s recipe", manifest.recipe) if manifest else None
+
+
+def _stored_recipe(folder: Path) -> NamedRecipe | None:
+    document = _stored_document(folder)
+    return name_recipe(_name(folder), document, {}) if document else None
+
+
+def _name(folder: Path) -> str:
+    return folder.absolute().name
