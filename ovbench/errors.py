@@ -4,6 +4,7 @@ import difflib
 import errno
 import os
 from collections.abc import Collection, Iterable
+from typing import Any
 
 
 class OvbenchError(Exception):
@@ -26,6 +27,13 @@ class ProgramFailed(OvbenchError):
     def __init__(self, reason: str, log: str) -> None:
         super().__init__(reason)
         self.log = log
+
+
+class CutShort(KeyboardInterrupt):
+    """Ctrl-C during the timing, with the rows of what was measured until then."""
+
+    def __init__(self, rows: list[dict[str, Any]]) -> None:
+        self.rows = rows
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -14,7 +14,7 @@ from ovbench.results.schema import Round, Samples
 from ovbench.sweeping.journal import Journal
 from ovbench.sweeping.plan import groups_of
 from ovbench.sweeping.running import open_sweep
-from ovbench.sweeping.worker import ended
+from ovbench.sweeping.worker import SweepWorker
 from ovbench.system.checksums import checksum
 
 SWEEP = f"""
@@ -43,11 +43,11 @@ def finish_sweep(folder: Path) -> None:
         )
 
     plan, _ = open_sweep(folder / "sweep.yaml", results=folder / "results", out=folder / "models")
-    journal = Journal(plan)
+    journal, worker = Journal(plan), SweepWorker(plan.settings, plan.keywords, {}, plan.defaults)
     for group in (group for groups in groups_of(plan.entries).values() for group in groups):
         attempt = journal.new_attempt()
         for entry in group:
-            record = ended(entry, plan.settings, attempt, "ok", None)
+            record = worker.ended(entry, attempt, "ok", None)
             record.result.subject.fingerprint = entry.variants.name
             record.result.rounds = [
                 Round(phases={"prefill": samples(1), "decode": samples(31)}, log="x" * 8000) for _ in range(3)

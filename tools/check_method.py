@@ -1,25 +1,35 @@
 """Checks the measuring method itself.
 
-verdicts: times a variant against a copy of itself, and counts the runs whose interval misses 1.
+verdicts: times a variant against a copy of itself, quiet and under load, and counts the false verdicts.
+slowdown: times a made-up model against one with 33 layers for its 32, and counts how often that is found.
+scripts:  holds each row's latency against its script, run alone.
 engines:  times the `openvino` loop against a bare `infer` loop, benchmark_app and openvino-genai.
+speed:    times the whole command with its defaults, and prints its widest intervals.
 """
 
 import argparse
 import contextlib
+import json
+import math
 import os
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import ovbench
 from ovbench.engines.looping import wall_clock
 from ovbench.engines.workloads import random_prompt
+from ovbench.reporting.formats import renderer
+from ovbench.results.benchmark_app_log import parse_log
 from ovbench.results.statistics import paired_speedup
 from ovbench.runtime.graph_set import GraphSet
 from ovbench.runtime.variant import Variant
@@ -33,6 +43,8 @@ while True:
 """
 SETTINGS = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f16"}
 NEW_TOKENS = 32
+DEEP_CARD = """config: {model_type: llama, hidden_size: 256, intermediate_size: 1024, num_hidden_layers: %d,
+  num_attention_heads: 4, vocab_size: 256}"""
 
 
 @contextlib.contextmanager
@@ -45,24 +57,78 @@ def bursty_load() -> Iterator[None]:
             load.kill()
 
 
-def verdicts(options: argparse.Namespace, scratch: Path) -> None:
-    copies = [shutil.copytree(options.variant, scratch / name, symlinks=True) for name in ("a", "b")]
+def decoding_row(targets: list[Path], options: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     case = {
-        "engine": "openvino",
         "workload": "generate",
         "kernel": "stock",
         "context": options.context,
-        "seconds": 0,
+        "precision": options.precision,
     }
+    return ovbench.run(targets, results=scratch / "results", baseline="a", **case)[-1]
+
+
+def half_width(row: dict[str, Any]) -> float:
+    return math.sqrt(row["speedup_high"] / row["speedup_low"]) - 1
+
+
+def verdicts(options: argparse.Namespace, scratch: Path) -> None:
+    copies = [shutil.copytree(options.target, scratch / name, symlinks=True) for name in ("a", "b")]
+    every = []
     for name, load in (("quiet", contextlib.nullcontext), ("bursty load on one core", bursty_load)):
         with load():
-            rows = [ovbench.run(copies, results=scratch / "results", **case)[-1] for _ in range(options.runs)]
-        false = sum(not row["speedup_low"] <= 1 <= row["speedup_high"] for row in rows)
-        warned = sum("busy" in (row["warnings"] or "") for row in rows)
+            rows = [decoding_row(copies, options, scratch) for _ in range(options.runs)]
+        every += rows
+        missed = sum(not row["speedup_low"] <= 1 <= row["speedup_high"] for row in rows)
         print(
-            f"{name}: {false} false verdicts in {options.runs} runs; {warned} warned of a busy machine",
+            f"{name}: {dict(Counter(row['verdict'] for row in rows))}; {missed} intervals miss 1; "
+            f"median interval {statistics.median(map(half_width, rows)):.1%}; "
+            f"{sum('busy' in (row['warnings'] or '') for row in rows)} warned of a busy machine; "
+            f"the ratios deviate by {statistics.stdev(math.log(row['speedup']) for row in rows):.1%}",
             flush=True,
         )
+    print(f"all {len(every)}: median interval {statistics.median(map(half_width, every)):.1%}")
+
+
+def slowdown(options: argparse.Namespace, scratch: Path) -> None:
+    variants = []
+    for name, layers in (("a", 32), ("b", 33)):
+        (scratch / "deep.yaml").write_text(DEEP_CARD % layers)
+        variants += ovbench.compress(scratch / "deep.yaml", "fp32", name=name, out=scratch)
+    rows = [decoding_row(variants, options, scratch) for _ in range(options.runs)]
+    longer = statistics.geometric_mean(1 / row["speedup"] for row in rows) - 1
+    print(f"33 layers take {longer:.1%} longer than 32:", dict(Counter(row["verdict"] for row in rows)))
+
+
+def scripts(options: argparse.Namespace, scratch: Path) -> None:
+    times = defaultdict(list)
+    for _ in range(options.runs):
+        case = {"workload": "generate", "context": options.context, "rounds": 1}
+        rows = ovbench.run(options.target, results=scratch / "results", **case)
+        for prefill, decode in zip(rows[::2], rows[1::2], strict=True):
+            output = subprocess.check_output(["bash", decode["script"]], text=True)
+            prompt, sequence = map(parse_log, output.split("[Step 1/11]")[1:])
+            last, _, _, *earlier = sequence.group_medians_ms
+            for row, alone in ((prefill, prompt.median_ms), (decode, statistics.median([*earlier, last]))):
+                times[row["variant"], row["kernel"], row["phase"]].append((row["latency_ms"], alone))
+                times["all", "", row["phase"]].append((row["latency_ms"], alone))
+    for name, pairs in sorted(times.items()):
+        print(
+            *name,
+            "by turns over alone: {:.3f} ({:.3f}-{:.3f})".format(*paired_speedup(*zip(*pairs, strict=True))),
+        )
+
+
+def speed(options: argparse.Namespace, scratch: Path) -> None:
+    for _ in range(options.runs):
+        started = time.monotonic()
+        command = [sys.executable, "-m", "ovbench", "run", options.target, "--format", "json", *options.flags]
+        rows = json.loads(subprocess.check_output([*command, "--results", scratch / "results"]))
+        widest = {row["phase"]: half_width(row) for row in sorted(rows, key=half_width)}
+        print(
+            f"{time.monotonic() - started:.0f} s;",
+            *(f"{phase} {width:.1%}" for phase, width in widest.items()),
+        )
+        print(renderer("markdown")(rows), flush=True)
 
 
 def engines(options: argparse.Namespace, scratch: Path) -> None:
@@ -71,13 +137,13 @@ def engines(options: argparse.Namespace, scratch: Path) -> None:
 
     from ovbench.engines.openvino.generator import Loaded, OpenVinoGenerator
 
-    variant = Variant.open(options.variant)
+    variant = Variant.open(options.target)
     model = Loaded.from_file(
         ov.Core(), GraphSet.open(variant, "stock", None, scratch).graph("stateful").xml, SETTINGS
     )
     generator, prompt = OpenVinoGenerator(model), random_prompt(variant.vocabulary, 1, options.context)
     subprocess.run(
-        [sys.executable, "-m", "ovbench", "export", options.variant, "--out", scratch / "export"],
+        [sys.executable, "-m", "ovbench", "export", options.target, "--out", scratch / "export"],
         check=True,
         capture_output=True,
     )
@@ -105,7 +171,7 @@ def engines(options: argparse.Namespace, scratch: Path) -> None:
 
     def in_engine(engine: str) -> float:
         case = {"engine": engine, "workload": "generate", "kernel": "stock", "context": options.context}
-        return ovbench.run(options.variant, rounds=1, seconds=0, results=scratch / "results", **case)[-1][
+        return ovbench.run(options.target, rounds=1, seconds=0, results=scratch / "results", **case)[-1][
             "latency_ms"
         ]
 
@@ -137,13 +203,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("check", choices=("verdicts", "engines"))
-    parser.add_argument("variant", type=Path)
+    checks = {check.__name__: check for check in (verdicts, slowdown, scripts, engines, speed)}
+    parser.add_argument("check", choices=checks)
+    parser.add_argument(
+        "target", type=Path, nargs="?", help="A variant; for scripts and speed, a model folder."
+    )
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--context", type=int, default=512)
-    options = parser.parse_args()
+    parser.add_argument("--precision", help="For verdicts and slowdown.")
+    options, options.flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory(dir=".") as scratch:
-        {"verdicts": verdicts, "engines": engines}[options.check](options, Path(scratch))
+        checks[options.check](options, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ovbench.bench.settings import Workloads
 from ovbench.engines.base import Candidate, Engine
@@ -66,6 +66,19 @@ def plan_cases(candidate: Candidate, engines: Sequence[Engine], workloads: Workl
             case = asked.model_copy(update=keys)
             planned.setdefault(case, Planned(case, candidate, engine, pins_threads))
     return list(planned.values())
+
+
+def plan_scores(candidate: Candidate, engines: Sequence[Engine], timed: Workloads | None) -> list[Planned]:
+    """At each precision that is timed, so that a row's speed and its quality belong together."""
+    scores = plan_cases(candidate, engines, None)
+    if not (timed and all(engine.runs_variants for engine in engines)):
+        return scores
+    precisions = dict.fromkeys(own.case.inference_precision for own in plan_cases(candidate, engines, timed))
+    return [
+        replace(own, case=own.case.model_copy(update={"inference_precision": precision}))
+        for precision in precisions
+        for own in scores
+    ]
 
 
 def _works(workloads: Workloads) -> Iterator[dict[str, object]]:

@@ -1,19 +1,20 @@
 """The work of `run` and `eval`: check everything, build what is missing, measure, save."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 
-from ovbench.bench.plan import Planned, plan_cases
+from ovbench.bench.plan import Planned, plan_cases, plan_scores
 from ovbench.bench.request import Request
-from ovbench.bench.scheduler import run_rounds
+from ovbench.bench.scheduler import time_trials
 from ovbench.bench.settings import Workloads
 from ovbench.bench.trial import Trial
 from ovbench.compression.settings import Building
 from ovbench.engines.base import Candidate, Engine
-from ovbench.errors import InputError, as_known, require_choice
+from ovbench.errors import CutShort, InputError, as_known, require_choice
 from ovbench.evaluation.scoring import Evaluation
 from ovbench.results.disturbances import disturbances
-from ovbench.results.store import Record, RunFolder
+from ovbench.results.rows import make_rows
+from ovbench.results.store import Record, RunFolder, read_records
 from ovbench.system.console import say, warn
 from ovbench.targets.orders import Order, asked_recipes, order_for
 from ovbench.targets.target import Target, resolve_target
@@ -26,18 +27,22 @@ def measure(references: Sequence[str], request: Request) -> list[Record]:
         order.build(request.building)
     with ExitStack() as holding:
         candidates = list(_candidates([order.target for order in orders], request, holding))
-        return _measure(candidates, request, evaluation)
+        return measure_candidates(candidates, request, evaluation)
 
 
-def _measure(
+def measure_candidates(
     candidates: Sequence[Candidate], request: Request, evaluation: Evaluation | None
 ) -> list[Record]:
     folder, engines = RunFolder(request.measures.results), request.engines
-    timings = _plan(candidates, engines, request.workloads) if request.times else []
+    timings = _plan(plan_cases, candidates, engines, request.workloads) if request.times else []
     for planned in timings:
         planned.require_within_limit()
     if evaluation:
-        for planned in _plan([own for own in candidates if not own.is_hybrid], engines, None):
+        scored, timed = (
+            [own for own in candidates if not own.is_hybrid],
+            request.workloads if request.times else None,
+        )
+        for planned in _plan(plan_scores, scored, engines, timed):
             evaluation.add(planned.case, planned.candidate, planned.engine)
     trials = [Trial(planned, folder, request.workspace) for planned in timings]
     records = [trial.record for trial in trials]
@@ -47,8 +52,11 @@ def _measure(
     for record in records:
         record.result.baseline = baseline
     scores = evaluation.begin(folder) if evaluation else []
-    if trials:
-        run_rounds(trials, request.schedule)
+    try:
+        time_trials(trials, request.schedule)
+    except KeyboardInterrupt:
+        say(f"Cut short. What was measured is in {folder.path}.")
+        raise CutShort(make_rows(read_records([folder.path] if folder.path.exists() else [])[0])) from None
     for disturbance in dict.fromkeys(found for record in records for found in disturbances(record.result)):
         warn(disturbance)
     if evaluation:
@@ -114,12 +122,15 @@ def _candidates(targets: Sequence[Target], request: Request, holding: ExitStack)
 
 
 def _plan(
-    candidates: Sequence[Candidate], engines: Sequence[Engine], workloads: Workloads | None
+    plan: Callable[..., list[Planned]],
+    candidates: Sequence[Candidate],
+    engines: Sequence[Engine],
+    workloads: Workloads | None,
 ) -> list[Planned]:
     return [
         planned
         for candidate in candidates
-        for planned in plan_cases(
+        for planned in plan(
             candidate, [own for own in engines if own.runs_variants == bool(candidate.variants)], workloads
         )
     ]

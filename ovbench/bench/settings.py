@@ -59,7 +59,7 @@ class Workloads(Settings):
     new_tokens: Annotated[Several[Length], Flag("N,...", "Tokens to generate.", "output_lengths")] = (32,)
     threads: Annotated[
         Several[Processors] | None,
-        Flag("N,...", "Pinned to as many CPUs.  [default: the cores of one NUMA node]", sweep=True),
+        Flag("N,...", "Pinned to as many CPUs.  [default: the cores of one socket]", sweep=True),
     ] = None
     sockets: Annotated[
         Several[Processors] | None, Flag("N,...", "Pin CPUs and memory to this many sockets.", sweep=True)
@@ -67,9 +67,18 @@ class Workloads(Settings):
 
 
 class Schedule(Settings):
+    schedule: Annotated[
+        Keyword[Literal["turns", "rounds"]],
+        Flag("NAME", "turns (loaded cases alternate pass by pass) or rounds (one at a time).", sweep=True),
+    ] = "turns"
     rounds: Annotated[
-        int, Field(ge=1, le=10_000), Flag("N", "How often the variants alternate.", sweep=True)
-    ] = 3
+        Annotated[int, Field(ge=1, le=10_000)] | None,
+        Flag(
+            "N",
+            "How often each case is loaded afresh.  [default: 3, and by turns fewer for a prompt]",
+            sweep=True,
+        ),
+    ] = None
     seconds: Annotated[
         int, Field(ge=0, le=86_400), Flag("N", "Least timed seconds of a case in each round.", sweep=True)
     ] = 2
@@ -77,4 +86,17 @@ class Schedule(Settings):
         Annotated[float, BeforeValidator(_interval_width), Field(gt=0, lt=1)] | None,
         Flag("PERCENT", "Add rounds until the 95% intervals are this tight."),
     ] = None
-    time_budget: Annotated[PositiveFloat, Flag("SECONDS", "When --precision stops adding rounds.")] = 600
+    time_budget: Annotated[
+        PositiveFloat, Flag("SECONDS", "No round is begun past this, unless --rounds asks for it.")
+    ] = 600
+
+    @property
+    def precision_flag(self) -> str:
+        return f"--precision {100 * (self.precision or 0):g}%"
+
+    def missing(self, done: int, planned: int) -> str:
+        """Why a case with so many rounds is not finished."""
+        if done < planned:
+            return f"{done} of {planned} rounds are in"
+        why = f"{self.precision_flag} is not reached" if self.precision else "not all that was timed with it"
+        return f"{done} rounds are in, but {why}"

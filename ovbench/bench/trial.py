@@ -1,13 +1,14 @@
 """One planned case on this machine: its result file, its CPUs, and what its engine makes of it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from ovbench.bench.plan import Planned
 from ovbench.bench.scripts import write_script
 from ovbench.engines.base import Job, Setup, Workspace
 from ovbench.errors import ProgramFailed, Skipped, explain
-from ovbench.results.schema import Case, Pinning, Subject
+from ovbench.results.schema import Case, Phase, Pinning, Result, Subject
+from ovbench.results.speedups import margin
 from ovbench.results.store import RunFolder
 from ovbench.system.console import warn
 from ovbench.system.machine import this_machine, usable_cpus
@@ -19,20 +20,39 @@ _IN_NAMES = {"c": "context", "n": "new_tokens", "b": "batch", "t": "threads", "s
 
 class Trial:
     setup: Setup
-    has_ended = False  # By an error, or skipped.
+    has_ended = False  # Its result is final.
 
     def __init__(self, planned: Planned, folder: RunFolder, workspace: Workspace) -> None:
         self._planned, self._workspace, self._limit = planned, workspace, TimeLimit(workspace.time_limit)
         case, candidate = planned.case, planned.candidate
-        threads = case.threads or this_machine().default_threads(case.hint or "latency")
-        case = case.model_copy(update={"threads": threads})
+        case = planned.engine.settled(case)
         subject = Subject(path="", fingerprint="", synthetic=candidate.synthetic)
         if candidate.variants or not planned.refusal():
             subject = planned.engine.subject(case, candidate)
         self.record = folder.new_record(case, subject, _name_parts(case, planned.engine.runs_variants))
 
+    @property
+    def result(self) -> Result:
+        return self.record.result
+
+    @property
+    def comparison(self) -> Hashable:
+        """The same for cases that are compared. The runtime chooses the streams, and PyTorch its method."""
+        return self.result.case.without_variant().model_copy(update={"streams": None})
+
+    def bandwidth_probe(self) -> tuple[int, tuple[int, ...]] | None:
+        """The threads and CPUs whose bandwidth bounds its decoding."""
+        case, pinning = self.result.case, self.result.pinning
+        is_bound = (case.workload, case.device) == ("generate", "cpu") and case.threads
+        return (case.threads or 1, pinning.cpus if pinning else ()) if is_bound else None
+
+    def finish(self) -> None:
+        if not self.has_ended:
+            self.record.end("ok")
+            self.has_ended = True
+
     def prepare(self, seconds: int) -> None:
-        """Everything untimed: write its inputs and its script, and find out what will run."""
+        """Write its inputs and its script."""
         planned, record = self._planned, self.record
         with self.working():
             if reason := planned.refusal():
@@ -42,7 +62,6 @@ class Trial:
             self.setup = planned.engine.set_up(Job(record.result.case, planned.candidate, *place, seconds))
             if script := self.setup.prepare():
                 write_script(record, script)
-            self.setup.probe()
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -78,6 +97,20 @@ class Trial:
         record.correct(threads=len(placement.cpus))
         if record.result.pinning.command[0] != "numactl" and this_machine().numa_nodes > 1:
             record.note("Its CPUs were pinned, but not its memory. Install numactl for that.")
+
+
+def with_baseline_first(compared: Iterable[Trial]) -> list[Trial]:
+    def rank(trial: Trial) -> tuple[object, ...]:
+        result = trial.result
+        return (result.case.kernel != "stock", result.case.variant != result.baseline, result.compression())
+
+    return sorted(compared, key=rank)
+
+
+def widest_margin(compared: Sequence[Trial], phase: Phase) -> float:
+    """Of the speed-ups over the first, or for one alone, of its latency."""
+    baseline, *others = (trial.result for trial in compared)
+    return max(margin(baseline, result, phase) for result in others or [baseline])
 
 
 def _name_parts(case: Case, is_variant: bool) -> Iterator[str]:

@@ -1,15 +1,26 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
+from ovbench.cli.declared import taking
 from ovbench.cli.shared import TableOrJson
 from ovbench.system.console import say
 
+SETTINGS = taking(
+    "engine workload batch context new_tokens threads kernel kv_dtype inference_precision "
+    "rounds seconds precision time_budget time_limit data window windows results"
+)
+
 
 def command(
+    flags: Context,
     old: Annotated[Path, Argument(help="Results to hold the new ones against: a file or a folder.")],
     new: Annotated[Path, Argument(help="Results of the same command, made later.")],
+    interleave: Annotated[
+        bool,
+        Option("--interleave", help="OLD and NEW are variants or model folders: time them now, by turns."),
+    ] = False,
     fail_slower: Annotated[
         str | None, Option(metavar="PERCENT", help="Fail when measurably slower by more.  [default: 10%]")
     ] = None,
@@ -20,25 +31,39 @@ def command(
 ) -> None:
     """Fail when new results are slower or worse than old ones.
 
-    A limit that you give also fails when there is nothing to hold against it.
+    A limit that you give also fails when there is nothing to hold against it. The flags of `run` are for
+    --interleave.
     """
     import dataclasses
     import json
 
+    from ovbench.decision import comparison, interleaving
     from ovbench.decision.changes import changes_table
-    from ovbench.decision.comparison import compare
-    from ovbench.errors import require_choice
+    from ovbench.errors import InputError, require_choice
     from ovbench.results.store import load_records
-    from ovbench.settings import percent_flag
+    from ovbench.settings import flag_name, percent_flag
 
     output_format = require_choice("format", output_format, ("table", "json"))
     given = {"--fail-slower": fail_slower, "--fail-perplexity": fail_perplexity}
     limits = [None if value is None else percent_flag(flag, value) for flag, value in given.items()]
-    before, after = ([record.result for record in load_records([path])] for path in (old, new))
-    changes = compare(before, after, *limits)
+    timing = {name: value for name, value in flags.obj.items() if value}
+    if interleave:
+        changes = interleaving.interleave(old, new, timing, *limits)
+    elif timing:
+        raise InputError(f"{flag_name(next(iter(timing)))} is for timing. Add --interleave, or leave it out.")
+    else:
+        before, after = ([record.result for record in load_records([path])] for path in (old, new))
+        changes = comparison.compare(before, after, *limits)
     as_json = [dataclasses.asdict(change) for change in changes]
-    print(json.dumps(as_json, indent=1) if output_format == "json" else changes_table(changes))
+    print(
+        json.dumps(as_json, indent=1)
+        if output_format == "json"
+        else changes_table(changes, interleaved=interleave)
+    )
     if all(change.measure != "perplexity" for change in changes):
-        say("Perplexity was not checked, as OLD has no score. `ovbench run --eval` adds one.")
+        remedy = (
+            "--fail-perplexity scores both." if interleave else "OLD has no score: `run --eval` adds one."
+        )
+        say(f"Perplexity was not checked. {remedy}")
     if any(change.fails for change in changes):
         raise Exit(1)

@@ -3,7 +3,7 @@ from typer import Context
 from ovbench.cli.declared import taking
 from ovbench.cli.shared import TableOrJson, VariantFolder
 
-SETTINGS = taking("kernel kv_dtype int8_form", single="context new_tokens batch threads")
+SETTINGS = taking("kernel kv_dtype inference_precision int8_form", single="context new_tokens batch threads")
 
 
 def command(flags: Context, folder: VariantFolder, output_format: TableOrJson = "table") -> None:

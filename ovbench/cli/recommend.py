@@ -6,8 +6,8 @@ from ovbench.cli.declared import taking
 from ovbench.cli.shared import TableOrJson
 
 SETTINGS = taking(
-    "recipe rounds precision data window windows results out calibration set force revision "
-    "trust_remote_code",
+    "recipe inference_precision schedule rounds precision time_budget data window windows "
+    "results out calibration set force revision trust_remote_code",
     single="context new_tokens batch threads",
 )
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from ovbench.errors import CutShort
 from ovbench.system.console import say
 
 
@@ -35,7 +36,11 @@ def print_measured(
     from ovbench.reporting.formats import renderer
 
     render = renderer(output_format)
-    rows = measure(targets, **flags)
+    try:
+        rows = measure(targets, **flags)
+    except CutShort as stopped:
+        sys.stdout.write(render(stopped.rows) if stopped.rows else "")
+        raise Exit(130) from None
     sys.stdout.write(render(rows))
     if flags.get("max_perplexity_increase") and (names := ", ".join(not_within_limit(rows))):
         say(

@@ -7,13 +7,13 @@ from ovbench.system.console import number
 from ovbench.system.terminal import Column, terminal_table
 
 
-def changes_table(changes: Sequence[Change]) -> str:
+def changes_table(changes: Sequence[Change], *, interleaved: bool) -> str:
     def percent(change: Change) -> str:
         if change.change is None:
             return ""
         has_interval = change.change_low is not None
         return f"{change.change:+.1%}" + (
-            f" ({change.change_low:+.0%} to {change.change_high:+.0%})" if has_interval else ""
+            f" ({change.change_low:+.1%} to {change.change_high:+.1%})" if has_interval else ""
         )
 
     names = {
@@ -34,5 +34,6 @@ def changes_table(changes: Sequence[Change]) -> str:
         Column("change", [percent(change) for change in changes], False),
         Column("verdict", [("FAIL: " if change.fails else "") + change.verdict for change in changes], False),
     ]
-    note = "Times are in ms, with a 95% interval over rounds. Drift between the two runs is not in it."
+    drift = "OLD and NEW took turns." if interleaved else "Drift between the two runs is not in it."
+    note = f"Times are in ms, and changes have a 95% interval. {drift}"
     return f"{terminal_table(columns)}\n\n{note}"

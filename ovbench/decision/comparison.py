@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ovbench.errors import InputError
-from ovbench.results.rows import round_times
 from ovbench.results.schema import Result
+from ovbench.results.speedups import observations, paired_ratio, seconds_to_resolve, verdict
 from ovbench.results.statistics import Ratio, separate_runs_ratio
+from ovbench.system.console import format_seconds
 
 _SLOWER, _PERPLEXITY = 0.1, 0.01
 _HARDWARE = ("cpu", "architecture", "isa", "physical_cores", "usable_cpus", "numa_nodes")
@@ -37,7 +38,7 @@ def compare(
 
     Library versions and weights may differ: that is what a gate is for.
     """
-    limits = (_SLOWER if slower is None else slower, _PERPLEXITY if perplexity is None else perplexity)
+    limits = with_defaults(slower, perplexity)
     before = _latest([result for result in old if result.status == "ok"])
     after = _latest([result for result in new if result.status == "ok"])
     if not before:
@@ -45,7 +46,7 @@ def compare(
     changes: list[Change] = []
     for key, result in before.items():
         if key in after:
-            changes += _changes(result, after[key], *limits)
+            changes += changes_between(result, after[key], *limits)
             continue
         ended = [other for other in new if other.status != "ok" and _request(result) == _request(other)]
         unmatched = [
@@ -53,9 +54,9 @@ def compare(
         ]
         if unmatched and not ended:
             raise InputError(_refusal(result, unmatched))
-        verdict = f"{ended[-1].status} in NEW: {ended[-1].reason}" if ended else "missing in NEW"
+        outcome = f"{ended[-1].status} in NEW: {ended[-1].reason}" if ended else "missing in NEW"
         changes.append(
-            Change(*_name(result), _describe(result), result.case.workload or "perplexity", verdict, True)
+            Change(*_name(result), _describe(result), result.case.workload or "perplexity", outcome, True)
         )
     if not {_name(result) for result in before.values()} & {_name(result) for result in new}:
         names = ("/".join(_name(results[0])[:2]) for results in (old, new))
@@ -69,6 +70,10 @@ def compare(
     if not changes:
         raise InputError("OLD has neither a timing nor a perplexity. `ovbench report` shows tasks' scores.")
     return changes
+
+
+def with_defaults(slower: float | None, perplexity: float | None) -> tuple[float, float]:
+    return _SLOWER if slower is None else slower, _PERPLEXITY if perplexity is None else perplexity
 
 
 def _only_failed(before: Collection[Result], new: Sequence[Result]) -> Iterator[Change]:
@@ -148,25 +153,28 @@ def _describe(result: Result) -> str:
     )
 
 
-def _changes(old: Result, new: Result, slower: float, perplexity: float) -> Iterator[Change]:
-    def change(
-        measure: str, values: tuple[float, float], ratio: Ratio, limit: float, words: tuple[str, str]
-    ) -> Change:
+def changes_between(old: Result, new: Result, slower: float, perplexity: float) -> Iterator[Change]:
+    def change(measure: str, values: tuple[float, float], ratio: Ratio, found: str, limit: float) -> Change:
         low, high = (None if bound is None else bound - 1 for bound in (ratio.low, ratio.high))
-        is_noise = ratio.value == 1 or (low is not None and high is not None and low <= 0 <= high)
-        fails = not is_noise and ratio.value - 1 > limit
-        verdict = "no measurable difference" if is_noise else words[ratio.value > 1]
-        return Change(
-            *_name(old), _describe(old), measure, verdict, fails, *values, ratio.value - 1, low, high
-        )
+        fails = found in ("slower", "worse") and ratio.value - 1 > limit
+        return Change(*_name(new), _describe(new), measure, found, fails, *values, ratio.value - 1, low, high)
 
     if old.quality and new.quality:
         scores = (old.quality.perplexity, new.quality.perplexity)
-        yield change(
-            "perplexity", scores, Ratio(scores[1] / scores[0], None, None), perplexity, ("better", "worse")
+        found = "the same" if scores[0] == scores[1] else "worse" if scores[1] > scores[0] else "better"
+        yield change("perplexity", scores, Ratio(scores[1] / scores[0], None, None), found, perplexity)
+    for phase in old.phases:
+        if phase not in new.phases:
+            yield Change(*_name(new), _describe(new), phase, "missing in NEW", True)
+            continue
+        is_interleaved = old.case.variant != new.case.variant
+        ratio = (is_interleaved and paired_ratio(new, old, phase)) or separate_runs_ratio(
+            observations(new, phase), observations(old, phase)
         )
-    for phase in old.rounds[0].phases if old.rounds else ():
-        ratio = separate_runs_ratio(round_times(new, phase), round_times(old, phase))
-        yield change(
-            phase, (old.latency_ms(phase), new.latency_ms(phase)), ratio, slower, ("faster", "slower")
+        speedup = ratio.inverse()
+        found = verdict(speedup) or (
+            "the same" if ratio.value == 1 else "slower" if ratio.value > 1 else "faster"
         )
+        if is_interleaved and (needed := seconds_to_resolve(speedup, new, phase)):
+            found += f" (needs {format_seconds(needed)})"
+        yield change(phase, (old.latency_ms(phase), new.latency_ms(phase)), ratio, found, slower)

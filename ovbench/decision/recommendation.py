@@ -7,6 +7,7 @@ from ovbench.reporting import columns
 from ovbench.reporting.columns import Section, label, shown, tabulate
 from ovbench.reporting.selection import frontier
 from ovbench.results.fields import Row
+from ovbench.results.speedups import NOT_RESOLVED, SAME
 from ovbench.system.console import number
 
 _SPARSE = 0.3
@@ -62,8 +63,8 @@ def _gain(row: Row) -> str:
         return ""
     if row["speedup_low"] is None:
         return f", which one round cannot tell from {row['baseline']}"
-    if row["speedup_low"] <= 1 <= row["speedup_high"]:
-        return f", with no measurable difference from {row['baseline']}"
+    if row["verdict"] in (SAME, NOT_RESOLVED):
+        return f", which against {row['baseline']} is {row['verdict']}"
     return f", {columns.times(row)} as fast as {row['baseline']}"
 
 

@@ -12,12 +12,13 @@ import numpy as np
 from ovbench.engines.commands import Script
 from ovbench.engines.workloads import Session, time_workload
 from ovbench.errors import Skipped
-from ovbench.results.schema import Case, Findings, Pinning, Round, Subject
+from ovbench.results.schema import Case, Findings, Phase, Pinning, Round, Subject
 from ovbench.runtime.graph_set import has_sparse_int8_layers
 from ovbench.runtime.variant import Variant
 from ovbench.settings import Settings
 from ovbench.sources.source import Source
 from ovbench.system.files import hash_json
+from ovbench.system.machine import this_machine
 
 Logits = Callable[[np.ndarray], np.ndarray]  # Of every position, for a batch of tokens on an empty cache.
 
@@ -91,9 +92,23 @@ class Setup(ABC):
     def probe(self) -> None:  # noqa: B027
         """An untimed run, to find out what will really execute."""
 
+    def learn_from(self, session: Session) -> None:  # noqa: B027
+        """What `probe` finds, from a session of `step` or decoding that is loaded anyway."""
+
+    def why_no_turns(self) -> str | None:
+        return None
+
+    def tokens_a_pass(self, phase: Phase) -> int:
+        case = self.job.case
+        return (case.batch or 1) * ((case.context or 1) if phase == "prefill" else 1)
+
+    def memory_needed(self) -> int:
+        """An estimate for one session."""
+        return 0
+
     @abstractmethod
-    def open(self) -> AbstractContextManager[Session]:
-        """Load the model in a process of its own, and warm it."""
+    def open(self, phase: Phase | None = None) -> AbstractContextManager[Session]:
+        """Start loading the model in a process of its own. With `phase`, it is asked for no other."""
 
     def take_report(self, report: dict[str, Any]) -> None:  # noqa: B027
         """Add to the findings what a session has reported."""
@@ -140,6 +155,11 @@ class Engine(ABC):
         A case without a workload scores quality.
         """
         return [{}]
+
+    def settled(self, case: Case) -> Case:
+        """With what is left to the machine filled in, for this one."""
+        threads = case.threads or this_machine().default_threads(case.hint or "latency")
+        return case.model_copy(update={"threads": threads})
 
     def refusal(self, case: Case, candidate: Candidate) -> str | None:
         """Why no machine can run it."""

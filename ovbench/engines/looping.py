@@ -18,7 +18,8 @@ from ovbench.engines.workloads import WARM_STEPS, Session, Timed, time_workload
 from ovbench.errors import Skipped, explain
 from ovbench.results.schema import Case
 from ovbench.system.energy import Meter
-from ovbench.system.processes import CONNECTION_VARIABLE, Worker, answer_calls, started_worker
+from ovbench.system.processes import CONNECTION_VARIABLE
+from ovbench.system.workers import Worker, answer_calls, started_worker
 
 PYTHON = Program("python3", "PYTHON", Path(sys.executable), "Install Python and ovbench.")
 _WORK = ("workload", "batch", "context", "new_tokens")
@@ -38,6 +39,9 @@ class Generator(Protocol):
     def decode(self) -> None:
         """The next token."""
 
+    def rewinder(self) -> Work:
+        """Just after the prompt: what brings the generation back here without running it again."""
+
 
 def wall_clock(work: Work) -> float:
     started = time.perf_counter()
@@ -52,6 +56,8 @@ class Loop:
     report: Callable[[], dict[str, Any]]
     meter: Meter | None
     clock: Callable[[Work], float] = wall_clock
+    dump_graph: Callable[[str], None] | None = None
+    worker = None
 
     def stepping(self, step: Work, rewind: Work) -> "Loop":
         self._step, self._rewind, self._length = step, rewind, 1
@@ -59,17 +65,27 @@ class Loop:
         self.next_token(WARM_STEPS)
         return self
 
-    def generating(self, generator: Generator, prompt: np.ndarray, new_tokens: int) -> "Loop":
+    def generating(
+        self, generator: Generator, prompt: np.ndarray, new_tokens: int, *, rewinds: bool
+    ) -> "Loop":
         self._generator, self._prompt = generator, prompt
         self._step, self._rewind, self._length = generator.decode, self.prefill, new_tokens - 1
         self.prefill()
+        if rewinds:
+            self._rewind = generator.rewinder()
         self.next_token(WARM_STEPS)
+        self._done = self._length if rewinds else self._done
         return self
 
-    def prefill(self) -> Timed:
-        self._generator.reset()
-        self._done = 0
-        return self._time(lambda: self._generator.prefill(self._prompt), 1)
+    def ready(self) -> int:
+        return self._length
+
+    def prefill(self, count: int = 1) -> Timed:
+        timed, self._done = Timed(), 0
+        for _ in range(count):
+            self._generator.reset()
+            timed.add(self._time(lambda: self._generator.prefill(self._prompt), 1))
+        return timed
 
     def next_token(self, count: int = 1) -> Timed:
         timed = Timed()
@@ -96,8 +112,11 @@ class Remote:
 
     worker: Worker
 
-    def prefill(self) -> Timed:
-        return self.worker.call("prefill")
+    def ready(self) -> int:
+        return self.worker.call("ready")
+
+    def prefill(self, count: int = 1) -> Timed:
+        return self.worker.call("prefill", count)
 
     def next_token(self, count: int = 1) -> Timed:
         return self.worker.call("next_token", count)
@@ -110,7 +129,6 @@ class Remote:
 @contextlib.contextmanager
 def remote_session(name: str, command: list[str], folder: Path) -> Iterator[Remote]:
     with started_worker(name, command, folder) as worker:
-        worker.call("next_token", 0)  # It answers once it is loaded and warm.
         yield Remote(worker)
 
 
@@ -130,6 +148,9 @@ def loop_parser(description: str | None) -> argparse.ArgumentParser:
     for count in ("--batch", "--context", "--seconds"):
         parser.add_argument(count, type=int, required=True)
     parser.add_argument("--new-tokens", type=int, default=1)
+    parser.add_argument(
+        "--rewind", action="store_true", help="Run the prompt once, and trim the cache after that."
+    )
     return parser
 
 

@@ -10,9 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from ovbench.results.schema import Case, Samples
+from ovbench.system.workers import Worker
 
 WARM_STEPS = 3  # A CUDA graph is recorded on the second call, and replayed from the third.
-_LEAST_STEPS = 5
+LEAST_STEPS = 5
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Timed:
     latencies_ms: list[float] = field(default_factory=list)
     joules: float = 0.0
     least_metered_seconds: float = math.inf
+    side_by_side_ms: float | None = None  # What a pass costs where several requests run at once.
 
     def add(self, more: "Timed") -> None:
         self.latencies_ms += more.latencies_ms
@@ -42,7 +44,14 @@ class Timed:
 class Session(Protocol):
     """A loaded model, which is idle between calls."""
 
-    def prefill(self) -> Timed:
+    @property
+    def worker(self) -> Worker | None:
+        """Its process, unless it runs in this one."""
+
+    def ready(self) -> int:
+        """Waits until it is loaded and warm. Returns the timed tokens of a generation, or else 1."""
+
+    def prefill(self, count: int = 1) -> Timed:
         """The prompt on an empty cache, up to the first new token."""
 
     def next_token(self, count: int = 1) -> Timed:
@@ -59,9 +68,10 @@ def random_prompt(vocabulary: int, batch: int, context: int) -> np.ndarray:
 def time_workload(session: Session, case: Case, seconds: float) -> dict[str, Any]:
     """One round: the session's report, with its phases."""
     assert case.batch and case.context
+    session.ready()
     prefills, steps, deadline = Timed(), Timed(), time.monotonic() + seconds
     if case.workload == "step":
-        steps.add(session.next_token(_LEAST_STEPS))
+        steps.add(session.next_token(LEAST_STEPS))
         while (left := deadline - time.monotonic()) > 0:
             steps.add(session.next_token(math.ceil(500 * left / statistics.fmean(steps.latencies_ms))))
         return {"phases": {"step": steps.samples(case.batch, statistics.median)}} | session.report()

@@ -22,7 +22,6 @@ from ovbench.runtime.manifest import Manifest
 from ovbench.sources import overlap
 from ovbench.system.child import call_in_child
 from ovbench.system.console import say, warn
-from ovbench.system.machine import this_machine
 from ovbench.system.processes import TimeLimit
 from ovbench.system.scratch import scratch_folder
 from ovbench.targets.target import source_of
@@ -68,8 +67,9 @@ class Evaluation:
             (variant,) = candidate.variants
             config = variant.config | {"vocab_size": variant.vocabulary}
             windows = self._cutter.windows_for(variant.folder, config, variant.name)
-        case = case.model_copy(update={"threads": this_machine().default_threads("latency")})
-        self._entries.append(_Entry(case, candidate, engine, windows))
+        case = engine.settled(case)  # `auto` may be a precision that is here already.
+        if not any(entry.case == case and entry.candidate is candidate for entry in self._entries):
+            self._entries.append(_Entry(case, candidate, engine, windows))
 
     def begin(self, folder: RunFolder) -> list[Record]:
         """The results that `run` will fill. Until then they read as unfinished."""

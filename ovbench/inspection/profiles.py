@@ -14,18 +14,26 @@ from ovbench.runtime.graph_set import GraphSet
 from ovbench.runtime.variant import Variant
 from ovbench.system.child import call_in_child
 from ovbench.system.console import number, say, warn
-from ovbench.system.machine import this_machine
 from ovbench.system.terminal import Column, terminal_table, wrap
 
-_CASE_KEYS = {"model", "variant", "kernel", "batch", "context", "new_tokens", "kv_dtype", "threads"}
+_CASE_KEYS = {
+    "model",
+    "variant",
+    "kernel",
+    "batch",
+    "context",
+    "new_tokens",
+    "kv_dtype",
+    "inference_precision",
+    "threads",
+}
 
 
 def profile_rows(variant: Variant, engine: Engine, workloads: Workloads, workspace: Workspace) -> list[Row]:
     rows, options = [], engine.settings
     for planned in plan_cases(Candidate.of(variant), [engine], workloads):
         planned.require_within_limit()
-        threads = planned.case.threads or this_machine().default_threads("latency")
-        case = planned.case.model_copy(update={"threads": threads})
+        case = engine.settled(planned.case)
         try:
             graph_set = GraphSet.open(variant, case.kernel, options.int8_form, workspace.graph_cache)
         except KernelUnavailable as error:
@@ -53,9 +61,8 @@ def profile_table(rows: Sequence[Row]) -> str:
             total = f"{number(sum(row['latency_ms'] for row in own))} 100%"
             columns.append(Column(f"{phase} ms, {kernel}", [*cells, total], numeric=True))
     heading = (
-        "{model} / {variant}: context {context}, batch {batch}, KV {kv_dtype}, threads {threads}".format(
-            **rows[0]
-        )
+        "{model} / {variant}: context {context}, batch {batch}, "
+        "{inference_precision}, KV {kv_dtype}, threads {threads}".format(**rows[0])
     )
     note = "Profiling slows the run. The rest is norms, activations, and OpenVINO's time between layers."
     return "\n".join(

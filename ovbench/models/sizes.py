@@ -38,6 +38,7 @@ class Sizes:
     embedding_weights: int
     ties_head: bool
     cached_values: int  # For each token.
+    width: int
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> "Sizes | None":
@@ -54,7 +55,7 @@ class Sizes:
         matrices = 2 if config.get("model_type") in _UNGATED else 3
         block = width * (2 * heads * head_width + cached + matrices * inner)
         ties = config.get("tie_word_embeddings", config.get("model_type") in ("gpt2", "mpt"))
-        return cls(layers * block, width * first("vocab_size"), bool(ties), layers * cached)
+        return cls(layers * block, width * first("vocab_size"), bool(ties), layers * cached, width)
 
     def variant_bytes(self, widths: Widths) -> int:
         return widths.total(self.block_weights, self.embedding_weights, self.ties_head)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ovbench.results.fields import FIELDS, Row
-from ovbench.system.console import format_bytes, number
+from ovbench.results.speedups import NOT_RESOLVED, SAME
+from ovbench.system.console import format_bytes, format_seconds, number
 from ovbench.system.terminal import Column
 
 Cell = Callable[[Row], str | None]
@@ -92,9 +93,11 @@ def speedup(row: Row) -> str | None:
         return "reference" if row["engine"] == "torch" else "baseline"
     if row["speedup_low"] is None:
         return f"{row['speedup']:.2f}x" + ("" if row["paired"] else " unpaired")
-    if row["speedup_low"] <= 1 <= row["speedup_high"]:
-        return "no measurable difference"
-    return f"{row['speedup']:.2f}x ({row['speedup_low']:.2f}-{row['speedup_high']:.2f})"
+    interval = f"({row['speedup_low']:.2f}-{row['speedup_high']:.2f})"
+    if row["verdict"] == NOT_RESOLVED:
+        needed = row["seconds_to_resolve"]
+        return f"{NOT_RESOLVED} " + (f"(needs {format_seconds(needed)})" if needed else interval)
+    return SAME if row["verdict"] == SAME else f"{row['speedup']:.2f}x {interval}"
 
 
 def marked(cell: Cell, texts: Sequence[str]) -> Cell:

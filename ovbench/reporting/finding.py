@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ovbench.reporting.columns import label, times
 from ovbench.results.fields import Row
+from ovbench.results.speedups import NOT_RESOLVED
 from ovbench.system.console import number
 
 _VERBS = {"decode": "decodes", "step": "runs a step", "prefill": "reads a prompt"}
@@ -14,7 +15,7 @@ def finding(rows: Sequence[Row]) -> str:
     for phase in _VERBS:
         compared = [row for row in rows if row["phase"] == phase and row["speedup"] not in (None, 1)]
         gains = sorted(
-            (row for row in compared if (row["speedup_low"] or row["speedup"]) > 1),
+            (row for row in compared if row["speedup"] > 1 and row["verdict"] in ("faster", None)),
             key=lambda row: -row["speedup"],
         )
         if gains:
@@ -29,7 +30,8 @@ def finding(rows: Sequence[Row]) -> str:
                 f"{best['baseline']}{_cost(best)}{also}."
             )
     if compared := [row for row in rows if row["speedup"] not in (None, 1)]:
-        return f"No variant is measurably faster than {compared[0]['baseline']} here."
+        unresolved = ", and some are not resolved" * any(row["verdict"] == NOT_RESOLVED for row in compared)
+        return f"No variant is shown to be faster than {compared[0]['baseline']} here{unresolved}."
     if decoding := [row for row in rows if row["phase"] == "decode" and row["tokens_per_s"]]:
         best = max(decoding, key=lambda row: row["tokens_per_s"])
         return (

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ovbench.reporting.columns import distinct, is_summarised, label, protocol
 from ovbench.results.fields import Row
+from ovbench.results.speedups import NOT_RESOLVED
 
 _MOST_LABELS = 6
 
@@ -32,8 +33,10 @@ def _general(rows: Sequence[Row]) -> Iterator[str]:
 
 def _of_method(rows: Sequence[Row]) -> Iterator[str]:
     timed = [row for row in rows if row["latency_ms"] is not None]
-    if any(row["speedup_low"] != row["speedup_high"] for row in timed):
-        yield "Speed-ups come from paired rounds, with a 95% interval. --precision 5% narrows it."
+    if schedules := distinct(row["schedule"] for row in timed if row["verdict"]):
+        yield f"Speed-ups come from paired {' or '.join(schedules)}, with a 95% interval."
+    if any(row["verdict"] == NOT_RESOLVED for row in timed):
+        yield "Not resolved: it may be faster or slower. Give --precision 1% and that much --time-budget."
     if any(row["paired"] and row["speedup_low"] is None for row in timed):
         yield "One round gives no interval. Use --rounds 3 or more."
     if any(row["paired"] is False for row in timed):

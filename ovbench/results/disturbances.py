@@ -22,7 +22,7 @@ def disturbances(result: Result) -> list[str]:
             f"{threads} threads ran within a quota of {allowed:g} CPUs, and were throttled. "
             f"Use --threads {max(1, int(allowed))}, or raise the quota."
         )
-    for phase in result.rounds[0].phases if result.rounds else ():
+    for phase in result.phases:
         medians = result.round_latencies(phase)
         # The spread of the quartiles, where there are enough rounds: more rounds must not raise the alarm.
         low, *_, high = statistics.quantiles(medians) if len(medians) > 4 else sorted(medians * 2)

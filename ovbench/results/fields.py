@@ -113,4 +113,8 @@ FIELDS = {
     "recipe_changes": Field(str, "its settings that differ from the built-in recipe of its name"),
     "checksum": Field(str, "of the variant's weights"),
     "windows_start_with_bos": Field(bool, "whether each scored window began with the BOS token"),
+    "schedule": Field(str, "turns or rounds"),
+    "verdict": Field(str, "faster, slower, the same within 2%, or not resolved"),
+    "seconds_to_resolve": Field(float, "the timing that would resolve it", "s"),
+    "cut_short": Field(bool, "whether Ctrl-C ended its timing early"),
 }

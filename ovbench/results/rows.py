@@ -1,6 +1,5 @@
 """Flat rows, derived from result files. A value that is not known is None."""
 
-import math
 import shlex
 import statistics
 from collections import defaultdict
@@ -12,7 +11,7 @@ from ovbench.results.disturbances import disturbances
 from ovbench.results.fields import FIELDS, Row
 from ovbench.results.schema import Phase, Result
 from ovbench.results.scores import Scores
-from ovbench.results.statistics import median_variance, paired_speedup, unpaired_speedup
+from ovbench.results.speedups import speedup_keys
 from ovbench.results.store import Record
 from ovbench.system.files import shown_path
 
@@ -39,22 +38,11 @@ def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Ro
             row |= scores.beside(result)
             row["notes"] = "\n".join(filter(None, [row["notes"], *row.pop("scoring_notes", ())])) or None
             rows += [
-                row | _timing(result, phase) | _speedup(result, reference, phase)
-                for phase in result.rounds[0].phases
+                row | _timing(result, phase) | speedup_keys(result, reference, phase)
+                for phase in result.phases
             ]
     add_gpu_ratios(rows)
     return rows
-
-
-def widest_margin(records: Sequence[Record]) -> float:
-    """Half the widest 95% interval, as a share: of the speed-ups, or without any, of the latencies."""
-    rows = [row for row in make_rows(records) if row["speedup_low"] != row["speedup_high"]]
-    bounds = [(row["speedup_low"], row["speedup_high"]) for row in rows] or [
-        paired_speedup(round_times(record.result, phase), [1.0] * len(record.result.rounds))[1:]
-        for record in records
-        for phase in record.result.rounds[0].phases
-    ]
-    return max((math.sqrt(high / low) - 1 for low, high in bounds if low and high), default=0)
 
 
 def add_gpu_ratios(rows: Sequence[Row]) -> None:
@@ -149,6 +137,8 @@ def _describe(record: Record) -> Row:
             "run": result.run,
             "notes": "\n".join(changed + stand_in + result.notes) or None,
             "recipe_changes": changes,
+            "schedule": result.schedule if result.rounds else None,
+            "cut_short": result.cut_short,
             "checksum": subject.checksum,
         }
     )
@@ -160,14 +150,14 @@ def _over_rounds(result: Result, key: str, combine: Callable[[list[float]], floa
 
 
 def _timing(result: Result, phase: Phase) -> Row:
-    rounds = [measured.phases[phase] for measured in result.rounds]
+    rounds = result.samples(phase)
     energies = [samples.joules_per_token for samples in rounds if samples.joules_per_token]
     row: Row = {
         "phase": phase,
         "latency_ms": result.latency_ms(phase),
         "tokens_per_s": statistics.median(samples.tokens_per_s for samples in rounds),
         "joules_per_token": statistics.median(energies) if energies else None,
-        "ttft_ms": result.latency_ms("prefill") if "prefill" in result.rounds[0].phases else None,
+        "ttft_ms": result.latency_ms("prefill") if "prefill" in result.phases else None,
         "rounds": len(rounds),
     }
     if phase == "decode":  # From the same median as the speed-up, so that the two agree.
@@ -185,40 +175,3 @@ def _timing(result: Result, phase: Phase) -> Row:
         share = result.executed.bytes_per_pass / (row["latency_ms"] / 1000) / limit
         row |= {"bandwidth_gb_s": limit / 1e9, "bandwidth_share": share}
     return row
-
-
-def round_times(result: Result, phase: Phase) -> list[float]:
-    """Requests that run side by side wait for each other, so their speed is their throughput."""
-    if phase == "decode":
-        return result.round_latencies(phase)
-    return [1 / measured.phases[phase].tokens_per_s for measured in result.rounds]
-
-
-def _noise_within_rounds(result: Result, phase: Phase) -> float:
-    return statistics.fmean(
-        median_variance(measured.phases[phase].latencies_ms) for measured in result.rounds
-    )
-
-
-def _speedup(result: Result, reference: Result | None, phase: Phase) -> Row:
-    if reference is None or phase not in reference.rounds[0].phases:
-        return {}
-    if reference is result:
-        return {
-            "baseline": result.case.variant,
-            "speedup": 1.0,
-            "speedup_low": 1.0,
-            "speedup_high": 1.0,
-            "paired": True,
-        }
-    paired = reference.run == result.run
-    times = (round_times(reference, phase), round_times(result, phase))
-    noise = _noise_within_rounds(reference, phase) + _noise_within_rounds(result, phase)
-    ratio = paired_speedup(*times, noise) if paired else unpaired_speedup(*times)
-    return {
-        "baseline": reference.case.variant,
-        "speedup": ratio.value,
-        "speedup_low": ratio.low,
-        "speedup_high": ratio.high,
-        "paired": paired,
-    }

@@ -1,7 +1,7 @@
 """The result file: one case, its raw samples, and what really ran."""
 
 import statistics
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -63,12 +63,15 @@ class Subject(BaseModel):
 
 
 class Samples(BaseModel):
-    """One phase in one round."""
+    """One phase in one round, which is one process."""
 
     latencies_ms: list[float] = Field(min_length=1)  # Of a repeated shape, benchmark_app prints the median.
     passes: int
     tokens_per_s: float
     joules_per_token: float | None = None
+    cycles: list[int] = []  # In which it had a turn. The cases of a run that share a cycle are pairs.
+    turns_ms: list[float] = []  # A pass's time in each of those.
+    spent_s: float | None = None  # On this round of all the cases that it is compared with.
 
 
 class Conditions(BaseModel):
@@ -168,6 +171,7 @@ class Labels(BaseModel):
     """Of a sweep."""
 
     case: str
+    defaults: int = 1  # Which a sweep began with, and so goes on with. See `sweeping/defaults.py`.
     inputs: str | None = None  # A hash of the local files that the case read.
     project: str | None = None
     run: str | None = None
@@ -186,7 +190,9 @@ class Result(BaseModel):
     status: Status = "ok"
     reason: str | None = None
     baseline: str | None = None  # As --baseline named it.
-    rounds: list[Round] = []
+    schedule: Literal["turns", "rounds"] = "rounds"
+    cut_short: bool = False
+    rounds: list[Round] = []  # By turns, a later round may lack a phase.
     executed: Executed = Executed()
     quality: Quality | None = None
     tasks: list[TaskScore] = []
@@ -194,8 +200,15 @@ class Result(BaseModel):
     failure_log: str | None = None
     script: str | None = None  # The file beside this one.
 
+    @property
+    def phases(self) -> list[Phase]:
+        return [phase for phase in get_args(Phase) if self.rounds and phase in self.rounds[0].phases]
+
+    def samples(self, phase: Phase) -> list[Samples]:
+        return [measured.phases[phase] for measured in self.rounds if phase in measured.phases]
+
     def round_latencies(self, phase: Phase) -> list[float]:
-        return [statistics.median(measured.phases[phase].latencies_ms) for measured in self.rounds]
+        return [statistics.median(samples.latencies_ms) for samples in self.samples(phase)]
 
     def latency_ms(self, phase: Phase) -> float:
         return statistics.median(self.round_latencies(phase))

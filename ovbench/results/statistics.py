@@ -14,6 +14,9 @@ class Ratio(NamedTuple):
     low: float | None
     high: float | None
 
+    def inverse(self) -> "Ratio":
+        return Ratio(1 / self.value, self.high and 1 / self.high, self.low and 1 / self.low)
+
 
 def paired_speedup(
     baseline_times: Sequence[float], times: Sequence[float], least_variance: float = 0
@@ -25,7 +28,7 @@ def paired_speedup(
     logs = [math.log(base / time) for base, time in zip(baseline_times, times, strict=False)]
     if len(logs) < 2:
         return Ratio(math.exp(logs[0]), None, None)
-    mean, margin = statistics.fmean(logs), _margin(max(_variance(logs), least_variance), len(logs))
+    mean, margin = statistics.fmean(logs), _margin(max(variance(logs), least_variance), len(logs))
     return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
 
 
@@ -45,7 +48,7 @@ def separate_runs_ratio(numerators: Sequence[float], denominators: Sequence[floa
 
     sides = [[math.log(value) for value in values] for values in (numerators, denominators)]
     ratio = math.exp(statistics.fmean(sides[0]) - statistics.fmean(sides[1]))
-    if min(map(len, sides)) < 2 or not any(map(_variance, sides)):
+    if min(map(len, sides)) < 2 or not any(map(variance, sides)):
         return Ratio(ratio, None, None)
     return Ratio(ratio, *map(math.exp, ttest_ind(*sides, equal_var=False).confidence_interval()))
 
@@ -58,23 +61,23 @@ def unpaired_speedup(baseline_times: Sequence[float], times: Sequence[float]) ->
 def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
     if len(values) < 2:
         return None
-    mean, margin = statistics.fmean(values), _margin(_variance(values), len(values))
+    mean, margin = statistics.fmean(values), _margin(variance(values), len(values))
     return mean - margin, mean + margin
 
 
-def _margin(variance: float, count: int) -> float:
+def _margin(spread: float, count: int) -> float:
     """scipy.stats takes a second to import and a millisecond a call, and a report has thousands of rows."""
-    return _student_quantile(count - 1) * math.sqrt(variance / count)
+    return student_quantile(count - 1) * math.sqrt(spread / count)
 
 
 @functools.cache
-def _student_quantile(degrees_of_freedom: float) -> float:
+def student_quantile(degrees_of_freedom: float) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(degrees_of_freedom, 0.975))
 
 
-def _variance(values: Sequence[float]) -> float:
+def variance(values: Sequence[float]) -> float:
     """The standard library's computes in exact fractions, which is slow over thousands of rows."""
     mean = statistics.fmean(values)
     return math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1)

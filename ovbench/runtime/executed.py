@@ -35,6 +35,8 @@ def read_executed(graph_xml: Path, audit: Audit, states: int, sparse: SparseKern
     precisions = (node.findall("input/port")[1].get("precision", "") for node in linear)
     weight_types = {name.lower().replace("fp", "f") for name in precisions}
     by_kernel["unidentified"] = sum(unmatched.values())
+    # A fusion, such as that of Q, K and V in bf16, can hide layers. Those without a quantizer add nothing.
+    is_known = not any(layer.int8_activations for layer in audit.layers if layer.name in unmatched)
     edges = (
         (nodes[edge.attrib["from-layer"]], nodes[edge.attrib["to-layer"]])
         for edge in root.iterfind("edges/edge")
@@ -47,7 +49,7 @@ def read_executed(graph_xml: Path, audit: Audit, states: int, sparse: SparseKern
     return Executed(
         linear_kernels={kernel: weights / total for kernel, weights in by_kernel.items() if weights},
         weight_types=sorted({*weight_types, *(["i8"] if sparse else [])}),
-        int8_share=None if unmatched else int8 / total,
+        int8_share=int8 / total if is_known else None,
         fused_attention=len(fused_states) == states if states else None,
     )
 

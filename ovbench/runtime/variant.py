@@ -21,7 +21,7 @@ MODEL_XML = "openvino_model.xml"
 GRAPHS_FOLDER = "graphs"
 SWEEP_MARK = ".built-by-sweep"  # In a variant that only a sweep has asked for, and that it may delete.
 FINGERPRINTED_BYTES = 1 << 20
-_DEFAULT_SPARSE_RATE = 0.6
+_DEFAULT_SPARSE_RATES = (0.6, 0.4)  # The second is for variants with half zeros.
 
 
 @dataclass
@@ -82,7 +82,7 @@ class Variant:
     @property
     def sparse_decompression_rate(self) -> float | None:
         runtime = self.manifest.recipe.get("runtime", {}) if self.manifest else {}
-        by_default = _DEFAULT_SPARSE_RATE if self.audit.sparsity >= _DEFAULT_SPARSE_RATE else None
+        by_default = next((rate for rate in _DEFAULT_SPARSE_RATES if self.audit.sparsity >= rate), None)
         return runtime.get("sparse_decompression_rate", by_default)
 
     def cautions(self, machine: Machine) -> list[str]:

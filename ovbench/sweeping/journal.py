@@ -5,15 +5,15 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from ovbench.results.store import INPUTS_SUFFIX, Record, RunFolder, file_name, read_records
+from ovbench.results.store import INPUTS_SUFFIX, Record, RunFolder, read_records
 from ovbench.sweeping.inputs import Inputs
-from ovbench.sweeping.plan import Entry, Plan
+from ovbench.sweeping.plan import Entry, Plan, journal_folder
 from ovbench.system.files import draft_of, folder_lock
 
 
 class Journal:
     def __init__(self, plan: Plan) -> None:
-        self.folder = plan.keywords["results"] / f"sweep-{file_name(plan.name)}"
+        self.folder = journal_folder(plan.keywords["results"], plan.name)
         self.inputs = Inputs(plan.keywords)
         self._plan = plan
         self.records: dict[str, Record] = {}  # By the case's key.

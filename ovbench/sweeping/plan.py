@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,10 @@ from ovbench.bench.request import Request, all_settings
 from ovbench.compression.settings import Building
 from ovbench.engines.base import Candidate
 from ovbench.errors import InputError, require_choice, suggest
+from ovbench.results.store import file_name
 from ovbench.sources.yaml_files import require_small
 from ovbench.sweeping import xft
+from ovbench.sweeping.defaults import defaults_of, keywords_of
 from ovbench.sweeping.matrix import Axes, Part, Sweep, SweepSettings, axis_names, read_matrix
 from ovbench.sweeping.subjects import (
     Model,
@@ -80,6 +82,7 @@ class Plan:
     settings: SweepSettings
     keywords: dict[str, Any]  # Of all its cases.
     entries: list[Entry]
+    defaults: int
 
     @property
     def building(self) -> Building:
@@ -97,6 +100,12 @@ def make_plan(reference: str, overrides: Axes, flags: dict[str, Any]) -> Plan:
         shared["calibration"] = located(sweep.keywords["calibration"], beside)
     building, rounds = Building.take(shared), shared.pop("rounds")
     salted = _SALTED | {name: value for name, value in sweep.keywords.items() if name not in _UNSALTED}
+    name = "-".join(filter(None, (sweep.settings.project, sweep.settings.run))) or sweep.path.stem
+    defaults = defaults_of(journal_folder(shared["results"], name))
+    sweep, shared = (
+        replace(sweep, keywords=keywords_of(defaults) | sweep.keywords),
+        keywords_of(defaults) | shared,
+    )
     model_of = functools.cache(
         lambda given: describe_model(given, beside, building.out, building.source_overrides)
     )
@@ -131,16 +140,19 @@ def make_plan(reference: str, overrides: Axes, flags: dict[str, Any]) -> Plan:
                 entries[entry.key] = entry
     if not entries:
         raise InputError(f"{sweep.path} has no cases. Check its exclude rules, `timing` and `evaluations`.")
-    name = "-".join(filter(None, (sweep.settings.project, sweep.settings.run))) or sweep.path.stem
-    return Plan(name, sweep.settings, shared, list(entries.values()))
+    return Plan(name, sweep.settings, shared, list(entries.values()), defaults)
+
+
+def journal_folder(results: Path, name: str) -> Path:
+    return results / f"sweep-{file_name(name)}"
 
 
 def groups_of(entries: Iterable[Entry]) -> dict[str, list[list[Entry]]]:
-    """By model: the cases that differ only in variant and kernel, and so take turns."""
+    """By model: the cases that differ only in variant, kernel and engine, and so take turns."""
     groups: dict[str, dict[str, list[Entry]]] = {}
     for entry in entries:
         groups.setdefault(entry.model.name, {}).setdefault(
-            repr(entry.keywords | {"kernel": None}), []
+            repr(entry.keywords | {"kernel": None, "engine": None}), []
         ).append(entry)
     return {model: list(own.values()) for model, own in groups.items()}
 
@@ -167,7 +179,11 @@ def _cases(sweep: Sweep, part: Part, candidate: Candidate) -> Iterator[tuple[Pla
             if planned.case.variant == candidate.name:
                 yield planned, None
     if sweep.evaluations:
-        engines = Request.of({"kernel": axes.get("kernel")}, times=False).engines
+        only_steps = sweep.settings.timing and axes.get("workload") == ("step",)
+        precision = sweep.keywords.get("inference_precision", "f32" if only_steps else None)
+        engines = Request.of(
+            {"kernel": axes.get("kernel"), "inference_precision": precision}, times=False
+        ).engines
         yield from itertools.product(plan_cases(candidate, engines, None), sweep.evaluations)
 
 

@@ -128,7 +128,7 @@ def coverage_table(rows: Sequence[Row]) -> Section:
 
 
 def as_script(plan: Plan) -> str:
-    """A command for each group. It skips nothing for this machine's sake, as it may run on another."""
+    """A command for each group and engine. It may run on another machine, so this one skips nothing."""
     lines = [
         "#!/usr/bin/env bash",
         f"# The cases of the sweep {printable(plan.name)}.",
@@ -143,8 +143,10 @@ def as_script(plan: Plan) -> str:
                 for entry in group
                 if reasons[entry.key]
             ]
-            if runnable := [entry for entry in group if not reasons[entry.key]]:
-                lines.append(f"{shlex.join(_command(runnable, plan))} || status=1")
+            runnable = [entry for entry in group if not reasons[entry.key]]
+            for engine in distinct(entry.planned.case.engine for entry in runnable):
+                own = [entry for entry in runnable if entry.planned.case.engine == engine]
+                lines.append(f"{shlex.join(_command(own, plan))} || status=1")
     return "\n".join([*lines, 'exit "$status"', ""])
 
 

@@ -20,7 +20,7 @@ from ovbench.sweeping.journal import Journal, hidden_run_folder
 from ovbench.sweeping.plan import Entry
 from ovbench.sweeping.ray_cluster import connect, matching_nodes
 from ovbench.sweeping.steps import Build, Measure, Step, steps_for
-from ovbench.sweeping.worker import SweepWorker, ended
+from ovbench.sweeping.worker import SweepWorker
 from ovbench.system.console import say, warn
 from ovbench.system.files import cache_folder
 
@@ -180,7 +180,7 @@ class _Driver:
         """Cases of the group that is next."""
         attempt, failed = self._journal.new_attempt(), {entry.key for entry in entries}
         for entry in entries:
-            ended(entry, self._worker.settings, attempt, "failed", reason).save()
+            self._worker.ended(entry, attempt, "failed", reason).save()
         self._publish(attempt)
         left = [entry for entry in work.groups[0] if entry.key not in failed]
         work.groups[:1], work.losses = [left] if left else [], 0

@@ -11,7 +11,7 @@ from ovbench.results.store import Record, RunFolder
 from ovbench.sweeping.journal import Journal
 from ovbench.sweeping.plan import Entry, Plan, groups_of, make_plan
 from ovbench.sweeping.steps import Build, Measure, steps_for
-from ovbench.sweeping.worker import SweepWorker, ended
+from ovbench.sweeping.worker import SweepWorker
 from ovbench.system.console import say
 
 _FLAGS = ("time_limit", "out", "results", "force", "trust_remote_code")
@@ -52,12 +52,15 @@ def run_sweep(plan: Plan, options: SweepOptions) -> list[Record]:
         reasons = {entry.key: entry.skip_reason(on_this_machine=is_local) for entry in open_cases}
         pending = [entry for entry in open_cases if not reasons[entry.key]]
         worker = SweepWorker(
-            plan.settings, plan.keywords, {entry.key: journal.inputs.hash_of(entry) for entry in pending}
+            plan.settings,
+            plan.keywords,
+            {entry.key: journal.inputs.hash_of(entry) for entry in pending},
+            plan.defaults,
         )
         if is_local:  # Other machines have files and variants of their own.
             journal.inputs.require_texts(pending)
             worker.require_matches(pending)
-        _record_skips([entry for entry in open_cases if reasons[entry.key]], reasons, plan, journal)
+        _record_skips([entry for entry in open_cases if reasons[entry.key]], reasons, worker, journal)
         skipped, done = len(open_cases) - len(pending), len(plan.entries) - len(open_cases)
         say(
             f"{len(plan.entries):,} cases: {done:,} done before, "
@@ -88,13 +91,13 @@ def run_sweep(plan: Plan, options: SweepOptions) -> list[Record]:
 
 
 def _record_skips(
-    entries: Sequence[Entry], reasons: dict[str, str | None], plan: Plan, journal: Journal
+    entries: Sequence[Entry], reasons: dict[str, str | None], worker: SweepWorker, journal: Journal
 ) -> None:
     known = {key: record.result.reason for key, record in journal.records.items()}
     if new := [entry for entry in entries if known.get(entry.key) != reasons[entry.key]]:
         attempt = journal.new_attempt()
         for entry in new:
-            ended(entry, plan.settings, attempt, "skipped", reasons[entry.key]).save()
+            worker.ended(entry, attempt, "skipped", reasons[entry.key]).save()
         journal.publish(attempt)
 
 

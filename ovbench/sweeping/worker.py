@@ -8,7 +8,7 @@ from typing import Any
 
 from ovbench.bench.plan import Planned
 from ovbench.bench.request import Request
-from ovbench.bench.scheduler import run_rounds
+from ovbench.bench.scheduler import time_trials
 from ovbench.bench.trial import Trial
 from ovbench.compression.recipe.loading import NamedRecipe
 from ovbench.compression.settings import Building
@@ -17,6 +17,7 @@ from ovbench.results.schema import Labels, Subject
 from ovbench.results.store import Record, RunFolder
 from ovbench.runtime.locks import unused
 from ovbench.runtime.variant import SWEEP_MARK, is_variant, users_files
+from ovbench.sweeping.defaults import threads_of
 from ovbench.sweeping.matrix import SweepSettings
 from ovbench.sweeping.plan import Entry
 from ovbench.system.console import warn
@@ -31,6 +32,7 @@ class SweepWorker:
     settings: SweepSettings
     keywords: dict[str, Any]  # Of all its cases.
     inputs: dict[str, str | None]  # For each case's labels.
+    defaults: int
 
     def require_matches(self, entries: Sequence[Entry]) -> None:
         """Refuses stored variants that are not what the cases ask for, before any work."""
@@ -74,7 +76,7 @@ class SweepWorker:
             for entry in group:
                 try:
                     if reason := entry.skip_reason(on_this_machine=True):
-                        records[entry.key] = ended(entry, self.settings, folder, "skipped", reason)
+                        records[entry.key] = self.ended(entry, folder, "skipped", reason)
                     elif entry.builds and entry.variants.name in unbuilt:
                         raise OvbenchError(unbuilt[entry.variants.name])
                     elif entry.times:
@@ -88,14 +90,13 @@ class SweepWorker:
                         evaluation.add(planned.case, planned.candidate, planned.engine)
                         scored.append(entry.key)
                 except Exception as error:
-                    records[entry.key] = ended(entry, self.settings, folder, "failed", str(explain(error)))
-            if trials:
-                run_rounds(trials, request.schedule)
+                    records[entry.key] = self.ended(entry, folder, "failed", str(explain(error)))
+            time_trials(trials, request.schedule)
             if evaluation:
                 records |= zip(scored, evaluation.begin(folder), strict=True)
                 evaluation.run(folder)
         for key, record in records.items():
-            record.result.labels = labels_of(key, self.settings, self.inputs.get(key))
+            record.result.labels = self._labels(key)
             record.result.baseline = self.keywords.get("baseline")
             record.save()
 
@@ -115,24 +116,23 @@ class SweepWorker:
             candidate = target.source_candidate([entry.variants.name])
         else:
             (candidate,) = target.candidates(holding)
-        case = entry.planned.case.model_copy(update={"model": candidate.model})
+        asked = entry.planned.case
+        threads = asked.threads or (None if asked.sockets else threads_of(self.defaults))
+        case = asked.model_copy(update={"model": candidate.model, "threads": threads})
         return replace(entry.planned, case=case, candidate=candidate)
 
+    def ended(self, entry: Entry, folder: RunFolder, status: str, reason: str | None) -> Record:
+        """The result of a case that never started. It is not saved yet."""
+        subject = Subject(path=entry.model.reference, fingerprint="", synthetic=entry.model.synthetic)
+        record = folder.new_record(entry.planned.case, subject, (status, entry.variants.name, entry.key))
+        record.result = record.result.model_copy(
+            update={"status": status, "reason": reason, "labels": self._labels(entry.key)}
+        )
+        return record
 
-def labels_of(key: str, settings: SweepSettings, inputs: str | None = None) -> Labels:
-    return Labels(case=key, inputs=inputs, project=settings.project, run=settings.run)
-
-
-def ended(
-    entry: Entry, settings: SweepSettings, folder: RunFolder, status: str, reason: str | None
-) -> Record:
-    """The result of a case that never started. It is not saved yet."""
-    subject = Subject(path=entry.model.reference, fingerprint="", synthetic=entry.model.synthetic)
-    record = folder.new_record(entry.planned.case, subject, (status, entry.variants.name, entry.key))
-    record.result = record.result.model_copy(
-        update={"status": status, "reason": reason, "labels": labels_of(entry.key, settings)}
-    )
-    return record
+    def _labels(self, key: str) -> Labels:
+        named = self.settings.model_dump(include={"project", "run"})
+        return Labels(case=key, defaults=self.defaults, inputs=self.inputs.get(key), **named)
 
 
 @contextlib.contextmanager

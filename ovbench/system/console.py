@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+from collections.abc import Callable
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LOG_LINES = 10.0
@@ -37,34 +38,45 @@ def format_bytes(count: float) -> str:
 
 
 def format_seconds(seconds: float) -> str:
+    if seconds >= 7200:
+        return f"{seconds / 3600:.0f} h"
     return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
 
 
+class StatusLine:
+    """One redrawn line on a terminal, and an occasional line in a log."""
+
+    def __init__(self) -> None:
+        self._last_shown = time.monotonic()
+
+    def show(self, describe: Callable[[], str], seconds_between_redraws: float = 0) -> None:
+        on_terminal = sys.stderr.isatty()
+        if time.monotonic() - self._last_shown >= (
+            seconds_between_redraws if on_terminal else _SECONDS_BETWEEN_LOG_LINES
+        ):
+            (_redraw if on_terminal else say)(printable(describe()))
+            self._last_shown = time.monotonic()
+
+
 class Progress:
-    """Counts steps of similar cost: one redrawn line on a terminal, an occasional line in a log."""
+    """Counts steps of similar cost."""
 
     def __init__(self, title: str, total: int) -> None:
         self._title = title
         self._total = total
         self._done = 0
-        self._started = self._last_shown = time.monotonic()
+        self._started, self._line = time.monotonic(), StatusLine()
         say(f"{title} ...")
 
     def advance(self, estimate: str | None = None) -> None:
         """Steps of unequal cost bring their own estimate of the time that is left."""
         self._done += 1
-        now = time.monotonic()
-        elapsed = now - self._started
+        elapsed = time.monotonic() - self._started
         if self._done == self._total:
             say(f"{self._title}: done in {format_seconds(elapsed)}")
             return
         left = estimate or f"about {format_seconds(elapsed / self._done * (self._total - self._done))}"
-        line = f"{self._title}: {self._done}/{self._total}, {left} left"
-        if sys.stderr.isatty():
-            _redraw(printable(line))
-        elif now - self._last_shown >= _SECONDS_BETWEEN_LOG_LINES:
-            say(line)
-            self._last_shown = now
+        self._line.show(lambda: f"{self._title}: {self._done}/{self._total}, {left} left")
 
 
 def _redraw(line: str) -> None:

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from ovbench.errors import InputError
 from ovbench.system.console import format_bytes
+from ovbench.system.topology import latency_cores, usable_topology
 
 _RECORDED_PACKAGES = ("ovbench", "openvino", "nncf", "optimum-intel", "transformers", "torch", "numpy")
 _RECORDED_FLAGS = (
@@ -71,7 +72,7 @@ class Machine(BaseModel):
     def default_threads(self, hint: str) -> int:
         if hint == "throughput":
             return self.usable_cpus
-        return max(1, min(self.usable_cpus, self.physical_cores // self.numa_nodes))
+        return max(1, min(self.usable_cpus, latency_cores(usable_topology()) or self.physical_cores))
 
 
 @functools.cache

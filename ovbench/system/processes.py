@@ -1,4 +1,4 @@
-"""Other programs: run to their end, or kept waiting for questions. None outlives ovbench or a time limit."""
+"""Starts other programs and waits for them. None outlives ovbench or a time limit."""
 
 import contextlib
 import contextvars
@@ -12,12 +12,11 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any
 
-from ovbench.errors import OvbenchError, ProgramFailed, Skipped, explain
+from ovbench.errors import OvbenchError
 
 QUIET_LIBRARIES = {
     "TRANSFORMERS_VERBOSITY": "error",
@@ -28,7 +27,11 @@ CONNECTION_VARIABLE = "OVBENCH_CONNECTION"  # A worker finds its end of the conn
 _PR_SET_PDEATHSIG = 1
 _POLL_SECONDS = 0.1
 _FOLLOW_SECONDS = 0.01
+_POLLS_BETWEEN_CHECKS = 5
 _deadline = contextvars.ContextVar("deadline", default=math.inf)
+
+Check = Callable[[float], None]  # Given the seconds of waiting so far, it may raise.
+_checks = contextvars.ContextVar[tuple[Check, ...]]("checks", default=())
 
 
 @dataclass(frozen=True)
@@ -74,78 +77,38 @@ def describe_exit(exit_code: int) -> str:
 
 def run_command(command: Sequence[str], cwd: Path, follow: Callable[[bytes], None] | None = None) -> Finished:
     """Run a program to its end, collecting its output and peak memory. `follow` gets new output often."""
-    with _started(command, cwd) as (process, output):
+    with started(command, cwd) as (process, output):
         peak, followed = None, 0
         while process.returncode is None:
             _require_time()
-            peak = _peak_rss_mb(process.pid) or peak
+            peak = peak_rss_of(process.pid) or peak
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_FOLLOW_SECONDS if follow else _POLL_SECONDS)
             if follow:
-                follow(new := _read(output, followed))
+                follow(new := output_of(output, followed))
                 followed += len(new)
-        return Finished(process.returncode, _read(output).decode(errors="replace"), peak)
-
-
-@dataclass(frozen=True)
-class Worker:
-    """A program that answers through `answer_calls`, and is idle in between."""
-
-    name: str
-    process: subprocess.Popen[bytes]
-    connection: Connection
-    output: IO[bytes]
-
-    def call(self, method: str, *arguments: object) -> Any:
-        try:
-            with contextlib.suppress(ConnectionError):  # Its last words may still be there.
-                self.connection.send((method, arguments))
-            answer = receive(self.connection)
-        except (EOFError, ConnectionError):
-            exit_code, lines = self.process.wait(), self.log().strip().splitlines()
-            cause = f": {lines[-1][:300]}" if lines and exit_code > 0 else "."
-            raise ProgramFailed(f"{self.name} {describe_exit(exit_code)}{cause}", self.log()) from None
-        if isinstance(answer, OvbenchError):
-            raise answer if isinstance(answer, Skipped) else ProgramFailed(str(answer), self.log())
-        return answer
-
-    def log(self) -> str:
-        return _read(self.output).decode(errors="replace")
-
-    def peak_rss_mb(self) -> float | None:
-        return _peak_rss_mb(self.process.pid)
-
-
-@contextlib.contextmanager
-def started_worker(name: str, command: Sequence[str], cwd: Path) -> Iterator[Worker]:
-    ours, theirs = Pipe()
-    with ours, theirs, _started(command, cwd, theirs.fileno()) as (process, output):
-        theirs.close()
-        yield Worker(name, process, ours, output)
-
-
-def worker_connection() -> Connection:
-    descriptor = int(os.environ.pop(CONNECTION_VARIABLE))
-    os.set_inheritable(descriptor, False)  # A compiler that held it open would hide this process's death.
-    return Connection(descriptor)
-
-
-def answer_calls(make: Callable[[], object]) -> None:
-    """In a worker: call the methods of what `make` returns, until an error or the end."""
-    connection = worker_connection()
-    try:
-        subject = make()
-        while True:
-            method, arguments = connection.recv()
-            connection.send(getattr(subject, method)(*arguments))
-    except Exception as error:
-        connection.send(explain(error))
+        return Finished(process.returncode, output_of(output).decode(errors="replace"), peak)
 
 
 def receive(connection: Connection) -> Any:
+    polls = 0  # They are counted, so that the time under Ctrl-Z is no waiting.
+    _require_time()
     while not connection.poll(_POLL_SECONDS):
         _require_time()
+        polls += 1
+        for check in _checks.get() if polls % _POLLS_BETWEEN_CHECKS == 0 else ():
+            check(polls * _POLL_SECONDS)
     return connection.recv()
+
+
+@contextlib.contextmanager
+def checking(check: Check) -> Iterator[None]:
+    """It is called now and then while a child's answer is awaited."""
+    outer = _checks.set((*_checks.get(), check))
+    try:
+        yield
+    finally:
+        _checks.reset(outer)
 
 
 def _require_time() -> None:
@@ -154,7 +117,7 @@ def _require_time() -> None:
 
 
 @contextlib.contextmanager
-def _started(
+def started(
     command: Sequence[str], cwd: Path, *connection: int
 ) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -178,11 +141,11 @@ def _started(
             process.wait()
 
 
-def _read(output: IO[bytes], start: int = 0) -> bytes:
+def output_of(output: IO[bytes], start: int = 0) -> bytes:
     return os.pread(output.fileno(), os.fstat(output.fileno()).st_size - start, start)
 
 
-def _peak_rss_mb(pid: int) -> float | None:
+def peak_rss_of(pid: int) -> float | None:
     # The usage that wait() reports would include the peak of the forking parent.
     with contextlib.suppress(OSError):
         for line in Path(f"/proc/{pid}/status").read_text().splitlines():

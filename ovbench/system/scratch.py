@@ -20,6 +20,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         if parent is None:
             yield usual
             return
+        parent.mkdir(parents=True, exist_ok=True)
         for other in parent.glob(f".{_PREFIX}*"):
             _remove_if_dead(other)
         with _locked(f".{_PREFIX}", parent) as placed:

@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import subprocess
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ class Cpu:
     socket: int
     core: int
     node: int
+    is_efficient: bool = False  # One of a hybrid CPU's small cores.
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ def read_cpus(root: Path, allowed: Collection[int]) -> list[Cpu]:
         path = folder / "topology" / name
         return int(path.read_text()) if path.exists() else default
 
+    small = root.parents[1] / "cpu_atom/cpus"
+    efficient = _numbers(small.read_text()) if small.exists() else set()
     folders = {number: root / f"cpu{number}" for number in sorted(allowed)}
     return [
         Cpu(
@@ -47,9 +51,41 @@ def read_cpus(root: Path, allowed: Collection[int]) -> list[Cpu]:
             read(folder, "physical_package_id", 0),
             read(folder, "core_id", number),
             next((int(link.name[4:]) for link in folder.glob("node[0-9]*")), 0),
+            number in efficient,
         )
         for number, folder in folders.items()
     ]
+
+
+def latency_cores(cpus: Sequence[Cpu]) -> int:
+    """As OpenVINO's latency hint chooses for an LLM: one socket's cores, without the small ones."""
+    fast = [cpu for cpu in cpus if not cpu.is_efficient] or cpus
+    return max(
+        Counter(socket for socket, *_ in {(cpu.socket, cpu.node, cpu.core) for cpu in fast}).values(),
+        default=0,
+    )
+
+
+@functools.cache
+def last_level_cache_bytes(root: Path = Path("/sys/devices/system/cpu")) -> int | None:
+    """Of all the machine's caches of the highest level together."""
+    try:
+        caches = {
+            tuple((folder / name).read_text().strip() for name in ("level", "shared_cpu_list", "size"))
+            for folder in root.glob("cpu[0-9]*/cache/index[0-9]*")
+        }
+        return (
+            sum(1024 * int(size.removesuffix("K")) for level, _, size in caches if level == max(caches)[0])
+            or None
+        )
+    except (OSError, ValueError):
+        return None
+
+
+def _numbers(listing: str) -> set[int]:
+    """Of Linux's `0-3,8`."""
+    spans = (part.split("-") for part in listing.strip().split(",") if part)
+    return {number for span in spans for number in range(int(span[0]), int(span[-1]) + 1)}
 
 
 @functools.cache

@@ -2,12 +2,12 @@
 
 import contextlib
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 from unittest import mock
 
 from ovbench.bench.plan import plan_cases
 from ovbench.bench.request import Request
-from ovbench.bench.scheduler import run_rounds
+from ovbench.bench.scheduler import time_trials
 from ovbench.bench.trial import Trial
 from ovbench.engines.base import Candidate, Engine, Setup
 from ovbench.engines.registry import ENGINES
@@ -25,9 +25,14 @@ class PlaybackSettings(Settings):
 @dataclass
 class Playing:
     latency: object
+    length: int
+    worker = None
 
-    def prefill(self):
-        return Timed([8 * self.latency()])
+    def ready(self):
+        return self.length
+
+    def prefill(self, count=1):
+        return Timed([8 * self.latency()] * count)
 
     def next_token(self, count=1):
         return Timed([self.latency()] * count)
@@ -39,6 +44,8 @@ class Playing:
 class Playback(Engine):
     name = "playback"
     settings_type = PlaybackSettings
+    memory = 0
+    loaded: ClassVar = []
 
     def latency(self, case):
         return self.settings.pace * case.batch
@@ -53,24 +60,34 @@ class Playback(Engine):
             def prepare(self):
                 self.findings.notes.append("Nothing ran.")
 
-            def open(self):
-                return contextlib.nullcontext(Playing(lambda: engine.latency(job.case)))
+            def memory_needed(self):
+                return engine.memory
+
+            @contextlib.contextmanager
+            def open(self, phase=None):
+                engine.loaded.append(job.case.variant)
+                try:
+                    yield Playing(
+                        lambda: engine.latency(job.case), job.case.new_tokens - 1 if phase == "decode" else 1
+                    )
+                finally:
+                    engine.loaded.remove(job.case.variant)
 
         return Played(job)
 
 
-def run(folder, variants, latency, **keywords):
+def run(folder, variants, latency, weight_bytes=None, **keywords):
     """The rows of `step` for variants that do not exist."""
     request, engine = Request.of({"workload": "step", "seconds": 0} | keywords, times=True), Playback(None)
     engine.latency = latency
-    engine.subject = lambda case, _: Subject(path="", fingerprint=case.variant)
+    engine.subject = lambda case, _: Subject(path="", fingerprint=case.variant, weight_bytes=weight_bytes)
     results = RunFolder(folder)
     trials = [
         Trial(planned, results, request.workspace)
         for name in variants
         for planned in plan_cases(Candidate("model", name, {}), [engine], request.workloads)
     ]
-    run_rounds(trials, request.schedule)
+    time_trials(trials, request.schedule)
     return make_rows([trial.record for trial in trials])
 
 

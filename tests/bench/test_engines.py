@@ -49,17 +49,21 @@ def prepared(built, folder, **keywords):
     return trial.setup
 
 
-@pytest.mark.parametrize("workload", ["step", "generate"])
+@pytest.mark.parametrize("phase", ["step", "prefill", "decode"])
 @pytest.mark.parametrize("engine", ["benchmark_app", "openvino"])
-def test_a_session_runs_one_prompt_or_one_token_at_a_time(built, tmp_path, engine, workload):
-    with prepared(built, tmp_path, engine=engine, workload=workload).open() as session:
-        prompts = [session.prefill() for _ in range(2 * (workload == "generate"))]
-        tokens = [session.next_token(count) for count in (1, 1, 4)]  # Twice through three new tokens.
+def test_a_session_runs_one_prompt_or_one_token_at_a_time(built, tmp_path, engine, phase):
+    workload = "step" if phase == "step" else "generate"
+    with prepared(built, tmp_path, engine=engine, workload=workload).open(phase) as session:
+        length, turns = session.ready(), []
+        for count in (1, 1, 4, 3):  # Three times through three new tokens.
+            session.worker.pause()
+            turns.append((session.prefill if phase == "prefill" else session.next_token)(count))
         report = session.report()
-    assert [len(timed.latencies_ms) for timed in prompts + tokens] == [1] * len(prompts) + [1, 1, 4]
-    assert min(latency for timed in prompts + tokens for latency in timed.latencies_ms) > 0
+    assert [len(timed.latencies_ms) for timed in turns] == [1, 1, 4, 3]
+    assert min(latency for timed in turns for latency in timed.latencies_ms) > 0
     assert report["properties"]["INFERENCE_PRECISION_HINT"] == "f32"
     assert min(report["compile_ms"], report["peak_rss_mb"]) > 0
-    if (engine, workload) == ("openvino", "generate"):
+    assert phase != "decode" or length == 3
+    if (engine, phase) == ("openvino", "decode"):  # The cache was trimmed, and the prompt not run again.
         prompt = random_prompt(tiny.VOCABULARY, 1, 24)
         assert report["tokens"] == tiny.greedy_tokens(built.checkpoint, prompt, 4)

@@ -32,6 +32,9 @@ def test_any_characters_in_a_path(toy, tmp_path, monkeypatch):
     rows = ovbench.run(models / "toy/w8a8", results=tmp_path / odd / "r", benchmark_app_args=reports, **QUICK)
     assert [row["status"] for row in rows] == ["ok"] * 3, rows[0]["reason"]
     assert (models / "toy/benchmark_report.csv").exists()
+    assert (rows[0]["schedule"], "as -report_type needs" in rows[0]["notes"]) == ("rounds", True)
+    (row,) = ovbench.run(models / "toy/w8a8", results=tmp_path / odd / "r", workload="step", **QUICK)
+    assert (row["status"], row["schedule"]) == ("ok", "turns")
     assert "Median" in run_script(rows[0]["script"]).stdout
 
 
@@ -102,16 +105,23 @@ def test_a_bare_fraction_is_no_percentage(tmp_path, arguments):
 
 
 @pytest.mark.parametrize(
-    ("passes", "missing"), [(0, "not timed"), (3, "rounds are in"), (7, "--precision 0.1% is not")]
+    ("schedule", "passes", "missing"),
+    [
+        ("rounds", 0, "not timed"),
+        ("rounds", 3, "rounds are in"),
+        ("rounds", 7, "--precision 0.1% is not"),
+        ("turns", 15, "1 of 3 rounds are in"),
+        ("turns", 35, "--precision 0.1% is not"),
+    ],
 )
-def test_a_stopped_run_says_so_in_every_row(tmp_path, passes, missing):
+def test_a_stopped_run_says_so_in_every_row(tmp_path, schedule, passes, missing):
     latencies = iter(range(10, 10 + passes))
 
     def latency(_):
         return next(latencies, None) or sys.exit()
 
     with pytest.raises(SystemExit):
-        playback.run(tmp_path, ("fp32", "w8a8"), latency, precision="0.1%")
+        playback.run(tmp_path, ("fp32", "w8a8"), latency, precision="0.1%", schedule=schedule)
     rows = ovbench.load_results(tmp_path)
     assert [(row["status"], row["cause"], missing in row["reason"]) for row in rows] == [
         ("failed", "interrupted", True)

@@ -1,4 +1,4 @@
-"""The scheduler, with an engine that plays back given latencies; and the meters."""
+"""Rounds, with an engine that plays back given latencies; and the meters."""
 
 import itertools
 import random
@@ -23,7 +23,7 @@ def play(tmp_path, noise, **options):
         calls.append(case.variant)
         return {"fp32": 20, "w8a8": 10}[case.variant] * seeded.lognormvariate(0, noise)
 
-    return playback.run(tmp_path, ("fp32", "w8a8"), latency, **options)[1], calls
+    return playback.run(tmp_path, ("fp32", "w8a8"), latency, schedule="rounds", **options)[1], calls
 
 
 def test_every_round_runs_every_variant_in_changing_order(tmp_path):

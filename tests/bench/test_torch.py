@@ -36,7 +36,7 @@ def test_every_method_is_tried_and_the_fastest_generates_transformers_tokens(che
         checkpoint, random_prompt(tiny.VOCABULARY, 2, 24), 4
     )
     steps = result["rounds"][0]["phases"]["decode"]["latencies_ms"]
-    assert decode["tokens_per_s"] == pytest.approx(2 * 3 * 1000 / sum(steps))
+    assert decode["mean_tokens_per_s"] == pytest.approx(2 * len(steps) * 1000 / sum(steps))
     assert prefill["tokens_per_s"] == pytest.approx(2 * 24 * 1000 / decode["ttft_ms"])
     assert bool(decode["gpu"]) == bool(decode["peak_gpu_reserved_mb"]) == (device == "cuda")
     assert not (tmp_path / "none").exists()
@@ -83,7 +83,7 @@ def test_what_cannot_run_is_skipped_and_never_replaced(checkpoint, tmp_path, mon
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_out_of_memory_is_a_failed_row(tmp_path, device):
-    (tmp_path / "huge.yaml").write_text("config: {model_type: mpt, d_model: 262144, n_layers: 8, n_heads: 4}")
+    (tmp_path / "huge.yaml").write_text("config: {model_type: mpt, d_model: 131072, n_layers: 8, n_heads: 4}")
     (row,) = ovbench.run(tmp_path / "huge.yaml", results=tmp_path, workload="step", device=device, **PLAIN)
     assert row["status"] == "failed"
     assert "Out of memory" in row["reason"]

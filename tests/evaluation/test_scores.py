@@ -207,11 +207,14 @@ def test_the_recommendation_is_the_fastest_within_the_budget():
     assert [row["variant"] for row in found.rows if row["recommended"]] == ["w8a8"]
     assert [row["variant"] for row in found.rows if row["on_frontier"]] == ["int4", "w8a8", "fp32"]
     assert "Dense int4 beats the fastest sparse variant, sparse, in speed" in found.sentences[-1]
-    noisy = [row | {"speedup_low": 1.0, "speedup_high": 4.0} for row in make_rows(records)]
+    noisy = [
+        row | {"speedup_low": 1.0, "speedup_high": 4.0, "verdict": "not resolved"}
+        for row in make_rows(records)
+    ]
     assert "speeds are within the noise" in recommend(noisy, 0.05).sentences[-1]
     assert re.search(r"decodes fastest .* 2.00 times \(2.00 to 2.00\) as fast as fp32", found.sentences[0])
     headline = recommend(noisy, 0.05).sentences[0]
-    assert "no measurable difference from fp32" in headline and "times" not in headline
+    assert "against fp32 is not resolved" in headline and "times" not in headline
 
 
 def test_recommend_measures_and_names_a_variant(copy):

@@ -14,6 +14,7 @@ from ovbench.cli.main import app
 from ovbench.compression.recipe.loading import load_recipes
 from ovbench.kernels.build import kernel_library
 from ovbench.results.fields import FIELDS
+from ovbench.sweeping.running import open_sweep
 from tests import tiny
 from tests.bench.test_run import TOOLS, run_script
 
@@ -63,6 +64,18 @@ def test_nothing_is_planned_again(study, file):
     rows = ovbench.sweep(file, dry_run=True)
     assert "ok" in {row["status"] for row in rows} <= {"ok", "skipped"}
     assert re.search(r" 0 to run", tiny.cli("sweep", file, cwd=study).stderr)
+
+
+def test_its_sweep_goes_on_with_the_defaults_that_it_began_with(study, monkeypatch):
+    monkeypatch.setenv("OVBENCH_AUTO_PRECISION", "bf16")
+    (lost, *_) = (row for row in ovbench.sweep("sweep.yaml") if row["phase"] == "decode")
+    Path(lost["result"]).unlink()
+    rows = [row for row in ovbench.sweep("sweep.yaml") if row["status"] == "ok"]
+    assert {(row["schedule"], row["inference_precision"]) for row in rows} == {("rounds", "f32")}
+    assert " 0 to run" in tiny.cli("sweep", "sweep.yaml", cwd=study).stderr
+    assert (
+        open_sweep("sweep.yaml", results="elsewhere")[0].entries[-1].planned.case.inference_precision != "f32"
+    )
 
 
 def test_its_variants_run_on_either_kernel_as_they_were_packed(study):

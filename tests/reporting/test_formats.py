@@ -33,7 +33,7 @@ def test_long_names_fold_within_100_columns():
 
 
 def test_an_interval_around_one_is_no_verdict():
-    assert "no measurable difference" in render("table", timed("w8a8", [38, 47]))
+    assert "not resolved (0." in render("table", timed("w8a8", [38, 47]))
 
 
 def test_cpu_against_gpu_names_both_machines():

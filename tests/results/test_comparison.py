@@ -21,10 +21,10 @@ def gate(tmp_path, new, *flags, expect, old=OLD):
 @pytest.mark.parametrize(
     ("new", "flags", "status", "verdict"),
     [
-        (OLD, [], 0, "no measurable difference"),
+        (OLD, [], 0, "not resolved"),
         ([timed("w8a8", [12, 12.1, 12.2]), OLD[1]], [], 1, "FAIL: slower"),
         ([timed("w8a8", [12, 12.1, 12.2]), OLD[1]], ["--fail-slower", "25%"], 0, "slower"),
-        ([timed("w8a8", [9, 12, 18]), OLD[1]], [], 0, "no measurable difference"),
+        ([timed("w8a8", [9, 12, 18]), OLD[1]], [], 0, "not resolved"),
         (
             [timed("w8a8", [5, 5.1, 5], machine=MACHINE.model_copy(update={"versions": {"a": "2"}})), OLD[1]],
             [],

@@ -32,8 +32,8 @@ def latency_of_weights(_=None):
     return 1 + int.from_bytes(hashlib.sha256(WEIGHTS.read_bytes()).digest()[:4])
 
 
-def run_and_die(rounds):
-    left = iter(range(rounds))
+def run_and_die(turns):
+    left = iter(range(turns))
 
     def latency(_):
         if next(left, None) is None:
@@ -97,7 +97,7 @@ class History:
 
     def kill(self):
         with pytest.raises(OvbenchError, match="was killed" if self.matches else "--force"):
-            call_in_child(run_and_die, self.seeded.randrange(2))
+            call_in_child(run_and_die, self.seeded.randrange(10))
         self.unfinished += self.matches
 
     def check(self):

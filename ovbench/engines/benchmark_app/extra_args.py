@@ -29,6 +29,10 @@ _TAKES_PATH = {"-report_folder", "-exec_graph_path", "-dump_config", "-cdir", "-
 DURATION = {"-t", "-niter"}
 # A decode sequence is true only when one request runs it exactly once.
 BREAKS_SEQUENCE = DURATION | {"-api", "-nireq", "-inference_only", "-max_irate"}
+NEEDS_WHOLE_RUN = DURATION | {
+    "-max_irate", "-report_type", "-report_folder", "-json_stats", "-exec_graph_path", "-dump_config", "-pc",
+    "-pcsort",
+}  # fmt: skip
 
 Flag = list[str]
 

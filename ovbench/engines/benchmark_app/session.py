@@ -1,42 +1,32 @@
-"""benchmark_app, kept loaded by `launcher.py`, running one pass at a time."""
+"""One phase in benchmark_app, which `launcher.py` keeps loaded."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ovbench.engines.workloads import Timed
 from ovbench.results.benchmark_app_log import parse_preparation
-from ovbench.results.schema import Phase
-from ovbench.system.processes import started_worker
+from ovbench.runtime.inputs import Shape
+from ovbench.system.workers import Worker
 
 LAUNCHER = "ovbench.engines.benchmark_app.launcher"
 
 
-@dataclass
+@dataclass(frozen=True)
 class PausedBenchmarkApp:
-    """Prefill and decoding are two graphs in two processes. Only the one last asked for is loaded."""
+    worker: Worker
+    length: int
+    # By their index, the groups of decoding that are not timed. A cache of these shapes may stand for one.
+    untimed: dict[int, dict[str, Shape] | None]
 
-    commands: Mapping[Phase, list[str]]
-    untimed: set[int]  # The groups of decoding that only fill the cache.
-    folder: Path
-    running: ExitStack
-    phase: Phase | None = None
+    def ready(self) -> int:
+        self.worker.call("warm_up", self.untimed)
+        return self.length
 
-    def prefill(self) -> Timed:
-        return self._run("prefill", 1)
+    def prefill(self, count: int = 1) -> Timed:
+        return Timed(**self.worker.call("run", count))
 
-    def next_token(self, count: int = 1) -> Timed:
-        return self._run("step" if "step" in self.commands else "decode", count)
+    next_token = prefill  # Its command has decided which of the two it runs.
 
     def report(self) -> dict[str, Any]:
-        log = self._worker.log()
-        return parse_preparation(log) | {"log": log, "peak_rss_mb": self._worker.peak_rss_mb()}
-
-    def _run(self, phase: Phase, count: int) -> Timed:
-        if phase != self.phase:
-            self.running.close()
-            starting = started_worker("benchmark_app", self.commands[phase], self.folder)
-            self._worker, self.phase = self.running.enter_context(starting), phase
-        return Timed(self._worker.call("run", count, self.untimed if phase == "decode" else set()))
+        log = self.worker.log()
+        return parse_preparation(log) | {"log": log, "peak_rss_mb": self.worker.peak_rss_mb()}

@@ -17,11 +17,12 @@ from ovbench.engines.shapes import ShapeGroup, data_shape_entries, decode_groups
 from ovbench.errors import InputError, OvbenchError, ProgramFailed
 from ovbench.results.benchmark_app_log import Log, failure_cause, parse_log
 from ovbench.results.schema import Phase, Round, Samples
-from ovbench.runtime.inputs import Pass
+from ovbench.runtime.inputs import Pass, Shape, input_shape
 from ovbench.runtime.ir import IR
 from ovbench.system.energy import Trace, cpu_meter
 from ovbench.system.files import hash_json, relative_path
 from ovbench.system.processes import Finished, describe_exit, run_command
+from ovbench.system.workers import started_worker
 
 _END_OF_TIMING = b"[Step 11/11]"
 _EXECUTED = "probe/executed.xml"
@@ -45,17 +46,36 @@ class BenchmarkAppSetup(VariantSetup):
         ]
         self._commands: dict[Phase, tuple[Command, Sequence[ShapeGroup]]] = {}
 
+    def tokens_a_pass(self, phase: Phase) -> int:
+        forward = self._commands[phase][1][0].forward  # --data-shape can give `step` several.
+        return forward.batch * forward.tokens
+
+    def why_no_turns(self) -> str | None:
+        whole = [
+            flag[0] for flag in self._user_flags if extra_args.flag_name(flag) in extra_args.NEEDS_WHOLE_RUN
+        ]
+        return f"{whole[0]} needs benchmark_app to run from start to end" if whole else None
+
     @contextlib.contextmanager
-    def open(self) -> Iterator[PausedBenchmarkApp]:
+    def open(self, phase: Phase | None = None) -> Iterator[PausedBenchmarkApp]:
+        """Prefill and decoding are two graphs, so a session has one of them."""
+        assert phase
         self._preload()
-        commands = {
-            phase: self.job.command(sys.executable, "-m", LAUNCHER, *command.arguments(self.job.folder))
-            for phase, (command, _) in self._commands.items()
+        command, groups = self._commands[phase]
+        untimed = {index: self._cache_after(own) for index, own in enumerate(groups) if not own.is_timed}
+        words = self.job.command(sys.executable, "-m", LAUNCHER, *command.arguments(self.job.folder))
+        with started_worker("benchmark_app", words, self.job.folder, failure_cause) as worker:
+            yield PausedBenchmarkApp(worker, len(groups) - len(untimed), untimed)
+
+    def _cache_after(self, group: ShapeGroup) -> dict[str, Shape] | None:
+        """None where the pass itself must run: to warm up, or as the shapes are not known."""
+        forward, states = group.forward, self._graph.states
+        if forward.tokens == 1 or any(port.shape.count(None) != 2 for port in states):
+            return None
+        return {
+            port.name: input_shape(port, Pass(forward.batch, 1, forward.past + forward.tokens))
+            for port in states
         }
-        with contextlib.ExitStack() as running:
-            groups = self._commands["decode"][1] if "decode" in commands else ()
-            untimed = {index for index, group in enumerate(groups) if not group.is_timed}
-            yield PausedBenchmarkApp(commands, untimed, self.job.folder, running)
 
     def run_round(self) -> Round:
         """The script's own commands, with nothing around benchmark_app."""
@@ -83,7 +103,9 @@ class BenchmarkAppSetup(VariantSetup):
 
     def _plan(self) -> Script:
         self._require_memory_for(self._graph_set.graph("stored"))
-        self._probed = self._plan_step() if self._case.workload == "step" else self._plan_generate()
+        self._graph, self._probed = (
+            self._plan_step() if self._case.workload == "step" else self._plan_generate()
+        )
         commands = [command for command, _ in self._commands.values()]
         return Script(find_benchmark_app(), commands, [self._variant])
 
@@ -168,7 +190,8 @@ class BenchmarkAppSetup(VariantSetup):
 
     def probe(self) -> None:
         """A run of its own, since dumping the execution graph turns profiling on."""
-        ir, groups = self._probed
+        self._preload()
+        ir, groups = self._graph, self._probed
         flags = [*self._model_flags("probe", ir, groups), *self._sequence_flags, *_ONCE_THROUGH]
         try:
             _, log = self._run(Command("", [*flags, ["-exec_graph_path", _EXECUTED]]))

@@ -10,10 +10,9 @@ from ovbench.engines.openvino.family import OpenVinoFamily
 from ovbench.engines.openvino.setup import CONFIG_FILE, VariantSetup
 from ovbench.engines.shapes import step_group
 from ovbench.errors import InputError
-from ovbench.results.schema import Case
+from ovbench.results.schema import Case, Phase
 from ovbench.runtime.graph_set import has_sparse_int8_layers
 from ovbench.runtime.ir import IR
-from ovbench.system.scratch import scratch_folder
 
 
 class OpenVino(OpenVinoFamily):
@@ -29,14 +28,13 @@ class _LoopSetup(VariantSetup):
 
     def probe(self) -> None:
         short = self._case.model_copy(update={"context": 2, "new_tokens": self._case.new_tokens and 4})
-        with scratch_folder() as scratch:
-            graph = scratch / "executed.xml"
-            with self._start(self._command(short, str(graph))) as session:
-                self._take_kernels(graph, self._graph, session.report()["properties"])
+        with self._start(self._command(short)) as session:
+            self.learn_from(session)
 
-    def open(self) -> AbstractContextManager[Remote]:
+    def open(self, phase: Phase | None = None) -> AbstractContextManager[Remote]:
         self._preload()
-        return self._start(self._command(self._case))
+        rewinds = phase == "decode" and all(port.shape.count(None) == 2 for port in self._graph.states)
+        return self._start(self._command(self._case, rewinds=rewinds))
 
     def _start(self, command: Command) -> AbstractContextManager[Remote]:
         words = self.job.command(sys.executable, *command.arguments(self.job.folder))
@@ -69,7 +67,7 @@ class _LoopSetup(VariantSetup):
             "INFERENCE_PRECISION_HINT": str(self._case.inference_precision),
         }
 
-    def _command(self, case: Case, dump_graph: str | None = None) -> Command:
+    def _command(self, case: Case, *, rewinds: bool = False) -> Command:
         library = self._graph_set.library
         values: Values = {
             "--model": self._graph.xml,
@@ -77,6 +75,6 @@ class _LoopSetup(VariantSetup):
             "--config": CONFIG_FILE,
             "--vocabulary": self._variant.vocabulary or 2,
             "--extension": self.job.folder / library.name if library else None,
-            "--dump-graph": dump_graph,
+            "--rewind": rewinds,
         }
         return loop_command("ovbench.engines.openvino.loop", case, self.job.seconds, values)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from ovbench.engines.base import Candidate, Engine, Job, Scored
+from ovbench.engines.openvino.precision import AUTO, automatic_precision
 from ovbench.engines.openvino.scored import OpenVinoModel
 from ovbench.errors import InputError
 from ovbench.results.schema import Case, Findings
@@ -31,7 +32,13 @@ class OpenVinoSettings(Settings):
         Flag("TYPE,...", "f32, f16, bf16, u8 or u4, for generate.  [default: f16]", sweep="kv_dtypes"),
     ] = None
     inference_precision: Annotated[
-        Keyword[Literal["f32", "f16", "bf16"]] | None, Flag("TYPE", "f32, f16 or bf16.  [default: f32]")
+        Keyword[Literal["auto", "f32", "f16", "bf16"]] | None,
+        Flag(
+            "TYPE",
+            "auto (OpenVINO's choice), f32, f16 or bf16.  [default: auto, and f32 for step]",
+            sweep=True,
+            scores=True,
+        ),
     ] = None
     int8_form: Annotated[
         Keyword[Literal["matmul", "convolution"]] | None,
@@ -58,12 +65,12 @@ class OpenVinoFamily(Engine):
     def variations(self, asked: Case, candidate: Candidate) -> Iterator[dict[str, Any]]:
         """Flags win over the user's config file, as in benchmark_app, and the file over our defaults."""
         settings, config = self.settings, self.settings.plugin_config
-        precision = settings.inference_precision or config.get("INFERENCE_PRECISION_HINT", "f32")
+        usual = "f32" if asked.workload == "step" else AUTO  # The published figures for `step` are in f32.
+        precision = settings.inference_precision or config.get("INFERENCE_PRECISION_HINT", usual)
         kernels = settings.kernel or ("stock", "sparse")[: 1 + candidate.is_sparse]
         if not asked.workload:
-            yield from (
-                {"engine": "openvino", "kernel": k, "inference_precision": precision} for k in kernels
-            )
+            scored = {"engine": "openvino", "inference_precision": precision}
+            yield from (scored | {"kernel": kernel} for kernel in kernels)
             return
         usual_cache = config.get("KV_CACHE_PRECISION", "bf16" if precision == "bf16" else "f16")
         for streams, kernel, cache_type in itertools.product(
@@ -79,6 +86,21 @@ class OpenVinoFamily(Engine):
                 "streams": streams,
                 "load_config": json.dumps(config, sort_keys=True) if config else None,
             }
+
+    def settled(self, case: Case) -> Case:
+        if case.inference_precision == AUTO:
+            precision = automatic_precision()
+            cache = (
+                "bf16"
+                if (precision, case.kv_dtype) == ("bf16", "f16") and not self._names_cache
+                else case.kv_dtype
+            )
+            case = case.model_copy(update={"inference_precision": precision, "kv_dtype": cache})
+        return super().settled(case)
+
+    @property
+    def _names_cache(self) -> bool:
+        return bool(self.settings.kv_dtype or "KV_CACHE_PRECISION" in self.settings.plugin_config)
 
     def refusal(self, case: Case, candidate: Candidate) -> str | None:
         if case.kernel == "sparse" and not candidate.may_be_sparse:

@@ -1,6 +1,7 @@
 """Greedy generation on a stateful graph, and the handover of its cache to a second one."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import openvino as ov
 
 from ovbench.runtime.graphs import keep_last_logits
-from ovbench.runtime.inputs import prompt_inputs
+from ovbench.runtime.inputs import Pass, input_shape, prompt_inputs
 from ovbench.runtime.ir import IR, cache_input_name, read_ir
 
 
@@ -44,7 +45,13 @@ class OpenVinoGenerator:
         self._decoder = decoder
         self._prefiller = prefiller or decoder
         self.tokens: list[np.ndarray] = []
+        self._earlier: list[np.ndarray] = []
         self.handovers_ms: list[float] = []
+
+    @property
+    def longest(self) -> list[np.ndarray]:
+        """The tokens of this generation, or of the one before it while this one is not as far."""
+        return max(self.tokens, self._earlier, key=len)
 
     def reset(self) -> None:
         self._prefiller.request.reset_state()
@@ -55,12 +62,36 @@ class OpenVinoGenerator:
         self._prefiller.bind(prompt)
         request.infer(share_outputs=True)
         self.tokens.append(request.get_tensor("logits").data[:, -1].argmax(axis=-1))
-        self._cached = prompt.shape[1]
+        self._prompt, self._cached = prompt, prompt.shape[1]
 
     def decode(self) -> None:
         self.feed_last_token()
         self._decoder.request.infer(share_outputs=True)
         self.tokens.append(self._decoder.request.get_tensor("logits").data[:, -1].argmax(axis=-1))
+
+    def rewinder(self) -> Callable[[], None]:
+        first = self.tokens[0]
+
+        def rewind() -> None:
+            self._earlier, self._cached = self.longest, self._prompt.shape[1]
+            if (
+                self._prefiller is self._decoder
+            ):  # Otherwise the next token hands the prompt's cache over again.
+                self._trim_cache(self._cached - 1)
+                # The first token after a change of state makes room, which must not be timed.
+                self.tokens, self._cached = [self._prompt[:, -1]], self._cached - 1
+                self.decode()
+            self.tokens = [first]
+
+        return rewind
+
+    def _trim_cache(self, length: int) -> None:
+        ports = {port.name: port for port in self._decoder.ir.states}
+        forward = Pass(len(self._prompt), 1, length)
+        for state in self._decoder.request.query_state():
+            shape = input_shape(ports[cache_input_name(state.name)], forward)
+            whole = state.state
+            state.state = ov.Tensor(np.ascontiguousarray(whole.data[tuple(map(slice, shape))]))
 
     def feed_last_token(self) -> None:
         if len(self.tokens) == 1:

@@ -26,24 +26,25 @@ def load(arguments: argparse.Namespace) -> Loop:
     generator, loaded = OpenVinoGenerator(model, prefiller), [model, prefiller] if prefiller else [model]
 
     def report() -> dict[str, Any]:
-        if arguments.dump_graph:
-            ov.serialize(model.compiled.get_runtime_model(), arguments.dump_graph)
         return {
-            "tokens": np.stack(generator.tokens, axis=1).tolist() if generator.tokens else None,
+            "tokens": np.stack(generator.longest, axis=1).tolist() if generator.longest else None,
             "handover_ms": statistics.median(generator.handovers_ms[1:] or [0]) or None,
             "load_ms": sum(part.load_ms for part in loaded),
             "compile_ms": sum(part.compile_ms for part in loaded),
             "properties": _properties(model.compiled),
         }
 
+    loop = Loop(
+        report, cpu_meter(), dump_graph=lambda xml: ov.serialize(model.compiled.get_runtime_model(), xml)
+    )
     if arguments.workload == "generate":
-        return Loop(report, cpu_meter()).generating(generator, prompt, arguments.new_tokens)
+        return loop.generating(generator, prompt, arguments.new_tokens, rewinds=arguments.rewind)
     forward = Pass(arguments.batch, 1, arguments.context - 1)
     for port in model.ir.inputs:
         values = input_values(port, input_shape(port, forward), prompt[:, -1:], forward.past)
         model.request.set_tensor(port.name, ov.Tensor(values))
     step = functools.partial(model.request.infer, share_outputs=True)
-    return Loop(report, cpu_meter()).stepping(step, lambda: None)
+    return loop.stepping(step, lambda: None)
 
 
 def _properties(compiled: Any) -> dict[str, str]:
@@ -61,7 +62,6 @@ def main() -> None:
     parser.add_argument("--config", type=Path, required=True)
     parser.add_argument("--vocabulary", type=int, required=True)
     parser.add_argument("--extension", type=Path)
-    parser.add_argument("--dump-graph", type=Path)
     serve_or_print(load, parser.parse_args())
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from ovbench.engines.base import Job, Setup
 from ovbench.engines.commands import Script
+from ovbench.engines.workloads import Session
 from ovbench.errors import InputError, Skipped
-from ovbench.models.sizes import cache_bytes, memory_to_run
+from ovbench.models.sizes import Sizes, cache_bytes, memory_to_run
 from ovbench.runtime.executed import SPARSE_RATE, explain_sparse_decompression, read_executed
 from ovbench.runtime.graph_set import GraphSet
 from ovbench.runtime.ir import IR
@@ -17,12 +18,16 @@ from ovbench.runtime.variant import Variant
 from ovbench.system.console import format_bytes
 from ovbench.system.files import preload, write_atomically
 from ovbench.system.machine import available_memory, this_machine
+from ovbench.system.scratch import scratch_folder
 
 CONFIG_FILE = "config.json"
 _SPARSE_ENOUGH_TO_EXPLAIN = 0.3
+_RUNTIME_BYTES, _REPACKED, _BYTES_A_WIDTH = 300_000_000, 1.05, 100
 
 
 class VariantSetup(Setup):
+    _graph: IR  # That of `step`, or of decoding.
+
     def __init__(self, job: Job, int8_form: str | None) -> None:
         super().__init__(job)
         self._case, self._variant, self._int8_form = job.case, job.candidate.variants[-1], int8_form
@@ -39,8 +44,20 @@ class VariantSetup(Setup):
         if library := self._graph_set.library:
             # A copy, so that the script outlives the cache and moves with the results.
             write_atomically(self.job.folder / library.name, library.read_bytes())
-        self._preload()
         return script
+
+    def memory_needed(self) -> int:
+        """OpenVINO copies the weights into its own layout, and a prompt's activations come on top."""
+        case, sizes = self._case, Sizes.of(self._variant.config)
+        weights = int(_REPACKED * (self.findings.weight_bytes or 0))
+        activations = _BYTES_A_WIDTH * (sizes.width if sizes else 0) * (case.batch or 1) * (case.context or 1)
+        return _RUNTIME_BYTES + memory_to_run(weights, self._cached_values, case) + activations
+
+    def learn_from(self, session: Session) -> None:
+        assert session.worker
+        with scratch_folder() as scratch:
+            session.worker.call("dump_graph", str(scratch / "executed.xml"))
+            self._take_kernels(scratch / "executed.xml", self._graph, session.report()["properties"])
 
     @abstractmethod
     def _plan(self) -> Script: ...

@@ -27,7 +27,7 @@ class Cpu:
         return available_memory()
 
     def facts(self) -> dict[str, Any]:
-        """Keys of the loop's report, once the timing is over."""
+        """Keys of the loop's report."""
         return {}
 
 
@@ -51,6 +51,7 @@ class Cuda(Cpu):
             cuda=torch.version.cuda,
             other_processes=card.processes if card else [],
         )
+        self._peaks: dict[str, float] = {}
         self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
 
     def clock(self, work: Work) -> float:
@@ -73,7 +74,11 @@ class Cuda(Cpu):
             "peak_gpu_allocated_mb": torch.cuda.max_memory_allocated() / 1e6,
             "peak_gpu_reserved_mb": torch.cuda.max_memory_reserved() / 1e6,
         }
-        return peaks | {"gpu": self._gpu, "bandwidth": self._bandwidth()}
+        self._peaks = {key: max(peak, self._peaks.get(key, 0)) for key, peak in peaks.items()}
+        bandwidth = self._bandwidth()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()  # The probe's memory is not the model's.
+        return self._peaks | {"gpu": self._gpu, "bandwidth": bandwidth}
 
     def _bandwidth(self) -> float | None:
         torch.cuda.empty_cache()

@@ -31,6 +31,12 @@ class TorchGenerator:
         self._compiled = torch.compile(self._forward, mode="reduce-overhead") if mode == "compiled" else None
         self.cache: Any = None
         self.tokens: list[torch.Tensor] = []
+        self._earlier: list[torch.Tensor] = []
+
+    @property
+    def longest(self) -> list[torch.Tensor]:
+        """The tokens of this generation, or of the one before it while this one is not as far."""
+        return max(self.tokens, self._earlier, key=len)
 
     def reset(self) -> None:
         if self._static is not None:
@@ -53,7 +59,7 @@ class TorchGenerator:
         counters = [(tensor, tensor.clone()) for tensor in tensors if tensor.numel() == 1]
 
         def rewind() -> None:
-            self.tokens = list(tokens)
+            self._earlier, self.tokens = self.longest, list(tokens)
             for layer, state in saved:
                 vars(layer).update(state)
             for tensor, value in counters:

@@ -65,7 +65,7 @@ def load(arguments: argparse.Namespace) -> Loop:
             raise OvbenchError(f"Its logits are not finite in {arguments.dtype}. Use --dtype bf16 or fp32.")
         is_graphed = device.name == "cuda" and arguments.mode == "compiled" and not _skipped_cuda_graphs()
         return {
-            "tokens": torch.cat(generator.tokens, dim=1).tolist(),
+            "tokens": torch.cat(generator.longest, dim=1).tolist(),
             "load_ms": load_ms,
             "weight_bytes": sum(weight.nbytes for weight in model.parameters()),
             "bytes_per_pass": _bytes_per_pass(model, generator.cache),
@@ -75,7 +75,7 @@ def load(arguments: argparse.Namespace) -> Loop:
 
     loop = Loop(report, device.meter(), device.clock)
     if arguments.workload == "generate":
-        return loop.generating(generator, prompt, arguments.new_tokens)
+        return loop.generating(generator, prompt, arguments.new_tokens, rewinds=arguments.rewind)
     generator.reset()
     generator.prefill(prompt[:, :-1])
     return loop.stepping(generator.decode, generator.rewinder())

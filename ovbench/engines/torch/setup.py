@@ -4,12 +4,15 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any, Literal, get_args
 
 from ovbench.engines.base import Setup
 from ovbench.engines.commands import Command, Script
 from ovbench.engines.looping import PYTHON, Remote, Values, loop_command, remote_session
 from ovbench.errors import Skipped
+from ovbench.models.sizes import Sizes, Widths, memory_to_run
+from ovbench.results.schema import Phase
 from ovbench.system.console import say
 from ovbench.system.files import write_atomically
 from ovbench.system.machine import this_machine
@@ -17,6 +20,7 @@ from ovbench.system.machine import this_machine
 TorchMode = Literal["dynamic", "static", "compiled"]
 _ATTENTIONS = {"cpu": ("sdpa", "eager"), "cuda": ("sdpa", "flash_attention_2", "eager")}
 _CONFIG_FILE = "model_config.json"
+_LIBRARY_BYTES = 1_000_000_000
 
 
 class TorchSetup(Setup):
@@ -30,8 +34,18 @@ class TorchSetup(Setup):
             self.findings.notes.append(f"This CPU has no {precision} arithmetic, so PyTorch emulates it.")
         return Script(PYTHON, [self._timed])
 
-    def open(self) -> AbstractContextManager[Remote]:
-        return self._start(self._timed)
+    def memory_needed(self) -> int:
+        case, sizes = self.findings.case, Sizes.of(self.job.candidate.config)
+        width = 4 if case.inference_precision == "f32" else 2
+        if not sizes or case.device != "cpu":
+            return _LIBRARY_BYTES
+        return _LIBRARY_BYTES + memory_to_run(
+            sizes.variant_bytes(Widths(width, width)), sizes.cached_values, case
+        )
+
+    def open(self, phase: Phase | None = None) -> AbstractContextManager[Remote]:
+        rewinding = [["--rewind"]] * (phase == "decode")
+        return self._start(replace(self._timed, flags=[*self._timed.flags, *rewinding]))
 
     def take_report(self, report: dict[str, Any]) -> None:
         found = self.findings

@@ -1,0 +1,101 @@
+"""Times one case at a time, in processes of its own, so that memory never holds two variants."""
+
+import functools
+import itertools
+import random
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from ovbench.bench.conditions import Watch
+from ovbench.bench.settings import Schedule
+from ovbench.bench.trial import Trial, widest_margin
+from ovbench.system.bandwidth import measure_bandwidth
+from ovbench.system.console import Progress, format_seconds, say
+
+_USUAL_ROUNDS = 3
+_LEAST_ROUNDS_FOR_PRECISION = 5  # With fewer, an interval is too often narrow by luck.
+
+Group = list[Trial]  # Cases that are compared with each other.
+
+
+def time_in_rounds(groups: Sequence[Group], schedule: Schedule) -> None:
+    trials = list(itertools.chain(*groups))
+    progress = Progress(f"Recording the kernels of {len(trials)} cases", len(trials))
+    for trial in trials:
+        with trial.working():
+            trial.setup.probe()
+        progress.advance()
+    timer = _Timer(groups, schedule)
+    timer.run_planned_rounds()
+    timer.tighten()
+
+
+class _Timer:
+    def __init__(self, groups: Sequence[Group], schedule: Schedule) -> None:
+        self._groups, self._schedule, self._rounds = groups, schedule, schedule.rounds or _USUAL_ROUNDS
+        self._started = time.monotonic()
+        self._durations: dict[Trial, float] = {}
+
+    def run_planned_rounds(self) -> None:
+        cases = len(self._going_on())
+        progress = Progress(f"Timing {cases} cases in {self._rounds} rounds", cases * self._rounds)
+        for _ in range(self._rounds):
+            for _ in self._round():
+                owed = {trial: self._rounds - len(trial.result.rounds) for trial in self._going_on()}
+                progress.advance(time_left(owed, self._durations))
+
+    def tighten(self) -> None:
+        while loose := self._going_on():
+            next_round = sum(self._durations[trial] for trial in loose)
+            if time.monotonic() - self._started + next_round > self._schedule.time_budget:
+                break
+            say(f"Adding a round of {len(loose)} cases, for {self._schedule.precision_flag} ...")
+            for _ in self._round():
+                pass
+        for trial in loose:
+            trial.record.note(
+                f"The time ran out before {self._schedule.precision_flag}. Raise --time-budget."
+            )
+            trial.finish()
+
+    def _going_on(self) -> list[Trial]:
+        return [trial for trial in itertools.chain(*self._groups) if not trial.has_ended]
+
+    def _round(self) -> Iterator[None]:
+        """Cases that are compared run next to each other, in a new order each round."""
+        bandwidth = functools.cache(measure_bandwidth)
+        for group in self._groups:
+            alive, began = [trial for trial in group if not trial.has_ended], time.monotonic()
+            for trial in random.sample(alive, len(alive)):
+                started, probe = time.monotonic(), trial.bandwidth_probe()
+                limit, watch = bandwidth(*probe) if probe else None, Watch()
+                with trial.working():
+                    measured = trial.setup.run_round()
+                if not trial.has_ended:
+                    measured.conditions, measured.bandwidth = watch.conditions(), measured.bandwidth or limit
+                    trial.result.rounds.append(measured)
+                    trial.record.save_unfinished(
+                        self._schedule.missing(len(trial.result.rounds), self._rounds)
+                    )
+                self._durations[trial] = time.monotonic() - started
+                yield
+            self._close_round([trial for trial in alive if not trial.has_ended], time.monotonic() - began)
+
+    def _close_round(self, group: Group, seconds: float) -> None:
+        for trial in group:
+            for samples in trial.result.rounds[-1].phases.values():
+                samples.spent_s = seconds
+        done, precision = len(group[0].result.rounds) if group else 0, self._schedule.precision
+        if done < self._rounds or (precision and done < _LEAST_ROUNDS_FOR_PRECISION):
+            return
+        if not precision or all(widest_margin(group, phase) <= precision for phase in group[0].result.phases):
+            for trial in group:
+                trial.finish()
+
+
+def time_left(rounds_owed: Mapping[Trial, int], durations: Mapping[Trial, float]) -> str:
+    """A case takes what it took before, or what its like took. A workload not yet seen is not guessed."""
+    of_like = {trial.comparison: seconds for trial, seconds in durations.items()}
+    known = {trial: durations.get(trial, of_like.get(trial.comparison)) for trial in rounds_owed}
+    total = sum(rounds_owed[trial] * seconds for trial, seconds in known.items() if seconds)
+    return f"{'over' if None in known.values() else 'about'} {format_seconds(total)}"

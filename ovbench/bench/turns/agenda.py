@@ -1,0 +1,175 @@
+"""What is timed next, and when to stop. The time goes where it tells most: to decoding."""
+
+import itertools
+import time
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+from ovbench.bench.settings import Schedule
+from ovbench.bench.trial import Trial, widest_margin
+from ovbench.bench.turns.forecast import expected_seconds
+from ovbench.bench.turns.room import Room
+from ovbench.bench.turns.table import Share, Table
+from ovbench.engines.workloads import LEAST_STEPS
+from ovbench.results.schema import Phase
+from ovbench.results.speedups import paired_ratio
+from ovbench.system.console import StatusLine, format_bytes, format_seconds, say
+
+_USUAL_ROUNDS = (
+    3  # Also the least for --precision, so that it does not stop on an interval that is narrow by luck.
+)
+_WISHED_PROMPTS = 8
+_PROMPTS_SHARE = 0.2  # Of the time budget.
+_STEP_SHARE = 0.25  # Of --seconds, beside `generate`.
+
+Group = list[Trial]  # Cases that are compared with each other, the baseline first.
+
+
+@dataclass(eq=False)
+class _Topic:
+    """One phase of the cases that do the same work, on whichever engine."""
+
+    phase: Phase
+    all_groups: list[Group]
+    share: Share
+    planned: int  # Rounds.
+    seconds: float  # Of a round: expected, and then measured.
+    done: int = 0
+    room: Room = field(default_factory=Room)
+
+    @property
+    def groups(self) -> list[Group]:
+        alive = ([trial for trial in group if not trial.has_ended] for group in self.all_groups)
+        return [group for group in alive if group]
+
+
+def time_by_turns(groups: Sequence[Group], schedule: Schedule) -> list[tuple[Group, str]]:
+    """Returns the groups that cannot take turns, each with the reason."""
+    return _Agenda(groups, schedule).work_through() if groups else []
+
+
+class _Agenda:
+    def __init__(self, groups: Sequence[Group], schedule: Schedule) -> None:
+        self._schedule, self._started, self._line = schedule, time.monotonic(), StatusLine()
+        self._refused: list[tuple[Group, str]] = []
+        works: dict[Hashable, list[Group]] = {}
+        for group in groups:
+            works.setdefault(_work(group[0]), []).append(group)
+        generating = [own for own in works.values() if own[0][0].result.case.workload == "generate"]
+        stepping = [own for own in works.values() if own not in generating]
+        seconds = schedule.seconds
+        wished = _WISHED_PROMPTS if seconds else 0
+        prompts = Share(seconds, 2, wished, _PROMPTS_SHARE * schedule.time_budget / max(1, len(generating)))
+        steps = Share(seconds * (_STEP_SHARE if generating else 1), LEAST_STEPS)
+        self._topics = [
+            *(self._topic("decode", own, Share(seconds, LEAST_STEPS), _USUAL_ROUNDS) for own in generating),
+            *(self._topic("prefill", own, prompts, 1) for own in generating),
+            *(self._topic("step", own, steps, 1 if generating else _USUAL_ROUNDS) for own in stepping),
+        ]
+
+    def work_through(self) -> list[tuple[Group, str]]:
+        trials = dict.fromkeys(trial for topic in self._topics for trial in itertools.chain(*topic.groups))
+        for trial in trials:
+            trial.result.schedule = "turns"
+        say(f"Timing {len(trials)} cases by turns, in roughly {format_seconds(self._seconds_left())} ...")
+        while topic := min(filter(self._is_next, self._topics), key=lambda own: own.done, default=None):
+            self._run_round(topic)
+        for topic in filter(self._is_due, self._topics):
+            goal = (
+                self._schedule.precision_flag
+                if self._schedule.precision
+                else f"round {topic.done + 1} of {topic.phase}"
+            )
+            for trial in itertools.chain(*topic.groups):
+                trial.record.note(f"The time ran out before {goal}. Raise --time-budget.")
+        for trial in (trial for trial in trials if trial.result.schedule == "turns"):
+            trial.finish()
+        return self._refused
+
+    def _topic(self, phase: Phase, groups: list[Group], share: Share, usual_rounds: int) -> _Topic:
+        """The phases of one work share their list of groups."""
+        expected = expected_seconds(list(itertools.chain(*groups)), phase, share)
+        return _Topic(phase, groups, share, self._schedule.rounds or usual_rounds, expected)
+
+    def _is_due(self, topic: _Topic) -> bool:
+        precision = self._schedule.precision
+        if not topic.groups or topic.done < (
+            max(topic.planned, _USUAL_ROUNDS) if precision else topic.planned
+        ):
+            return bool(topic.groups)
+        return bool(
+            precision and any(widest_margin(group, topic.phase) > precision for group in topic.groups)
+        )
+
+    def _is_next(self, topic: _Topic) -> bool:
+        is_owed = topic.done < (self._schedule.rounds or 1)
+        is_affordable = time.monotonic() - self._started + topic.seconds <= self._schedule.time_budget
+        return (is_owed or is_affordable) and self._is_due(topic)
+
+    def _seconds_left(self) -> float:
+        """For the planned rounds."""
+        owed, planned = (
+            sum(max(0, rounds(topic) - topic.done) * topic.seconds for topic in self._topics if topic.groups)
+            for rounds in (lambda _: self._schedule.rounds or 1, lambda topic: topic.planned)
+        )
+        return max(owed, min(planned, self._schedule.time_budget - (time.monotonic() - self._started)))
+
+    def _run_round(self, topic: _Topic) -> None:
+        topic.room.look()
+        started, table, is_whole = time.monotonic(), Table(topic.phase, topic.room), False
+        waiting = set(itertools.chain(*topic.groups))
+
+        def describe() -> str:
+            table.write()
+            return self._describe(
+                topic, self._seconds_left() - min(topic.seconds, time.monotonic() - started)
+            )
+
+        try:
+            while company := topic.room.next_company(self._groups_with_room(topic), waiting):
+                if table.seat(company):
+                    for _ in table.take_turns(topic.share):
+                        self._line.show(describe, seconds_between_redraws=1)
+                    waiting -= set(company)
+            is_whole = True
+        finally:
+            table.clear(orderly=is_whole)
+            for trial in (trial for group, _ in self._refused for trial in group):
+                trial.result.rounds, trial.result.schedule = [], "rounds"
+        topic.seconds = time.monotonic() - started
+        left = self._seconds_left() - topic.seconds * (topic.done < topic.planned)
+        say(self._describe(topic, left))
+        topic.done += 1
+        for trial in itertools.chain(*topic.groups):
+            trial.record.save_unfinished(self._schedule.missing(topic.done, topic.planned))
+
+    def _groups_with_room(self, topic: _Topic) -> list[Group]:
+        for group in list(topic.all_groups):
+            alive = [trial for trial in group if not trial.has_ended]
+            if not topic.room.holds_pairs(alive):
+                topic.all_groups.remove(group)
+                reason = f"two of its variants do not fit {format_bytes(topic.room.size)} of memory"
+                self._refused.append((alive, reason))
+        return topic.groups
+
+    def _describe(self, topic: _Topic, seconds_left: float) -> str:
+        findings = []
+        for baseline, *others in topic.groups:
+            for trial in others:
+                case, ratio = trial.result.case, paired_ratio(baseline.result, trial.result, topic.phase)
+                name = case.variant + f" ({case.kernel})" * (case.kernel != "stock")
+                findings += (
+                    [f"{name} {ratio.value:.2f}x ({ratio.low:.2f}-{ratio.high:.2f})"]
+                    if ratio and ratio.low
+                    else []
+                )
+        left = f" (about {format_seconds(seconds_left)} left)" if seconds_left >= 1 else ""
+        found = f": {', '.join(findings)}" if findings else "."
+        return f"{topic.phase.capitalize()}, round {topic.done + 1}{left}{found}"
+
+
+def _work(trial: Trial) -> Hashable:
+    """A GPU's cases stay apart: they would share its memory, and it slows down when it idles."""
+    case = trial.result.case
+    work = (case.model, case.workload, case.batch, case.context, case.new_tokens, case.threads, case.sockets)
+    return work if case.device == "cpu" else trial.comparison

@@ -1,0 +1,98 @@
+"""The work of `compare --interleave`: two stored variants, or folders of them, timed against each other."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ovbench.bench.request import Request, require_use
+from ovbench.bench.running import measure_candidates
+from ovbench.decision.comparison import Change, changes_between, with_defaults
+from ovbench.engines.base import Candidate
+from ovbench.errors import InputError
+from ovbench.results.schema import Result
+from ovbench.runtime.locks import held
+from ovbench.runtime.variant import is_variant, variant_folders
+from ovbench.settings import as_list
+
+_SIDES = ("OLD", "NEW")
+
+
+def interleave(
+    old: Path, new: Path, keywords: dict[str, Any], slower: float | None, perplexity: float | None
+) -> list[Change]:
+    """With a limit on perplexity, both are scored too."""
+    own = {"workload": "generate", "baseline": _SIDES[0], "eval": perplexity is not None} | keywords
+    request, changes = Request.of(own, times=True), []
+    require_use(keywords, request)
+    if not all(engine.runs_variants for engine in request.engines):
+        raise InputError("--interleave times variants, which this --engine does not run. Leave it out.")
+    pairs = _pairs(old, new)
+    with ExitStack() as holding:
+        candidates = {
+            folder: Candidate.of(holding.enter_context(held(folder)))
+            for pair in pairs
+            for folder in pair
+            if folder
+        }
+        if request.scores_text and any(own.synthetic for own in candidates.values()):
+            raise InputError("Synthetic weights cannot be scored. Leave out --fail-perplexity.")
+        for before, after in pairs:
+            if after is None:
+                changes.append(
+                    Change(candidates[before].model, before.name, "", "", "time", "missing in NEW", True)
+                )
+                continue
+            sides = (candidates[before], candidates[after])
+            both_sparse = all(side.is_sparse for side in sides)
+            for kernel in as_list(keywords.get("kernel")) or ("stock", "sparse")[: 1 + both_sparse]:
+                alone = Request.of(own | {"kernel": kernel}, times=True)
+                changes += _compare(sides, alone, with_defaults(slower, perplexity))
+    return changes
+
+
+def _pairs(old: Path, new: Path) -> list[tuple[Path, Path | None]]:
+    if is_variant(old) and is_variant(new):
+        return [(old, new)]
+    before, after = ({own.name: own for own in variant_folders(path)} for path in (old, new))
+    if not before.keys() & after.keys():
+        raise InputError(
+            f"{old} and {new} are neither two variants, nor model folders with a variant of one name. "
+            "For results, leave out --interleave."
+        )
+    return [(folder, after.get(name)) for name, folder in before.items()]
+
+
+def _compare(
+    sides: tuple[Candidate, Candidate], request: Request, limits: tuple[float, float]
+) -> Iterator[Change]:
+    """The results hold the pair as a model with the variants OLD and NEW."""
+    model, variant = sides[1].model, sides[1].name
+    named = [
+        replace(own, model=f"{model}-{variant}", name=side) for own, side in zip(sides, _SIDES, strict=True)
+    ]
+    results: dict[str, list[Result]] = defaultdict(list)
+    for record in measure_candidates(
+        named, request, request.start_evaluation() if request.scores_text else None
+    ):
+        results[record.result.case.variant].append(record.result)
+    for pair in zip(*(results[side] for side in _SIDES), strict=True):
+        case, problem = pair[1].case, _problem(*pair)
+        unchecked = Change(
+            "", "", case.kernel, "", case.workload or "perplexity", f"not checked: {problem}", True
+        )
+        for change in [unchecked] if problem else changes_between(pair[0], pair[1], *limits):
+            yield replace(change, model=model, variant=variant)
+
+
+def _problem(old: Result, new: Result) -> str | None:
+    for result in (old, new):
+        if result.status != "ok":
+            return f"{result.status} in {result.case.variant}: {result.reason}"
+    if old.quality and new.quality and old.quality.protocol != new.quality.protocol:
+        return "their windows differ"
+    ours, theirs = old.case.without_variant(), new.case.without_variant()
+    differing = [key for key, value in ours if getattr(theirs, key) != value]
+    return f"they ran with different {', '.join(differing)}" if differing else None

@@ -1,0 +1,132 @@
+"""Taking turns, with real workers."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+import ovbench
+from ovbench.bench.turns.seat import Seat
+from ovbench.errors import ProgramFailed
+from ovbench.system import workers
+from tests import tiny
+from tests.bench import playback
+
+QUICK = {"context": 8, "new_tokens": 4, "seconds": 0, "rounds": 1}
+
+
+def test_two_engines_share_cycles_one_runs_at_a_time_and_a_crash_costs_one_row(toy, monkeypatch):
+    def turn(seat, *sizes):
+        processes[seat.trial] = psutil.Process(seat._session.worker.process.pid)
+        case = seat.trial.result.case
+        if (case.engine, case.variant, len(seat._cycles)) == ("openvino", "w8a8", 2):
+            processes.pop(seat.trial).send_signal(signal.SIGSEGV)
+        time.sleep(0.01)  # A signal takes a moment.
+        states.update(own.status() for own in processes.values())
+        real_turn(seat, *sizes)
+
+    processes, states, real_turn = {}, set(), Seat.turn
+    monkeypatch.setattr(Seat, "turn", turn)
+    rows = ovbench.run("toy", recipe="fp32,w8a8", engine="benchmark_app,openvino", workload="step", **QUICK)
+    assert [row["cause"] for row in rows] == [None, None, None, "crash"]
+    cycles = [
+        json.loads(Path(row["result"]).read_text())["rounds"][0]["phases"]["step"]["cycles"]
+        for row in rows[:3]
+    ]
+    assert cycles[0] == cycles[1] == cycles[2] and len(cycles[0]) == 5
+    assert states == {psutil.STATUS_STOPPED}
+    assert not any(own.is_running() for own in processes.values())
+
+
+def test_a_worker_that_does_nothing_has_hung(tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "_IDLE_SECONDS", 0.4)
+    with (
+        workers.started_worker(
+            "The sleeper", [sys.executable, "-c", "import time; time.sleep(60)"], tmp_path
+        ) as worker,
+        pytest.raises(ProgramFailed, match="The sleeper hung"),
+    ):
+        worker.call("anything")
+    assert worker.process.poll() is not None
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_no_worker_outlives_the_command_though_it_is_paused(toy, ending):
+    flags = (
+        "--recipe",
+        "fp32,w8a8",
+        "--workload",
+        "step",
+        "--context",
+        8,
+        "--seconds",
+        600,
+        "--format",
+        "json",
+    )
+    command = psutil.Popen(
+        tiny.command("run", "toy", *flags),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    paused, changes = None, 0
+    while changes < 20:
+        assert command.poll() is None
+        now = {child for child in command.children() if child.status() == psutil.STATUS_STOPPED}
+        paused, changes = now, changes + (now != paused)
+        time.sleep(0.005)
+    children = command.children()
+    command.send_signal(ending)
+    printed = command.communicate()[0]
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, timeout=3)[1])
+    if ending == signal.SIGINT:
+        assert (command.returncode, [row["cut_short"] for row in json.loads(printed)]) == (130, [True, True])
+
+
+def test_interleaving_gates_two_variants_or_two_folders(toy):
+    def gate(*arguments, expect):
+        flags = ("--engine", "playback", "--seconds", 1, "--format", "json")
+        return json.loads(
+            tiny.cli("compare", "--interleave", *arguments, *flags, cwd=toy, expect=expect).stdout
+        )
+
+    with playback.registered(lambda case: {"OLD": 20, "NEW": 21}[case.variant]):
+        prefill, decode = gate("models/toy/fp32", "models/toy/w8a8", "--fail-slower", "3%", expect=1)
+        assert (decode["variant"], decode["measure"], decode["verdict"]) == ("w8a8", "decode", "slower")
+        assert decode["change_low"] < decode["change"] == pytest.approx(0.05) == prefill["change"]
+        Path("other").mkdir()
+        Path("models/toy/mine").rename("other/fp32")
+        changes = gate("models/toy", "other", expect=1)
+    assert [(own["variant"], own["fails"]) for own in changes] == [("fp32", False)] * 2 + [("w8a8", True)]
+    assert (
+        "Add --interleave"
+        in tiny.cli("compare", "results", "results", "--context", 8, cwd=toy, expect=2).stderr
+    )
+
+
+def test_interleaving_scores_both_when_perplexity_is_gated(copy):
+    flags = ("--workload", "step", "--context", 8, "--rounds", 1, "--seconds", 0, "--fail-slower", 10_000)
+    scoring = (
+        "--data",
+        "scoring.txt",
+        "--window",
+        16,
+        "--windows",
+        2,
+        "--fail-perplexity",
+        0,
+        "--format",
+        "json",
+    )
+    done = tiny.cli(
+        "compare", "--interleave", "models/tiny/fp32", "models/tiny/fp32", *flags, *scoring, cwd=copy.root
+    )
+    step, score = json.loads(done.stdout)
+    assert step["change_low"] < step["change"] < step["change_high"]
+    assert (score["measure"], score["change"]) == ("perplexity", 0)
