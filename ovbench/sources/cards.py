@@ -11,12 +11,14 @@ from ovbench.sources.yaml_files import Document, Strict
 from ovbench.system.files import builtin_folder
 
 CARD_FILE = "model.yaml"
+_KEYWORDS = ("model_type", "hidden_act", "activation_function")
 
 
 def _typed(value: Any) -> Any:
     """No schema types a config's scalars, so they are read as JSON would read them."""
     if isinstance(value, dict):
-        return {key: _typed(item) for key, item in value.items()}
+        typed = {key: _typed(item) for key, item in value.items()}
+        return typed | {key: typed[key].lower() for key in _KEYWORDS if isinstance(typed.get(key), str)}
     if isinstance(value, list):
         return [_typed(item) for item in value]
     if isinstance(value, str):

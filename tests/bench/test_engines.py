@@ -9,6 +9,7 @@ from ovbench.bench.plan import plan_cases
 from ovbench.bench.request import Request
 from ovbench.bench.trial import Trial
 from ovbench.engines.base import Candidate
+from ovbench.engines.benchmark_app import setup
 from ovbench.engines.registry import ENGINES
 from ovbench.engines.workloads import random_prompt
 from ovbench.results.store import RunFolder
@@ -51,7 +52,9 @@ def prepared(built, folder, **keywords):
 
 @pytest.mark.parametrize("phase", ["step", "prefill", "decode"])
 @pytest.mark.parametrize("engine", ["benchmark_app", "openvino"])
-def test_a_session_runs_one_prompt_or_one_token_at_a_time(built, tmp_path, engine, phase):
+def test_a_session_runs_one_prompt_or_one_token_at_a_time(built, tmp_path, monkeypatch, engine, phase):
+    monkeypatch.setattr(setup, "_DEAR_PRODUCTS", 0)  # So that a prompt is warmed with its beginning.
+    monkeypatch.setattr(setup, "_WARMING_TOKENS", 5)
     workload = "step" if phase == "step" else "generate"
     with prepared(built, tmp_path, engine=engine, workload=workload).open(phase) as session:
         length, turns = session.ready(), []

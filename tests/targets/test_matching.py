@@ -191,6 +191,7 @@ def test_keywords_take_any_letter_case(toy):
     Path("calm.yaml").write_text(Path("loud.yaml").read_text().lower())
     loud, calm = load_recipes(["loud.yaml", "calm.yaml"])
     assert loud.recipe == calm.recipe
+    tiny.edit("models/toy/model.yaml", "llama", "Llama")
     flags = ("--engine", "Playback", "--workload", "STEP", "--seconds", 0, "--format", "JSON")
     done = tiny.cli("run", "toy", "--recipe", "FP32,W8A8", "--baseline", "W8a8", *flags, cwd=toy)
     assert [(row["variant"], row["baseline"]) for row in json.loads(done.stdout)] == [

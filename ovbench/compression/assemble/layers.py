@@ -54,7 +54,20 @@ class LayerBuilder:
         self._inputs: dict[object, tuple[ov.Output, ov.Node | None]] = {}
 
     def embedding(self, name: str, layer: WrittenLayer, tokens: ov.Output) -> ov.Node:
-        return ops.gather(self._weights(name, layer), tokens, np.int32(0), name=name)
+        if (
+            layer.values.element_type != "i8"
+            or not layer.scale
+            or layer.scale.element_type != "f32"
+            or layer.zero_point
+            or len(layer.values.shape) != 2
+        ):
+            return ops.gather(self._weights(name, layer), tokens, np.int32(0), name=name)
+        # The rows are picked first. Beside int8 activations, OpenVINO would expand the whole table to floats.
+        values, scales = (
+            ops.gather(self._writer.refer_to(stored, f"{name}.{part}"), tokens, np.int32(0))
+            for part, stored in (("weight", layer.values), ("scale", layer.scale))
+        )
+        return ops.multiply(ops.convert(values, np.float32), scales, name=name)
 
     def linear(self, name: str, layer: WrittenLayer, x: ov.Output) -> ov.Node:
         # Layers that treat one tensor alike share the result.

@@ -25,10 +25,19 @@ class _Passes:
         # With one group left, its loop no longer runs on to the end of a sequence.
         benchmark.niter, benchmark.duration_seconds, benchmark.latency_groups = 1, 0, [None]
 
-    def warm_up(self, untimed: dict[int, dict[str, tuple[int, ...]] | None]) -> None:
-        """benchmark_app has done that itself, unless it is to decode."""
-        self._untimed = untimed
+    def warm_up(self, untimed: dict[int, dict[str, tuple[int, ...]] | None], tokens: int | None) -> None:
+        """benchmark_app has done that itself, unless it is to decode, or only so many `tokens` are to run."""
+        self._untimed, request = untimed, self._requests[0]
         self._fill_cache()
+        if tokens:
+            whole = {
+                port: request.get_tensor(port)
+                for port in request.model_inputs
+                if len(port.partial_shape) == 2
+            }
+            request.set_tensors({port: ov.Tensor(own.data[:, :tokens].copy()) for port, own in whole.items()})
+            request.infer()
+            request.set_tensors(whole)
 
     def run(self, count: int) -> dict[str, Any]:
         timed: dict[str, Any] = {"latencies_ms": [], "joules": 0.0}

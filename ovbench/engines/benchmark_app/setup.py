@@ -26,6 +26,8 @@ from ovbench.system.workers import started_worker
 
 _END_OF_TIMING = b"[Step 11/11]"
 _EXECUTED = "probe/executed.xml"
+_DEAR_PRODUCTS = 5e11  # For each thread: a prompt of several seconds.
+_WARMING_TOKENS = 64
 _LEAST_PASSES = {"step": 5, "prefill": 1}
 _ONCE_THROUGH = [["-api", "async"], ["-nireq", "1"], ["-niter", "1"], ["-no_warmup"], ["-pcseq"]]
 
@@ -63,9 +65,14 @@ class BenchmarkAppSetup(VariantSetup):
         self._preload()
         command, groups = self._commands[phase]
         untimed = {index: self._cache_after(own) for index, own in enumerate(groups) if not own.is_timed}
-        words = self.job.command(sys.executable, "-m", LAUNCHER, *command.arguments(self.job.folder))
+        products = sum(layer.parameters for layer in self._variant.audit.layers) * self.tokens_a_pass(phase)
+        is_dear = phase == "prefill" and products > _DEAR_PRODUCTS * (self._case.threads or 1)
+        arguments = [*command.arguments(self.job.folder), *["-no_warmup"] * is_dear]
+        words = self.job.command(sys.executable, "-m", LAUNCHER, *arguments)
         with started_worker("benchmark_app", words, self.job.folder, failure_cause) as worker:
-            yield PausedBenchmarkApp(worker, len(groups) - len(untimed), untimed)
+            yield PausedBenchmarkApp(
+                worker, len(groups) - len(untimed), untimed, _WARMING_TOKENS if is_dear else None
+            )
 
     def _cache_after(self, group: ShapeGroup) -> dict[str, Shape] | None:
         """None where the pass itself must run: to warm up, or as the shapes are not known."""
