@@ -30,9 +30,8 @@ class Seat:
         self._cycles: list[int] = []
         self._turns_ms: list[float] = []
         self._index = len(trial.result.samples(phase))
-        self._earlier = next(
-            iter(trial.result.rounds[self._index :]), None
-        )  # That round, with the other phase.
+        # That round may be there already, with the other phase.
+        self._earlier = next(iter(trial.result.rounds[self._index :]), None)
         self._is_side_by_side = False
 
     def start(self) -> None:
@@ -63,10 +62,9 @@ class Seat:
                     f"It hung: a turn took over {waited:.0f} s, where a pass took {self.pass_ms:.3g} ms."
                 )
 
+        run = self._session.prefill if self._phase == "prefill" else self._session.next_token
         with checking(require_progress):
-            timed = (self._session.prefill if self._phase == "prefill" else self._session.next_token)(
-                warming + count
-            )
+            timed = run(warming + count)
         self._last = (timed, timed.latencies_ms[warming:])
         self.pass_ms = timed.side_by_side_ms or statistics.median(self._last[1])
 
@@ -95,18 +93,14 @@ class Seat:
             return
         rounds = self.trial.result.rounds
         tokens = self.trial.setup.tokens_a_pass(self._phase)
-        samples = self._timed.samples(
-            tokens, statistics.fmean if self._phase == "decode" else statistics.median
-        )
+        typical = statistics.fmean if self._phase == "decode" else statistics.median
+        samples = self._timed.samples(tokens, typical)
         if self._is_side_by_side:
             samples.tokens_per_s = 1000 * tokens / statistics.median(self._turns_ms)
         if samples.joules_per_token:
             samples.joules_per_token *= samples.passes / self._metered_passes
-        samples.cycles, samples.turns_ms, samples.spent_s = (
-            list(self._cycles),
-            self._turns_ms[: len(self._cycles)],
-            spent_s,
-        )
+        samples.cycles, samples.turns_ms = list(self._cycles), self._turns_ms[: len(self._cycles)]
+        samples.spent_s = spent_s
         new = Round.model_validate(
             keys | {key: own for key, own in self._report.items() if own} | {"phases": {self._phase: samples}}
         )

@@ -52,8 +52,9 @@ class Table:
             if probe and probe not in self._bandwidths:
                 self._bandwidths[probe] = measure_bandwidth(*probe)
         new = [trial for trial in company if trial not in self._seats]
-        # Loading uses one core. The first time it is done alone, to see what it takes of time and memory.
-        at_once = usable_cpus() if all(map(self._room.has_seen, new)) else 1
+        # Loading uses one core. It is first done alone, to see what it takes of time and memory.
+        is_roomy_prefill = self._phase == "prefill" and 4 * self._room.need(company) < self._room.size
+        at_once = usable_cpus() if is_roomy_prefill or all(map(self._room.has_seen, new)) else 1
         return all(self._load(new[start : start + at_once]) for start in range(0, len(new), at_once))
 
     def take_turns(self, share: Share) -> Iterator[None]:
