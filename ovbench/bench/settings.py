@@ -75,7 +75,7 @@ class Schedule(Settings):
         Annotated[int, Field(ge=1, le=10_000)] | None,
         Flag(
             "N",
-            "How often each case is loaded afresh.  [default: 3, and by turns fewer for a prompt]",
+            "How often each case is loaded afresh.  [default: 3, or by turns fewer]",
             sweep=True,
         ),
     ] = None

@@ -28,11 +28,15 @@ def tabulate(heading: str, rows: Sequence[Row], names: dict[str, Cell], figures:
             title,
             [cell(row) or "" for row in rows],
             title in figures and title != "speed-up",
-            title in _DISPENSABLE,
+            title in _DISPENSABLE or (title == "latency ms" and _rates_tell_all(rows)),
         )
         for title, cell in (names | figures).items()
     ]
     return Section(heading, [column for column in columns if any(column.cells)])
+
+
+def _rates_tell_all(rows: Sequence[Row]) -> bool:
+    return all(row["tokens_per_s"] for row in rows if row["latency_ms"])
 
 
 def distinct(values: Iterable[Any]) -> list[Any]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ovbench.results.statistics import Ratio, student_quantile, variance
 
 _USUAL_DEVIATION = (
-    0.015  # Of the log ratio of two processes with one model. tools/check_method.py measures it.
+    0.012  # Of the log ratio of two processes with one model. tools/check_method.py measures it.
 )
 _USUAL_WEIGHT = 4  # In rounds.
 _BLOCKS = 8

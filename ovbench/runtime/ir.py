@@ -1,5 +1,6 @@
 """Reads the XML of an IR without OpenVINO: its inputs, its state and where its weights lie."""
 
+import functools
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,7 +59,8 @@ class IR:
 def read_ir(xml: Path) -> IR:
     remedy = "Copy it again, or rebuild it with `ovbench compress --force`."
     try:
-        ir = _parse(xml)
+        status = xml.stat()
+        ir = _parse(xml, (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns))
     except (ElementTree.ParseError, KeyError, ValueError, IndexError) as error:
         raise InputError(f"{xml} is truncated or damaged ({error}). {remedy}") from None
     if not ir.bin.is_file():
@@ -81,7 +83,9 @@ def stored_at(data: dict[str, str]) -> Stored:
     return Stored(data["element_type"], shape, int(data["offset"]), int(data["size"]))
 
 
-def _parse(xml: Path) -> IR:
+@functools.lru_cache(maxsize=32)
+def _parse(xml: Path, _version: tuple[int, ...]) -> IR:
+    """It takes a third of a second, and a command opens a graph many times."""
     inputs, states, constants = [], [], {}
     for layer in ElementTree.parse(xml).iterfind("layers/layer"):
         kind = layer.attrib["type"]

@@ -35,14 +35,14 @@ def test_loaded_cases_alternate_in_changing_order_and_the_drift_cancels(tmp_path
     assert {loaded for _, loaded in turns} == {"ab"}
     order = [variant for variant, _ in turns]
     assert set(zip(order[::2], order[1::2], strict=True)) == {("a", "b"), ("b", "a")}
-    assert (rows[1]["schedule"], rows[1]["rounds"], rows[1]["verdict"]) == ("turns", 3, "faster")
-    assert 1.96 < rows[1]["speedup_low"] < 2 < rows[1]["speedup_high"] < 2.04
+    assert (rows[1]["schedule"], rows[1]["rounds"], rows[1]["verdict"]) == ("turns", 2, "faster")
+    assert 1.95 < rows[1]["speedup_low"] < 2 < rows[1]["speedup_high"] < 2.05
     assert not Playback.loaded
 
 
 def test_decoding_gets_the_time_and_whole_generations(tmp_path, capfd):
     rows, _ = play(tmp_path, workload="step,generate", seconds=2, new_tokens=12)
-    assert {row["phase"]: row["rounds"] for row in rows} == {"step": 1, "prefill": 1, "decode": 3}
+    assert {row["phase"]: row["rounds"] for row in rows} == {"step": 1, "prefill": 1, "decode": 2}
     result = json.loads(Path(rows[1]["result"]).read_text())
     assert all(own["phases"]["decode"]["passes"] % 11 == 0 for own in result["rounds"])
     progress = capfd.readouterr().err
@@ -71,7 +71,8 @@ def test_what_is_not_resolved_says_how_long_that_would_take(tmp_path):
     spent = sum(own["phases"]["step"]["spent_s"] for own in result["rounds"])
     assert (rows[1]["verdict"], rows[1]["seconds_to_resolve"] > spent) == ("not resolved", True)
     assert "not resolved (needs " in renderer("table")(rows)
-    assert "the same within 2%" in renderer("table")(playback.run(tmp_path, "ab", lambda _: 20))
+    rows = playback.run(tmp_path, "ab", lambda _: 20)
+    assert (rows[1]["rounds"], "the same within 2%" in renderer("table")(rows)) == (3, True)
 
 
 @pytest.mark.parametrize(("weight_bytes", "warms"), [(10**6, True), (10**11, False)])
@@ -92,7 +93,7 @@ def test_a_model_that_fits_the_cache_is_not_timed_cold(tmp_path, monkeypatch, we
 def test_the_baseline_stays_and_the_others_come_as_memory_allows(tmp_path, monkeypatch, room_for, companies):
     monkeypatch.setattr(room, "available_memory", lambda: 1300 * room_for)
     monkeypatch.setattr(Playback, "memory", 1000)
-    rows, turns = play(tmp_path, "abcd")
+    rows, turns = play(tmp_path, "abcd", rounds=3)
     assert {loaded for _, loaded in turns} == companies
     assert [row["speedup"] for row in rows] == pytest.approx([1, 2, 4, 2.5], rel=0.01)
     assert {(row["paired"], row["rounds"], row["schedule"]) for row in rows} == {(True, 3, "turns")}
@@ -117,7 +118,7 @@ def test_a_case_that_takes_more_than_was_thought_is_unloaded_in_time(tmp_path, m
 
     monkeypatch.setattr(playback.Playing, "ready", ready)
     monkeypatch.setattr(Playback, "memory", 1000)
-    rows, turns = play(tmp_path, "abc")
+    rows, turns = play(tmp_path, "abc", rounds=3)
     assert max(len(loaded) for _, loaded in turns) == most
     assert {(row["status"], row["schedule"], row["rounds"]) for row in rows} == {("ok", schedule, 3)}
 
@@ -127,7 +128,7 @@ def test_a_failure_costs_one_row(tmp_path):
     rows = playback.run(
         tmp_path, "abc", lambda case: PACES[case.variant] / (case.variant != "b" or next(calls) < 7)
     )
-    assert [(row["status"], row["rounds"]) for row in rows] == [("ok", 3), ("failed", None), ("ok", 3)]
+    assert [(row["status"], row["rounds"]) for row in rows] == [("ok", 2), ("failed", None), ("ok", 2)]
 
 
 @pytest.mark.parametrize(("schedule", "passes"), [("turns", 17), ("rounds", 3)])

@@ -12,7 +12,7 @@ from ovbench.results.statistics import Ratio
 from ovbench.results.turn_statistics import ratio_by_turns
 
 
-def one_round(seeded, gain=0.0, process=0.015, noise=0.03, memory=0.0, bursts=0.0, cycles=64):
+def one_round(seeded, gain=0.0, process=0.012, noise=0.03, memory=0.0, bursts=0.0, cycles=64):
     offset, carried, logs = seeded.gauss(gain, process), seeded.gauss(0, noise), []
     for _ in range(cycles):
         carried = memory * carried + math.sqrt(1 - memory**2) * seeded.gauss(0, noise)
@@ -31,7 +31,7 @@ def misses(ratio):
         {},
         {"noise": 0.2, "memory": 0.7},
         {"bursts": 0.3},
-        {"process": 0.02},
+        {"process": 0.016},
         {"noise": 0.1, "cycles": 2},
         {"noise": 0.1, "cycles": 8},
     ],

@@ -1,6 +1,7 @@
 """What is timed next, and when to stop. The time goes where it tells most: to decoding."""
 
 import itertools
+import math
 import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from ovbench.system.console import StatusLine, format_bytes, format_seconds, say
 _USUAL_ROUNDS = (
     3  # Also the least for --precision, so that it does not stop on an interval that is narrow by luck.
 )
+_SHARP = 0.04
 _WISHED_PROMPTS = 8
 _PROMPTS_SHARE = 0.2  # Of the time budget.
 _STEP_SHARE = 0.25  # Of --seconds, beside `generate`.
@@ -92,14 +94,15 @@ class _Agenda:
         return _Topic(phase, groups, share, self._schedule.rounds or usual_rounds, expected)
 
     def _is_due(self, topic: _Topic) -> bool:
-        precision = self._schedule.precision
-        if not topic.groups or topic.done < (
-            max(topic.planned, _USUAL_ROUNDS) if precision else topic.planned
-        ):
-            return bool(topic.groups)
-        return bool(
-            precision and any(widest_margin(group, topic.phase) > precision for group in topic.groups)
-        )
+        precision, groups = self._schedule.precision, topic.groups
+        if precision:
+            is_loose = (
+                any(widest_margin(group, topic.phase) > precision for group in groups) if topic.done else True
+            )
+            return bool(groups) and (is_loose or topic.done < max(topic.planned, _USUAL_ROUNDS))
+        may_stop = topic.done >= 2 and not self._schedule.rounds
+        is_plain = may_stop and all(_is_beyond_doubt(group, topic.phase) for group in groups)
+        return bool(groups) and topic.done < topic.planned and not is_plain
 
     def _is_next(self, topic: _Topic) -> bool:
         is_owed = topic.done < (self._schedule.rounds or 1)
@@ -166,6 +169,17 @@ class _Agenda:
         left = f" (about {format_seconds(seconds_left)} left)" if seconds_left >= 1 else ""
         found = f": {', '.join(findings)}" if findings else "."
         return f"{topic.phase.capitalize()}, round {topic.done + 1}{left}{found}"
+
+
+def _is_beyond_doubt(group: Group, phase: Phase) -> bool:
+    """Sharp, and so far from 1 that stopping here cannot make a verdict false."""
+    ratios = [paired_ratio(group[0].result, trial.result, phase) for trial in group[1:]]
+    width = widest_margin(group, phase)
+    return (
+        width <= _SHARP
+        and all(ratio and abs(math.log(ratio.value)) > 3 * width for ratio in ratios)
+        and bool(ratios)
+    )
 
 
 def _work(trial: Trial) -> Hashable:
