@@ -5,8 +5,14 @@ import statistics
 
 from ovbench.results.fields import Row
 from ovbench.results.schema import Phase, Result
-from ovbench.results.statistics import Ratio, median_variance, paired_speedup, unpaired_speedup
-from ovbench.results.turn_statistics import in_blocks, ratio_by_turns
+from ovbench.results.statistics import (
+    Ratio,
+    median_variance,
+    paired_speedup,
+    student_quantile,
+    unpaired_speedup,
+)
+from ovbench.results.turn_statistics import USUAL_WEIGHT, in_blocks, ratio_by_turns
 
 SAME_WITHIN = 0.02
 SAME, NOT_RESOLVED = f"the same within {SAME_WITHIN:.0%}", "not resolved"
@@ -77,7 +83,15 @@ def seconds_to_resolve(speedup: Ratio, result: Result, phase: Phase) -> float | 
         return None
     distance = abs(math.log(speedup.value))
     needed = max(distance, math.log1p(SAME_WITHIN) - distance)
-    return spent * (math.log(speedup.high / speedup.value) / needed) ** 2
+    # Part of the width is only that few samples say little of their noise. That goes with a few more.
+    rounds = result.samples(phase)
+    known = len(rounds) - 1 + min(USUAL_WEIGHT, sum(len(own.cycles[1:]) for own in rounds))
+    width = (
+        math.log(speedup.high / speedup.value)
+        * student_quantile(2 * known + 4)
+        / student_quantile(max(1, known))
+    )
+    return spent * max(2, (width / needed) ** 2)
 
 
 def round_times(result: Result, phase: Phase) -> list[float]:

@@ -15,7 +15,7 @@ from ovbench.results.statistics import Ratio, student_quantile, variance
 _USUAL_DEVIATION = (
     0.012  # Of the log ratio of two processes with one model. tools/check_method.py measures it.
 )
-_USUAL_WEIGHT = 4  # In rounds.
+USUAL_WEIGHT = 4  # In rounds.
 _BLOCKS = 8
 
 
@@ -33,7 +33,7 @@ def ratio_by_turns(log_ratios: Sequence[Sequence[float]]) -> Ratio:
     trust = 0.5 * (min(map(len, log_ratios)) >= 4 * _BLOCKS)
     weights = [1 / (_USUAL_DEVIATION**2 + trust * own.variance + (1 - trust) * pooled) for own in rounds]
     mean = statistics.fmean([own.mean for own in rounds], weights)
-    assumed = min(_USUAL_WEIGHT, sum(own.degrees_of_freedom for own in rounds))
+    assumed = min(USUAL_WEIGHT, sum(own.degrees_of_freedom for own in rounds))
     if not (degrees_of_freedom := assumed + len(rounds) - 1):
         return Ratio(math.exp(mean), None, None)
     scatter = sum(weight * (own.mean - mean) ** 2 for own, weight in zip(rounds, weights, strict=True))

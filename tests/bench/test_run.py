@@ -49,7 +49,9 @@ def main_job(built, once):
     def fill(root):
         shutil.copytree(built.root, root, symlinks=True, dirs_exist_ok=True)
         flags = ("--rounds", 2, "--kernel", "stock", "--eval", "--data", "scoring.txt", "--window", 32)
-        done = tiny.cli("run", "models/tiny", *QUICK_FLAGS, *flags, "--windows", 2, cwd=root)
+        done = tiny.cli(
+            "run", "models/tiny", *QUICK_FLAGS, *flags, "--windows", 2, "--schedule", "rounds", cwd=root
+        )
         (root / "rows.json").write_text(done.stdout)
 
     root = once("main job", fill)
@@ -231,7 +233,11 @@ def test_own_settings_are_used_and_recorded(copy):
 
 
 def test_throughput_mode_counts_all_requests_and_skips_decoding(copy):
-    step, generate = ovbench.run(copy.model / "fp32", streams=2, results=copy.root / "results", **QUICK)
+    settings = {"streams": 2, "results": copy.root / "results"} | QUICK
+    (by_turns,) = ovbench.run(copy.model / "fp32", workload="step", **settings)
+    turns_ms = result_of(by_turns)["rounds"][0]["phases"]["step"]["turns_ms"]
+    assert (by_turns["streams"], by_turns["tokens_per_s"]) == (2, pytest.approx(1000 / np.median(turns_ms)))
+    step, generate = ovbench.run(copy.model / "fp32", schedule="rounds", **settings)
     log = parse_log(result_of(step)["rounds"][0]["log"])
     assert (step["hint"], step["streams"], log.requests) == ("throughput", 2, 2)
     assert step["tokens_per_s"] == pytest.approx(1000 * log.count / log.duration_ms)

@@ -117,6 +117,7 @@ def test_a_case_that_takes_more_than_was_thought_is_unloaded_in_time(tmp_path, m
         return 1
 
     monkeypatch.setattr(playback.Playing, "ready", ready)
+    monkeypatch.setattr(room, "available_memory", lambda: 10_000)
     monkeypatch.setattr(Playback, "memory", 1000)
     rows, turns = play(tmp_path, "abc", rounds=3)
     assert max(len(loaded) for _, loaded in turns) == most

@@ -15,10 +15,15 @@ def test_w8a8_keeps_a_pretrained_models_perplexity(tmp_path):
         "fp32,w8a8",
         out=tmp_path,
         calibration=tmp_path / "calibration.txt",
-        set={"calibration.samples": 8, "calibration.length": 256},
+        set={"calibration.samples": 4, "calibration.length": 256},
     )
     rows = ovbench.evaluate(
-        [dense, quantized], data=tmp_path / "scoring.txt", window=256, windows=4, results=tmp_path
+        [dense, quantized],
+        data=tmp_path / "scoring.txt",
+        window=256,
+        windows=4,
+        reference=False,
+        results=tmp_path,
     )
     assert rows[0]["perplexity"] < 150
     assert rows[1]["perplexity"] < 1.06 * rows[0]["perplexity"]

@@ -236,9 +236,9 @@ def test_recommend_measures_and_names_a_variant(copy):
     best = min(
         (row for row in decoding if row["perplexity_increase"] < 0.05), key=lambda row: row["latency_ms"]
     )
-    assert (
-        f"{best['variant']} had the fastest median decoding: {best['tokens_per_s']:,.0f} tokens/s"
-        in " ".join(loose.split())
+    claim = "(decodes fastest on this machine|had the fastest median decoding)"
+    assert re.search(
+        f"{best['variant']} {claim}: {best['tokens_per_s']:,.0f} tokens/s", " ".join(loose.split())
     )
     assert re.search(rf"^{best['variant']} .* best$", loose, re.MULTILINE)
     assert loose.count(" best\n") == 1

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 from tokenizers import Tokenizer
 
 import ovbench
@@ -26,7 +27,10 @@ def test_a_sparse_variant_gets_both_rows_and_a_script_that_moves(copy, tmp_path)
     assert len(by_case) == len(rows) == 6
     for phase in ("step", "prefill", "decode"):
         stock, sparse = by_case["stock", phase], by_case["sparse", phase]
-        assert sparse["speedup"] == pytest.approx(stock["latency_ms"] / sparse["latency_ms"])
+        logs = np.subtract(
+            *(np.log(result_of(row)["rounds"][0]["phases"][phase]["turns_ms"]) for row in (stock, sparse))
+        )
+        assert np.log(sparse["speedup"]) == pytest.approx(stats.trim_mean(logs, 0.25 * (len(logs) >= 8)))
         assert sparse["perplexity"] == pytest.approx(stock["perplexity"], rel=0.01)
         assert sparse["perplexity"] != stock["perplexity"]
         assert sparse["weight_bytes"] < stock["weight_bytes"]

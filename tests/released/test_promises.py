@@ -70,12 +70,11 @@ def test_its_sweep_goes_on_with_the_defaults_that_it_began_with(study, monkeypat
     monkeypatch.setenv("OVBENCH_AUTO_PRECISION", "bf16")
     (lost, *_) = (row for row in ovbench.sweep("sweep.yaml") if row["phase"] == "decode")
     Path(lost["result"]).unlink()
-    rows = [row for row in ovbench.sweep("sweep.yaml") if row["status"] == "ok"]
+    rows = [row for row in ovbench.sweep("sweep.yaml") if row["status"] == "ok" and row["engine"] != "torch"]
     assert {(row["schedule"], row["inference_precision"]) for row in rows} == {("rounds", "f32")}
     assert " 0 to run" in tiny.cli("sweep", "sweep.yaml", cwd=study).stderr
-    assert (
-        open_sweep("sweep.yaml", results="elsewhere")[0].entries[-1].planned.case.inference_precision != "f32"
-    )
+    afresh = open_sweep("sweep.yaml", results="elsewhere")[0]
+    assert "auto" in {entry.planned.case.inference_precision for entry in afresh.entries}
 
 
 def test_its_variants_run_on_either_kernel_as_they_were_packed(study):

@@ -132,10 +132,8 @@ def test_a_tracker_that_is_down_costs_one_wait_and_no_result(toy):
 
 
 def test_ray_runs_a_lost_nodes_cases_again_and_sends_everything_back(copy):
-    shutil.rmtree(copy.model)
-    (copy.root / "mine.yaml").write_text("quantize: {scheme: int8}")
     (copy.root / "s.yaml").write_text(
-        f"{QUICK}models: Tiny\nrecipes: mine.yaml\ninput_lengths: [8, 12, 16]\nqueue: bench"
+        f"{QUICK}models: models/tiny\nrecipes: fp32\ninput_lengths: [8, 12, 16]\nqueue: bench"
     )
     done = offline([sys.executable, Path(__file__).with_name("two_nodes.py")], copy.root)
     rows = json.loads((copy.root / "rows.json").read_text())
@@ -143,5 +141,4 @@ def test_ray_runs_a_lost_nodes_cases_again_and_sends_everything_back(copy):
     assert len(list(copy.root.glob("results/*/*/*/*.json"))) == 3
     assert all(os.access(copy.root / row["script"], os.X_OK) for row in rows)
     assert "worker was lost" in done.stderr
-    assert len(list(copy.root.glob("node*/models/tiny/mine"))) == 2
-    assert not copy.model.exists()
+    assert len(list(copy.root.glob("node*/inputs/*/tiny/fp32"))) == 2

@@ -52,6 +52,7 @@ class Table:
             if probe and probe not in self._bandwidths:
                 self._bandwidths[probe] = measure_bandwidth(*probe)
         new = [trial for trial in company if trial not in self._seats]
+        random.shuffle(new)  # Where a process's memory lies can depend on who came first.
         # Loading uses one core. It is first done alone, to see what it takes of time and memory.
         is_roomy_prefill = self._phase == "prefill" and 4 * self._room.need(company) < self._room.size
         at_once = usable_cpus() if is_roomy_prefill or all(map(self._room.has_seen, new)) else 1
