@@ -22,7 +22,7 @@ $(INSTALLED): pyproject.toml requirements.lock | $(UV)
 	  --constraint requirements.lock --editable '.[dev,tasks,ray,clearml]'
 	touch $@
 
-# Smaller budgets than the defaults keep the demo within ten minutes on two cores.
+# Smaller budgets than the defaults keep the demo to ten or twenty minutes on two cores.
 demo: $(INSTALLED)
 	$(BIN)/ovbench compress HuggingFaceTB/SmolLM2-135M --recipe fp32,w8a8,w8a8-sparse70 --set calibration.samples=16
 	$(BIN)/ovbench run models/smollm2-135m --eval --context 128 --windows 2 --seconds 0
