@@ -89,6 +89,8 @@ def explain(error: Exception) -> OvbenchError:
         )
     if type(error).__name__ == "OutOfMemoryError" or "can't allocate memory" in str(error):  # PyTorch's.
         return OvbenchError("Out of memory in PyTorch. Free some, or use a smaller model, batch or context.")
+    if "surrogates not allowed" in str(error):
+        return InputError("A path or name here is not valid UTF-8, which results cannot hold. Rename it.")
     if isinstance(error, MemoryError):
         return OvbenchError("Out of memory. Free some, or use a smaller model or budget.")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import random
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +68,12 @@ class Workspace:
         has_int8_inputs = any(hasattr(own.recipe.scheme, "max_activation_error") for own in named)
         budget = {key: own for key, own in SMALL_BUDGET.items() if has_int8_inputs or "calibration" in key}
         return ovbench.compress(source or self.checkpoint, recipe, set=budget | overrides, **options)
+
+
+@pytest.fixture(autouse=True)
+def seeded_order():
+    """Cases take their turns in shuffled order."""
+    random.seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import ovbench
 from ovbench.runtime.executed import read_executed
 from ovbench.runtime.variant import Variant
 from ovbench.system import bandwidth
-from ovbench.system.machine import usable_cpus
+from ovbench.system.machine import this_machine, usable_cpus
 from ovbench.system.topology import last_level_cache_bytes, latency_cores, read_cpus
 
 QUICK = {"context": 8, "new_tokens": 4, "seconds": 0, "rounds": 1, "engine": "openvino"}
@@ -26,12 +26,12 @@ def test_precision_and_threads_are_those_that_openvino_picks(toy, monkeypatch):
     assert step["inference_precision"] == "f32"
 
 
+@pytest.mark.skipif("avx512f" not in this_machine().isa, reason="OpenVINO needs AVX-512 even to emulate bf16")
 def test_quality_is_scored_at_each_precision_that_is_timed(copy, monkeypatch):
     monkeypatch.setenv("OVBENCH_AUTO_PRECISION", "bf16")
     scoring = {"eval": True, "data": copy.scoring, "window": 16, "windows": 2, "reference": False}
     step, _, decode = ovbench.run(copy.model / "fp32", results=copy.root / "results", **QUICK, **scoring)
-    if decode["inference_precision"] != "bf16":
-        pytest.skip("OpenVINO cannot even emulate bf16 on this CPU")
+    assert decode["inference_precision"] == "bf16"
     assert (step["inference_precision"], decode["kv_dtype"], decode["int8_share"]) == ("f32", "bf16", 0)
     assert 0 < abs(decode["perplexity"] / step["perplexity"] - 1) < 0.05
 

@@ -38,6 +38,11 @@ def test_any_characters_in_a_path(toy, tmp_path, monkeypatch):
     assert "Median" in run_script(rows[0]["script"]).stdout
 
 
+def test_a_path_that_is_no_text_is_refused(toy):
+    folder = Path("models").rename(os.fsdecode(b"latin \xe9"))
+    assert "not valid UTF-8" in tiny.cli("run", folder / "toy/fp32", cwd=toy, expect=2).stderr
+
+
 def test_thousands_of_new_tokens_are_sampled(toy):
     _, decode = ovbench.run("models/toy/mine", **QUICK | {"workload": "generate", "new_tokens": 7000})
     assert (decode["status"], decode["new_tokens"]) == ("ok", 7000)

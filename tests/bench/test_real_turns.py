@@ -26,7 +26,11 @@ def test_two_engines_share_cycles_one_runs_at_a_time_and_a_crash_costs_one_row(t
         case = seat.trial.result.case
         if (case.engine, case.variant, len(seat._cycles)) == ("openvino", "w8a8", 2):
             processes.pop(seat.trial).send_signal(signal.SIGSEGV)
-        time.sleep(0.01)  # A signal takes a moment.
+        deadline = time.monotonic() + 5  # A signal takes a moment.
+        while time.monotonic() < deadline and {own.status() for own in processes.values()} != {
+            psutil.STATUS_STOPPED
+        }:
+            time.sleep(0.001)
         states.update(own.status() for own in processes.values())
         real_turn(seat, *sizes)
 
