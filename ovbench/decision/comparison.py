@@ -156,7 +156,7 @@ def _describe(result: Result) -> str:
 def changes_between(old: Result, new: Result, slower: float, perplexity: float) -> Iterator[Change]:
     def change(measure: str, values: tuple[float, float], ratio: Ratio, found: str, limit: float) -> Change:
         low, high = (None if bound is None else bound - 1 for bound in (ratio.low, ratio.high))
-        fails = found in ("slower", "worse") and ratio.value - 1 > limit
+        fails = ratio.value - 1 > limit and (low is None or low > 0)
         return Change(*_name(new), _describe(new), measure, found, fails, *values, ratio.value - 1, low, high)
 
     if old.quality and new.quality:

@@ -40,6 +40,12 @@ def test_the_gate(tmp_path, new, flags, status, verdict):
     assert verdict in gate(tmp_path, new, *flags, expect=status).stdout
 
 
+@pytest.mark.parametrize(("limit", "status"), [("1%", 1), ("2%", 0)])
+def test_a_limit_holds_though_it_is_finer_than_the_verdicts(tmp_path, limit, status):
+    old, new = ([timed("w8a8", [ms, ms * 1.0001, ms * 0.9999])] for ms in (10, 10.15))
+    assert "the same within 2%" in gate(tmp_path, new, "--fail-slower", limit, old=old, expect=status).stdout
+
+
 @pytest.mark.parametrize(
     ("new", "difference"),
     [
