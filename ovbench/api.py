@@ -27,13 +27,23 @@ def compress(
     synthetic: bool = False,
     revision: str | None = None,
     trust_remote_code: bool = False,
+    gguf: str | Sequence[str] = (),
 ) -> list[Path]:
-    """Build a variant for each recipe, or reuse one that matches, and return their folders."""
+    """Build a variant for each recipe, or reuse one that matches, and return their folders.
+
+    The files of the `gguf` types follow them.
+    """
     from ovbench.compression.settings import Building
     from ovbench.compression.variants import compress_source
+    from ovbench.targets.orders import gguf_maker
 
     remove_dead_scratch()
-    return compress_source(os.fspath(source or ""), Building.take(locals()), name)
+    building, reference = Building.take(locals()), os.fspath(source or "")
+    make_files = gguf_maker(reference, building) if building.gguf else list
+    folders = (
+        compress_source(reference, building, name) if building.recipe or name or not building.gguf else []
+    )
+    return [*folders, *make_files()]
 
 
 def run(targets: Paths, **options: Any) -> list[dict[str, Any]]:

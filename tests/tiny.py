@@ -48,14 +48,15 @@ def prose(seed, words=6000):
     return " ".join("".join(random.choice(syllables, random.integers(1, 4))) for _ in range(words)) + "\n"
 
 
-def make_checkpoint(folder, architecture, edit=None, **saving):
+def make_checkpoint(folder, architecture, edit=None, config=None, **saving):
     import torch
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
     from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
     torch.manual_seed(0)
+    sizes = ARCHITECTURES.get(architecture, _LLAMA_LIKE) | (config or {})
     config = AutoConfig.for_model(
-        architecture, vocab_size=VOCABULARY, bos_token_id=0, eos_token_id=0, **ARCHITECTURES[architecture]
+        architecture, vocab_size=VOCABULARY, bos_token_id=0, eos_token_id=0, **sizes
     )
     model = AutoModelForCausalLM.from_config(config)
     with torch.no_grad():

@@ -71,7 +71,7 @@ def plan_cases(candidate: Candidate, engines: Sequence[Engine], workloads: Workl
 def plan_scores(candidate: Candidate, engines: Sequence[Engine], timed: Workloads | None) -> list[Planned]:
     """At each precision that is timed, so that a row's speed and its quality belong together."""
     scores = plan_cases(candidate, engines, None)
-    if not (timed and all(engine.runs_variants for engine in engines)):
+    if not (timed and all(engine.runs == "variants" for engine in engines)):
         return scores
     precisions = dict.fromkeys(own.case.inference_precision for own in plan_cases(candidate, engines, timed))
     return [

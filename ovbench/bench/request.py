@@ -6,11 +6,13 @@ from typing import Any
 
 from ovbench.bench.settings import Measures, Schedule, Workloads
 from ovbench.compression.settings import Building
-from ovbench.engines.base import Engine, Workspace
+from ovbench.compression.to_gguf.types import USUAL_TYPES
+from ovbench.engines.base import Engine, Weights, Workspace
 from ovbench.engines.registry import ENGINES
 from ovbench.errors import InputError, require_keywords
 from ovbench.evaluation.scoring import Evaluation
 from ovbench.evaluation.settings import TaskScoring, TextScoring
+from ovbench.results.schema import LLAMA_CPP
 from ovbench.settings import Setting, declared
 
 
@@ -23,7 +25,8 @@ def all_settings() -> dict[str, Setting]:
 class Request:
     times: bool  # Otherwise it only scores.
     measures: Measures
-    engines: list[Engine]
+    engines: list[Engine]  # For variants and sources.
+    gguf_engine: Engine  # It runs every GGUF file, named by --engine or not.
     workloads: Workloads
     schedule: Schedule
     text: TextScoring
@@ -36,10 +39,19 @@ class Request:
         require_keywords(keywords, [*known, *Building.model_fields])
         measures = Measures.take(keywords)
         every = {name: engine(engine.settings_type.take(keywords)) for name, engine in ENGINES.items()}
-        engines = [every[name] for name in measures.engine or ["benchmark_app" if times else "openvino"]]
+        named, building = (
+            measures.engine or ["benchmark_app" if times else "openvino"],
+            Building.take(keywords),
+        )
+        if LLAMA_CPP in named and not building.gguf:
+            building = building.model_copy(update={"gguf": USUAL_TYPES})
+        engines = [every[name] for name in named if name != LLAMA_CPP]
         timing = (Workloads.take(keywords), Schedule.take(keywords))
         scoring = (TextScoring.take(keywords), TaskScoring.take(keywords))
-        return cls(times, measures, engines, *timing, *scoring, Building.take(keywords))
+        return cls(times, measures, engines, every[LLAMA_CPP], *timing, *scoring, building)
+
+    def engines_for(self, weights: Weights) -> list[Engine]:
+        return [engine for engine in (*self.engines, self.gguf_engine) if engine.runs == weights]
 
     @property
     def scores_text(self) -> bool:
@@ -65,6 +77,8 @@ def require_use(keywords: Mapping[str, Any], request: Request) -> None:
         for name in engine.settings_type.take(keywords).model_dump(exclude_defaults=True).keys() - used:
             if (shown := all_settings()[name].flag.needs_engine) and (request.times or name == "device"):
                 raise InputError(f"{shown} is for --engine {engine.name}. Add that engine, or leave it out.")
+    if request.building.recipe and not request.engines:
+        raise InputError("llama.cpp runs no --recipe. Give --gguf without --engine, and both are measured.")
     if request.text.is_described and not request.scores_text:
         raise InputError("--data, --window and --windows describe the scoring. Add --eval.")
     for chosen in request.engines:

@@ -8,14 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ovbench.bench.conditions import Watch
 from ovbench.bench.settings import Schedule
-from ovbench.bench.trial import Trial, widest_margin
+from ovbench.bench.trial import Group, Trial, widest_margin
 from ovbench.system.bandwidth import measure_bandwidth
 from ovbench.system.console import Progress, format_seconds, say
 
 _USUAL_ROUNDS = 3
 _LEAST_ROUNDS_FOR_PRECISION = 5  # With fewer, an interval is too often narrow by luck.
-
-Group = list[Trial]  # Cases that are compared with each other.
 
 
 def time_in_rounds(groups: Sequence[Group], schedule: Schedule) -> None:

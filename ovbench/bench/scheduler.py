@@ -1,10 +1,11 @@
 """Times cases by turns or in rounds, so that a drifting machine slows all variants alike."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
+from ovbench.bench.comparing import compared_groups
 from ovbench.bench.rounds import time_in_rounds
 from ovbench.bench.settings import Schedule
-from ovbench.bench.trial import Trial, with_baseline_first
+from ovbench.bench.trial import Group, Trial
 from ovbench.bench.turns.agenda import time_by_turns
 from ovbench.system.console import Progress, say
 
@@ -25,22 +26,20 @@ def time_trials(trials: Sequence[Trial], schedule: Schedule) -> None:
         raise
 
 
-def _prepare(trials: Sequence[Trial], schedule: Schedule) -> list[list[Trial]]:
-    """The cases that are compared with each other, the baseline first."""
+def _prepare(trials: Sequence[Trial], schedule: Schedule) -> list[Group]:
     progress = Progress(f"Preparing {len(trials)} cases", len(trials))
-    groups: dict[Hashable, list[Trial]] = {}
     for trial in trials:
         trial.prepare(schedule.seconds)
-        if not trial.has_ended:
-            groups.setdefault(trial.comparison, []).append(trial)
         progress.advance()
-    return list(map(with_baseline_first, groups.values()))
+    return compared_groups(trial for trial in trials if not trial.has_ended)
 
 
-def _time(groups: list[list[Trial]], schedule: Schedule) -> None:
+def _time(groups: list[Group], schedule: Schedule) -> None:
     if schedule.schedule == "turns":
-        refused = [(group, reason) for group in groups if (reason := group[0].setup.why_no_turns())]
-        refused += time_by_turns([group for group in groups if not group[0].setup.why_no_turns()], schedule)
+        reasons = [next(filter(None, (own.setup.why_no_turns() for own in group)), None) for group in groups]
+        judged = list(zip(groups, reasons, strict=True))
+        refused = [(group, reason) for group, reason in judged if reason]
+        refused += time_by_turns([group for group, reason in judged if not reason], schedule)
         for group, reason in refused:
             say(f"{group[0].result.case.model}, {group[0].result.case.workload}: in rounds, as {reason}.")
             for trial in group:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ovbench.engines.commands import Argument, Command, Joined, Program, Script, as_text
 from ovbench.results.store import Record
+from ovbench.runtime.llama.gguf_file import GgufFile
 from ovbench.runtime.manifest import MANIFEST_FILE
 from ovbench.runtime.variant import FINGERPRINTED_BYTES, MODEL_XML, Variant
 from ovbench.system.console import printable
@@ -21,7 +22,7 @@ def write_script(record: Record, repeated: Script) -> None:
     versions = ", ".join(
         f"{name} {version}"
         for name, version in result.machine.versions.items()
-        if name in ("ovbench", "openvino", "torch")
+        if name in (("ovbench",) if repeated.gguf else ("ovbench", "openvino", "torch"))
     )
     body = [
         "set -euo pipefail",
@@ -31,9 +32,9 @@ def write_script(record: Record, repeated: Script) -> None:
         'fail() { echo "error: $*" >&2; exit 1; }',
         *(['commas() { local IFS=,; echo "$*"; }'] if any(map(_lists, commands)) else []),
         "",
-        *_find_program(repeated.program, cwd),
         *(line for variant in repeated.variants for line in _check_fingerprint(variant, cwd)),
-        *(line for command in commands for line in _render(command, cwd, pinning)),
+        *(_check_gguf(repeated.gguf, cwd) if repeated.gguf else ()),
+        *_run(repeated, cwd, pinning),
     ]
     header = [
         "#!/usr/bin/env bash",
@@ -47,21 +48,33 @@ def write_script(record: Record, repeated: Script) -> None:
     result.script = script.name
 
 
+def _run(script: Script, cwd: Path, pinning: Sequence[str]) -> list[str]:
+    missing = f"{script.program.name} was not found. {script.program.remedy}"
+    if script.otherwise:
+        notice = shlex.quote(f"{missing} This runs ovbench's own loop, which made the row.")
+        instead = [f"echo {notice} >&2", *filter(None, _run(script.otherwise, cwd, pinning)), "exit"]
+        check = ["if [[ -z $program ]]; then", *(f"  {line}" for line in instead), "fi"]
+    else:
+        check = [f"[[ -n $program ]] || fail {shlex.quote(missing)}"]
+    commands = (line for command in script.commands for line in _render(command, cwd, pinning))
+    return [*_find_program(script.program, cwd), *check, "", *commands]
+
+
 def _find_program(program: Program, cwd: Path) -> list[str]:
+    used = program.path
     # The program's own link stays unresolved: a virtual environment's python is found through it.
-    moved_along = f"{relative_path(program.path.parent, cwd)}/{program.path.name}"
-    candidates = " ".join(shlex.quote(candidate) for candidate in (moved_along, str(program.path)))
+    places = [f"{relative_path(used.parent, cwd)}/{used.name}", str(used)] if used else []
     return [
         *_comment(
             f"Runs ${program.variable} if that is set, "
-            f"else the {program.name} that ovbench used, else the one on PATH."
+            + (f"else the {program.name} that ovbench used, " if used else "")
+            + "else the one on PATH."
         ),
         f'program="${{{program.variable}:-}}"',
-        f"for candidate in {candidates} {program.name}; do",
+        f"candidates=({shlex.join([*places, program.name])})",
+        'for candidate in "${candidates[@]}"; do',
         '  if [[ -z $program ]] && "$candidate" --help >/dev/null 2>&1; then program=$candidate; fi',
         "done",
-        f"[[ -n $program ]] || fail {shlex.quote(f'{program.name} was not found. {program.remedy}')}",
-        "",
     ]
 
 
@@ -69,19 +82,35 @@ def _check_fingerprint(variant: Variant, cwd: Path) -> list[str]:
     if variant.manifest:
         check = [f'grep -qs "$fingerprint" "$model/{MANIFEST_FILE}" ||']
     else:
-        weights = f'"$model/{variant.ir.bin.name}"'
-        check = [
-            "contents() {",
-            f'  cat "$model/{MODEL_XML}"',
-            *(f"  {end} -c {FINGERPRINTED_BYTES} {weights}" for end in ("head", "tail")),
-            "}",
-            "sha256() { if command -v sha256sum >/dev/null; then sha256sum; else shasum -a 256; fi; }",
-            '[[ $(contents | sha256) == "$fingerprint"* ]] ||',
-        ]
+        check = _compare_hash([f'cat "$model/{MODEL_XML}"', *_ends(f'"$model/{variant.ir.bin.name}"')])
+    return _check_weights(relative_path(variant.folder, cwd), variant.fingerprint, check)
+
+
+def _check_gguf(file: GgufFile, cwd: Path) -> list[str]:
+    paths = [as_text(part, cwd) for part in file.parts]
+    check = _compare_hash([line for path in paths for line in _ends(shlex.quote(path))])
+    return _check_weights(paths[0], file.hash_of_ends(), check)
+
+
+def _ends(quoted: str) -> list[str]:
+    return [f"{end} -c {FINGERPRINTED_BYTES} {quoted}" for end in ("head", "tail")]
+
+
+def _compare_hash(printing: Sequence[str]) -> list[str]:
     return [
-        f"model={shlex.quote(relative_path(variant.folder, cwd))}",
-        f"fingerprint={variant.fingerprint}",
-        '[[ -d $model ]] || fail "$model is missing. Move the models and the results together."',
+        "contents() {",
+        *(f"  {line}" for line in printing),
+        "}",
+        "sha256() { if command -v sha256sum >/dev/null; then sha256sum; else shasum -a 256; fi; }",
+        '[[ $(contents | sha256) == "$fingerprint"* ]] ||',
+    ]
+
+
+def _check_weights(place: str, fingerprint: str, check: Sequence[str]) -> list[str]:
+    return [
+        f"model={shlex.quote(place)}",
+        f"fingerprint={fingerprint}",
+        '[[ -e $model ]] || fail "$model is missing. Move the models and the results together."',
         *check,
         '  fail "$model has changed since it was measured: its fingerprint differs. Measure it again."',
         "",

@@ -29,7 +29,7 @@ class Measures(Settings):
         Several[Keyword[Annotated[str, AfterValidator(_known_engine)]]] | None,
         Flag(
             "ENGINE,...",
-            "benchmark_app, openvino (a generation loop) or torch (the reference, on the source itself).  "
+            "benchmark_app, openvino (a generation loop), llama.cpp or torch (the source itself).  "
             "[default: benchmark_app to time, openvino to score]",
             sweep="engines",
             scores=True,

@@ -1,7 +1,7 @@
 """One planned case on this machine: its result file, its CPUs, and what its engine makes of it."""
 
 import contextlib
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from ovbench.bench.plan import Planned
 from ovbench.bench.scripts import write_script
@@ -26,10 +26,11 @@ class Trial:
         self._planned, self._workspace, self._limit = planned, workspace, TimeLimit(workspace.time_limit)
         case, candidate = planned.case, planned.candidate
         case = planned.engine.settled(case)
+        self._chooses_attention = candidate.is_gguf and not case.attention
         subject = Subject(path="", fingerprint="", synthetic=candidate.synthetic)
-        if candidate.variants or not planned.refusal():
+        if candidate.weights != "source" or not planned.refusal():
             subject = planned.engine.subject(case, candidate)
-        self.record = folder.new_record(case, subject, _name_parts(case, planned.engine.runs_variants))
+        self.record = folder.new_record(case, subject, _name_parts(case, planned.engine.runs != "source"))
 
     @property
     def result(self) -> Result:
@@ -37,8 +38,9 @@ class Trial:
 
     @property
     def comparison(self) -> Hashable:
-        """The same for cases that are compared. The runtime chooses the streams, and PyTorch its method."""
-        return self.result.case.without_variant().model_copy(update={"streams": None})
+        """The same for an engine's cases that are compared, whatever it has chosen by itself."""
+        chosen = {"streams": None} | ({"attention": None} if self._chooses_attention else {})
+        return self.result.case.without_variant().model_copy(update=chosen)
 
     def bandwidth_probe(self) -> tuple[int, tuple[int, ...]] | None:
         """The threads and CPUs whose bandwidth bounds its decoding."""
@@ -99,12 +101,7 @@ class Trial:
             record.note("Its CPUs were pinned, but not its memory. Install numactl for that.")
 
 
-def with_baseline_first(compared: Iterable[Trial]) -> list[Trial]:
-    def rank(trial: Trial) -> tuple[object, ...]:
-        result = trial.result
-        return (result.case.kernel != "stock", result.case.variant != result.baseline, result.compression())
-
-    return sorted(compared, key=rank)
+Group = list[Trial]  # Cases that are compared with each other, the baseline first.
 
 
 def widest_margin(compared: Sequence[Trial], phase: Phase) -> float:

@@ -5,7 +5,7 @@ from typer import Argument, Context, Option
 from ovbench import api
 from ovbench.cli.declared import taking
 
-SETTINGS = taking("recipe out calibration set synthetic force revision trust_remote_code")
+SETTINGS = taking("recipe gguf out calibration set synthetic force revision trust_remote_code")
 
 
 def command(
@@ -13,5 +13,5 @@ def command(
     source: Annotated[str | None, Argument(help="A Hub id, a checkpoint folder or a card.")] = None,
     name: Annotated[str | None, Option(metavar="VARIANT", help="Name it otherwise than its recipe.")] = None,
 ) -> None:
-    """Build variants of a model as OpenVINO IR."""
+    """Build variants of a model as OpenVINO IR, or with --gguf as files for llama.cpp."""
     print(*api.compress(source, name=name, **flags.obj), sep="\n")

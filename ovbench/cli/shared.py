@@ -18,7 +18,10 @@ def several(text: str, metavar: str) -> Any:
 
 Several = list[str] | None
 Targets = Annotated[
-    list[str], Argument(metavar="TARGET...", help="Variants, model folders, OpenVINO LLM folders or sources.")
+    list[str],
+    Argument(
+        metavar="TARGET...", help="Variants, model folders, OpenVINO LLM folders, sources or GGUF files."
+    ),
 ]
 VariantFolder = Annotated[Path, Argument(metavar="VARIANT", help="A variant, or an OpenVINO LLM folder.")]
 Format = Annotated[str, Option("--format", metavar="FORMAT", help="table, markdown, csv, json or html.")]

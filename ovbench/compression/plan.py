@@ -39,14 +39,8 @@ class Job:
         )
 
 
-def plan_jobs(
-    source: Source,
-    recipes: Sequence[NamedRecipe],
-    text: Text | None,
-    model_folder: Path,
-    for_sweep: bool = False,
-) -> list[Job]:
-    record = SourceRecord(
+def source_record(source: Source) -> SourceRecord:
+    return SourceRecord(
         reference=source.reference,
         revision=source.revision,
         sha256=source.content_hash,
@@ -54,6 +48,16 @@ def plan_jobs(
         layers=source.layers,
         stand_in_for=source.stand_in_for,
     )
+
+
+def plan_jobs(
+    source: Source,
+    recipes: Sequence[NamedRecipe],
+    text: Text | None,
+    model_folder: Path,
+    for_sweep: bool = False,
+) -> list[Job]:
+    record = source_record(source)
     described = TextRecord(name=text.name, sha256=text.sha256, sketch=sketch(text.content)) if text else None
     jobs = []
     for named in recipes:

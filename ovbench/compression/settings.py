@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from ovbench.compression.to_gguf.types import GgufType
 from ovbench.errors import InputError
 from ovbench.settings import Flag, Settings, as_list
 from ovbench.sources.overrides import SourceOverrides, layers_in
@@ -29,6 +30,14 @@ class Building(Settings):
         tuple[str, ...],
         BeforeValidator(lambda given: [os.fspath(part) for part in as_list(given)]),
         Flag("RECIPE,...", "Names from `ovbench list`, or YAML files. Missing ones are built.", scores=True),
+    ] = ()
+    gguf: Annotated[
+        tuple[GgufType, ...],
+        BeforeValidator(as_list),
+        AfterValidator(lambda types: tuple(dict.fromkeys(types))),
+        Flag(
+            "TYPE,...", "GGUF files of the same source for llama.cpp, such as Q4_0,Q4_K_M,Q8_0.", scores=True
+        ),
     ] = ()
     out: Annotated[Path, Flag("DIR", "Where variants are kept.", scores=True)] = Path("models")
     calibration: Annotated[

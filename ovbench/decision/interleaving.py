@@ -27,7 +27,7 @@ def interleave(
     own = {"workload": "generate", "baseline": _SIDES[0], "eval": perplexity is not None} | keywords
     request, changes = Request.of(own, times=True), []
     require_use(keywords, request)
-    if not all(engine.runs_variants for engine in request.engines):
+    if request.building.gguf or request.engines_for("source"):
         raise InputError("--interleave times variants, which this --engine does not run. Leave it out.")
     pairs = _pairs(old, new)
     with ExitStack() as holding:

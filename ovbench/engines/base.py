@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 import numpy as np
 
@@ -14,13 +14,23 @@ from ovbench.engines.workloads import Session, time_workload
 from ovbench.errors import Skipped
 from ovbench.results.schema import Case, Findings, Phase, Pinning, Round, Subject
 from ovbench.runtime.graph_set import has_sparse_int8_layers
+from ovbench.runtime.llama.gguf_file import GgufFile
+from ovbench.runtime.manifest import SourceRecord
 from ovbench.runtime.variant import Variant
-from ovbench.settings import Settings
+from ovbench.settings import Flag, Keyword, Settings, Several
 from ovbench.sources.source import Source
 from ovbench.system.files import hash_json
 from ovbench.system.machine import this_machine
 
 Logits = Callable[[np.ndarray], np.ndarray]  # Of every position, for a batch of tokens on an empty cache.
+Weights = Literal["variants", "source", "gguf"]
+
+
+class CacheSettings(Settings):
+    kv_dtype: Annotated[
+        Several[Keyword[Literal["f32", "f16", "bf16", "u8", "u4"]]] | None,
+        Flag("TYPE,...", "f32, f16, bf16, u8 or u4, for generate.  [default: f16]", sweep="kv_dtypes"),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,8 @@ class Candidate:
     source: Source | None = None  # This and the next two are for engines that run the source itself.
     recipes: Sequence[str] = ()  # Those that were asked for.
     unmeasured: Sequence[str] = ()  # Those that no other engine runs.
+    is_gguf: bool = False
+    gguf: GgufFile | None = None  # Once it is made, and llama.cpp is there to read it.
 
     @classmethod
     def of(cls, *variants: Variant, name: str | None = None) -> "Candidate":
@@ -48,7 +60,19 @@ class Candidate:
         known = cls(last.model, name or last.name, last.config, last.synthetic, is_hybrid=len(variants) > 1)
         return replace(known, is_sparse=has_sparse_int8_layers(last), variants=variants)
 
+    @property
+    def weights(self) -> Weights:
+        """Once it is built."""
+        return "gguf" if self.is_gguf else "variants" if self.variants else "source"
+
+    @property
+    def made_from(self) -> SourceRecord | None:
+        made = self.gguf.record if self.gguf else self.variants[0].manifest if self.variants else None
+        return made.source if made else None
+
     def require_unchanged(self) -> None:
+        if self.gguf:
+            self.gguf.require_sound()
         for variant in self.variants:
             variant.require_unchanged()
 
@@ -128,7 +152,7 @@ class Scored(Protocol):
 
     @property
     def folder(self) -> Path:
-        """Of its tokenizer."""
+        """Of its tokenizer, or the GGUF file that holds it."""
 
     def load_logits(self) -> tuple[Logits, str]:
         """Also the inference precision that ran."""
@@ -140,7 +164,7 @@ class Scored(Protocol):
 class Engine(ABC):
     name: ClassVar[str]
     settings_type: ClassVar[type[Settings]] = Settings
-    runs_variants: ClassVar[bool] = True  # Otherwise it runs the source itself, and nothing is built for it.
+    runs: ClassVar[Weights] = "variants"  # For the source itself, nothing is built.
     runs_hybrids: ClassVar[bool] = False
 
     def __init__(self, settings: Any) -> None:

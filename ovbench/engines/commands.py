@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ovbench.runtime.llama.gguf_file import GgufFile
 from ovbench.runtime.variant import Variant
 from ovbench.system.files import relative_path
 
@@ -32,7 +33,7 @@ class Command:
 class Program:
     name: str
     variable: str  # The environment variable that overrides it.
-    path: Path  # What ovbench itself ran.
+    path: Path | None  # What ovbench itself ran.
     remedy: str
 
 
@@ -41,6 +42,8 @@ class Script:
     program: Program
     commands: Sequence[Command]
     variants: Sequence[Variant] = ()  # It stops when one of these has changed.
+    gguf: GgufFile | None = None
+    otherwise: "Script | None" = None  # What it runs, and says so, where the program is not found.
 
 
 def as_text(argument: Argument, cwd: Path) -> str:

@@ -2,7 +2,10 @@
 
 from ovbench.engines.base import Engine
 from ovbench.engines.benchmark_app.engine import BenchmarkApp
+from ovbench.engines.llama_cpp.engine import LlamaCpp
 from ovbench.engines.openvino.engine import OpenVino
 from ovbench.engines.torch.engine import Torch
 
-ENGINES: dict[str, type[Engine]] = {engine.name: engine for engine in (BenchmarkApp, OpenVino, Torch)}
+ENGINES: dict[str, type[Engine]] = {
+    engine.name: engine for engine in (BenchmarkApp, OpenVino, Torch, LlamaCpp)
+}

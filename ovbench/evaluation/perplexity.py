@@ -9,6 +9,7 @@ from ovbench.engines.base import Logits, Scored
 from ovbench.errors import OvbenchError
 from ovbench.evaluation.reference import Reference
 from ovbench.results.schema import Sample
+from ovbench.runtime.llama.tokenizer import GgufTokenizer
 from ovbench.system.console import Progress
 
 _ROWS_AT_ONCE = 128
@@ -82,6 +83,8 @@ def _decoder(folder: Path, trust_remote_code: bool) -> Callable[[list[int]], str
 
     from ovbench.sources.text import load_tokenizer
 
+    if folder.is_file():
+        return GgufTokenizer(folder).decode
     quick = folder / "tokenizer.json"  # Importing transformers takes seconds.
     return (
         Tokenizer.from_file(str(quick)) if quick.exists() else load_tokenizer(folder, trust_remote_code)

@@ -36,6 +36,7 @@ class _Entry:
     candidate: Candidate
     engine: Engine
     windows: Windows | None
+    failure: str | None = None  # Of a GGUF file's own tokenizer.
 
     @property
     def manifest(self) -> Manifest | None:
@@ -60,23 +61,36 @@ class Evaluation:
     def add(self, case: Case, candidate: Candidate, engine: Engine) -> None:
         if candidate.problem:
             raise InputError(candidate.problem)
-        windows = None
-        if self._cutter and candidate.source:
-            windows = self._cutter.windows_for(candidate.source.checkpoint, candidate.config, case.model)
-        elif self._cutter:
-            (variant,) = candidate.variants
-            config = variant.config | {"vocab_size": variant.vocabulary}
-            windows = self._cutter.windows_for(variant.folder, config, variant.name)
+        windows = failure = None
+        try:
+            windows = self._windows_for(candidate)
+        except OvbenchError as error:
+            if isinstance(error, InputError) or not candidate.gguf:
+                raise
+            failure = str(error)
         case = engine.settled(case)  # `auto` may be a precision that is here already.
         if not any(entry.case == case and entry.candidate is candidate for entry in self._entries):
-            self._entries.append(_Entry(case, candidate, engine, windows))
+            self._entries.append(_Entry(case, candidate, engine, windows, failure))
+
+    def _windows_for(self, candidate: Candidate) -> Windows | None:
+        cutter, file = self._cutter, candidate.gguf
+        if not cutter or (candidate.is_gguf and (not file or file.damage)):
+            return None
+        if file:
+            return cutter.windows_for(file.tokenizer, candidate.config, candidate.name)
+        if candidate.source:
+            return cutter.windows_for(candidate.source.checkpoint, candidate.config, candidate.model)
+        (variant,) = candidate.variants
+        return cutter.windows_for(
+            variant.folder, variant.config | {"vocab_size": variant.vocabulary}, variant.name
+        )
 
     def begin(self, folder: RunFolder) -> list[Record]:
         """The results that `run` will fill. Until then they read as unfinished."""
         kinds = ["quality"] * bool(self._text) + ["tasks"] * bool(self._tasks.tasks)
         for entry, kind in itertools.product(self._entries, kinds):
             case, subject = entry.case, entry.engine.subject(entry.case, entry.candidate)
-            detail = case.kernel if entry.engine.runs_variants else case.device
+            detail = {"variants": case.kernel, "source": case.device, "gguf": case.engine}[entry.engine.runs]
             record = folder.new_record(case, subject, (kind, case.variant, detail))
             record.save_unfinished("it was not scored")
             self._begun.append((entry, kind, record))
@@ -100,6 +114,8 @@ class Evaluation:
 
     def _score_text(self, scratch: Path, entry: _Entry, record: Record) -> None:
         options, windows, model = self._text, entry.windows, self._open(entry, record, generates=False)
+        if entry.failure:
+            raise OvbenchError(entry.failure)
         assert options and windows
         _note_overlap(entry, windows, record)
         reference = self._reference(entry, windows, scratch) if options.reference else None
@@ -134,13 +150,14 @@ class Evaluation:
 
     def _reference(self, entry: _Entry, windows: Windows, scratch: Path) -> Reference | str:
         """Or why there is none."""
-        source = entry.candidate.source
-        content = source.content_hash if source else entry.manifest and entry.manifest.source.sha256
+        source, made = entry.candidate.source, entry.candidate.made_from
+        content = source.content_hash if source else made and made.sha256
         if not content:
             return "ovbench did not build it, and does not know that."
         if (content, windows) not in self._references:
             try:
-                source = source or source_of(entry.candidate.variants[0], self._workspace.models)
+                source = source_of(made, self._workspace.models) if made else source
+                assert source
                 folder = Path(tempfile.mkdtemp(dir=scratch))
                 found = call_in_child(write_reference, source, windows.tokens, folder, self._trusted)
                 self._references[content, windows] = found

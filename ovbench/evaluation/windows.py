@@ -10,6 +10,7 @@ import numpy as np
 from ovbench.errors import InputError
 from ovbench.evaluation.settings import TextScoring
 from ovbench.models.config import context_limit
+from ovbench.runtime.llama.tokenizer import GgufTokenizer
 from ovbench.sources.source import TOKENIZER_FILES
 from ovbench.sources.text import Text, adds_bos, load_text, load_tokenizer, tokenize
 from ovbench.system.child import call_in_child
@@ -37,13 +38,10 @@ class WindowCutter:
         self._cut: dict[tuple[object, ...], Windows] = {}
 
     def windows_for(self, folder: Path, config: Mapping[str, Any], name: str) -> Windows:
-        """Models with the same tokenizer and limit get the same object."""
+        """Models with the same tokenizer and limit get the same object. `folder` may be a GGUF file."""
         limit, vocabulary = context_limit(dict(config)), config.get("vocab_size")
-        key = (
-            limit,
-            vocabulary,
-            *(hash_file(path) for file in TOKENIZER_FILES if (path := folder / file).exists()),
-        )
+        files = (folder / name for name in TOKENIZER_FILES if (folder / name).exists())
+        key = (limit, vocabulary, *([folder] if folder.is_file() else map(hash_file, files)))
         if key not in self._cut:
             length = _window_length(self._options.window, limit, name)
             tokens, has_bos = call_in_child(_tokens, self._text, folder, vocabulary, self._trust_remote_code)
@@ -86,5 +84,8 @@ def _tokens(
     text: Text, folder: Path, vocabulary: int | None, trust_remote_code: bool
 ) -> tuple[np.ndarray, bool]:
     """Also whether the tokenizer puts BOS before a text."""
+    if folder.is_file():
+        inner = GgufTokenizer(folder)
+        return np.array(inner.encode(text.content), np.int64), inner.adds_bos
     tokenizer = load_tokenizer(folder, trust_remote_code)
     return tokenize(text, tokenizer, vocabulary), adds_bos(tokenizer)

@@ -5,12 +5,18 @@ from pathlib import Path
 from ovbench.engines.benchmark_app.setup import find_benchmark_app
 from ovbench.errors import OvbenchError
 from ovbench.kernels.build import find_compiler
+from ovbench.results.disturbances import unused_instructions
+from ovbench.runtime.llama.library import missing_extra, this_build
 from ovbench.system.bandwidth import measure_bandwidth
 from ovbench.system.child import call_in_child
 from ovbench.system.console import format_bytes
 from ovbench.system.energy import cpu_meter
 from ovbench.system.gpu import gpu_cards
 from ovbench.system.machine import Machine, available_memory, free_disk, this_machine
+
+_NATIVE_BUILD = (
+    "pip install --force-reinstall --no-cache-dir --no-deps --no-binary llama-cpp-python llama-cpp-python"
+)
 
 
 def diagnose() -> dict[str, str]:
@@ -36,6 +42,7 @@ def diagnose() -> dict[str, str]:
         "disk": f"{format_bytes(free_disk(Path()))} free here",
         "CUDA GPU": _gpus(),
         "OpenVINO": openvino,
+        "llama.cpp": _llama_cpp(machine),
         "versions": ", ".join(f"{name} {version}" for name, version in machine.versions.items()),
     }
 
@@ -54,6 +61,19 @@ def _sparse_kernel() -> str:
         return f"compiled on first use, by {find_compiler()[0]}"
     except OvbenchError as error:
         return str(error)
+
+
+def _llama_cpp(machine: Machine) -> str:
+    if reason := missing_extra():
+        return f"{reason} That compiles it for this CPU."
+    try:
+        build = call_in_child(this_build)
+    except OvbenchError as error:
+        return f"does not load: {error} To compile it for this CPU, run `{_NATIVE_BUILD}`."
+    found = f"{build.version}, built with {' '.join(build.isa)}."
+    if unused := unused_instructions(build.isa, machine):
+        return f"{found} It lacks {', '.join(unused)}. To compile it for this CPU, run `{_NATIVE_BUILD}`."
+    return f"{found} That is all that it can use of this CPU."
 
 
 def _gpus() -> str:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from ovbench.compression.recipe.loading import available_recipes, load_recipes
 from ovbench.errors import InputError
+from ovbench.runtime.llama.gguf_file import gguf_folders, read_record
+from ovbench.runtime.manifest import SourceRecord
 from ovbench.runtime.variant import Variant, variant_folders
 from ovbench.sources.cards import CARD_FILE, builtin_cards, read_card
 from ovbench.sources.yaml_files import Document
@@ -17,7 +19,9 @@ def inventory(models: Path) -> str:
     cards = builtin_cards() | {path.parent.name: path for path in sorted(models.glob(f"*/{CARD_FILE}"))}
     sweeps = {path.stem: path for path in sorted(builtin_folder("sweeps").glob("*.yaml"))}
     variants = {
-        str(folder): folder for model in sorted(models.glob("*/")) for folder in variant_folders(model)
+        str(folder): folder
+        for model in sorted(models.glob("*/"))
+        for folder in (*variant_folders(model), *gguf_folders(model))
     }
     return "\n\n".join(
         [
@@ -46,9 +50,14 @@ def _listing(title: str, paths: Mapping[str, Path], describe: Callable[[Path], s
 
 
 def _describe_variant(folder: Path) -> str:
+    if record := read_record(folder):
+        return f"{format_bytes(record.contents.weight_bytes or 0)}, GGUF {_origin(record.source)}"
     variant = Variant.open(folder)
     size = format_bytes(variant.ir.bin.stat().st_size)
     if not variant.manifest:
         return f"{size}, exported elsewhere"
-    made = "synthetic weights for" if variant.synthetic else "from"
-    return f"{size}, {variant.audit.sparsity:.0%} zeros, {made} {variant.manifest.source.reference}"
+    return f"{size}, {variant.audit.sparsity:.0%} zeros, {_origin(variant.manifest.source)}"
+
+
+def _origin(made: SourceRecord) -> str:
+    return f"{'synthetic weights for' if made.synthetic else 'from'} {made.reference}"

@@ -11,7 +11,7 @@ from ovbench.system.console import format_bytes
 
 _UNGATED = ("gpt2", "gpt_neox", "mpt", "opt", "bloom", "falcon", "gptj", "phi", "gpt_bigcode", "starcoder2")
 
-_CACHE_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u8": 1, "u4": 0.5}
+_CACHE_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u8": 1, "u4": 0.5, "q8_0": 34 / 32, "q4_0": 18 / 32}
 _MOST_LAYERS = 1024
 _MOST_WEIGHTS = 4e12
 _PACKED_BYTES = 1.55  # For each kept weight.
@@ -22,12 +22,12 @@ class Widths:
     """Bytes for each weight."""
 
     blocks: float
-    ends: int  # The embedding and the head.
+    ends: float  # The embedding and the head.
     unties_head: bool = False
 
     def total(self, block_weights: int, embedding_weights: int, ties_head: bool) -> int:
         tables = 1 if ties_head and not self.unties_head else 2
-        return int(block_weights * self.blocks) + tables * embedding_weights * self.ends
+        return int(block_weights * self.blocks) + int(tables * embedding_weights * self.ends)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ovbench.results.fields import FIELDS, Row
+from ovbench.results.schema import LLAMA_CPP
 from ovbench.results.speedups import NOT_RESOLVED, SAME
 from ovbench.system.console import format_bytes, format_seconds, number
 from ovbench.system.terminal import Column
@@ -61,7 +62,8 @@ def with_interval(key: str, render: Callable[[float], str]) -> Cell:
 
 
 def variant_name(row: Row) -> str:
-    return row["variant"] + (f" (torch {row['device']})" if row["engine"] == "torch" else "")
+    named = {"torch": f" (torch {row['device']})", LLAMA_CPP: f" ({LLAMA_CPP})"}
+    return row["variant"] + named.get(row["engine"], "")
 
 
 def is_summarised(rows: Sequence[Row]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ovbench.reporting.columns import distinct, is_summarised, label, protocol
 from ovbench.results.fields import Row
+from ovbench.results.schema import LLAMA_CPP
 from ovbench.results.speedups import NOT_RESOLVED
 
 _MOST_LABELS = 6
@@ -42,7 +43,9 @@ def _of_method(rows: Sequence[Row]) -> Iterator[str]:
     if any(row["paired"] is False for row in timed):
         yield "An unpaired speed-up compares separate runs, so drift of the machine is in it."
     if any(row["speedup"] is None and row["engine"] != "torch" and row["tool"] == "ovbench" for row in timed):
-        yield "A row has no speed-up when the baseline has no row with the same settings."
+        yield "A row has no speed-up when the baseline has no row with the same settings." + (
+            " Two engines are compared in `generate` only." * any(row["engine"] == LLAMA_CPP for row in timed)
+        )
     if any(row["int8_share"] == 0 and 0 < (row["weight_bits"] or 0) < 16 for row in timed):
         yield "int8 math: the linear weights that met int8 activations. Compressed weights alone give 0%."
     if any(row["phase"] == "step" for row in timed):

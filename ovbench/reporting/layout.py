@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from ovbench.reporting import columns
 from ovbench.reporting.columns import Cell, Section, distinct, shown, tabulate
 from ovbench.results.fields import Row
+from ovbench.results.schema import LLAMA_CPP
 from ovbench.system.console import number
 
 _SECTION_KEYS = ("machine", "model", "synthetic", "workload", "batch", "context", "new_tokens")
@@ -74,8 +75,8 @@ def _failures(rows: Sequence[Row]) -> Section:
 def _describe(rows: list[Row], machines_differ: bool) -> tuple[str, dict[str, Cell]]:
     """What the rows share, and columns for what tells them apart."""
     finished = [row for row in rows if row["status"] == "ok"] or rows
-    # The name of a torch row holds its engine and precision, and OpenVINO's settings do not apply to it.
-    described = [row for row in finished if row["engine"] != "torch"] or finished
+    # The names of other engines' rows say what ran them, and OpenVINO's settings do not apply to those.
+    described = [row for row in finished if row["engine"] not in ("torch", LLAMA_CPP)] or finished
     values = {key: distinct(row[key] for row in described) for key in _SETTINGS}
     # The run tells rows apart only where nothing else does.
     if len(

@@ -12,6 +12,7 @@ from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatte
 
 from ovbench.reporting.columns import label
 from ovbench.reporting.selection import frontier
+from ovbench.results.baselines import CACHE_BITS
 from ovbench.results.fields import Row
 from ovbench.system.console import number, printable
 
@@ -118,7 +119,12 @@ def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = Fal
 def _alike(rows: Iterable[Row], keys: Sequence[str] = _SHAPE) -> list[list[Row]]:
     groups: dict[object, list[Row]] = {}
     for row in rows:
-        groups.setdefault(tuple(map(row.get, keys)), []).append(row)
+        # A row stands with its baseline, also when another engine ran that.
+        shared = {
+            "engine": row["baseline_engine"] or row["engine"],
+            "kv_dtype": CACHE_BITS.get(row["kv_dtype"], row["kv_dtype"]),
+        }
+        groups.setdefault(tuple(shared.get(key, row.get(key)) for key in keys), []).append(row)
     return list(groups.values())
 
 
@@ -130,7 +136,9 @@ def _subject(rows: list[Row], *, with_context: bool) -> str:
     first = rows[0]
     words = [first["model"] + " (synthetic weights)" * bool(first["synthetic"]), first["phase"]]
     words += [f"{key} {first[key]}" for key in ("context", "batch")[not with_context :] if first[key]]
-    return printable(", ".join(filter(None, [*words, first["engine"], first["gpu"]])))
+    return printable(
+        ", ".join(filter(None, [*words, *dict.fromkeys(row["engine"] for row in rows), first["gpu"]]))
+    )
 
 
 def _name(row: Row) -> str:

@@ -117,4 +117,7 @@ FIELDS = {
     "verdict": Field(str, "faster, slower, the same within 2%, or not resolved"),
     "seconds_to_resolve": Field(float, "the timing that would resolve it", "s"),
     "cut_short": Field(bool, "whether Ctrl-C ended its timing early"),
+    "baseline_engine": Field(str, "the engine that ran the baseline"),
+    "engine_version": Field(str, "llama.cpp's version"),
+    "engine_isa": Field(str, "the instruction sets and features that it was built with"),
 }

@@ -2,10 +2,10 @@
 
 import shlex
 import statistics
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
 from ovbench.errors import require_choice
+from ovbench.results.baselines import Baselines
 from ovbench.results.causes import classify
 from ovbench.results.disturbances import disturbances
 from ovbench.results.fields import FIELDS, Row
@@ -23,7 +23,7 @@ def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Ro
     results = [record.result for record in records]
     if baseline:
         baseline = require_choice("baseline", baseline, {result.case.variant for result in results})
-    baselines = _Baselines(results, baseline)
+    baselines = Baselines(results, baseline)
     scores = Scores(results)
     rows = []
     for record in records:
@@ -63,48 +63,12 @@ def add_gpu_ratios(rows: Sequence[Row]) -> None:
             )
 
 
-class _Baselines:
-    """Chooses among all of a run's variants, so that a failed baseline is not quietly replaced."""
-
-    def __init__(self, results: Sequence[Result], named: str | None) -> None:
-        self._named = named
-        pools: dict[Hashable, list[Result]] = defaultdict(list)
-        self._newest: dict[Hashable, Result] = {}
-        for result in sorted(results, key=lambda result: result.created, reverse=True):
-            if result.status == "ok" and result.case.kernel == "stock" and result.rounds:
-                for run in (result.run, None):
-                    self._newest.setdefault((_pairing_key(result), result.case.variant, run), result)
-            # A case that a sweep never started says nothing of its weights.
-            if result.case.workload and (result.subject.fingerprint or not result.labels):
-                for run in (result.run, None):
-                    pools[result.case.model, result.case.engine, run].append(result)
-        self._least_compressed = {
-            key: min(pool, key=Result.compression).case.variant
-            for key, pool in pools.items()
-            if len({result.case.variant for result in pool}) > 1
-        }
-
-    def find(self, result: Result) -> Result | None:
-        """A run of one variant is held against other runs."""
-        case = result.case
-        found = (self._least_compressed.get((case.model, case.engine, run)) for run in (result.run, None))
-        name = self._named or result.baseline or next(filter(None, found), case.variant)
-        if (name, "stock") == (case.variant, case.kernel):
-            return result
-        key = _pairing_key(result)
-        return self._newest.get((key, name, result.run)) or self._newest.get((key, name, None))
-
-
-def _pairing_key(result: Result) -> Hashable:
-    return (result.case.without_variant(), result.subject.synthetic, result.machine.model_dump_json())
-
-
 def _describe(record: Record) -> Row:
     result, subject = record.result, record.result.subject
     script = shown_path(record.path.with_suffix(".bash")) if result.script else None
     imitated = subject.stand_in_for
     stand_in = [f"A Llama-style stand-in with the matrix and cache sizes of {imitated}."] if imitated else []
-    changes = subject.recipe_changes
+    changes, isa = subject.recipe_changes, result.executed.engine_isa
     changed = [f"It is not the built-in recipe of its name: {changes}."] if changes else []
     return (
         dict.fromkeys(FIELDS)
@@ -140,6 +104,8 @@ def _describe(record: Record) -> Row:
             "schedule": result.schedule if result.rounds else None,
             "cut_short": result.cut_short,
             "checksum": subject.checksum,
+            "engine_version": result.executed.engine_version,
+            "engine_isa": None if isa is None else " ".join(isa),
         }
     )
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ovbench.system.machine import Machine
 
 SCHEMA_VERSION = 1
+LLAMA_CPP = "llama.cpp"  # The engine.
 
 Status = Literal["ok", "failed", "skipped", "planned"]
 Phase = Literal["step", "prefill", "decode"]
@@ -49,9 +50,7 @@ class Subject(BaseModel):
 
     path: str
     fingerprint: str
-    checksum: str | None = (
-        None  # Two builds of one fingerprint can differ, as training is not exactly repeatable.
-    )
+    checksum: str | None = None  # Two builds of one fingerprint can differ, as training is not exact.
     recipe_changes: str | None = None  # From the built-in recipe of its name.
     synthetic: bool = False
     stand_in_for: str | None = None  # The architecture that a Llama-style card imitates.
@@ -112,6 +111,8 @@ class Executed(BaseModel):
     bytes_per_pass: int | None = None  # The weights and cache that decoding must read.
     fused_attention: bool | None = None
     sparse_decompression: str | None = None
+    engine_version: str | None = None  # This and the next are of a library that is compiled for its machine.
+    engine_isa: list[str] | None = None
 
 
 class Findings(BaseModel):

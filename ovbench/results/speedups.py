@@ -25,6 +25,7 @@ def speedup_keys(result: Result, reference: Result | None, phase: Phase) -> Row:
     ratio = paired or unpaired_speedup(round_times(reference, phase), round_times(result, phase))
     return {
         "baseline": reference.case.variant,
+        "baseline_engine": reference.case.engine,
         "speedup": ratio.value,
         "speedup_low": ratio.low,
         "speedup_high": ratio.high,

@@ -18,17 +18,22 @@ from ovbench.system.console import say
 @contextlib.contextmanager
 def held(folder: Path) -> Iterator[Variant]:
     """The variant, verified. Any number of processes may hold it."""
-    weights = _weights_of(folder)
+    Variant.open(folder)  # It names what is missing.
+    with held_file(_weights_of(folder)):
+        variant = Variant.open(folder)
+        variant.verify()
+        yield variant
+
+
+@contextlib.contextmanager
+def held_file(weights: Path) -> Iterator[None]:
     while True:
-        Variant.open(folder)  # It names what is missing.
         with weights.open("rb") as stream:
             if not _lock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB):
-                say(f"Waiting for another ovbench process, which is replacing {folder} ...")
+                say(f"Waiting for another ovbench process, which is replacing {weights.parent} ...")
                 _lock(stream, fcntl.LOCK_SH)
             if weights.exists() and os.path.samestat(weights.stat(), os.fstat(stream.fileno())):
-                variant = Variant.open(folder)
-                variant.verify()
-                yield variant
+                yield
                 return
 
 
@@ -47,7 +52,8 @@ def unused(folder: Path) -> Iterator[None]:
 
 
 def _weights_of(folder: Path) -> Path:
-    return (folder / MODEL_XML).with_suffix(".bin")
+    of_ir = (folder / MODEL_XML).with_suffix(".bin")
+    return of_ir if of_ir.exists() else next(folder.glob("*.gguf"), of_ir)
 
 
 def _lock(stream: IO[bytes], kind: int) -> bool:

@@ -14,7 +14,7 @@ from ovbench.runtime.ir import IR, read_ir
 from ovbench.runtime.manifest import MANIFEST_FILE, Audit, Manifest, read_manifest
 from ovbench.system.checksums import first_changed
 from ovbench.system.child import call_in_child
-from ovbench.system.files import read_json_object, staged_folder
+from ovbench.system.files import read_json_object, staged_folder, stamp_of
 from ovbench.system.machine import Machine
 
 MODEL_XML = "openvino_model.xml"
@@ -43,7 +43,7 @@ class Variant:
                 f"{ir.xml} is not a causal language model with a KV cache. "
                 "Export it with `optimum-cli export openvino --task text-generation-with-past`."
             )
-        return cls(folder, ir, read_manifest(folder), _stamp(ir))
+        return cls(folder, ir, read_manifest(folder), stamp_of(ir.xml, ir.bin))
 
     def verify(self) -> None:
         if changed := first_changed(self.folder, self.manifest.checksums if self.manifest else {}):
@@ -54,7 +54,7 @@ class Variant:
 
     def require_unchanged(self) -> None:
         """Other programs heed no lock."""
-        if _stamp(self.ir) != self.stamp:
+        if stamp_of(self.ir.xml, self.ir.bin) != self.stamp:
             raise OvbenchError(f"The weights in {self.folder} changed during the run. Run it again.")
 
     @property
@@ -190,11 +190,6 @@ def users_files(folder: Path) -> list[Path]:
         return []
     own = (*manifest.files, MANIFEST_FILE, SWEEP_MARK) if manifest and manifest.files else None
     return [path for path in folder.iterdir() if path.name not in own] if own else []
-
-
-def _stamp(ir: IR) -> object:
-    statuses = [path.stat() for path in (ir.xml, ir.bin) if path.exists()]
-    return [(status.st_ino, status.st_size, status.st_mtime_ns) for status in statuses]
 
 
 def _audit(ir: IR) -> Audit:

@@ -92,7 +92,7 @@ def explained(repo: str) -> Iterator[None]:
         raise InputError(f"{repo} has no such revision. Its page on the Hub lists its branches.") from None
     except errors.RemoteEntryNotFoundError:
         raise InputError(
-            f"{repo} has no config.json on the Hub. Name a transformers checkpoint, not GGUF files."
+            f"{repo} has no config.json on the Hub. Name a transformers checkpoint, or a local GGUF file."
         ) from None
     except UNREACHABLE as error:
         if _is_outage(error) or isinstance(error, errors.OfflineModeIsEnabled):

@@ -44,8 +44,8 @@ def weight_files(folder: Path) -> list[Path]:
 def refuse_gguf(path: Path) -> None:
     if path.suffix == ".gguf" or any(path.glob("*.gguf")):
         raise InputError(
-            f"{path} is in the GGUF format, which ovbench cannot read. "
-            "Use the checkpoint that it was made from."
+            f"{path} is in the GGUF format, which `run` and `eval` measure as it is. "
+            "For this, use the checkpoint that it was made from."
         )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ovbench.errors import InputError
+from ovbench.runtime.llama.gguf_file import is_gguf, parts_of
 from ovbench.sources.cards import find_card, read_card
 from ovbench.sources.source import TOKENIZER_FILES
 from ovbench.sources.text import WIKITEXT, load_text
@@ -43,6 +44,8 @@ class Inputs:
 
 def _of_model(models: Path, reference: str) -> object:
     """A model on the Hub, or a folder of variants, has nothing here that could change."""
+    if is_gguf(Path(reference)):
+        return [checksum(part) for part in parts_of(Path(reference))]
     if card := find_card(reference, models):
         return read_card(card).model_dump(include={"hub_id", "config", "float_activations"})
     if not ((folder := Path(reference)) / "config.json").is_file():

@@ -10,16 +10,19 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, create_model, model_validator
 
 from ovbench.bench.request import all_settings
+from ovbench.compression.to_gguf.types import USUAL_TYPES, GgufType
 from ovbench.errors import InputError, require_choice
 from ovbench.evaluation.settings import TaskScoring, TextScoring
+from ovbench.results.schema import LLAMA_CPP
+from ovbench.runtime.llama.gguf_file import is_gguf
 from ovbench.settings import as_list, declared
 from ovbench.sources.yaml_files import Document, Key, Strict
 
 MOST_CASES = 100_000
-_OF_A_SCORE = ("model", "recipe", "kernel")
+SUBJECTS = ("model", "recipe", "gguf")  # The axes that say which weights run.
 _SPLIT = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else as_list(given))
 
-Axes = dict[str, tuple[Any, ...]]  # Values, by `model`, `recipe`, or the name of a setting.
+Axes = dict[str, tuple[Any, ...]]  # Values, by one of SUBJECTS or the name of a setting.
 
 
 class SweepSettings(Strict):
@@ -75,7 +78,7 @@ def read_matrix(path: Path, overrides: Axes) -> Sweep:
     matrix: Any = document.validate(_schema(*all_settings()))
     base = _given(matrix)
     entries: dict[Key, Axes] = {("include", index): _given(own) for index, own in enumerate(matrix.include)}
-    if not entries or {"model", "recipe"} <= base.keys():
+    if not entries or ("model" in base and _names_weights(base)):
         entries = {(): {}, **entries}
     named = (base, *entries.values())
     rules = [
@@ -85,9 +88,15 @@ def read_matrix(path: Path, overrides: Axes) -> Sweep:
     parts = []
     for key, entry in entries.items():
         axes = base | entry | overrides
-        for needed in {"model", "recipe"} - axes.keys():
+        for needed in ["model"] if "model" not in axes else [] if _names_weights(axes) else ["recipe"]:
             raise InputError(f"{document.origins[key]}: the key '{needed}s' is missing. Add it.")
-        origin = document.origins.get((*key, "recipes")) or document.origins["recipes",]
+        if entry.keys() & {"recipe", "gguf"}:  # It means those weights, and not the file's too.
+            axes = {
+                name: own for name, own in axes.items() if name in entry or name not in ("recipe", "gguf")
+            }
+        if LLAMA_CPP in axes.get("engine", ()) and "gguf" not in base | entry:
+            axes["gguf"] = USUAL_TYPES
+        origin = document.origins.get((*key, "recipes")) or document.origins.get(("recipes",))
         # An include adds its cases whatever the rules say, so it can bring a few back.
         parts.append(Part(axes, f"{origin}: recipes", [] if key else rules))
     require_within_limit(
@@ -97,10 +106,15 @@ def read_matrix(path: Path, overrides: Axes) -> Sweep:
         origin = document.origins["exclude", rules.index({})]
         raise InputError(f"{origin}: this rule is empty, and would exclude everything.")
     own = SweepSettings(**matrix.model_dump(include=SweepSettings.model_fields.keys()))
-    shared = matrix.model_dump(include=all_settings().keys() - axis_names(), exclude_none=True)
+    shared = matrix.model_dump(include=all_settings().keys() - {*axis_names(), *SUBJECTS}, exclude_none=True)
     return Sweep(
         path, parts, own, shared, [one.model_dump_json(exclude_none=True) for one in matrix.evaluations]
     )
+
+
+def _names_weights(axes: Axes) -> bool:
+    are_files = all(is_gguf(Path(model)) for model in axes["model"])
+    return bool(axes.keys() & {"recipe", "gguf"}) or are_files or LLAMA_CPP in axes.get("engine", ())
 
 
 def require_within_limit(path: Path, count: int) -> None:
@@ -119,9 +133,8 @@ def _schema(*_names: str) -> type[SweepSettings]:
         return Annotated[tuple[item, ...], _SPLIT, Field(min_length=1)]
 
     settings, scoring = all_settings(), declared(TextScoring, TaskScoring)
-    listed = {
-        key: values(settings[name].item_type if name in settings else str) for key, name in _keys().items()
-    }
+    of_subjects = dict.fromkeys(SUBJECTS, str) | {"gguf": GgufType}
+    listed = {key: values(of_subjects.get(name) or settings[name].item_type) for key, name in _keys().items()}
     others = {
         name: values(own.item_type) if own.flag.metavar.endswith(",...") else own.item_type
         for name, own in settings.items()
@@ -140,7 +153,7 @@ def _schema(*_names: str) -> type[SweepSettings]:
 def _keys() -> dict[str, str]:
     keys = {name: all_settings()[name].flag.sweep for name in axis_names()}
     named = {key if isinstance(key, str) else name: name for name, key in keys.items()}
-    return {"models": "model", "recipes": "recipe"} | named
+    return {"models": "model", "recipes": "recipe", "gguf": "gguf"} | named
 
 
 def _given(entry: Strict) -> Axes:
@@ -160,5 +173,6 @@ def _with_known_names(rule: Axes, listed: Sequence[Axes], place: str) -> Axes:
 
 
 def _count(axes: Axes, timing: bool, evaluations: int) -> int:
-    scored = math.prod(len(axes.get(name, (None,))) for name in _OF_A_SCORE) * evaluations
-    return scored + timing * math.prod(map(len, axes.values()))
+    weights = len(axes["model"]) * max(1, len(axes.get("recipe", ())) + len(axes.get("gguf", ())))
+    settings = math.prod(len(values) for name, values in axes.items() if name not in SUBJECTS)
+    return weights * (len(axes.get("kernel", (None,))) * evaluations + timing * settings)

@@ -12,18 +12,20 @@ from typing import Any
 from ovbench.bench.plan import Planned, plan_cases
 from ovbench.bench.request import Request, all_settings
 from ovbench.compression.settings import Building
-from ovbench.engines.base import Candidate
+from ovbench.engines.base import Candidate, Engine
+from ovbench.engines.llama_cpp.engine import CACHE_TYPES
 from ovbench.errors import InputError, require_choice, suggest
 from ovbench.results.store import file_name
+from ovbench.runtime.llama.gguf_file import GGUF_FOLDER
 from ovbench.sources.yaml_files import require_small
 from ovbench.sweeping import xft
 from ovbench.sweeping.defaults import defaults_of, keywords_of
-from ovbench.sweeping.matrix import Axes, Part, Sweep, SweepSettings, axis_names, read_matrix
+from ovbench.sweeping.matrix import SUBJECTS, Axes, Part, Sweep, SweepSettings, axis_names, read_matrix
 from ovbench.sweeping.subjects import (
     Model,
     Variants,
     candidate_of,
-    describe_model,
+    describe_models,
     describe_variants,
     located,
 )
@@ -36,6 +38,7 @@ KEY_AXES = (
     "sockets",
 )  # fmt: skip
 _SALTED = {"seconds": 2, "synthetic": False, "set": {}, "baseline": None, "calibration": None}
+_CACHE_NAMES = {theirs: ours for ours, theirs in CACHE_TYPES.items()}
 _UNSALTED = ("rounds", "time_limit", "baseline")
 
 
@@ -65,7 +68,10 @@ class Entry:
 
     @property
     def builds(self) -> list[str]:
-        return [part.name for part in self.variants.parts] if self.planned.engine.runs_variants else []
+        """Folders, within its model's."""
+        if self.variants.gguf:
+            return [] if self.model.file else [f"{GGUF_FOLDER}/{self.variants.gguf}"]
+        return [part.name for part in self.variants.parts] if self.planned.engine.runs == "variants" else []
 
     def all_keywords(self, shared: dict[str, Any]) -> dict[str, Any]:
         """As `run` or `eval` takes them."""
@@ -106,24 +112,25 @@ def make_plan(reference: str, overrides: Axes, flags: dict[str, Any]) -> Plan:
         replace(sweep, keywords=keywords_of(defaults) | sweep.keywords),
         keywords_of(defaults) | shared,
     )
-    model_of = functools.cache(
-        lambda given: describe_model(given, beside, building.out, building.source_overrides)
+    named_models, types = (
+        dict.fromkeys(own for part in sweep.parts for own in part.axes.get(axis, ()))
+        for axis in ("model", "gguf")
     )
-    places = {recipe: part.place for part in reversed(sweep.parts) for recipe in part.axes["recipe"]}
+    models = describe_models(named_models, types, beside, building.out, building.source_overrides)
+    places = {recipe: part.place for part in reversed(sweep.parts) for recipe in part.axes.get("recipe", ())}
     known = describe_variants(places, beside, building.recipe_overrides)
     if "baseline" in shared:
-        shared["baseline"] = require_choice(
-            "baseline", shared["baseline"], {own.name for own in known.values()}
-        )
+        every = (own for part in sweep.parts for own in _subjects(part, models, known))
+        shared["baseline"] = require_choice("baseline", shared["baseline"], {own.name for *_, own in every})
     entries = {}
     for part in sweep.parts:
         names = [*KEY_AXES, *(name for name in axis_names() if name in part.axes)]
         timing = {"rounds": rounds} | part.keywords
-        for model, recipe in itertools.product(part.axes["model"], part.axes["recipe"]):
-            variants = known[recipe]
-            for planned, scoring in _cases(sweep, part, candidate_of(model_of(model), variants)):
+        for model, recipe, variants in _subjects(part, models, known):
+            for planned, scoring in _cases(sweep, part, candidate_of(models[model], variants)):
                 axes = {name: getattr(planned.case, name) for name in names}
-                named = axes | {"model": model, "recipe": recipe}
+                axes["kv_dtype"] = _CACHE_NAMES.get(axes["kv_dtype"], axes["kv_dtype"])
+                named = axes | {"model": model, "recipe": recipe, "gguf": variants.gguf}
                 if any(
                     all(named.get(name) in values for name, values in rule.items()) for rule in part.rules
                 ):
@@ -136,7 +143,7 @@ def make_plan(reference: str, overrides: Axes, flags: dict[str, Any]) -> Plan:
                 values = [*axes.values(), own.get("rounds"), scoring]
                 asked = str((planned.case.model, variants.name, *values))
                 salt = salted | {"seconds": _SALTED["seconds"]} if scoring else salted
-                entry = Entry(asked, salt, planned, model_of(model), variants, own)
+                entry = Entry(asked, salt, planned, models[model], variants, own)
                 entries[entry.key] = entry
     if not entries:
         raise InputError(f"{sweep.path} has no cases. Check its exclude rules, `timing` and `evaluations`.")
@@ -170,21 +177,37 @@ def _read(reference: str, overrides: Axes) -> Sweep:
     )
 
 
+def _subjects(
+    part: Part, models: dict[str, Model], known: dict[str, Variants]
+) -> Iterator[tuple[str, str | None, Variants]]:
+    """Each with its model and its recipe as the file names them."""
+    for model in part.axes["model"]:
+        if file := models[model].file:
+            yield model, None, Variants(gguf=file.name)
+        else:
+            yield from ((model, recipe, known[recipe]) for recipe in part.axes.get("recipe", ()))
+            yield from ((model, None, Variants(gguf=own)) for own in part.axes.get("gguf", ()))
+
+
 def _cases(sweep: Sweep, part: Part, candidate: Candidate) -> Iterator[tuple[Planned, str | None]]:
     """Each with its evaluation, if it scores."""
-    axes = {name: values for name, values in part.axes.items() if name not in ("model", "recipe")}
+    axes = {name: values for name, values in part.axes.items() if name not in SUBJECTS}
     if sweep.settings.timing:
         request = Request.of({"workload": "generate"} | sweep.keywords | axes, times=True)
-        for planned in plan_cases(candidate, request.engines, request.workloads):
+        for planned in plan_cases(candidate, _engines(request, candidate), request.workloads):
             if planned.case.variant == candidate.name:
                 yield planned, None
     if sweep.evaluations:
         only_steps = sweep.settings.timing and axes.get("workload") == ("step",)
         precision = sweep.keywords.get("inference_precision", "f32" if only_steps else None)
-        engines = Request.of(
-            {"kernel": axes.get("kernel"), "inference_precision": precision}, times=False
-        ).engines
-        yield from itertools.product(plan_cases(candidate, engines, None), sweep.evaluations)
+        request = Request.of({"kernel": axes.get("kernel"), "inference_precision": precision}, times=False)
+        yield from itertools.product(
+            plan_cases(candidate, _engines(request, candidate), None), sweep.evaluations
+        )
+
+
+def _engines(request: Request, candidate: Candidate) -> list[Engine]:
+    return [request.gguf_engine] if candidate.is_gguf else request.engines
 
 
 def _located_evaluation(evaluation: str, beside: Path) -> dict[str, Any]:

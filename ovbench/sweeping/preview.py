@@ -8,6 +8,7 @@ from pathlib import Path
 from ovbench.models.sizes import Sizes, packing_saves
 from ovbench.reporting.columns import Section, distinct, shown, tabulate
 from ovbench.results.fields import FIELDS, Row
+from ovbench.results.schema import LLAMA_CPP
 from ovbench.runtime.variant import is_variant
 from ovbench.settings import flag_name
 from ovbench.sweeping.journal import Journal
@@ -51,6 +52,10 @@ def planned_rows(plan: Plan, options: SweepOptions) -> list[Row]:
 
 
 def _needs(entry: Entry, models: Path, seen: set[tuple[str, str]]) -> Iterator[tuple[str, int | None]]:
+    for name in entry.builds if entry.variants.gguf else ():
+        if (entry.model.name, name) not in seen and not (models / entry.model.name / name).exists():
+            yield name, entry.planned.candidate.weight_bytes
+        seen.add((entry.model.name, name))
     for part in entry.variants.parts if entry.builds else ():
         folder, sizes = models / entry.model.name / part.name, Sizes.of(entry.model.config)
         size = sizes.variant_bytes(part.recipe.scheme.widths()) if sizes else None
@@ -144,18 +149,31 @@ def as_script(plan: Plan) -> str:
                 if reasons[entry.key]
             ]
             runnable = [entry for entry in group if not reasons[entry.key]]
-            for engine in distinct(entry.planned.case.engine for entry in runnable):
-                own = [entry for entry in runnable if entry.planned.case.engine == engine]
-                lines.append(f"{shlex.join(_command(own, plan))} || status=1")
+            commands = (_command(own, plan) for own in _by_command(runnable))
+            lines += [f"{shlex.join(command)} || status=1" for command in commands]
     return "\n".join([*lines, 'exit "$status"', ""])
 
 
+def _by_command(group: Sequence[Entry]) -> list[list[Entry]]:
+    """One for each engine. llama.cpp goes with an engine that runs variants, as they are compared."""
+    by_engine: dict[str, list[Entry]] = {}
+    host = next((own.planned.engine.name for own in group if own.planned.engine.runs == "variants"), None)
+    for entry in sorted(group, key=lambda own: bool(own.variants.gguf)):
+        name = entry.planned.case.engine
+        by_engine.setdefault((host or name) if entry.variants.gguf else name, []).append(entry)
+    return list(by_engine.values())
+
+
 def _command(group: Sequence[Entry], plan: Plan) -> list[str]:
-    first, kernels = group[0], distinct(entry.planned.case.kernel for entry in group)
+    first, built = group[0], [entry for entry in group if not entry.variants.gguf]
+    kernels = distinct(entry.planned.case.kernel for entry in built)
     names_kernel = len(kernels) == 1 and any(entry.planned.candidate.is_sparse for entry in group)
-    flags = {"recipe": distinct(entry.variants.reference for entry in group)} | first.all_keywords(
-        plan.keywords
-    )
+    flags = {
+        "recipe": distinct(entry.variants.reference for entry in built),
+        "gguf": distinct(entry.variants.gguf for entry in group if entry.variants.gguf and entry.builds),
+        **first.all_keywords(plan.keywords),
+        **({} if built else {"engine": LLAMA_CPP}),
+    }
     flags |= {"kernel": kernels if names_kernel else None}
     if flags.get("baseline") not in [entry.variants.name for entry in group]:
         flags["baseline"] = None
@@ -163,7 +181,7 @@ def _command(group: Sequence[Entry], plan: Plan) -> list[str]:
         key for entry in group for part in entry.variants.parts for key in part.overrides
     }
     flags["set"] = [f"{key}={value}" for key, value in plan.building.set.items() if key not in idle]
-    words = ["ovbench", "run" if first.times else "eval", first.model.reference]
+    words = ["ovbench", "run" if first.times else "eval", *distinct(entry.model.reference for entry in group)]
     for name, given in flags.items():
         for value in given if isinstance(given, list) else [] if given is None or given is False else [given]:
             words += [flag_name(name), *([] if value is True else [str(value)])]

@@ -5,11 +5,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ovbench.runtime.llama.gguf_file import parts_of
 from ovbench.sweeping.plan import Entry
 from ovbench.sweeping.subjects import recipe_file
 from ovbench.system.files import builtin_folder, hash_json, write_atomically
 
-LARGEST_SHIPPED = 1 << 30  # A larger checkpoint must lie at the same path on the workers.
+LARGEST_SHIPPED = (
+    1 << 30
+)  # A larger checkpoint, or a split GGUF file, must lie at the same path on the workers.
 
 Files = dict[str, bytes]  # By relative path.
 Parcel = dict[str, Files]  # By the path on the driver.
@@ -31,7 +34,9 @@ def pack_inputs(entries: Iterable[Entry], calibration: str | None) -> Parcel:
             path, path.parent.parent if path.name == "model.yaml" else path.parent
         )
         for reference, path in paths.items()
-        if path and sum(file.stat().st_size for file in _files_under(path)) <= LARGEST_SHIPPED
+        if path
+        and len(parts_of(path)) == 1
+        and sum(file.stat().st_size for file in _files_under(path)) <= LARGEST_SHIPPED
     }
 
 

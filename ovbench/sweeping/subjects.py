@@ -1,9 +1,10 @@
 """What a sweep's models and recipes are, as far as that is known without loading a library or the network."""
 
+import itertools
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +17,19 @@ from ovbench.compression.recipe.loading import (
     split_hybrid,
 )
 from ovbench.compression.recipe.overrides import share_out
+from ovbench.compression.to_gguf.build import expected_bytes
 from ovbench.engines.base import Candidate
 from ovbench.errors import InputError, suggest
 from ovbench.models.sizes import Sizes
 from ovbench.runtime.graph_set import LEAST_ZEROS
+from ovbench.runtime.llama.gguf_file import is_gguf, parts_of
 from ovbench.runtime.variant import variant_folders
 from ovbench.sources.cards import builtin_cards, card_name, card_reference, find_card, read_card
 from ovbench.sources.config import layer_count_key
 from ovbench.sources.overrides import SourceOverrides
 from ovbench.sources.yaml_files import Document
 from ovbench.system.files import read_json_object
+from ovbench.targets.ggufs import file_candidates
 
 
 @dataclass(frozen=True)
@@ -35,14 +39,16 @@ class Model:
     config: dict[str, Any]  # Empty when it is not at hand.
     synthetic: bool = False
     problem: str | None = None
+    file: Candidate | None = None  # Where it is a GGUF file.
 
 
 @dataclass(frozen=True)
 class Variants:
-    """One recipe, or the two of a hybrid."""
+    """One recipe, the two of a hybrid, or a GGUF type."""
 
-    references: tuple[str, ...]
-    parts: tuple[NamedRecipe, ...]
+    references: tuple[str, ...] = ()
+    parts: tuple[NamedRecipe, ...] = ()
+    gguf: str | None = None
 
     @property
     def reference(self) -> str:
@@ -51,11 +57,15 @@ class Variants:
 
     @property
     def name(self) -> str:
-        return "_".join(part.name for part in self.parts)
+        return self.gguf or "_".join(part.name for part in self.parts)
 
 
 def candidate_of(model: Model, variants: Variants) -> Candidate:
     recipes, sizes = [part.recipe for part in variants.parts], Sizes.of(model.config)
+    if variants.gguf:
+        known = Candidate(model.name, variants.gguf, model.config, model.synthetic, problem=model.problem)
+        size = expected_bytes(sizes, variants.gguf) if sizes and not model.file else None
+        return model.file or replace(known, is_gguf=True, weight_bytes=size)
     last = recipes[-1]
     is_sparse = bool(last.scheme.makes_int8 and last.prune and last.prune.sparsity >= LEAST_ZEROS)
     return Candidate(
@@ -82,7 +92,27 @@ def located(reference: str, beside: Path) -> str:
     return f"{found.absolute()}{mark}{column}" if found else reference
 
 
-def describe_model(given: str, beside: Path, models: Path, source_overrides: SourceOverrides) -> Model:
+def describe_models(
+    given: Iterable[str], types: Iterable[str], beside: Path, models: Path, source_overrides: SourceOverrides
+) -> dict[str, Model]:
+    """Of all the models of a file, which also makes these GGUF `types`."""
+    paths = {own: parts_of(Path(located(own, beside)))[0] for own in given}
+    found = {
+        own: _describe_model(own, beside, models, source_overrides)
+        for own in paths
+        if not is_gguf(paths[own])
+    }
+    taken = set(itertools.product((model.name for model in found.values()), types))
+    files = file_candidates(filter(Path.exists, filter(is_gguf, paths.values())), taken)
+    for own, path in paths.items():
+        if file := files.get(path.resolve()):
+            found[own] = Model(str(path.absolute()), file.model, file.config, file.synthetic, file=file)
+        elif own not in found:
+            raise InputError(f"{own} does not exist. Give the path of a GGUF file on this machine.")
+    return found
+
+
+def _describe_model(given: str, beside: Path, models: Path, source_overrides: SourceOverrides) -> Model:
     reference = located(given, beside)
     path, synthetic = Path(reference), source_overrides.synthetic
     if card_path := find_card(reference, models):

@@ -4,6 +4,7 @@ import contextlib
 import platform
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from ovbench.bench.plan import Planned
@@ -15,6 +16,7 @@ from ovbench.compression.settings import Building
 from ovbench.errors import InputError, OvbenchError, explain
 from ovbench.results.schema import Labels, Subject
 from ovbench.results.store import Record, RunFolder
+from ovbench.runtime.llama.gguf_file import GGUF_FOLDER, users_files_in
 from ovbench.runtime.locks import unused
 from ovbench.runtime.variant import SWEEP_MARK, is_variant, users_files
 from ovbench.sweeping.defaults import threads_of
@@ -23,6 +25,7 @@ from ovbench.sweeping.plan import Entry
 from ovbench.system.console import warn
 from ovbench.system.files import cache_folder, folder_lock
 from ovbench.system.scratch import scratch_folder
+from ovbench.targets.ggufs import file_candidates, made_candidates, missing_types
 from ovbench.targets.orders import Order, order_for
 from ovbench.targets.target import Target, resolve_target
 
@@ -38,6 +41,8 @@ class SweepWorker:
         """Refuses stored variants that are not what the cases ask for, before any work."""
         building = [entry for entry in entries if entry.builds and not self.keywords.get("force")]
         for entry in {(entry.model.name, entry.variants.name): entry for entry in building}.values():
+            if entry.variants.gguf and (self.keywords["out"] / entry.model.name / entry.builds[0]).exists():
+                self._gguf_order(entry)
             for reference, named in zip(entry.variants.references, entry.variants.parts, strict=True):
                 if is_variant(self.keywords["out"] / entry.model.name / named.name):
                     self._order(entry, reference, named)
@@ -48,6 +53,8 @@ class SweepWorker:
             return None
         with _machine_alone():
             try:
+                if entry.variants.gguf:
+                    self._gguf_order(entry).build(self._building(entry), for_sweep=True)
                 for reference, named in zip(entry.variants.references, entry.variants.parts, strict=True):
                     self._order(entry, reference, named).build(self._building(entry), for_sweep=True)
             except Exception as error:
@@ -59,11 +66,11 @@ class SweepWorker:
         folder = self.keywords["out"] / model / variant
         if not (folder / SWEEP_MARK).exists():
             return
-        if added := users_files(folder):
+        if added := users_files_in(folder) if folder.parent.name == GGUF_FOLDER else users_files(folder):
             return warn(f"{folder} is kept, as ovbench did not write {added[0].name} in it.")
         try:
             with unused(folder), scratch_folder(folder.parent) as scratch:
-                folder.rename(scratch / variant)
+                folder.rename(scratch / folder.name)
         except InputError:
             warn(f"{folder} is kept, as another ovbench process is using it.")
 
@@ -91,6 +98,8 @@ class SweepWorker:
                         scored.append(entry.key)
                 except Exception as error:
                     records[entry.key] = self.ended(entry, folder, "failed", str(explain(error)))
+            for trial in trials:
+                trial.result.baseline = self.keywords.get("baseline")
             time_trials(trials, request.schedule)
             if evaluation:
                 records |= zip(scored, evaluation.begin(folder), strict=True)
@@ -106,16 +115,27 @@ class SweepWorker:
     def _order(self, entry: Entry, reference: str, named: NamedRecipe) -> Order:
         return order_for(self._target(entry, reference), {named.name: named}, self._building(entry))
 
-    def _target(self, entry: Entry, recipe: str) -> Target:
+    def _gguf_order(self, entry: Entry) -> Order:
+        target = self._target(entry)
+        return Order(
+            target, [], missing_types(target, [entry.variants.name], force=self._building(entry).force)
+        )
+
+    def _target(self, entry: Entry, *recipe: str) -> Target:
         building = self._building(entry)
-        return resolve_target(entry.model.reference, [recipe], building.out, building.source_overrides)
+        return resolve_target(entry.model.reference, recipe, building.out, building.source_overrides)
 
     def _built(self, entry: Entry, holding: contextlib.ExitStack) -> Planned:
-        target = self._target(entry, entry.variants.reference)
-        if not entry.builds:
-            candidate = target.source_candidate([entry.variants.name])
+        name = entry.variants.name
+        if entry.model.file:
+            (file,) = file_candidates([Path(entry.model.reference)]).values()
+            candidate = replace(file, name=name)
+        elif entry.variants.gguf:
+            (candidate,) = made_candidates(self._target(entry), [name], holding)
+        elif entry.builds:
+            (candidate,) = self._target(entry, entry.variants.reference).candidates(holding)
         else:
-            (candidate,) = target.candidates(holding)
+            candidate = self._target(entry, entry.variants.reference).source_candidate([name])
         asked = entry.planned.case
         threads = asked.threads or (None if asked.sockets else threads_of(self.defaults))
         case = asked.model_copy(update={"model": candidate.model, "threads": threads})

@@ -9,7 +9,7 @@ import math
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -140,6 +140,12 @@ def preload(path: Path) -> None:
     with path.open("rb", buffering=0) as stream:
         while stream.readinto(chunk):
             pass
+
+
+def stamp_of(*paths: Path) -> Hashable:
+    """It changes when one of the files does."""
+    statuses = [path.stat() for path in paths if path.exists()]
+    return tuple((status.st_ino, status.st_size, status.st_mtime_ns) for status in statuses)
 
 
 def hash_file(path: Path) -> str:

@@ -1,6 +1,6 @@
 """What must be built for a target: what is missing, and with --force what no longer matches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,16 +9,17 @@ from ovbench.compression.recipe.differences import conflicts, spelt
 from ovbench.compression.recipe.loading import NamedRecipe, name_recipe, read_recipe
 from ovbench.compression.recipe.overrides import share_out
 from ovbench.compression.settings import Building
+from ovbench.compression.to_gguf.build import make_gguf_files
 from ovbench.compression.variants import BuildOptions, make_variants, warn_of_idle_calibration
 from ovbench.errors import InputError
-from ovbench.runtime.manifest import SourceRecord, read_manifest
+from ovbench.runtime.llama.gguf_file import gguf_folder
+from ovbench.runtime.llama.library import missing_extra
+from ovbench.runtime.manifest import read_manifest
 from ovbench.runtime.variant import Variant, is_variant
-from ovbench.sources.cards import card_reference, read_card
-from ovbench.sources.overrides import SourceOverrides
-from ovbench.sources.source import Source
 from ovbench.sources.text import load_text
 from ovbench.sources.yaml_files import Document
 from ovbench.system.console import say
+from ovbench.targets.ggufs import missing_types, stored_file
 from ovbench.targets.target import Target
 
 
@@ -26,6 +27,7 @@ from ovbench.targets.target import Target
 class Order:
     target: Target
     recipes: list[NamedRecipe]  # To be built.
+    gguf_types: Sequence[str] = ()  # Likewise.
 
     def is_synthetic(self) -> bool:
         kept = any(variant.synthetic for variant in self._kept())
@@ -41,6 +43,14 @@ class Order:
                 building.calibration, building.force, building.trust_remote_code, for_sweep
             )
             make_variants(self.target.source(), self.recipes, self.target.model_folder, options)
+        if self.gguf_types:
+            make_gguf_files(
+                self.target.source(),
+                self.gguf_types,
+                self.target.model_folder,
+                trust_remote_code=building.trust_remote_code,
+                for_sweep=for_sweep,
+            )
 
     def _kept(self) -> list[Variant]:
         built = {named.name for named in self.recipes}
@@ -89,6 +99,21 @@ def order_for(target: Target, asked: Mapping[str, NamedRecipe], building: Buildi
     return Order(target, recipes)
 
 
+def gguf_maker(reference: str, building: Building) -> Callable[[], list[Path]]:
+    """For `compress`: it refuses at once what it can, and makes the files when it is called."""
+    if reason := missing_extra() or (not reference and "Give the SOURCE of the GGUF files."):
+        raise InputError(reason)
+    source = building.source_overrides.resolve(reference, building.out)
+    target = Target(reference, building.out / source.name, [], known_source=source)
+    missing = missing_types(target, building.gguf, force=building.force)
+
+    def make() -> list[Path]:
+        Order(target, [], missing).build(building)
+        return [stored_file(gguf_folder(target.model_folder, own)) for own in building.gguf]
+
+    return make
+
+
 def _mismatch(folder: Path, target: Target, named: NamedRecipe | None, building: Building) -> str | None:
     try:
         variant = Variant.open(folder)
@@ -106,7 +131,7 @@ def _mismatch(folder: Path, target: Target, named: NamedRecipe | None, building:
                 "Move it, or replace it with `ovbench compress --force`."
             )
         return None
-    source = target.known_source or _changed_card(target, manifest.source)
+    source = target.source_to_match(manifest.source)
     if source and source.content_hash != manifest.source.sha256:
         target.known_source = source
         return f"{folder} was built from other weights than {source.reference} has now."
@@ -115,19 +140,6 @@ def _mismatch(folder: Path, target: Target, named: NamedRecipe | None, building:
     text = manifest.calibration
     if text and building.calibration and load_text(building.calibration, "calibration").sha256 != text.sha256:
         return f"{folder} was calibrated on other text ({text.name})."
-    return None
-
-
-def _changed_card(target: Target, made: SourceRecord) -> Source | None:
-    """The source of a card that was named, where that may no longer be the variant's."""
-    if target.card is None:
-        return None
-    card, reference = read_card(target.card), card_reference(target.card)
-    is_users = Path(reference).is_absolute()  # A built-in card may only share its name with a checkpoint.
-    if card.config and made.synthetic and (made.reference == reference or (is_users and not made.revision)):
-        return SourceOverrides(True, made.layers).resolve(str(target.card), target.model_folder.parent)
-    if card.hub_id and is_users and made.reference != card.hub_id:
-        return SourceOverrides().resolve(str(target.card), target.model_folder.parent)
     return None
 
 

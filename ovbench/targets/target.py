@@ -10,10 +10,11 @@ from ovbench.compression.recipe.loading import is_recipe, recipe_name, split_hyb
 from ovbench.engines.base import Candidate
 from ovbench.errors import InputError
 from ovbench.models.sizes import require_plausible
+from ovbench.runtime.llama.gguf_file import gguf_folders, read_record
 from ovbench.runtime.locks import held
 from ovbench.runtime.manifest import SourceRecord, read_manifest
 from ovbench.runtime.variant import Variant, is_variant, variant_folders
-from ovbench.sources.cards import CARD_FILE, card_name, find_card, read_card
+from ovbench.sources.cards import CARD_FILE, card_name, card_reference, find_card, read_card
 from ovbench.sources.overrides import SourceOverrides
 from ovbench.sources.source import Source, resolve_source
 
@@ -50,6 +51,32 @@ class Target:
             self.known_source = self._find_source()
         return self.known_source
 
+    def made_from(self) -> Iterator[SourceRecord]:
+        """What its variants and GGUF files record, its own variants first."""
+        for folder in (*self.folders, *variant_folders(self.model_folder)):
+            if manifest := read_manifest(folder):
+                yield manifest.source
+            elif self.folders == [folder] and is_variant(folder):
+                return  # A foreign folder's neighbours say nothing about it.
+        yield from (record.source for record in map(read_record, gguf_folders(self.model_folder)) if record)
+
+    def variants_model(self) -> str:
+        """The name in its variants' rows, which stays when their folder is renamed."""
+        return next((Variant.open(folder).model for folder in self.needed if is_variant(folder)), self.model)
+
+    def source_to_match(self, made: SourceRecord) -> Source | None:
+        """The source that was named, or that of a card where it may no longer be what `made` records."""
+        if self.known_source or self.card is None:
+            return self.known_source
+        card, reference, models = read_card(self.card), card_reference(self.card), self.model_folder.parent
+        is_users = Path(reference).is_absolute()  # A built-in card may only share its name with a checkpoint.
+        is_from_card = made.reference == reference or (is_users and not made.revision)
+        if card.config and made.synthetic and is_from_card:
+            return SourceOverrides(True, made.layers).resolve(str(self.card), models)
+        if card.hub_id and is_users and made.reference != card.hub_id:
+            return SourceOverrides().resolve(str(self.card), models)
+        return None
+
     def candidates(self, holding: ExitStack) -> Iterator[Candidate]:
         """Its variants and hybrids, verified. They cannot be replaced until `holding` closes."""
         variants = {folder: holding.enter_context(held(folder)) for folder in self.needed}
@@ -76,11 +103,8 @@ class Target:
         card = find_card(self.reference, models)
         if card and not read_card(card).hub_id:
             return resolve_source(str(card), models)
-        for folder in (*self.folders, *variant_folders(self.model_folder)):
-            if manifest := read_manifest(folder):
-                return recorded_source(manifest.source, models)
-            if self.folders == [folder] and is_variant(folder):
-                break  # A foreign folder's neighbours say nothing about it.
+        if made := next(self.made_from(), None):
+            return recorded_source(made, models)
         if card:
             return resolve_source(str(card), models)
         raise InputError(
@@ -104,7 +128,7 @@ def resolve_target(
     siblings = [variant.name for variant in variant_folders(path.parent)] if not path.exists() else []
     if siblings and len(split_hybrid(path.name, siblings)) == 2:
         return resolve_target(str(path.parent), [path.name], models, source_overrides)
-    if not path.exists() and len(path.parts) == 1 and variant_folders(models / path):
+    if not path.exists() and len(path.parts) == 1 and _is_model_folder(models / path):
         path = models / path
     source: Source | None = None
     listed: Sequence[str] = ()
@@ -114,7 +138,7 @@ def resolve_target(
         )
         folder = path if is_model_folder else models / card_name(card)
         listed = read_card(card).variants
-    elif variant_folders(path) and not (path / "config.json").exists():
+    elif _is_model_folder(path) and not (path / "config.json").exists():
         folder = path
     else:
         source = source_overrides.resolve(reference, models)
@@ -145,11 +169,14 @@ def resolve_target(
     return target
 
 
-def source_of(variant: Variant, models: Path) -> Source:
+def _is_model_folder(path: Path) -> bool:
+    return bool(variant_folders(path) or gguf_folders(path))
+
+
+def source_of(made: SourceRecord, models: Path) -> Source:
     """What a variant was built from, if that is still as it was."""
-    assert variant.manifest
-    source = recorded_source(variant.manifest.source, models)
-    if source.content_hash != variant.manifest.source.sha256:
+    source = recorded_source(made, models)
+    if source.content_hash != made.sha256:
         raise InputError(
             f"{source.reference} has changed since the variant was built. Rebuild it with --force."
         )

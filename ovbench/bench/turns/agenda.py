@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from ovbench.bench.settings import Schedule
-from ovbench.bench.trial import Trial, widest_margin
+from ovbench.bench.trial import Group, Trial, widest_margin
 from ovbench.bench.turns.forecast import expected_seconds
 from ovbench.bench.turns.room import Room
 from ovbench.bench.turns.table import Share, Table
@@ -23,8 +23,6 @@ _SHARP = 0.04
 _WISHED_PROMPTS = 8
 _PROMPTS_SHARE = 0.2  # Of the time budget.
 _STEP_SHARE = 0.25  # Of --seconds, beside `generate`.
-
-Group = list[Trial]  # Cases that are compared with each other, the baseline first.
 
 
 @dataclass(eq=False)

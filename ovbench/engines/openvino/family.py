@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from ovbench.engines.base import Candidate, Engine, Job, Scored
+from ovbench.engines.base import CacheSettings, Candidate, Engine, Job, Scored
 from ovbench.engines.openvino.precision import AUTO, automatic_precision
 from ovbench.engines.openvino.scored import OpenVinoModel
 from ovbench.errors import InputError
 from ovbench.results.schema import Case, Findings
 from ovbench.runtime.graph_set import GraphSet
-from ovbench.settings import Flag, Keyword, Processors, Settings, Several
+from ovbench.settings import Flag, Keyword, Processors, Several
 from ovbench.system.files import read_json_object
 
 
-class OpenVinoSettings(Settings):
+class OpenVinoSettings(CacheSettings):
     kernel: Annotated[
         Several[Keyword[Literal["stock", "sparse"]]] | None,
         Flag(
@@ -26,10 +26,6 @@ class OpenVinoSettings(Settings):
             sweep="kernels",
             scores=True,
         ),
-    ] = None
-    kv_dtype: Annotated[
-        Several[Keyword[Literal["f32", "f16", "bf16", "u8", "u4"]]] | None,
-        Flag("TYPE,...", "f32, f16, bf16, u8 or u4, for generate.  [default: f16]", sweep="kv_dtypes"),
     ] = None
     inference_precision: Annotated[
         Keyword[Literal["auto", "f32", "f16", "bf16"]] | None,

@@ -46,7 +46,7 @@ class Torch(Engine):
     name = "torch"
     settings_type = TorchSettings
     settings: TorchSettings
-    runs_variants = False
+    runs = "source"
 
     def variations(self, asked: Case, candidate: Candidate) -> Iterator[dict[str, Any]]:
         """--dtype, else the float types that --recipe names, else what the device is usually given."""

@@ -121,6 +121,7 @@ def _add_speedups(rows: list[Row], baseline: str) -> None:
         if reference := references.get(tuple(map(row.get, _LIKE))):
             row |= {
                 "baseline": baseline,
+                "baseline_engine": reference["engine"],
                 "speedup": row["tokens_per_s"] / reference["tokens_per_s"],
                 "paired": False,
             }

@@ -1,0 +1,92 @@
+"""All that `run` and `eval` can refuse before anything is built."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ovbench.bench.plan import plan_cases
+from ovbench.bench.request import Request
+from ovbench.engines.base import Candidate
+from ovbench.errors import InputError, require_choice
+from ovbench.evaluation.scoring import Evaluation
+from ovbench.targets.ggufs import file_candidates, gguf_files, missing_types
+from ovbench.targets.orders import Order, asked_recipes, order_for
+from ovbench.targets.target import resolve_target
+
+
+def check_request(
+    references: Sequence[str], request: Request
+) -> tuple[list[Order], list[Candidate], Evaluation | None]:
+    """Returns what must be built, the GGUF files that were given, and the scoring."""
+    if not references:
+        raise InputError(
+            "Give a TARGET: a variant, a model folder or a source. `ovbench list` shows what is here."
+        )
+    building, paths = request.building, {own: gguf_files(own) for own in references}
+    orders = _orders([own for own in references if not paths[own]], request)
+    is_named = building.gguf and not request.measures.engine  # --engine llama.cpp brings its usual types.
+    if not orders and (building.recipe or building.set or building.source_overrides or is_named):
+        raise InputError(
+            f"{references[0]} is a GGUF file already. "
+            "With --recipe, --gguf, --set or --synthetic, give a source."
+        )
+    taken = {(order.target.model, name) for order in orders for name in building.gguf}
+    files = list(file_candidates((path for own in paths.values() for path in own), taken).values())
+    for order in orders:
+        _require_runnable(order, request)
+    if request.measures.baseline and (request.engines_for("variants") or building.gguf or files):
+        require_choice(
+            "baseline", request.measures.baseline, {*_names(orders, request), *(own.name for own in files)}
+        )
+    if not (request.scores_text or request.tasks.tasks):
+        return orders, files, None
+    builds = request.engines_for("variants")
+    synthetic = [
+        *(
+            own.target.reference
+            for own in orders
+            if (own.is_synthetic() if builds else own.target.source().synthetic)
+        ),
+        *(own.gguf.path for own in files if own.gguf and own.synthetic),
+    ]
+    if synthetic:
+        raise InputError(
+            f"{synthetic[0]} has synthetic weights, whose quality means nothing. Score a real checkpoint."
+        )
+    return orders, files, request.start_evaluation()
+
+
+def _orders(references: Sequence[str], request: Request) -> list[Order]:
+    building = request.building
+    targets = [
+        resolve_target(own, building.recipe, building.out, building.source_overrides) for own in references
+    ]
+    # These come first: where a file must be made, the variants are then held against its source too.
+    missing = {own.model: missing_types(own, building.gguf, force=building.force) for own in targets}
+    return [
+        replace(
+            order_for(target, asked, building) if request.engines_for("variants") else Order(target, []),
+            gguf_types=missing.pop(target.model, ()),
+        )
+        for target, asked in zip(targets, asked_recipes(targets, building) if targets else (), strict=True)
+    ]
+
+
+def _require_runnable(order: Order, request: Request) -> None:
+    target, engines = order.target, request.engines_for("variants")
+    if target.hybrids and not request.times:
+        hybrid = next(iter(target.hybrids))
+        raise InputError(f"{hybrid} is a hybrid, which only `run` can time. Score its two variants.")
+    configs = [(config, engines) for config in (order.configs() if engines else ())]
+    configs += [(target.source().config, [request.gguf_engine])] if order.gguf_types else []
+    for config, own in configs if request.times else ():
+        for planned in plan_cases(Candidate(target.model, "", config), own, request.workloads):
+            if not planned.case.data_shape:  # That sets the context, once the graph is known.
+                planned.require_within_limit()
+
+
+def _names(orders: Sequence[Order], request: Request) -> Iterator[str]:
+    for order in orders:
+        yield from order.target.names if request.engines_for("variants") else ()
+        yield from request.building.gguf
+        itself = Candidate(order.target.model, "", {}, recipes=request.building.recipe)
+        yield from (own.case.variant for own in plan_cases(itself, request.engines_for("source"), None))

@@ -1,0 +1,81 @@
+"""llama.cpp as an engine: its settings, and the cases that they make."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from ovbench.compression.to_gguf import families
+from ovbench.engines.base import CacheSettings, Candidate, Engine, Job, Scored, Setup
+from ovbench.engines.llama_cpp.scored import LlamaModel
+from ovbench.engines.llama_cpp.setup import Comparisons, LlamaSetup, notes_on
+from ovbench.errors import Skipped
+from ovbench.results.schema import LLAMA_CPP, Case, Findings, Subject
+from ovbench.runtime.llama.gguf_file import GgufFile
+from ovbench.runtime.llama.library import missing_extra
+from ovbench.settings import Flag, Keyword, Several
+
+CACHE_TYPES = {"u8": "q8_0", "u4": "q4_0"}
+_ATTENTIONS = {"on": "flash", "off": "plain"}
+_MOST_SEQUENCES = 256
+
+
+class LlamaCppSettings(CacheSettings):
+    flash_attention: Annotated[
+        Several[Keyword[Literal["on", "off"]]] | None,
+        Flag("on|off,...", "For llama.cpp.  [default: the faster]"),
+    ] = None
+
+
+class LlamaCpp(Engine):
+    name = LLAMA_CPP
+    settings_type = LlamaCppSettings
+    settings: LlamaCppSettings
+    runs = "gguf"
+
+    def __init__(self, settings: LlamaCppSettings) -> None:
+        super().__init__(settings)
+        self._comparisons: Comparisons = {}
+
+    def variations(self, asked: Case, candidate: Candidate) -> Iterator[dict[str, Any]]:
+        """It passes f32 between its layers, whatever their type."""
+        settings = self.settings
+        if not asked.workload:
+            yield {"inference_precision": "f32"}
+            return
+        for cache, flash in itertools.product(settings.kv_dtype or ["f16"], settings.flash_attention or [""]):
+            yield {
+                "inference_precision": "f32",
+                "kv_dtype": CACHE_TYPES.get(cache, cache),
+                "attention": _ATTENTIONS.get(flash),
+                "hint": "latency",
+            }
+
+    def refusal(self, case: Case, candidate: Candidate) -> str | None:
+        if (case.batch or 1) > _MOST_SEQUENCES:
+            return f"llama.cpp runs at most {_MOST_SEQUENCES} sequences at once. Use a smaller --batch."
+        if case.attention == "plain" and case.kv_dtype in CACHE_TYPES.values():
+            return "llama.cpp needs flash attention for a quantized cache. Leave out --flash-attention."
+        return None if candidate.gguf else families.refusal(candidate.config)
+
+    def machine_refusal(self, case: Case) -> str | None:
+        return missing_extra()
+
+    def subject(self, case: Case, candidate: Candidate) -> Subject:
+        unmade = Subject(path="", fingerprint="", synthetic=candidate.synthetic)
+        return candidate.gguf.subject() if candidate.gguf else unmade
+
+    def set_up(self, job: Job) -> Setup:
+        return LlamaSetup(job, _file_of(job), self._comparisons)
+
+    def scored(self, job: Job, *, generates: bool) -> tuple[Scored, Findings]:
+        file = _file_of(job)
+        if generates:
+            raise Skipped("ovbench runs lm-eval's tasks in OpenVINO and PyTorch only. Score perplexity here.")
+        return LlamaModel(job.case, file.path, file.tokenizer), Findings(case=job.case, notes=notes_on(file))
+
+
+def _file_of(job: Job) -> GgufFile:
+    if not job.candidate.gguf:
+        raise Skipped(missing_extra())
+    job.candidate.gguf.require_sound()
+    return job.candidate.gguf

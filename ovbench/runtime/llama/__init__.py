@@ -1,0 +1,1 @@
+"""GGUF files, and llama.cpp as a library."""

@@ -1,0 +1,121 @@
+"""The GGUF files of a command: those that are made from its sources, and those that the user brings."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from ovbench.compression.to_gguf import families
+from ovbench.engines.base import Candidate
+from ovbench.errors import InputError
+from ovbench.runtime.llama.contents import Contents, whole_name
+from ovbench.runtime.llama.gguf_file import (
+    GgufFile,
+    gguf_folder,
+    is_gguf,
+    parts_of,
+    read_record,
+    users_files_in,
+)
+from ovbench.runtime.llama.library import missing_extra
+from ovbench.runtime.locks import held_file
+from ovbench.runtime.manifest import read_manifest
+from ovbench.runtime.variant import is_variant, variant_folders
+from ovbench.system.checksums import checksum
+from ovbench.system.console import say
+from ovbench.targets.target import Target
+
+
+def gguf_files(reference: str) -> list[Path]:
+    """The first part of each file that a TARGET means. For any other kind of target, there are none."""
+    path = Path(reference).expanduser()
+    if path.is_dir():
+        files = [own for own in sorted(path.iterdir()) if is_gguf(own)]
+        is_checkpoint = (path / "config.json").exists() and any(path.glob("*.safetensors"))
+        if not files or is_checkpoint or is_variant(path) or variant_folders(path):
+            return []
+        return list(dict.fromkeys(parts_of(own)[0] for own in files))
+    if is_gguf(path) and not path.exists():
+        raise InputError(f"{reference} does not exist. Give the path of a GGUF file on this machine.")
+    return [parts_of(path)[0]] if is_gguf(path) else []
+
+
+def file_candidates(paths: Iterable[Path], taken: Iterable[tuple[str, str]] = ()) -> dict[Path, Candidate]:
+    """By their real paths. Each goes by its type, or by its name where its model has that type twice."""
+    once = {path.resolve(): path for path in paths}.values()
+    found = {path: _candidate(path) for path in once}
+    for longer in (whole_name, lambda path: f"{path.absolute().parent.name}/{whole_name(path)}"):
+        counts = Counter([*taken, *((own.model, own.name) for own in found.values())])
+        found = {
+            path: replace(own, name=longer(path)) if counts[own.model, own.name] > 1 else own
+            for path, own in found.items()
+        }
+    return {path.resolve(): own for path, own in found.items()}
+
+
+def missing_types(target: Target, types: Sequence[str], *, force: bool) -> list[str]:
+    """Raises InputError for a stored file that is not of this source, unless it is to be replaced."""
+    if not types or missing_extra():
+        return []
+    missing = []
+    for gguf_type in types:
+        folder = gguf_folder(target.model_folder, gguf_type)
+        if folder.exists() and any(folder.iterdir()):
+            if not (mismatch := _mismatch(folder, target, force)):
+                continue
+            if added := users_files_in(folder):
+                raise InputError(f"{mismatch} ovbench did not write {added[0]}. Move that away first.")
+            if not force:
+                raise InputError(f"{mismatch} Pass --force to make it again, or give the file as a TARGET.")
+            say(f"{mismatch} It is made again.")
+        missing.append(gguf_type)
+    if missing and (reason := families.refusal(target.source().config)):
+        raise InputError(reason)
+    return missing
+
+
+def made_candidates(target: Target, types: Sequence[str], holding: ExitStack) -> Iterator[Candidate]:
+    """Their files cannot be replaced until `holding` closes."""
+    model = target.variants_model()
+    for gguf_type in types:
+        if missing_extra():
+            synthetic = any(made.synthetic for made in target.made_from())
+            yield Candidate(model, gguf_type, {}, synthetic, is_gguf=True)
+        else:
+            path = stored_file(gguf_folder(target.model_folder, gguf_type))
+            holding.enter_context(held_file(path))
+            yield replace(_candidate(path), model=model)
+
+
+def stored_file(folder: Path) -> Path:
+    record = read_record(folder)
+    assert record
+    return folder / record.file
+
+
+def _candidate(path: Path) -> Candidate:
+    file = None if missing_extra() else GgufFile.open(path)
+    known = file.contents if file else Contents.unknown(path)
+    candidate = Candidate(known.model, known.type, known.config, known.synthetic, is_gguf=True, gguf=file)
+    return replace(candidate, weight_bytes=known.weight_bytes)
+
+
+def _mismatch(folder: Path, target: Target, verifies: bool) -> str | None:
+    """Without --force, a damaged file fails its own rows later."""
+    if (record := read_record(folder)) is None:
+        return f"{folder} holds no GGUF file of ovbench's."
+    path = folder / record.file
+    if not path.exists():
+        return f"{path} is missing."
+    if verifies and checksum(path) != record.checksum:
+        return f"{path} has changed since it was made."
+    if source := target.source_to_match(record.source):
+        if source.content_hash != record.source.sha256:
+            target.known_source = source
+            return f"{path} was made from other weights than {source.reference} has now."
+        return None
+    for variant in target.needed:
+        if (manifest := read_manifest(variant)) and manifest.source.sha256 != record.source.sha256:
+            return f"{path} was made from other weights than {variant}."
+    return None
