@@ -6,55 +6,57 @@ import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
+from ovbench.bench.budget import Budget
 from ovbench.bench.conditions import Watch
-from ovbench.bench.settings import Schedule
+from ovbench.bench.settings import USUAL_ROUNDS, Schedule
 from ovbench.bench.trial import Group, Trial, widest_margin
 from ovbench.system.bandwidth import measure_bandwidth
 from ovbench.system.console import Progress, format_seconds, say
 
-_USUAL_ROUNDS = 3
 _LEAST_ROUNDS_FOR_PRECISION = 5  # With fewer, an interval is too often narrow by luck.
 
 
-def time_in_rounds(groups: Sequence[Group], schedule: Schedule) -> None:
+def time_in_rounds(groups: Sequence[Group], schedule: Schedule, budget: Budget) -> None:
     trials = list(itertools.chain(*groups))
     progress = Progress(f"Recording the kernels of {len(trials)} cases", len(trials))
     for trial in trials:
         with trial.working():
             trial.setup.probe()
         progress.advance()
-    timer = _Timer(groups, schedule)
+    timer = _Timer(groups, schedule, budget)
     timer.run_planned_rounds()
     timer.tighten()
 
 
 class _Timer:
-    def __init__(self, groups: Sequence[Group], schedule: Schedule) -> None:
-        self._groups, self._schedule, self._rounds = groups, schedule, schedule.rounds or _USUAL_ROUNDS
-        self._started = time.monotonic()
+    def __init__(self, groups: Sequence[Group], schedule: Schedule, budget: Budget) -> None:
+        self._groups, self._schedule, self._rounds = groups, schedule, schedule.rounds or USUAL_ROUNDS
+        # Cases that could not take turns keep to the budget of those that could.
+        self._owed = 1 if schedule.schedule == "turns" and not schedule.rounds else self._rounds
+        self._budget = budget
         self._durations: dict[Trial, float] = {}
 
     def run_planned_rounds(self) -> None:
         cases = len(self._going_on())
         progress = Progress(f"Timing {cases} cases in {self._rounds} rounds", cases * self._rounds)
-        for _ in range(self._rounds):
+        for done in range(self._rounds):
+            if done >= self._owed and not self._has_time():
+                return
             for _ in self._round():
                 owed = {trial: self._rounds - len(trial.result.rounds) for trial in self._going_on()}
                 progress.advance(time_left(owed, self._durations))
 
     def tighten(self) -> None:
-        while loose := self._going_on():
-            next_round = sum(self._durations[trial] for trial in loose)
-            if time.monotonic() - self._started + next_round > self._schedule.time_budget:
-                break
+        while (loose := self._going_on()) and self._has_time():
             say(f"Adding a round of {len(loose)} cases, for {self._schedule.precision_flag} ...")
             for _ in self._round():
                 pass
         for trial in loose:
-            trial.record.note(
-                f"The time ran out before {self._schedule.precision_flag}. Raise --time-budget."
-            )
+            trial.record.note(self._schedule.ran_out(f"round {len(trial.result.rounds) + 1}"))
             trial.finish()
+
+    def _has_time(self) -> bool:
+        return self._budget.allows(sum(self._durations[trial] for trial in self._going_on()))
 
     def _going_on(self) -> list[Trial]:
         return [trial for trial in itertools.chain(*self._groups) if not trial.has_ended]

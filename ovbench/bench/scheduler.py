@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ovbench.bench.budget import Budget
 from ovbench.bench.comparing import compared_groups
 from ovbench.bench.rounds import time_in_rounds
 from ovbench.bench.settings import Schedule
@@ -17,7 +18,7 @@ def time_trials(trials: Sequence[Trial], schedule: Schedule) -> None:
     for trial in trials:
         trial.record.save_unfinished("it was not timed")
     try:
-        _time(_prepare(trials, schedule), schedule)
+        _time(_prepare(trials, schedule), schedule, Budget(schedule.time_budget))
     except KeyboardInterrupt:
         for trial in (trial for trial in trials if trial.result.rounds and not trial.has_ended):
             trial.result.cut_short = True
@@ -34,16 +35,16 @@ def _prepare(trials: Sequence[Trial], schedule: Schedule) -> list[Group]:
     return compared_groups(trial for trial in trials if not trial.has_ended)
 
 
-def _time(groups: list[Group], schedule: Schedule) -> None:
+def _time(groups: list[Group], schedule: Schedule, budget: Budget) -> None:
     if schedule.schedule == "turns":
         reasons = [next(filter(None, (own.setup.why_no_turns() for own in group)), None) for group in groups]
         judged = list(zip(groups, reasons, strict=True))
         refused = [(group, reason) for group, reason in judged if reason]
-        refused += time_by_turns([group for group, reason in judged if not reason], schedule)
+        refused += time_by_turns([group for group, reason in judged if not reason], schedule, budget)
         for group, reason in refused:
             say(f"{group[0].result.case.model}, {group[0].result.case.workload}: in rounds, as {reason}.")
             for trial in group:
                 trial.record.note(f"It was timed in rounds, not by turns, as {reason}.")
         groups = [group for group, _ in refused]
     if groups:
-        time_in_rounds(groups, schedule)
+        time_in_rounds(groups, schedule, budget)

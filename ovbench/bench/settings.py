@@ -9,6 +9,8 @@ from ovbench.engines.registry import ENGINES
 from ovbench.errors import InputError, suggest
 from ovbench.settings import Flag, Keyword, Length, Processors, Sequences, Settings, Several, percent_flag
 
+USUAL_ROUNDS = 3  # By turns also the least for --precision, as fewer can look sharp by luck.
+
 
 def _known_engine(name: str) -> str:
     if name not in ENGINES:
@@ -93,6 +95,10 @@ class Schedule(Settings):
     @property
     def precision_flag(self) -> str:
         return f"--precision {100 * (self.precision or 0):g}%"
+
+    def ran_out(self, next_round: str) -> str:
+        goal = self.precision_flag if self.precision else next_round
+        return f"The time ran out before {goal}. Raise --time-budget."
 
     def missing(self, done: int, planned: int) -> str:
         """Why a case with so many rounds is not finished."""

@@ -27,7 +27,7 @@ def score_windows(
     trust_remote_code: bool,
 ) -> tuple[Measures, list[Sample], str]:
     """Also sample generations, and the inference precision that ran."""
-    progress = Progress(f"Scoring {model.case.variant}, {model.case.kernel} kernel", len(windows))
+    progress = Progress(f"Scoring {model.case.short_name}", len(windows))
     logits_of, precision = model.load_logits()
     measures: Measures = {}
     for index, window in enumerate(windows):

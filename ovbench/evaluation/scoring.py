@@ -144,7 +144,7 @@ class Evaluation:
 
     def _score_tasks(self, entry: _Entry, record: Record) -> None:
         model, case = self._open(entry, record, generates=True), entry.case
-        say(f"Running {', '.join(self._tasks.tasks)} on {case.variant}, {case.kernel} kernel ...")
+        say(f"Running {', '.join(self._tasks.tasks)} on {case.short_name} ...")
         scores, everything = call_in_child(run_tasks, model, self._tasks, self._trusted)
         record.result.tasks, record.result.executed.properties["lm_eval"] = scores, everything
 

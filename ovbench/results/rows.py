@@ -9,13 +9,12 @@ from ovbench.results.baselines import Baselines
 from ovbench.results.causes import classify
 from ovbench.results.disturbances import disturbances
 from ovbench.results.fields import FIELDS, Row
-from ovbench.results.schema import Phase, Result
+from ovbench.results.schema import PEAKS, Phase, Result
 from ovbench.results.scores import Scores
 from ovbench.results.speedups import speedup_keys
 from ovbench.results.store import Record
 from ovbench.system.files import shown_path
 
-_PEAKS = ("peak_rss_mb", "peak_gpu_allocated_mb", "peak_gpu_reserved_mb")
 _DURATIONS = ("load_ms", "compile_ms", "handover_ms")
 
 
@@ -84,7 +83,7 @@ def _describe(record: Record) -> Row:
             "sparsity": subject.sparsity,
             "weight_bytes": subject.weight_bytes,
             "weight_bits": subject.weight_bits,
-            **{key: _over_rounds(result, key, max) for key in _PEAKS},
+            **{key: _over_rounds(result, key, max) for key in PEAKS},
             **{key: _over_rounds(result, key, statistics.median) for key in _DURATIONS},
             "gpu": result.gpu.name if result.gpu else None,
             "gpu_driver": result.gpu.driver if result.gpu else None,

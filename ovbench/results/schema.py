@@ -41,6 +41,10 @@ class Case(BaseModel):
     attention: str | None = None
     torch_mode: str | None = None
 
+    @property
+    def short_name(self) -> str:
+        return self.variant + f" ({self.kernel})" * (self.kernel != "stock")
+
     def without_variant(self) -> "Case":
         return self.model_copy(update={"variant": "", "kernel": ""})
 
@@ -86,6 +90,9 @@ class Gpu(BaseModel):
     driver: str | None = None
     cuda: str | None = None
     other_processes: list[str] = []
+
+
+PEAKS = ("peak_rss_mb", "peak_gpu_allocated_mb", "peak_gpu_reserved_mb")
 
 
 class Round(BaseModel):

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 from ovbench.results.statistics import Ratio, student_quantile, variance
 
-_USUAL_DEVIATION = (
-    0.012  # Of the log ratio of two processes with one model. tools/check_method.py measures it.
-)
+# Of the log ratio of two processes with one model. tools/check_method.py measures it.
+_USUAL_DEVIATION = 0.012
 USUAL_WEIGHT = 4  # In rounds.
 _BLOCKS = 8
 

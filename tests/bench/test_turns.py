@@ -107,6 +107,8 @@ def test_where_two_do_not_fit_it_is_rounds_and_the_row_says_so(tmp_path, monkeyp
     rows, turns = play(tmp_path, workload="generate")
     assert {loaded for _, loaded in turns} == {"a", "b"}
     assert all(row["schedule"] == "rounds" and "do not fit" in row["notes"] for row in rows)
+    (_, row), _ = play(tmp_path, time_budget=1e-9)
+    assert (row["rounds"], row["status"], "ran out before round 2" in row["notes"]) == (1, "ok", True)
 
 
 @pytest.mark.parametrize(("most", "schedule"), [(2, "turns"), (1, "rounds")])

@@ -6,7 +6,8 @@ import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from ovbench.bench.settings import Schedule
+from ovbench.bench.budget import Budget
+from ovbench.bench.settings import USUAL_ROUNDS, Schedule
 from ovbench.bench.trial import Group, Trial, widest_margin
 from ovbench.bench.turns.forecast import expected_seconds
 from ovbench.bench.turns.room import Room
@@ -16,10 +17,8 @@ from ovbench.results.schema import Phase
 from ovbench.results.speedups import paired_ratio
 from ovbench.system.console import StatusLine, format_bytes, format_seconds, say
 
-_USUAL_ROUNDS = (
-    3  # Also the least for --precision, so that it does not stop on an interval that is narrow by luck.
-)
 _SHARP = 0.04
+_TELLING_SPAN = 4  # Of an interval so far. The first few cycles give one that says nothing.
 _WISHED_PROMPTS = 8
 _PROMPTS_SHARE = 0.2  # Of the time budget.
 _STEP_SHARE = 0.25  # Of --seconds, beside `generate`.
@@ -43,14 +42,14 @@ class _Topic:
         return [group for group in alive if group]
 
 
-def time_by_turns(groups: Sequence[Group], schedule: Schedule) -> list[tuple[Group, str]]:
+def time_by_turns(groups: Sequence[Group], schedule: Schedule, budget: Budget) -> list[tuple[Group, str]]:
     """Returns the groups that cannot take turns, each with the reason."""
-    return _Agenda(groups, schedule).work_through() if groups else []
+    return _Agenda(groups, schedule, budget).work_through() if groups else []
 
 
 class _Agenda:
-    def __init__(self, groups: Sequence[Group], schedule: Schedule) -> None:
-        self._schedule, self._started, self._line = schedule, time.monotonic(), StatusLine()
+    def __init__(self, groups: Sequence[Group], schedule: Schedule, budget: Budget) -> None:
+        self._schedule, self._budget, self._line = schedule, budget, StatusLine()
         self._refused: list[tuple[Group, str]] = []
         works: dict[Hashable, list[Group]] = {}
         for group in groups:
@@ -62,9 +61,9 @@ class _Agenda:
         prompts = Share(seconds, 2, wished, _PROMPTS_SHARE * schedule.time_budget / max(1, len(generating)))
         steps = Share(seconds * (_STEP_SHARE if generating else 1), LEAST_STEPS)
         self._topics = [
-            *(self._topic("decode", own, Share(seconds, LEAST_STEPS), _USUAL_ROUNDS) for own in generating),
+            *(self._topic("decode", own, Share(seconds, LEAST_STEPS), USUAL_ROUNDS) for own in generating),
             *(self._topic("prefill", own, prompts, 1) for own in generating),
-            *(self._topic("step", own, steps, 1 if generating else _USUAL_ROUNDS) for own in stepping),
+            *(self._topic("step", own, steps, 1 if generating else USUAL_ROUNDS) for own in stepping),
         ]
 
     def work_through(self) -> list[tuple[Group, str]]:
@@ -75,13 +74,8 @@ class _Agenda:
         while topic := min(filter(self._is_next, self._topics), key=lambda own: own.done, default=None):
             self._run_round(topic)
         for topic in filter(self._is_due, self._topics):
-            goal = (
-                self._schedule.precision_flag
-                if self._schedule.precision
-                else f"round {topic.done + 1} of {topic.phase}"
-            )
             for trial in itertools.chain(*topic.groups):
-                trial.record.note(f"The time ran out before {goal}. Raise --time-budget.")
+                trial.record.note(self._schedule.ran_out(f"round {topic.done + 1} of {topic.phase}"))
         for trial in (trial for trial in trials if trial.result.schedule == "turns"):
             trial.finish()
         return self._refused
@@ -97,15 +91,14 @@ class _Agenda:
             is_loose = (
                 any(widest_margin(group, topic.phase) > precision for group in groups) if topic.done else True
             )
-            return bool(groups) and (is_loose or topic.done < max(topic.planned, _USUAL_ROUNDS))
+            return bool(groups) and (is_loose or topic.done < max(topic.planned, USUAL_ROUNDS))
         may_stop = topic.done >= 2 and not self._schedule.rounds
         is_plain = may_stop and all(_is_beyond_doubt(group, topic.phase) for group in groups)
         return bool(groups) and topic.done < topic.planned and not is_plain
 
     def _is_next(self, topic: _Topic) -> bool:
         is_owed = topic.done < (self._schedule.rounds or 1)
-        is_affordable = time.monotonic() - self._started + topic.seconds <= self._schedule.time_budget
-        return (is_owed or is_affordable) and self._is_due(topic)
+        return (is_owed or self._budget.allows(topic.seconds)) and self._is_due(topic)
 
     def _seconds_left(self) -> float:
         """For the planned rounds."""
@@ -113,7 +106,7 @@ class _Agenda:
             sum(max(0, rounds(topic) - topic.done) * topic.seconds for topic in self._topics if topic.groups)
             for rounds in (lambda _: self._schedule.rounds or 1, lambda topic: topic.planned)
         )
-        return max(owed, min(planned, self._schedule.time_budget - (time.monotonic() - self._started)))
+        return max(owed, min(planned, self._budget.seconds_left))
 
     def _run_round(self, topic: _Topic) -> None:
         topic.room.look()
@@ -158,10 +151,10 @@ class _Agenda:
         for baseline, *others in topic.groups:
             for trial in others:
                 case, ratio = trial.result.case, paired_ratio(baseline.result, trial.result, topic.phase)
-                name = case.variant + f" ({case.kernel})" * (case.kernel != "stock")
+                name = case.short_name
                 findings += (
                     [f"{name} {ratio.value:.2f}x ({ratio.low:.2f}-{ratio.high:.2f})"]
-                    if ratio and ratio.low
+                    if ratio and ratio.low and ratio.high and ratio.high < _TELLING_SPAN * ratio.low
                     else []
                 )
         left = f" (about {format_seconds(seconds_left)} left)" if seconds_left >= 1 else ""

@@ -8,10 +8,9 @@ from typing import Any
 from ovbench.bench.trial import Trial
 from ovbench.engines.workloads import Timed
 from ovbench.errors import OvbenchError
-from ovbench.results.schema import Phase, Round
+from ovbench.results.schema import PEAKS, Phase, Round
 from ovbench.system.processes import checking
 
-_PEAKS = ("peak_rss_mb", "peak_gpu_allocated_mb", "peak_gpu_reserved_mb")
 _LEAST_PATIENCE_SECONDS = 60
 _PATIENCE = 30  # Times what its last turn took.
 
@@ -32,7 +31,6 @@ class Seat:
         self._index = len(trial.result.samples(phase))
         # That round may be there already, with the other phase.
         self._earlier = next(iter(trial.result.rounds[self._index :]), None)
-        self._is_side_by_side = False
 
     def start(self) -> None:
         self._started = time.monotonic()
@@ -71,7 +69,6 @@ class Seat:
     def count_turn(self, cycle: int) -> None:
         """The last one, once its cycle is whole."""
         timed, latencies = self._last
-        self._is_side_by_side = timed.side_by_side_ms is not None
         self._metered_passes += len(timed.latencies_ms)
         self.timed_seconds += self.pass_ms * len(latencies) / 1000
         self._timed.add(Timed(latencies, timed.joules, timed.least_metered_seconds))
@@ -95,7 +92,7 @@ class Seat:
         tokens = self.trial.setup.tokens_a_pass(self._phase)
         typical = statistics.fmean if self._phase == "decode" else statistics.median
         samples = self._timed.samples(tokens, typical)
-        if self._is_side_by_side:
+        if self._last[0].side_by_side_ms is not None:
             samples.tokens_per_s = 1000 * tokens / statistics.median(self._turns_ms)
         if samples.joules_per_token:
             samples.joules_per_token *= samples.passes / self._metered_passes
@@ -109,7 +106,7 @@ class Seat:
 
 def _joined(*both: Round) -> Round:
     decoding, prefill = sorted(both, key=lambda own: "prefill" in own.phases)
-    peaks = {key: max(getattr(decoding, key) or 0, getattr(prefill, key) or 0) or None for key in _PEAKS}
+    peaks = {key: max(getattr(decoding, key) or 0, getattr(prefill, key) or 0) or None for key in PEAKS}
     seen = filter(None, (decoding.conditions, prefill.conditions))
     worse = max(seen, key=lambda conditions: conditions.other_load + conditions.steal, default=None)
     joint = {
