@@ -3,13 +3,14 @@ VENV := .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv
 INSTALLED := $(VENV)/.installed
+LLAMA_INSTALLED := $(VENV)/.llama-installed
 GPU_VENV := .venv-gpu
 GPU_INSTALLED := $(GPU_VENV)/.installed
 
 # CI leaves it out, and lets Python compile the few modules that are used.
 COMPILE ?= --compile-bytecode
 
-.PHONY: install demo test test-gpu-install lint lock
+.PHONY: install install-llama demo test test-gpu-install lint lock
 
 install: $(INSTALLED)
 
@@ -22,6 +23,13 @@ $(INSTALLED): pyproject.toml requirements.lock | $(UV)
 	  --constraint requirements.lock --editable '.[dev,tasks,ray,clearml]'
 	touch $@
 
+# Apart from the rest, as compiling llama.cpp takes minutes.
+install-llama: $(LLAMA_INSTALLED)
+
+$(LLAMA_INSTALLED): $(INSTALLED)
+	$(UV) pip install --quiet --python $(BIN)/python --constraint requirements.lock --editable '.[llama]'
+	touch $@
+
 # Smaller budgets than the defaults keep the demo to ten or twenty minutes on two cores.
 demo: $(INSTALLED)
 	$(BIN)/ovbench compress HuggingFaceTB/SmolLM2-135M --recipe fp32,w8a8,w8a8-sparse70 --set calibration.samples=16
@@ -29,7 +37,7 @@ demo: $(INSTALLED)
 	$(BIN)/ovbench report results --output results/report.html
 
 # The tests start hundreds of processes, which would each compile the package where writing bytecode is off.
-test: $(INSTALLED)
+test: $(LLAMA_INSTALLED)
 	$(BIN)/python -m compileall -q ovbench
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 

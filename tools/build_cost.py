@@ -57,11 +57,11 @@ def main() -> None:
         for line in build.stderr:
             print(line, end="", file=sys.stderr, flush=True)
             estimate = line.strip() if line.startswith("This takes about") else estimate
-        folders = build.stdout.read().splitlines()
+        paths = build.stdout.read().splitlines()
     if build.returncode:
         sys.exit(build.returncode)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
-    disk = sum(path.lstat().st_size for folder in folders for path in Path(folder).rglob("*"))
+    disk = sum(path.lstat().st_size for made in map(Path, paths) for path in (made, *made.rglob("*")))
     print(
         f"{time.perf_counter() - started:.0f} s, {format_bytes(peak)} of memory, {format_bytes(disk)} of "
         "disk."

@@ -2,7 +2,7 @@
 
 verdicts: times a variant against a copy of itself, quiet and under load, and counts the false verdicts.
 slowdown: times a made-up model against one with 33 layers for its 32, and counts how often that is found.
-scripts:  holds each row's latency against its script, run alone.
+scripts:  holds each row's latency against its script, run alone. For a GGUF file, that needs llama-bench.
 engines:  times the `openvino` loop against a bare `infer` loop, benchmark_app and openvino-genai.
 speed:    times the whole command with its defaults, and prints its widest intervals.
 """
@@ -12,6 +12,7 @@ import contextlib
 import json
 import math
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -99,16 +100,24 @@ def slowdown(options: argparse.Namespace, scratch: Path) -> None:
     print(f"33 layers take {longer:.1%} longer than 32:", dict(Counter(row["verdict"] for row in rows)))
 
 
+def latencies_alone(row: dict[str, Any]) -> tuple[float, float]:
+    """Of the prompt and of a token, as the row's script prints them."""
+    output = subprocess.check_output(["bash", row["script"]], text=True, stderr=subprocess.DEVNULL)
+    if row["engine"] == "llama.cpp":
+        prompt_rate, token_rate = map(float, re.findall(r"([\d.]+) ±", output))
+        return 1000 * row["context"] / prompt_rate, 1000 / token_rate
+    prompt, sequence = map(parse_log, output.split("[Step 1/11]")[1:])
+    last, _, _, *earlier = sequence.group_medians_ms
+    return prompt.median_ms, statistics.median([*earlier, last])
+
+
 def scripts(options: argparse.Namespace, scratch: Path) -> None:
     times = defaultdict(list)
     for _ in range(options.runs):
         case = {"workload": "generate", "context": options.context, "rounds": 1}
         rows = ovbench.run(options.target, results=scratch / "results", **case)
         for prefill, decode in zip(rows[::2], rows[1::2], strict=True):
-            output = subprocess.check_output(["bash", decode["script"]], text=True)
-            prompt, sequence = map(parse_log, output.split("[Step 1/11]")[1:])
-            last, _, _, *earlier = sequence.group_medians_ms
-            for row, alone in ((prefill, prompt.median_ms), (decode, statistics.median([*earlier, last]))):
+            for row, alone in zip((prefill, decode), latencies_alone(decode), strict=True):
                 times[row["variant"], row["kernel"], row["phase"]].append((row["latency_ms"], alone))
                 times["all", "", row["phase"]].append((row["latency_ms"], alone))
     for name, pairs in sorted(times.items()):

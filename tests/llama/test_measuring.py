@@ -219,8 +219,8 @@ def test_a_sweep_takes_types_and_files_and_resumes(both):
     shutil.copy(stored("Q8_0"), "theirs.gguf")
     Path("sweep.yaml").write_text(
         "models: [Wide, theirs.gguf]\nrecipes: fp32\ngguf: [q5_0, Q4_0]\nbaseline: Q5_0\ninput_lengths: 16\n"
-        "output_lengths: 4\nrounds: 1\nseconds: 0\nthreads: 1\nexclude: [{gguf: Q4_0}]\ndelete_variants: true\n"
-        "evaluations: [{data: text.txt, window: 32, windows: 1}]\n"
+        "output_lengths: 4\nrounds: 1\nseconds: 0\nthreads: 1\nexclude: [{gguf: Q4_0}]\n"
+        "delete_variants: true\nevaluations: [{data: text.txt, window: 32, windows: 1}]\n"
     )
     planned = ovbench.sweep("sweep.yaml", dry_run=True)
     assert [row["builds"] for row in planned if row["builds"]] == ["gguf/Q5_0"]

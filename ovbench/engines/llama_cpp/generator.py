@@ -30,11 +30,17 @@ class LlamaGenerator:
         self._memory, self._cached = self._llama.llama_get_memory(self._context), 0
         self.longest: list[np.ndarray] = []
         # The batch points into these arrays, so that no Python loop over tokens is timed.
-        self._tokens, self._positions, self._owners = np.zeros((3, _TOKENS_AT_ONCE), np.int32)
+        self._tokens, self._positions, self._owners = (np.zeros(_TOKENS_AT_ONCE, np.int32) for _ in range(3))
         self._wanted, self._ones = np.zeros(_TOKENS_AT_ONCE, np.int8), np.ones(_TOKENS_AT_ONCE, np.int32)
         self._owner_lists = self._owners.ctypes.data + 4 * np.arange(_TOKENS_AT_ONCE, dtype=np.intp)
         self._batch = self._llama.llama_batch()
-        arrays = (self._tokens, self._positions, self._wanted, self._ones, self._owner_lists)
+        arrays: tuple[np.ndarray, ...] = (
+            self._tokens,
+            self._positions,
+            self._wanted,
+            self._ones,
+            self._owner_lists,
+        )
         for name, array in zip(("token", "pos", "logits", "n_seq_id", "seq_id"), arrays, strict=True):
             setattr(self._batch, name, ctypes.cast(array.ctypes.data, type(getattr(self._batch, name))))
 
