@@ -1,85 +1,105 @@
-"""Times the sparse kernel against OpenVINO's dense w8a8, interleaved, on a chain of square layers.
-
-Dense layers run in both of OpenVINO's int8 forms: MatMul, as NNCF writes it, and 1x1 convolutions.
-"""
+"""Times each of the kernel's formats against OpenVINO on the same weights, by turns, on square layers."""
 
 import argparse
 import os
 import statistics
-import time
 from typing import Any
 
 import numpy as np
 
+from ovbench.engines.looping import wall_clock
 from ovbench.kernels.build import kernel_library
 from ovbench.results.statistics import paired_speedup
 from ovbench.system.bandwidth import measure_bandwidth
 from ovbench.system.machine import this_machine
 
-PATTERNS = ("windowed70", "windowed50", "2:4", "unstructured70", "full-range70")
-DENSE_FORMS = ("matmul", "convolution")
+# Bits and the pattern of zeros.
+FORMATS = {
+    "int4": (4, None),
+    "int4-2of4": (4, "2:4"),
+    "int8": (8, None),
+    "int8-sparse70": (8, 0.7),
+    "int8-sparse50": (8, 0.5),
+}
+GROUP = 64
 
 
-def sparse_weights(pattern: str, size: int) -> np.ndarray:
+def some_weights(name: str, size: int) -> np.ndarray:
     import torch
 
     from ovbench.compression.prune import masks
 
-    saliency = torch.rand(size, size, generator=torch.Generator().manual_seed(0))
-    if pattern == "2:4":
-        keep = masks.keep_n_of_m(saliency, 2, 4)
-    elif pattern.startswith("unstructured"):
-        keep = saliency >= int(pattern[-2:]) / 100
-    else:
-        keep = masks.keep_windowed(saliency, int(pattern[-2:]) / 100)
-    random = np.random.default_rng(0)
-    magnitudes = random.integers(1, 128 if pattern.startswith("full") else 64, (size, size))
-    return (magnitudes * random.choice([-1, 1], (size, size)) * keep.numpy()).astype(np.int8)
+    (bits, pattern), random = FORMATS[name], np.random.default_rng(0)
+    weights = random.integers(1, 8 if bits == 4 else 64, (size, size)) * random.choice([-1, 1], (size, size))
+    if pattern:
+        saliency = torch.rand(size, size, generator=torch.Generator().manual_seed(0))
+        keep = (
+            masks.keep_n_of_m(saliency, 2, 4) if pattern == "2:4" else masks.keep_windowed(saliency, pattern)
+        )
+        weights *= keep.numpy()
+    return weights.astype(np.int8)
 
 
-def chain(form: str, weights: np.ndarray, layers: int) -> tuple[Any, int]:
-    """A request of a compiled chain, and the bytes of weights that a pass reads. No two layers are equal."""
+def stock_layer(x: Any, weights: np.ndarray, bits: int, as_convolution: bool) -> Any:
+    """As the recipes write it."""
+    import openvino as ov
+    import openvino.opset13 as ops
+
+    from ovbench.runtime.ir_writer import pack_codes
+
+    size, scale = len(weights), 1 / np.linalg.norm(weights[0].astype(np.float32))
+    if bits == 4:
+        codes = ov.Tensor(ov.Type.i4, [size, size // GROUP, GROUP])
+        codes.data.view(np.uint8)[:] = pack_codes(weights & 15, 4)
+        scales = (scale * np.random.default_rng(0).uniform(0.9, 1.1, (size, size // GROUP, 1))).astype("f2")
+        scaled = ops.reshape(
+            ops.multiply(ops.convert(ops.constant(codes), "f16"), scales), [size, size], False
+        )
+        return ops.matmul(x, ops.convert(scaled, "f32"), False, True)
+    rounded = ops.fake_quantize(x, *map(np.float32, (-4, 4, 0, 8)), 256)
+    stored, swap = weights[..., None] if as_convolution else weights, np.array([0, 2, 1])
+    scales = np.full((size, 1, 1)[: stored.ndim], scale, np.float32)
+    scaled = ops.multiply(ops.convert(ops.constant(stored), "f32"), scales)
+    if not as_convolution:
+        return ops.matmul(rounded, scaled, False, True)
+    return ops.transpose(ops.convolution(ops.transpose(rounded, swap), scaled, [1], [0], [0], [1]), swap)
+
+
+def chain(name: str, options: argparse.Namespace, *, ours: bool) -> tuple[Any, int]:
+    """A request of a compiled chain, and the bytes that our kernel reads. No two layers are equal."""
     import openvino as ov
     import openvino.opset13 as ops
 
     from ovbench.kernels.extension import Extension
+    from ovbench.kernels.layers import read_layer
 
-    size, extension = len(weights), Extension(kernel_library())
-    scales = 1 / np.linalg.norm(weights.astype(np.float32), axis=1, keepdims=True)
-    bounds = [np.float32(bound) for bound in (-4, 4, 0, 8)]  # Unsigned, as in the recipes.
-    x = source = ops.parameter([1, -1, size], np.float32)
-    read = 0
-    for layer in range(layers):
-        own = np.roll(weights, 16 * layer, axis=0)
-        if form == "sparse":
-            own = extension.pack(own, scales)
-            x = extension.linear(x.output(0), [ops.constant(own)], [size])
-        elif form == "matmul":
-            scaled = ops.multiply(ops.convert(ops.constant(own), np.float32), scales)
-            x = ops.matmul(ops.fake_quantize(x, *bounds, 256), scaled, False, True)
+    extension, weights, bits = Extension(kernel_library()), some_weights(name, options.size), FORMATS[name][0]
+    x = source = ops.parameter([1, -1, options.size], np.float32)
+    read, as_convolution = 0, not ours and (options.avx2 or this_machine().has_avx2_only)
+    for index in range(options.layers):
+        own = np.roll(weights, 16 * index, axis=0)
+        if ours:
+            layer = read_layer(stock_layer(source, own, bits, False))
+            packed = layer.pack(extension, own & 15 if bits == 4 else own, skips_zeros=True).content
+            x, read = (
+                extension.linear(x.output(0), [ops.constant(packed)], [options.size]),
+                read + packed.nbytes,
+            )
         else:
-            scaled = ops.multiply(ops.convert(ops.constant(own[..., None]), np.float32), scales[..., None])
-            swap = np.array([0, 2, 1])
-            channels = ops.transpose(ops.fake_quantize(x, *bounds, 256), swap)
-            x = ops.transpose(ops.convolution(channels, scaled, [1], [0], [0], [1]), swap)
-        read += own.nbytes
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-    return ov.Core().compile_model(ov.Model([x], [source]), "CPU", settings).create_infer_request(), read
+            x = stock_layer(x, own, bits, as_convolution)
+    return ov.Core().compile_model(ov.Model([x], [source]), "CPU").create_infer_request(), read
 
 
 def milliseconds(request: Any, x: np.ndarray) -> float:
-    times = []
-    for _ in range(5 if x.shape[1] == 1 else 1):
-        started = time.perf_counter()
-        request.infer([x])
-        times.append(1000 * (time.perf_counter() - started))
-    return statistics.median(times)
+    return statistics.median(
+        wall_clock(lambda: request.infer([x])) for _ in range(5 if x.shape[1] <= 16 else 1)
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--patterns", nargs="+", default=PATTERNS)
-    parser.add_argument("--tokens", nargs="+", type=int, default=[1, 8, 128])
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
+    parser.add_argument("--tokens", nargs="+", type=int, default=[1, 4, 16, 256])
     parser.add_argument("--layers", type=int, default=48)
     parser.add_argument("--size", type=int, default=4096)
     parser.add_argument("--rounds", type=int, default=5)
@@ -90,25 +110,23 @@ def main() -> None:
 
     bandwidth = measure_bandwidth(this_machine().default_threads("latency"))
     print(f"{this_machine().label}; memory reads at {bandwidth / 1e9:.1f} GB/s\n")
-    print("| pattern | bytes a weight | tokens | ms | against MatMul | against convolution | of bandwidth |")
-    print("|---|--:|--:|--:|---|---|--:|")
-    dense = sparse_weights("unstructured00", options.size)
-    requests = {form: chain(form, dense, options.layers)[0] for form in DENSE_FORMS}
-    for pattern in options.patterns:
-        requests["sparse"], read = chain("sparse", sparse_weights(pattern, options.size), options.layers)
+    print("| format | bytes a weight | tokens | ms | against OpenVINO | of bandwidth |")
+    print("|---|--:|--:|--:|---|--:|")
+    for name in options.formats:
+        (stock, _), (ours, read) = (chain(name, options, ours=ours) for ours in (False, True))
         for tokens in options.tokens:
             x = np.random.default_rng(0).standard_normal((1, tokens, options.size), np.float32)
             _warm_up, *rounds = [
-                {form: milliseconds(request, x) for form, request in requests.items()}
-                for _ in range(options.rounds + 1)
+                (milliseconds(stock, x), milliseconds(ours, x)) for _ in range(options.rounds + 1)
             ]
-            times = {form: [measured[form] for measured in rounds] for form in requests}
-            ratios = [paired_speedup(times[form], times["sparse"]) for form in DENSE_FORMS]
-            median = statistics.median(times["sparse"])
+            theirs, own = zip(*rounds, strict=True)
+            median, ratio = (
+                statistics.median(own),
+                "{:.2f}x ({:.2f}-{:.2f})".format(*paired_speedup(theirs, own)),
+            )
             print(
-                f"| {pattern} | {read / options.layers / options.size**2:.2f} | {tokens} | {median:.1f} | "
-                + " | ".join("{:.2f}x ({:.2f}-{:.2f})".format(*ratio) for ratio in ratios)
-                + f" | {read / median * 1000 / bandwidth:.0%} |",
+                f"| {name} | {read / options.layers / options.size**2:.2f} | {tokens} | {median:.1f} | "
+                f"{ratio} | {read / median * 1000 / bandwidth:.0%} |",
                 flush=True,
             )
 

@@ -46,8 +46,8 @@ def interleave(
                 )
                 continue
             sides = (candidates[before], candidates[after])
-            both_sparse = all(side.is_sparse for side in sides)
-            for kernel in as_list(keywords.get("kernel")) or ("stock", "sparse")[: 1 + both_sparse]:
+            shared = [kernel for kernel in sides[0].usual_kernels if kernel in sides[1].usual_kernels]
+            for kernel in as_list(keywords.get("kernel")) or shared:
                 alone = Request.of(own | {"kernel": kernel}, times=True)
                 changes += _compare(sides, alone, with_defaults(slower, perplexity))
     return changes

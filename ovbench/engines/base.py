@@ -13,7 +13,7 @@ from ovbench.engines.commands import Script
 from ovbench.engines.workloads import Session, time_workload
 from ovbench.errors import Skipped
 from ovbench.results.schema import Case, Findings, Phase, Pinning, Round, Subject
-from ovbench.runtime.graph_set import has_sparse_int8_layers
+from ovbench.runtime.graph_set import KERNELS, usual_kernel
 from ovbench.runtime.llama.gguf_file import GgufFile
 from ovbench.runtime.manifest import SourceRecord
 from ovbench.runtime.variant import Variant
@@ -42,8 +42,8 @@ class Candidate:
     config: dict[str, Any]  # Empty when it is not at hand.
     synthetic: bool = False
     is_hybrid: bool = False
-    is_sparse: bool = False  # So that it runs with the sparse kernel too, unasked.
-    may_be_sparse: bool = True
+    own_kernel: str | None = None  # It runs with that of ovbench's too, unasked.
+    possible_kernels: Sequence[str] = KERNELS
     weight_bytes: int | None = None  # An estimate.
     problem: str | None = None
     recipe_changes: str | None = None  # From the built-in recipe of its name.
@@ -58,7 +58,11 @@ class Candidate:
     def of(cls, *variants: Variant, name: str | None = None) -> "Candidate":
         last = variants[-1]
         known = cls(last.model, name or last.name, last.config, last.synthetic, is_hybrid=len(variants) > 1)
-        return replace(known, is_sparse=has_sparse_int8_layers(last), variants=variants)
+        return replace(known, own_kernel=usual_kernel(last), variants=variants)
+
+    @property
+    def usual_kernels(self) -> tuple[str, ...]:
+        return ("stock", self.own_kernel) if self.own_kernel else ("stock",)
 
     @property
     def weights(self) -> Weights:

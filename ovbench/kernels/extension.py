@@ -1,22 +1,29 @@
-"""The compiled extension, from Python: packing a matrix, and making the operation that multiplies by it."""
+"""The compiled extension, from Python: packing a matrix, and making the operations that read it."""
 
 import ctypes
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import openvino as ov
 from openvino.utils.node_factory import NodeFactory
 
 from ovbench.kernels.build import KernelUnavailable
+from ovbench.kernels.weights import Integers
 
 _Receiver = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_uint8), ctypes.c_size_t)
 
+Vector = np.ndarray | float
+
 
 class Extension:
+    """A packed matrix stands for `(x * multipliers) @ weights.T + biases`."""
+
     def __init__(self, library: Path) -> None:
         self._functions = ctypes.CDLL(str(library))
         self._functions.ovbench_sparse_path.restype = ctypes.c_char_p
+        self._functions.ovbench_format_of.restype = ctypes.c_char_p
         self._factory = NodeFactory()
         self._factory.add_extension(str(library))
 
@@ -28,33 +35,55 @@ class Extension:
             raise KernelUnavailable(name[1:])
         return name
 
-    def pack(
-        self,
-        weights: np.ndarray,
-        scales: np.ndarray | float,
-        biases: np.ndarray | float = 0.0,
-        multipliers: np.ndarray | float = 1.0,
+    def pack_windowed(
+        self, weights: np.ndarray, scales: Vector, biases: Vector = 0.0, multipliers: Vector = 1.0
     ) -> np.ndarray:
-        """The bytes that stand for `(x * multipliers) @ (weights.T * scales) + biases`."""
         rows, inputs = weights.shape
-        weights = np.ascontiguousarray(weights.astype(np.int8, casting="safe", copy=False))
-        vectors = [
-            np.ascontiguousarray(np.broadcast_to(np.ravel(values), size), np.float32)
-            for values, size in ((scales, rows), (biases, rows), (multipliers, inputs))
-        ]
-        received = []
-        self._functions.ovbench_sparse_pack(
-            weights.ctypes,
-            ctypes.c_size_t(rows),
-            ctypes.c_size_t(inputs),
-            *(vector.ctypes for vector in vectors),
-            _Receiver(lambda start, size: received.append(np.ctypeslib.as_array(start, (size,)).copy())),
+        signed = weights.astype(np.int8, casting="safe", copy=False)
+        vectors = (_floats(scales, rows), _floats(biases, rows), _floats(multipliers, inputs))
+        return _packed_by(self._functions.ovbench_pack_windowed, signed, rows, inputs, *vectors)
+
+    def pack_grouped(
+        self,
+        integers: Integers,
+        biases: Vector = 0.0,
+        multipliers: Vector = 1.0,
+        *,
+        skips_zeros: bool = False,
+    ) -> np.ndarray:
+        (rows, inputs), groups = integers.codes.shape, integers.scales.shape[1]
+        return _packed_by(
+            self._functions.ovbench_pack_grouped,
+            *(integers.codes, rows, inputs, groups, integers.bits, skips_zeros, integers.zero_points),
+            *(_floats(integers.scales, rows * groups), _floats(biases, rows), _floats(multipliers, inputs)),
         )
-        if not received:
-            raise MemoryError
-        return received[0]
+
+    def format_of(self, packed: np.ndarray) -> str:
+        return self._functions.ovbench_format_of(packed.ctypes).decode()
 
     def linear(self, x: ov.Output, packed: Sequence[ov.Node], rows: Sequence[int]) -> ov.Node:
         """One operation for matrices that share their input and multipliers, with an output for each."""
         inputs = [x, *(matrix.output(0) for matrix in packed)]
         return self._factory.create("SparseLinear", inputs, {"rows": list(rows)})
+
+    def rows(self, tokens: ov.Output, packed: ov.Node, width: int) -> ov.Node:
+        """The weights of the given rows, of an int8 matrix with a scale for each."""
+        return self._factory.create("PackedRows", [tokens, packed.output(0)], {"width": width})
+
+
+def _floats(values: Vector, size: int) -> np.ndarray:
+    return np.broadcast_to(np.ravel(values), size).astype(np.float32)
+
+
+def _packed_by(function: Any, *arguments: np.ndarray | int) -> np.ndarray:
+    received = []
+    function(
+        *(
+            np.ascontiguousarray(own).ctypes if isinstance(own, np.ndarray) else ctypes.c_size_t(own)
+            for own in arguments
+        ),
+        _Receiver(lambda start, size: received.append(np.ctypeslib.as_array(start, (size,)).copy())),
+    )
+    if not received:
+        raise MemoryError
+    return received[0]

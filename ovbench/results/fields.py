@@ -118,6 +118,7 @@ FIELDS = {
     "seconds_to_resolve": Field(float, "the timing that would resolve it", "s"),
     "cut_short": Field(bool, "whether Ctrl-C ended its timing early"),
     "baseline_engine": Field(str, "the engine that ran the baseline"),
+    "kernel_path": Field(str, "the instruction set that ovbench's kernel ran with"),
     "engine_version": Field(str, "llama.cpp's version"),
     "engine_isa": Field(str, "the instruction sets and features that it was built with"),
 }

@@ -104,6 +104,7 @@ def _describe(record: Record) -> Row:
             "cut_short": result.cut_short,
             "checksum": subject.checksum,
             "engine_version": result.executed.engine_version,
+            "kernel_path": result.executed.kernel_path,
             "engine_isa": None if isa is None else " ".join(isa),
         }
     )

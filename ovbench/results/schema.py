@@ -112,6 +112,7 @@ class Round(BaseModel):
 class Executed(BaseModel):
     properties: dict[str, Any] = {}
     linear_kernels: dict[str, float] = {}  # Share of the linear weights, by kernel.
+    kernel_path: str | None = None  # The instruction set of ovbench's kernel.
     weight_types: list[str] = []  # As the kernels took them.
     int8_share: float | None = None
     int8_form: str | None = None

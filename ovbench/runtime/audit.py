@@ -16,9 +16,9 @@ def audit_ir(ir: IR) -> Audit:
     try:
         model = ov.Core().read_model(ir.xml)
     except RuntimeError as error:
-        if "SparseLinear" in str(error):
+        if "SparseLinear" in str(error) or "PackedRows" in str(error):
             raise InputError(
-                f"{ir.xml.parent} is an export for the sparse kernel. Give the variant that it came from."
+                f"{ir.xml.parent} is an export for ovbench's kernel. Give the variant that it came from."
             ) from None
         raise InputError(f"OpenVINO cannot read {ir.xml} ({summarize(error)}). Export it again.") from None
     head = find_head(model)

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ovbench.results.schema import Executed
-from ovbench.runtime.graph_set import SparseKernel
+from ovbench.runtime.graph_set import OwnKernel
 from ovbench.runtime.manifest import Audit
 from ovbench.system.machine import Machine
 
@@ -14,7 +14,7 @@ SPARSE_RATE = "CPU_SPARSE_WEIGHTS_DECOMPRESSION_RATE"
 LINEAR_NODES = ("FullyConnected", "MatMul", "Convolution", "LLMMLP", "QKVProjection")
 
 
-def read_executed(graph_xml: Path, audit: Audit, states: int, sparse: SparseKernel | None = None) -> Executed:
+def read_executed(graph_xml: Path, audit: Audit, states: int, own: OwnKernel | None = None) -> Executed:
     root = ElementTree.parse(graph_xml).getroot()
     nodes = {layer.attrib["id"]: layer for layer in root.iterfind("layers/layer")}
     unmatched = {layer.name: layer.parameters for layer in audit.layers}
@@ -22,9 +22,9 @@ def read_executed(graph_xml: Path, audit: Audit, states: int, sparse: SparseKern
     by_kernel: Counter[str] = Counter()
     int8 = 0
     for node in nodes.values():
-        if sparse and (layers := sparse.operations.get(node.attrib["name"])):
+        if own and (layers := own.packing.operations.get(node.attrib["name"])):
             int8 += sum(unmatched.pop(name) for name in layers)
-            by_kernel[f"ovbench_sparse_{sparse.path}"] = int8
+            by_kernel[f"ovbench_{own.name}_{own.path}"] = int8
     linear = [node for node in nodes.values() if node.attrib["type"] in LINEAR_NODES]
     named = [sum(unmatched.pop(name, 0) for name in _original_names(node)) for node in linear]
     for node, weights in zip(linear, named, strict=True):
@@ -34,6 +34,8 @@ def read_executed(graph_xml: Path, audit: Audit, states: int, sparse: SparseKern
         int8 += weights if node.findall("input/port")[0].get("precision") in ("U8", "I8") else 0
     precisions = (node.findall("input/port")[1].get("precision", "") for node in linear)
     weight_types = {name.lower().replace("fp", "f") for name in precisions}
+    swapped = {name for layers in own.packing.operations.values() for name in layers} if own else set()
+    weight_types |= {layer.weight_type for layer in audit.layers if layer.name in swapped}
     by_kernel["unidentified"] = sum(unmatched.values())
     # A fusion, such as that of Q, K and V in bf16, can hide layers. Those without a quantizer add nothing.
     is_known = not any(layer.int8_activations for layer in audit.layers if layer.name in unmatched)
@@ -48,7 +50,8 @@ def read_executed(graph_xml: Path, audit: Audit, states: int, sparse: SparseKern
     }
     return Executed(
         linear_kernels={kernel: weights / total for kernel, weights in by_kernel.items() if weights},
-        weight_types=sorted({*weight_types, *(["i8"] if sparse else [])}),
+        weight_types=sorted(weight_types),
+        kernel_path=own.path if own else None,
         int8_share=int8 / total if is_known else None,
         fused_attention=len(fused_states) == states if states else None,
     )

@@ -5,38 +5,36 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
-
-from ovbench.errors import InputError
 from ovbench.kernels.build import KernelUnavailable, kernel_library
-from ovbench.models.sizes import packing_saves
 from ovbench.runtime.ir import IR, read_ir
-from ovbench.runtime.variant import GRAPHS_FOLDER, Variant, graph_file
-from ovbench.system.checksums import checksums_of_ir, first_changed
+from ovbench.runtime.packed_folder import Packing, open_packed
+from ovbench.runtime.variant import Variant, graph_file
 from ovbench.system.child import call_in_child
-from ovbench.system.console import warn
-from ovbench.system.files import folder_lock, read_json_object, staged_folder, write_atomically
-from ovbench.system.machine import require_disk, this_machine
+from ovbench.system.machine import this_machine
 
-_GRAPHS = ("stored", "stateful", "prefill")
-_INDEX_FILE = "packed.index"
-_PACKING_VERSION = 1  # Raise it with the format or the rewrite, and old folders are packed again.
-LEAST_ZEROS = 0.4  # Below this, a packed layer is no smaller than the dense one.
-
-
-class _Index(BaseModel):
-    version: int
-    fingerprint: str
-    operations: dict[str, list[str]]
-    checksums: dict[str, str] = {}
+KERNELS = ("stock", "packed", "sparse")
+LEAST_ZEROS = 0.4  # Below this, a windowed layer is no smaller than the dense one.
+NEEDS = {
+    "packed": "The packed kernel needs int4 or int8 weights. Use --kernel stock, or a recipe such as w4a8.",
+    "sparse": f"The sparse kernel needs int4 or int8 layers with at least {LEAST_ZEROS:.0%} zeros. "
+    "Use --kernel packed or stock, or a recipe such as w4a8-2of4.",
+}
+_NO_FORMAT = {
+    "packed": "The packed kernel has no format for its layers: their groups must be multiples of 32 inputs, "
+    "with whole zero points. Use --kernel stock, or --set quantize.group_size=64.",
+    "sparse": "The sparse kernel can skip none of its zeros. It takes 4-bit weights in 2:4, and int8 ones "
+    "with a scale for each row whose zeros are many or windowed. Use --kernel packed, or prune otherwise.",
+}
+_INT8, _INT4 = ("i8", "u8"), ("i4", "u4")
 
 
 @dataclass(frozen=True)
-class SparseKernel:
+class OwnKernel:
+    name: str
     library: Path
     path: str  # The instruction set that runs.
     folder: Path
-    operations: dict[str, list[str]]  # The layers of each sparse operation.
+    packing: Packing
 
 
 @dataclass(frozen=True)
@@ -44,27 +42,31 @@ class GraphSet:
     variant: Variant
     int8_form: str
     cache: Path  # For derived graphs that the variant's folder cannot take.
-    sparse: SparseKernel | None
+    own: OwnKernel | None
 
     @classmethod
     def open(cls, variant: Variant, kernel: str, int8_form: str | None, cache: Path) -> "GraphSet":
         """Compiles and packs at first use. Raises KernelUnavailable when the kernel has no way to run."""
-        sparse = _sparse_kernel(variant, cache) if kernel == "sparse" else None
-        swapped = {name for layers in sparse.operations.values() for name in layers} if sparse else set()
+        own = None if kernel == "stock" else _open_kernel(variant, kernel, cache)
+        swapped = {name for layers in own.packing.operations.values() for name in layers} if own else set()
         left = [layer for layer in variant.audit.layers if layer.name not in swapped]
         has_choice = variant.has_convolution_form and any(layer.int8_activations for layer in left)
         by_default = "convolution" if this_machine().has_avx2_only else "matmul"
-        return cls(variant, (int8_form or by_default) if has_choice else "matmul", cache, sparse)
+        return cls(variant, (int8_form or by_default) if has_choice else "matmul", cache, own)
 
     @property
     def library(self) -> Path | None:
-        return self.sparse.library if self.sparse else None
+        return self.own.library if self.own else None
+
+    @property
+    def kernel_path(self) -> str | None:
+        return self.own.path if self.own else None
 
     def graph(self, name: str) -> IR:
         """`stored`, `stateful` or `prefill`."""
         form = "matmul" if name == "stored" else self.int8_form
-        if self.sparse:
-            return read_ir(self.sparse.folder / graph_file(name, form))
+        if self.own:
+            return read_ir(self.own.folder / graph_file(name, form))
         return self.variant.graph(name, form, self.cache)
 
     def linear_bytes(self, graph: IR) -> int:
@@ -74,81 +76,44 @@ class GraphSet:
         return sum(own.size if own else layer.weight_bytes for own, layer in zip(packed, layers, strict=True))
 
     def notes(self) -> list[str]:
-        if not self.sparse:
+        if not self.own:
             return self.variant.cautions(this_machine())
         sizes = {layer.name: layer.parameters for layer in self.variant.audit.layers}
-        swapped = sum(sizes[name] for layers in self.sparse.operations.values() for name in layers)
-        return [
-            f"The sparse kernel's {self.sparse.path} path ran {swapped / sum(sizes.values()):.0%} of the "
-            "linear weights, and OpenVINO the rest."
-        ]
+        packing, total = self.own.packing, sum(sizes.values())
+        swapped = sum(sizes[name] for layers in packing.operations.values() for name in layers)
+        formats = packing.formats or {"windowed": swapped}
+        shares = " and ".join(f"{weights / total:.0%} as {name}" for name, weights in formats.items())
+        rest = "" if swapped == total else f" OpenVINO ran the other {1 - swapped / total:.0%}."
+        older = "" if packing.formats else f" Delete {self.own.folder} to pack those too."
+        return [f"Of the linear weights, the kernel's {self.own.path} path ran {shares}.{rest}{older}"]
 
 
-def has_sparse_int8_layers(variant: Variant) -> bool:
+def usual_kernel(variant: Variant) -> str | None:
+    """The one that runs it beside OpenVINO's, unasked."""
+    return variant.runtime.get("kernel") or ("sparse" if _has_layers(variant, _INT8, LEAST_ZEROS) else None)
+
+
+def suits(variant: Variant, kernel: str) -> bool:
+    return kernel == "stock" or _has_layers(variant, _INT8 + _INT4, LEAST_ZEROS * (kernel == "sparse"))
+
+
+def _has_layers(variant: Variant, types: tuple[str, ...], least_zeros: float) -> bool:
     return any(
-        layer.weight_type in ("i8", "u8") and layer.zeros >= LEAST_ZEROS * layer.parameters
+        layer.weight_type in types and not layer.is_head and layer.zeros >= least_zeros * layer.parameters
         for layer in variant.audit.layers
     )
 
 
-def _sparse_kernel(variant: Variant, cache: Path) -> SparseKernel:
-    if not has_sparse_int8_layers(variant):
-        raise KernelUnavailable(
-            f"The sparse kernel needs int8 layers with at least {LEAST_ZEROS:.0%} zeros, "
-            "and this variant has none. Use --kernel stock, or a recipe such as w8a8-sparse70."
-        )
+def _open_kernel(variant: Variant, kernel: str, cache: Path) -> OwnKernel:
+    if not suits(variant, kernel):
+        raise KernelUnavailable(NEEDS[kernel])
     library = kernel_library()
     path = _running_path(library, os.environ.get("OVBENCH_SPARSE_PATH"))
-    folder = variant.folder / GRAPHS_FOLDER / "sparse"
-    index = _read_index(folder, variant)
-    if not index:
-        if not (variant.manifest and os.access(variant.folder, os.W_OK)):
-            folder = cache / f"{variant.cache_name}-sparse"
-        with folder_lock(folder.with_name(f"{folder.name}-packing")):
-            index = _read_index(folder, variant) or _pack(variant, folder, cache, library)
-    if not index.operations:
-        raise KernelUnavailable(
-            "The sparse kernel would make none of its layers faster: their zeros are too scattered, or their "
-            "weights are no int8 with a scale for each row. Prune further, or in the windowed pattern."
-        )
-    return SparseKernel(library, path, folder, index.operations)
-
-
-def _read_index(folder: Path, variant: Variant) -> _Index | None:
-    try:
-        index = _Index.model_validate(read_json_object(folder / _INDEX_FILE))
-        for name in _GRAPHS if index.operations else ():
-            read_ir(folder / f"{name}.xml")
-    except (InputError, ValidationError, OSError):
-        return None
-    if changed := first_changed(folder, index.checksums):
-        warn(f"{changed} has changed since it was packed, so it is packed again.")
-        return None
-    return index if (index.version, index.fingerprint) == (_PACKING_VERSION, variant.fingerprint) else None
-
-
-def _pack(variant: Variant, folder: Path, cache: Path, library: Path) -> _Index:
-    saved = sum(packing_saves(layer.parameters, layer.zeros) for layer in variant.audit.layers)
-    require_disk(folder, variant.audit.weight_bytes - saved, "Packing for the sparse kernel")
-    graphs = {name: variant.graph(name, "matmul", cache) for name in _GRAPHS}
-    with staged_folder(folder) as draft:
-        operations = call_in_child(_pack_graphs, graphs, draft, library, variant.has_convolution_form)
-        index = _Index(
-            version=_PACKING_VERSION,
-            fingerprint=variant.fingerprint,
-            operations=operations,
-            checksums=checksums_of_ir(draft),
-        )
-        write_atomically(draft / _INDEX_FILE, index.model_dump_json())
-    return index
-
-
-def _pack_graphs(
-    graphs: dict[str, IR], folder: Path, library: Path, convolutions: bool
-) -> dict[str, list[str]]:
-    from ovbench.runtime.packing import pack_graphs
-
-    return pack_graphs(graphs, folder, library, convolutions=convolutions)
+    folder, packing = open_packed(variant, kernel, library, cache)
+    heads = [[layer.name] for layer in variant.audit.layers if layer.is_head]
+    if all(layers in heads for layers in packing.operations.values()):
+        raise KernelUnavailable(_NO_FORMAT[kernel])
+    return OwnKernel(kernel, library, path, folder, packing)
 
 
 @functools.cache

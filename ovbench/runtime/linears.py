@@ -65,7 +65,7 @@ def find_head(model: ov.Model) -> ov.Node | None:
     node = logits.get_node()
     while node.get_type_name() in _AFTER_HEAD:
         node = node.input_value(0).get_node()
-    return node if node.get_type_name() in ("MatMul", "Convolution") else None
+    return node if node.get_type_name() in ("MatMul", "Convolution", "SparseLinear") else None
 
 
 def _below(node: ov.Node, *passed_over: str) -> ov.Node:

@@ -1,4 +1,4 @@
-"""OpenVINO's core, with the sparse kernel when a graph needs it."""
+"""OpenVINO's core, with ovbench's kernel when a graph needs it."""
 
 from pathlib import Path
 

@@ -1,31 +1,44 @@
-"""Writes a variant's graphs again for the sparse kernel, over one new weights file, a layer at a time."""
+"""Writes a variant's graphs again for ovbench's kernel, over one new weights file, a layer at a time."""
 
 import functools
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import openvino as ov
 
 from ovbench.kernels.extension import Extension
-from ovbench.kernels.rewrite import Swap, read_int8_layer, swap_in
+from ovbench.kernels.layers import Swap, read_layer
+from ovbench.kernels.rewrite import find_tied_embedding, swap_embedding, swap_in
 from ovbench.runtime.audit import read_codes
 from ovbench.runtime.convolutions import use_convolutions
 from ovbench.runtime.graphs import write_linked
 from ovbench.runtime.ir import IR, Stored
 from ovbench.runtime.ir_writer import GraphWriter, WeightsFile
 from ovbench.runtime.linears import find_head, find_linears
+from ovbench.runtime.packed_folder import Packing
 from ovbench.system.console import Progress
 
 
+@dataclass
+class _PackedLayers:
+    stored: dict[Swap, Stored] = field(default_factory=dict)
+    formats: Counter[str] = field(default_factory=Counter)
+    embedding: tuple[str, Swap] | None = None  # Its node, and the head whose matrix it shares.
+
+
 def pack_graphs(
-    graphs: Mapping[str, IR], folder: Path, library: Path, *, convolutions: bool
-) -> dict[str, list[str]]:
-    """Returns the layers of each sparse operation. When no layer would gain, it writes no graph."""
+    graphs: Mapping[str, IR], folder: Path, library: Path, *, skips_zeros: bool, convolutions: bool
+) -> Packing:
+    """When the kernel has nothing to do, it writes no graph."""
     extension = Extension(library)
     weights = WeightsFile(folder / "weights.bin", writable=True)
-    packed = _pack_layers(graphs["stored"], extension, weights)
-    if not packed:
-        return {}
+    packed = _pack_layers(graphs["stored"], extension, weights, skips_zeros)
+    packing = Packing(formats=packed.formats)
+    if not packed.stored or (skips_zeros and not packing.skips_zeros):
+        weights.path.unlink(missing_ok=True)
+        return Packing()
     copied: dict[tuple[int, int], Stored] = {}
 
     def copy_from(source: Path, stored: Stored) -> Stored:
@@ -36,32 +49,33 @@ def pack_graphs(
 
     for name, ir in graphs.items():
         writer = GraphWriter.open(ir, move=functools.partial(copy_from, ir.bin))
-        refer = functools.partial(_refer, writer, packed)
-        operations = swap_in(writer.model, list(packed), extension, refer)
+        refer = functools.cache(functools.partial(_refer, writer, packed.stored))
+        packing.operations = swap_in(writer.model, list(packed.stored), extension, refer)
+        if packed.embedding:
+            swap_embedding(writer.model, packed.embedding[0], extension, refer(packed.embedding[1]))
         write_linked(writer, folder / f"{name}.xml", weights)
         if convolutions and name != "stored":
             use_convolutions(writer, ir)
             write_linked(writer, folder / f"{name}-convolution.xml", weights)
-    return operations
+    return packing
 
 
 def _refer(writer: GraphWriter, packed: Mapping[Swap, Stored], swap: Swap) -> ov.Node:
     return writer.refer_to(packed[swap], f"{swap.name}/packed", moves=False)
 
 
-def _pack_layers(ir: IR, extension: Extension, weights: WeightsFile) -> dict[Swap, Stored]:
-    model = ov.Core().read_model(ir.xml)
-    head = find_head(model)
-    # The head stays with OpenVINO: the last token is picked before it.
-    linears = [
-        linear for linear in find_linears(model) if not head or linear.name != head.get_friendly_name()
-    ]
-    progress = Progress(f"Packing {ir.xml.parent} for the sparse kernel", len(linears))
-    packed = {}
+def _pack_layers(ir: IR, extension: Extension, weights: WeightsFile, skips_zeros: bool) -> _PackedLayers:
+    model, packed = ov.Core().read_model(ir.xml), _PackedLayers()
+    linears, head = find_linears(model), find_head(model)
+    progress = Progress(f"Packing {ir.xml.parent} for ovbench's kernel", len(linears))
     for linear in linears:
-        if layer := read_int8_layer(linear.matmul):
-            content = layer.pack_if_faster(extension, read_codes(ir, linear.weight.get_friendly_name()))
-            if content is not None:
-                packed[layer.swap] = weights.append(content)
+        if layer := read_layer(linear.matmul):
+            is_head = head is not None and linear.name == head.get_friendly_name()
+            if is_head and (embedding := find_tied_embedding(model, layer, ir.constants.get)):
+                packed.embedding = (embedding, layer.swap)
+            codes, is_tied = read_codes(ir, layer.weights.name), is_head and packed.embedding is not None
+            content, form = layer.pack(extension, codes, skips_zeros=skips_zeros and not is_tied)
+            packed.stored[layer.swap] = weights.append(content)
+            packed.formats[form] += linear.parameters
         progress.advance()
     return packed

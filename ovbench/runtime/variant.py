@@ -80,10 +80,14 @@ class Variant:
         )
 
     @property
+    def runtime(self) -> dict[str, Any]:
+        """That section of its recipe."""
+        return self.manifest.recipe.get("runtime", {}) if self.manifest else {}
+
+    @property
     def sparse_decompression_rate(self) -> float | None:
-        runtime = self.manifest.recipe.get("runtime", {}) if self.manifest else {}
         by_default = next((rate for rate in _DEFAULT_SPARSE_RATES if self.audit.sparsity >= rate), None)
-        return runtime.get("sparse_decompression_rate", by_default)
+        return self.runtime.get("sparse_decompression_rate", by_default)
 
     def cautions(self, machine: Machine) -> list[str]:
         notes = ["Its cache inputs are bf16, and were given as f32."] * self.ir.has_bf16_cache_inputs

@@ -9,7 +9,7 @@ from ovbench.models.sizes import Sizes, packing_saves
 from ovbench.reporting.columns import Section, distinct, shown, tabulate
 from ovbench.results.fields import FIELDS, Row
 from ovbench.results.schema import LLAMA_CPP
-from ovbench.runtime.variant import is_variant
+from ovbench.runtime.variant import GRAPHS_FOLDER, is_variant
 from ovbench.settings import flag_name
 from ovbench.sweeping.journal import Journal
 from ovbench.sweeping.matrix import axis_names
@@ -20,7 +20,6 @@ from ovbench.system.machine import free_disk
 from ovbench.system.terminal import Column
 
 _TITLES = {"kv_dtype": "KV", "context": "in", "new_tokens": "out"}
-_PACKED = "graphs/sparse"
 
 
 def planned_rows(plan: Plan, options: SweepOptions) -> list[Row]:
@@ -60,11 +59,16 @@ def _needs(entry: Entry, models: Path, seen: set[tuple[str, str]]) -> Iterator[t
         folder, sizes = models / entry.model.name / part.name, Sizes.of(entry.model.config)
         size = sizes.variant_bytes(part.recipe.scheme.widths()) if sizes else None
         missing = {} if is_variant(folder) else {part.name: size}
-        if entry.planned.case.kernel == "sparse" and part.recipe.prune and not (folder / _PACKED).exists():
-            weights = sizes.block_weights if sizes else 0
-            missing[f"{part.name}/{_PACKED}"] = size and size - packing_saves(
-                weights, weights * part.recipe.prune.sparsity
-            )
+        kernel, recipe = entry.planned.case.kernel, part.recipe
+        if (
+            kernel != "stock"
+            and recipe.scheme.integer_bits
+            and not (folder / GRAPHS_FOLDER / kernel).exists()
+        ):
+            weights = sizes.block_weights if sizes and recipe.scheme.integer_bits == 8 else 0
+            zeros = recipe.prune.sparsity if recipe.prune and kernel == "sparse" else 0
+            packed = size and size - packing_saves(weights, weights * zeros)
+            missing[f"{part.name}/{GRAPHS_FOLDER}/{kernel}"] = packed
         yield from ((name, own) for name, own in missing.items() if (entry.model.name, name) not in seen)
         seen.update((entry.model.name, name) for name in missing)
 
@@ -167,14 +171,14 @@ def _by_command(group: Sequence[Entry]) -> list[list[Entry]]:
 def _command(group: Sequence[Entry], plan: Plan) -> list[str]:
     first, built = group[0], [entry for entry in group if not entry.variants.gguf]
     kernels = distinct(entry.planned.case.kernel for entry in built)
-    names_kernel = len(kernels) == 1 and any(entry.planned.candidate.is_sparse for entry in group)
+    usual = distinct(kernel for entry in built for kernel in entry.planned.candidate.usual_kernels)
     flags = {
         "recipe": distinct(entry.variants.reference for entry in built),
         "gguf": distinct(entry.variants.gguf for entry in group if entry.variants.gguf and entry.builds),
         **first.all_keywords(plan.keywords),
         **({} if built else {"engine": LLAMA_CPP}),
     }
-    flags |= {"kernel": kernels if names_kernel else None}
+    flags |= {"kernel": None if set(kernels) == set(usual) else kernels}
     if flags.get("baseline") not in [entry.variants.name for entry in group]:
         flags["baseline"] = None
     idle = plan.building.recipe_overrides.keys() - {

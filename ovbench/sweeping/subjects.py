@@ -21,7 +21,7 @@ from ovbench.compression.to_gguf.build import expected_bytes
 from ovbench.engines.base import Candidate
 from ovbench.errors import InputError, suggest
 from ovbench.models.sizes import Sizes
-from ovbench.runtime.graph_set import LEAST_ZEROS
+from ovbench.runtime.graph_set import KERNELS, LEAST_ZEROS
 from ovbench.runtime.llama.gguf_file import is_gguf, parts_of
 from ovbench.runtime.variant import variant_folders
 from ovbench.sources.cards import builtin_cards, card_name, card_reference, find_card, read_card
@@ -67,15 +67,17 @@ def candidate_of(model: Model, variants: Variants) -> Candidate:
         size = expected_bytes(sizes, variants.gguf) if sizes and not model.file else None
         return model.file or replace(known, is_gguf=True, weight_bytes=size)
     last = recipes[-1]
-    is_sparse = bool(last.scheme.makes_int8 and last.prune and last.prune.sparsity >= LEAST_ZEROS)
+    is_pruned = bool(last.prune and last.prune.sparsity >= LEAST_ZEROS)
+    named, bits = last.runtime.kernel if last.runtime else None, last.scheme.integer_bits
+    is_unknown = any(recipe.scheme.keeps_checkpoint for recipe in recipes)
     return Candidate(
         model.name,
         variants.name,
         model.config,
         model.synthetic,
         is_hybrid=len(recipes) > 1,
-        is_sparse=is_sparse,
-        may_be_sparse=is_sparse or any(recipe.scheme.keeps_checkpoint for recipe in recipes),
+        own_kernel=named or ("sparse" if is_pruned and bits == 8 else None),
+        possible_kernels=KERNELS if is_unknown or (bits and is_pruned) else KERNELS[: 2 if bits else 1],
         weight_bytes=sum(sizes.variant_bytes(recipe.scheme.widths()) for recipe in recipes)
         if sizes
         else None,

@@ -70,13 +70,11 @@ def test_the_sparse_kernel_matches_the_same_weights_with_float_activations(famil
     folders, tokens, _ = family
     unrounded = ov.Core().read_model(folders["w8a8-sparse70"] / "openvino_model.xml")
     for node in unrounded.get_ops():
-        if node.get_type_name() == "FakeQuantize" and not node.friendly_name.startswith(
-            ("lm_head", "embed_out")
-        ):
+        if node.get_type_name() == "FakeQuantize":
             node.output(0).replace(ops.subtract(node.input_value(0), node.input_value(1)).output(0))
     expected = tiny.openvino_logits(unrounded, tokens, prompt=14)
     graph_set = GraphSet.open(Variant.open(folders["w8a8-sparse70"]), "sparse", None, tmp_path)
-    assert len(graph_set.sparse.operations) == 8  # Projections of one input are fused.
+    assert len(graph_set.own.packing.operations) == 9  # Projections of one input are fused.
     for name, positions in [("stored", 0), ("stateful", 0), ("prefill", 13)]:
         sparse = tiny.openvino_logits(graph_set.graph(name).xml, tokens, 14, graph_set.library)
         assert tiny.relative_error(sparse, expected[:, positions:]) < 0.04, name

@@ -11,6 +11,7 @@ from scipy import stats
 from tokenizers import Tokenizer
 
 import ovbench
+from ovbench.kernels import build
 from ovbench.runtime.graph_set import GraphSet
 from ovbench.runtime.variant import Variant
 from tests import tiny
@@ -66,6 +67,71 @@ def test_a_dense_variant_is_never_passed_off_as_sparse(copy):
     assert "40% zeros" in with_export.stderr
 
 
+@pytest.mark.parametrize(
+    ("recipe", "kernel", "formats"),
+    [
+        ("w4a8", "packed", {"int4", "int8"}),
+        ("w4a8-2of4", "sparse", {"2:4", "int8"}),
+        ("int8", "packed", {"int8"}),
+    ],
+)
+def test_every_layer_runs_in_its_format_and_a_tied_matrix_is_held_once(tmp_path, recipe, kernel, formats):
+    (tmp_path / "tied.yaml").write_text(
+        "config: {model_type: llama, hidden_size: 128, intermediate_size: 192, num_hidden_layers: 1,\n"
+        "  num_attention_heads: 4, vocab_size: 4096, tie_word_embeddings: true}\n"
+    )
+    (folder,) = ovbench.compress(tmp_path / "tied.yaml", recipe, out=tmp_path)
+    graph_set, tokens = GraphSet.open(Variant.open(folder), kernel, None, tmp_path), tiny.some_tokens()
+    assert set(graph_set.own.packing.formats) == formats
+    assert sum(graph_set.own.packing.formats.values()) == 128 * (4 * 128 + 3 * 192 + 4096)
+    assert (
+        graph_set.graph("stored").bin.stat().st_size < 1.05 * (folder / "openvino_model.bin").stat().st_size
+    )
+    expected = tiny.openvino_logits(folder / "openvino_model.xml", tokens, 10)
+    tiny.cli("export", folder, "--kernel", kernel, "--last-logits", "--out", "deployed", cwd=tmp_path)
+    for xml, first in ((graph_set.graph("stored").xml, 0), (tmp_path / "deployed/openvino_model.xml", 9)):
+        found = tiny.openvino_logits(xml, tokens, 10, graph_set.library)
+        assert tiny.relative_error(found, expected[:, first:]) < 0.03
+
+
+def test_a_recipe_for_our_kernel_gets_its_row_unasked_in_runs_and_sweeps(copy, monkeypatch):
+    monkeypatch.chdir(copy.root)
+    monkeypatch.setenv("OVBENCH_SPARSE_PATH", "plain")
+    tiny.make_checkpoint(Path("Even"), "llama", config={"hidden_size": 64, "intermediate_size": 128})
+    (folder,) = copy.compress("w4a8", "Even")
+    scoring = {"eval": True, "data": copy.scoring, "window": 32, "windows": 4, "reference": False}
+    stock, packed = ovbench.run(folder, workload="step", **scoring, **QUICK)
+    assert [(row["kernel"], row["kernel_path"]) for row in (stock, packed)] == [
+        ("stock", None),
+        ("packed", "plain"),
+    ]
+    assert (packed["int8_share"], packed["paired"], "as int4" in packed["notes"]) == (1, True, True)
+    assert packed["perplexity"] == pytest.approx(stock["perplexity"], rel=0.005)
+    Path("sweep.yaml").write_text("models: tiny-llama\nrecipes: [w4a8, int4, nf4]\nworkloads: step\n")
+    planned = [(row["variant"], row["kernel"]) for row in ovbench.sweep("sweep.yaml", dry_run=True)]
+    assert planned == [("w4a8", "stock"), ("w4a8", "packed"), ("int4", "stock"), ("nf4", "stock")]
+    Path("sweep.yaml").write_text("models: tiny-llama\nrecipes: [int4, nf4]\nkernels: [packed, sparse]\n")
+    statuses = [row["status"] for row in ovbench.sweep("sweep.yaml", dry_run=True)]
+    assert statuses == ["planned", "skipped", "skipped", "skipped"]
+
+
+def test_weights_without_a_format_are_never_passed_off_as_packed(copy):
+    (folder,) = copy.compress("int4", overrides={"quantize.group_size": 8})
+    rows = ovbench.run(
+        [copy.model / "fp32", folder], kernel="packed", workload="step", results=copy.root, **QUICK
+    )
+    assert {row["status"] for row in rows} == {"skipped"}
+    assert "needs int4 or int8" in rows[0]["reason"] and "multiples of 32" in rows[1]["reason"]
+
+
+def test_another_compiler_gets_its_own_library(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(build, "build_extension", lambda compiler, library: library.write_text(str(compiler)))
+    for compiler in ("g++", "g++ -g", "g++"):
+        monkeypatch.setenv("CXX", compiler)
+        assert build.kernel_library().read_text() == str(compiler.split())
+
+
 def test_damaged_packed_weights_are_packed_again_or_without_checksums_fail_the_row(copy, capfd):
     graph = GraphSet.open(Variant.open(copy.root / SPARSE), "sparse", None, copy.root).graph("stored")
     packed = next(stored for name, stored in graph.constants.items() if name.endswith("/packed"))
@@ -87,7 +153,7 @@ def test_damaged_packed_weights_are_packed_again_or_without_checksums_fail_the_r
 def test_the_documented_lines_generate_from_an_export_without_ovbench(copy):
     tiny.cli("export", SPARSE, "--kernel", "sparse", "--last-logits", "--out", "deployed", cwd=copy.root)
     variant = shutil.move(copy.root / SPARSE, copy.root / "moved")
-    page = (Path(__file__).parents[2] / "docs/sparse-kernel.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/kernel.md").read_text()
     lines = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     program = f"import sys; sys.modules['ovbench'] = None\n{lines}print(list(map(int, tokens)))"
     done = subprocess.run([sys.executable, "-c", program], cwd=copy.root, capture_output=True, text=True)

@@ -9,7 +9,10 @@ from hypothesis import strategies as st
 from ovbench.compression.prune import masks
 from ovbench.kernels.build import kernel_library
 from ovbench.kernels.extension import Extension
-from ovbench.kernels.rewrite import read_int8_layer, swap_in
+from ovbench.kernels.layers import read_layer
+from ovbench.kernels.rewrite import swap_in
+from ovbench.kernels.weights import Integers
+from ovbench.runtime.ir_writer import ELEMENT_TYPES, pack_codes
 from ovbench.runtime.loading import make_core
 from tests import tiny
 
@@ -44,9 +47,51 @@ def infer(model, x, settings=F32):
 )
 def test_any_matrix_comes_back_exactly(extension, rows, inputs, zeros, largest):
     weights = random_weights(np.random.default_rng([rows, inputs]), (rows, inputs), zeros, largest)
-    model = model_of(extension, [extension.pack(weights, 1.0)], [rows], inputs)
+    model = model_of(extension, [extension.pack_windowed(weights, 1.0)], [rows], inputs)
     (y,) = infer(model, 127 * np.eye(inputs, dtype="f")[None])
     np.testing.assert_array_equal(y[0].T, 127.0 * weights)
+
+
+def random_integers(random, rows, groups, length, bits, two_of_four=False, scale_type="f2"):
+    zero_points = random.integers(0, 2**bits, (rows, groups, 1), np.uint8)
+    codes = random.integers(0, 2**bits, (rows, groups, length), np.uint8)
+    if two_of_four:
+        ranks = random.random((rows, groups, -(-length // 4), 4)).argsort().reshape(rows, groups, -1)
+        codes = np.where(ranks[..., :length] < 2, codes, zero_points)
+    scales = random.uniform(-0.02, 0.02, (rows, groups)).astype(scale_type).astype("f")
+    weights = ((codes.astype("f") - zero_points) * scales[..., None]).reshape(rows, -1)
+    return Integers(codes.reshape(rows, -1), zero_points[..., 0], scales, bits), weights
+
+
+@given(
+    rows=st.integers(1, 50),
+    shape=st.tuples(st.just(1), st.integers(1, 300))
+    | st.tuples(st.integers(2, 3), st.sampled_from([32, 64, 96, 128, 256])),
+    form=st.sampled_from([(4, False), (4, True), (8, False)]),
+    scale_type=st.sampled_from(["f2", "f4"]),
+)
+def test_any_grouped_matrix_comes_back_exactly(extension, rows, shape, form, scale_type):
+    random = np.random.default_rng([rows, *shape])
+    integers, weights = random_integers(random, rows, *shape, *form, scale_type)
+    packed, inputs = extension.pack_grouped(integers, skips_zeros=form[1]), weights.shape[1]
+    assert extension.format_of(packed) == ("2:4" if form[1] else f"int{form[0]}")
+    (y,) = infer(model_of(extension, [packed], [rows], inputs), 127 * np.eye(inputs, dtype="f")[None])
+    np.testing.assert_allclose(y[0].T, 127 * weights, rtol=3e-7)
+
+
+@pytest.mark.parametrize(("two_of_four", "name", "bits"), [(False, "int4", 4.4), (True, "2:4", 3.4)])
+def test_zeros_are_skipped_only_in_the_pattern(extension, two_of_four, name, bits):
+    integers, weights = random_integers(np.random.default_rng(0), 2048, 64, 64, 4, two_of_four)
+    packed = extension.pack_grouped(integers, skips_zeros=True)
+    assert (extension.format_of(packed), round(8 * packed.nbytes / weights.size, 1)) == (name, bits)
+
+
+def test_the_rows_of_a_packed_matrix_are_its_weights(extension):
+    integers, weights = random_integers(np.random.default_rng(0), 37, 1, 150, 8)
+    tokens = ops.parameter([-1, -1], np.int64)
+    rows = extension.rows(tokens.output(0), ops.constant(extension.pack_grouped(integers)), 150)
+    (found,) = infer(ov.Model([rows], [tokens]), np.array([[36, 0, 17], [16, 37, 2**20]]))
+    np.testing.assert_array_equal(found.reshape(6, -1), [*weights[[36, 0, 17, 16]], *np.zeros((2, 150))])
 
 
 @pytest.mark.parametrize(
@@ -62,7 +107,7 @@ def test_any_matrix_comes_back_exactly(extension, rows, inputs, zeros, largest):
 def test_bytes_a_weight(extension, keep, most_bytes):
     torch.manual_seed(0)
     weights = keep(torch.rand(1024, 2048)).numpy().astype("i1")
-    assert extension.pack(weights, 1.0).nbytes <= most_bytes * weights.size
+    assert extension.pack_windowed(weights, 1.0).nbytes <= most_bytes * weights.size
 
 
 @pytest.mark.parametrize("precision", ["f32", "bf16"])
@@ -78,7 +123,7 @@ def test_fused_projections_with_bias_smoothing_and_batches(extension, element_ty
         )
         for rows, largest in ((48, 63), (21, 127))
     ]
-    packed = [extension.pack(*layer, multipliers) for layer in layers]
+    packed = [extension.pack_windowed(*layer, multipliers) for layer in layers]
     model = model_of(extension, packed, [48, 21], 600, element_type)
     evaluated = [ov.Tensor(ov.Type.f32, [3, 5, rows]) for rows in (48, 21)]
     assert model.evaluate(evaluated, [ov.Tensor(x)])  # The plugin may widen 16-bit types; this does not.
@@ -94,12 +139,12 @@ def test_an_outlier_coarsens_only_its_own_token_and_group(extension):
     weights, x = random_weights(random, (32, 1024), 0.7), random.standard_normal((1, 2, 1024), "f")
     weights[:, :256] = 0
     x[0, 0, 7] = 1e4
-    (y,) = infer(model_of(extension, [extension.pack(weights, 1.0)], [32], 1024), x)
+    (y,) = infer(model_of(extension, [extension.pack_windowed(weights, 1.0)], [32], 1024), x)
     assert tiny.relative_error(y, x @ weights.T) < 0.01
 
 
 def test_a_damaged_or_mismatched_file_is_refused_on_loading(extension, tmp_path):
-    packed = extension.pack(random_weights(np.random.default_rng(0), (32, 64), 0.7), 1.0)
+    packed = extension.pack_windowed(random_weights(np.random.default_rng(0), (32, 64), 0.7), 1.0)
     xml = tmp_path / "model.xml"
     ov.save_model(model_of(extension, [packed], [32], 64), xml, compress_to_fp16=False)
     core, graph = make_core(kernel_library()), xml.read_text()
@@ -114,30 +159,49 @@ def test_a_damaged_or_mismatched_file_is_refused_on_loading(extension, tmp_path)
         core.read_model(xml)
 
 
+def constant(codes, element_type):
+    kind = ELEMENT_TYPES[element_type]
+    tensor = ov.Tensor(kind, list(codes.shape))
+    tensor.data.view("u1").reshape(-1)[:] = pack_codes(codes, kind.bitwidth).ravel()
+    return ops.constant(tensor)
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize(
-    ("zeros", "groups", "swapped"), [(0.8, 1, True), (0.45, 1, False), (0.8, 256, False)]
+    ("element_type", "length", "zeros", "form"),
+    [
+        ("u8", 256, 0.8, "windowed"),
+        ("u8", 256, 0.45, "int8"),
+        ("i8", 64, 0.8, "int8"),
+        ("u4", 32, 0, "int4"),
+        ("i4", 128, 0.8, "int4"),
+        ("i4", 256, 0, "int4"),
+        ("u4", 16, 0, None),
+        ("u8", 1, 0.8, None),
+    ],
 )
-def test_layers_of_other_exporters_are_swapped_only_when_right_and_faster(
-    extension, transposed, zeros, groups, swapped
+def test_layers_of_other_exporters_get_the_right_format(
+    extension, transposed, element_type, length, zeros, form
 ):
-    random = np.random.default_rng(0)
-    zero_points = random.integers(100, 150, (256, 1))
-    codes = (random_weights(random, (256, 256), zeros) + zero_points).astype("u1")
-    parts = [codes, zero_points.astype("u1"), random.uniform(0.01, 0.02, (256, groups)).astype("f2")]
-    stored, zero, scale = (
-        ops.constant(np.ascontiguousarray(part.T) if transposed else part) for part in parts
-    )
-    weights = ops.multiply(ops.subtract(ops.convert(stored, "f16"), ops.convert(zero, "f16")), scale)
-    source = ops.parameter([-1, 256], np.float32)
+    random, levels = np.random.default_rng(0), 2 ** int(element_type[1])
+    shape = (256, 256) if length in (1, 256) else (256, 256 // length, length)
+    grouped = (256, 256) if length == 1 else (*shape[:-1], 1)
+    zero_points = random.integers(-2, 3, grouped) + levels // 2 * (element_type[0] == "u")
+    centred = random_weights(random, shape, zeros, levels // 4)
+    parts = [(own % levels).astype("u1") for own in (centred + zero_points, zero_points)]
+    parts.append(random.uniform(0.01, 0.02, grouped).astype("f2"))
+    codes, zero, scale = (np.moveaxis(part, 0, -1).copy() if transposed else part for part in parts)
+    stored, zero = (ops.convert(constant(part, element_type), "f16") for part in (codes, zero))
+    weights = ops.multiply(ops.subtract(stored, zero), ops.constant(scale))
+    weights = ops.reshape(weights, [256, 256], False) if len(shape) == 3 else weights
+    source, biases = ops.parameter([-1, 256], np.float32), random.standard_normal((1, 256), "f")
     matmul = ops.matmul(source, ops.convert(weights, "f32"), False, not transposed)
-    model = ov.Model([ops.add(matmul, random.standard_normal((1, 256), "f"))], [source])
-    x = random.standard_normal((3, 256), "f")
-    (expected,) = infer(model, x)
-    layer = read_int8_layer(matmul)
-    packed = layer.pack_if_faster(extension, stored.data) if layer else None
-    assert (packed is not None) == swapped
-    if swapped:
-        swap_in(model, [layer.swap], extension, lambda _: ops.constant(packed))
+    model, layer = ov.Model([ops.add(matmul, biases)], [source]), read_layer(matmul)
+    packed = layer.pack(extension, codes, skips_zeros=True) if layer else None
+    assert (packed and packed.format) == form
+    if packed:
+        swap_in(model, [layer.swap], extension, lambda _: ops.constant(packed.content))
         assert not {"MatMul", "Add"} & {node.get_type_name() for node in model.get_ops()}
+        x = random.standard_normal((3, 256), "f")
+        expected = x @ (centred * parts[2].astype("f")).reshape(256, 256).T + biases
         assert tiny.relative_error(infer(model, x)[0], expected) < 0.015

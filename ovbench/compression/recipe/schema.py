@@ -76,6 +76,7 @@ class Distill(Strict):
 
 class Runtime(Strict):
     sparse_decompression_rate: Fraction | None = Field(default=None, gt=0, le=1)
+    kernel: Literal["packed", "sparse"] | None = None
 
 
 class Recipe(Strict):

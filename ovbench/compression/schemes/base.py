@@ -41,7 +41,7 @@ class Scheme(Strict):
 
     element_type: ClassVar[str] = "f32"
     bytes_a_weight: ClassVar[int] = 4
-    makes_int8: ClassVar[bool] = False  # So that after pruning, the sparse kernel can run it.
+    integer_bits: ClassVar[int | None] = None  # Of weights that ovbench's kernel can run.
     keeps_checkpoint: ClassVar[bool] = False  # Its types and zeros are not known from the recipe.
     observes_head: ClassVar[bool] = False
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -30,6 +30,8 @@ class Int4(Scheme):
     awq: bool = False
     scale_estimation: bool = False
     gptq: bool = False
+
+    integer_bits: ClassVar[int | None] = 4
 
     @property
     def block_type(self) -> str:
@@ -108,6 +110,8 @@ class Int4(Scheme):
 
 class Nf4(Int4):
     scheme: Literal["nf4"] = "nf4"
+
+    integer_bits = None
 
     @property
     def block_type(self) -> str:

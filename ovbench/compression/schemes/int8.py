@@ -17,8 +17,8 @@ class Int8(Scheme):
 
     element_type = "i8"
     bytes_a_weight = 1
-    makes_int8 = True
+    integer_bits = 8
 
     def encode_alone(self, model: HollowModel, slot: Slot, *, pruned: bool) -> Encoded:
-        # Only the sparse kernel makes integer products of them, and it is faster on 7 bits.
+        # Only ovbench's kernel makes integer products of them, and it is faster on 7 bits.
         return round_rows(slot.matrix, 63 if pruned and self.overflow_fix else 127)

@@ -31,7 +31,7 @@ class W8a8(Scheme):
     max_activation_error: Fraction = Field(default=0.015, ge=0)
 
     element_type = "i8"
-    makes_int8 = True
+    integer_bits = 8
     observes_head = True
 
     @property

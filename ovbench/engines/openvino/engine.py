@@ -11,7 +11,7 @@ from ovbench.engines.openvino.setup import CONFIG_FILE, VariantSetup
 from ovbench.engines.shapes import step_group
 from ovbench.errors import InputError
 from ovbench.results.schema import Case, Phase
-from ovbench.runtime.graph_set import has_sparse_int8_layers
+from ovbench.runtime.graph_set import suits
 from ovbench.runtime.ir import IR
 
 
@@ -50,7 +50,7 @@ class _LoopSetup(VariantSetup):
             step_group(self._graph, case.batch, case.context)
             self.findings.correct(kv_dtype=self._graph.cache[0].element_type)
         for prefiller in variants[:-1]:
-            kernel = case.kernel if has_sparse_int8_layers(prefiller) else "stock"
+            kernel = case.kernel if suits(prefiller, case.kernel) else "stock"
             self._prefill_graph = self._open_graphs(prefiller, kernel).graph("stateful")
             if set(self._prefill_graph.states) != set(self._graph.states):
                 raise InputError("Its two variants have different caches. Build both from one model.")

@@ -11,18 +11,19 @@ from ovbench.engines.base import CacheSettings, Candidate, Engine, Job, Scored
 from ovbench.engines.openvino.precision import AUTO, automatic_precision
 from ovbench.engines.openvino.scored import OpenVinoModel
 from ovbench.errors import InputError
-from ovbench.results.schema import Case, Findings
-from ovbench.runtime.graph_set import GraphSet
+from ovbench.results.schema import Case, Executed, Findings
+from ovbench.runtime.graph_set import KERNELS, NEEDS, GraphSet
 from ovbench.settings import Flag, Keyword, Processors, Several
 from ovbench.system.files import read_json_object
 
 
 class OpenVinoSettings(CacheSettings):
     kernel: Annotated[
-        Several[Keyword[Literal["stock", "sparse"]]] | None,
+        Several[Keyword[Literal["stock", "packed", "sparse"]]] | None,
         Flag(
             "KERNEL,...",
-            "stock (OpenVINO's) or sparse (ours).  [default: both for a sparse variant]",
+            "stock (OpenVINO's), packed (ours) or sparse (ours, skipping zeros).  "
+            "[default: stock, and ours for a recipe that is made for it]",
             sweep="kernels",
             scores=True,
         ),
@@ -63,7 +64,7 @@ class OpenVinoFamily(Engine):
         settings, config = self.settings, self.settings.plugin_config
         usual = "f32" if asked.workload == "step" else AUTO  # The published figures for `step` are in f32.
         precision = settings.inference_precision or config.get("INFERENCE_PRECISION_HINT", usual)
-        kernels = settings.kernel or ("stock", "sparse")[: 1 + candidate.is_sparse]
+        kernels = sorted(settings.kernel or candidate.usual_kernels, key=KERNELS.index)
         if not asked.workload:
             scored = {"engine": "openvino", "inference_precision": precision}
             yield from (scored | {"kernel": kernel} for kernel in kernels)
@@ -99,9 +100,7 @@ class OpenVinoFamily(Engine):
         return bool(self.settings.kv_dtype or "KV_CACHE_PRECISION" in self.settings.plugin_config)
 
     def refusal(self, case: Case, candidate: Candidate) -> str | None:
-        if case.kernel == "sparse" and not candidate.may_be_sparse:
-            return "The sparse kernel needs a pruned int8 recipe."
-        return None
+        return None if case.kernel in candidate.possible_kernels else NEEDS[case.kernel]
 
     def scored(self, job: Job, *, generates: bool) -> tuple[Scored, Findings]:
         (variant,) = job.candidate.variants
@@ -110,7 +109,8 @@ class OpenVinoFamily(Engine):
         model = OpenVinoModel(
             job.case, variant.folder, ir, graph_set.library, job.workspace.trust_remote_code
         )
-        return model, Findings(case=job.case, notes=graph_set.notes(), weight_bytes=ir.bin.stat().st_size)
+        executed, size = Executed(kernel_path=graph_set.kernel_path), ir.bin.stat().st_size
+        return model, Findings(case=job.case, notes=graph_set.notes(), executed=executed, weight_bytes=size)
 
 
 def _read_plugin_config(path: Path) -> dict[str, str]:

@@ -70,7 +70,7 @@ class VariantSetup(Setup):
                 "For `generate`, its int8 layers ran as 1x1 convolutions (see --int8-form), "
                 "as `ovbench export` writes them."
             )
-        if self._case.workload == "step" and graph_set.int8_form == "convolution" and not graph_set.sparse:
+        if self._case.workload == "step" and graph_set.int8_form == "convolution" and not graph_set.own:
             self._note(
                 "`step` runs its int8 layers as stored, and OpenVINO's int8 MatMul is slow on this CPU. "
                 "Judge by `generate`."
@@ -106,11 +106,11 @@ class VariantSetup(Setup):
         )
 
     def _take_kernels(self, dumped_graph: Path, ir: IR, properties: dict[str, str]) -> None:
-        audit, sparse = self._variant.audit, self._graph_set.sparse
-        executed = self.findings.executed = read_executed(dumped_graph, audit, len(ir.states), sparse)
+        audit, own = self._variant.audit, self._graph_set.own
+        executed = self.findings.executed = read_executed(dumped_graph, audit, len(ir.states), own)
         executed.int8_form = self._graph_set.int8_form if ir.stateful else "matmul"
         rate = float(properties.get(SPARSE_RATE, 1))
-        if not sparse and (rate < 1 or audit.sparsity >= _SPARSE_ENOUGH_TO_EXPLAIN):
+        if not own and (rate < 1 or audit.sparsity >= _SPARSE_ENOUGH_TO_EXPLAIN):
             executed.sparse_decompression = explain_sparse_decompression(
                 executed, audit, rate, this_machine()
             )

@@ -1,4 +1,4 @@
-// The OpenVINO operation, and the two C functions that ovbench's Python calls.
+// The OpenVINO operations, and the C functions that ovbench's Python calls.
 #include <cstring>
 #include <openvino/core/extension.hpp>
 #include <openvino/core/op_extension.hpp>
@@ -11,11 +11,15 @@
 namespace ovbench {
 namespace {
 
-// Calls `use` with a null pointer of the C++ type that stands for a 16-bit float type.
-template <class Use>
-void with_half_type(ov::element::Type type, const Use& use) {
-    type == ov::element::bf16 ? use(static_cast<ov::bfloat16*>(nullptr))
-                              : use(static_cast<ov::float16*>(nullptr));
+// The CPU plugin clones an operation for every shape inference, so each matrix is checked only once.
+const PackedIndex* checked(const ov::Node& node, size_t input, std::shared_ptr<const PackedIndex>& known) {
+    if (const auto* constant = ov::as_type<ov::op::v0::Constant>(node.get_input_node_ptr(input))) {
+        const auto* packed = static_cast<const uint8_t*>(constant->get_data_ptr());
+        const size_t size = constant->get_byte_size();
+        if (!known || size != known->layout.size || std::memcmp(packed, &known->header, sizeof(Header)))
+            known = std::make_shared<const PackedIndex>(packed, size);
+    }
+    return known.get();
 }
 
 // Inputs: x [..., inputs], then packed matrices (u8). Outputs: one [..., rows] for each matrix, of x's type.
@@ -41,7 +45,7 @@ public:
         const ov::Dimension inputs = shape[shape.size() - 1];
         indexes_.resize(rows_.size());
         for (size_t index = 0; index < rows_.size(); ++index) {
-            if (const PackedIndex* packed_index = check_matrix(index)) {
+            if (const PackedIndex* packed_index = checked(*this, index + 1, indexes_[index])) {
                 NODE_VALIDATION_CHECK(this,
                                       packed_index->header.rows == rows_[index] &&
                                           inputs.compatible(packed_index->header.inputs),
@@ -66,10 +70,10 @@ public:
     bool evaluate(ov::TensorVector& outputs, const ov::TensorVector& inputs) const override {
         static const IsaKernels& path = chosen_path();
         const ov::Tensor& x = inputs[0];
-        const bool is_f32 = x.get_element_type() == ov::element::f32;
+        const bool is_f16 = x.get_element_type() == ov::element::f16;
         ov::Shape shape = x.get_shape();
         const size_t width = shape.back();
-        std::vector<std::vector<float>> staged(is_f32 ? 0 : rows_.size());
+        std::vector<std::vector<float>> staged(is_f16 ? rows_.size() : 0);
         std::vector<Projection> projections;
         for (size_t index = 0; index < rows_.size(); ++index) {
             const PackedIndex* packed_index = indexes_[index].get();
@@ -79,63 +83,123 @@ public:
                             get_friendly_name(), " needs constant packed matrices that fit its input");
             shape.back() = packed_index->header.rows;
             if (outputs[index].get_shape() != shape) outputs[index].set_shape(shape);
-            if (!is_f32) staged[index].resize(outputs[index].get_size());
-            float* y = is_f32 ? static_cast<float*>(outputs[index].data()) : staged[index].data();
+            if (is_f16) staged[index].resize(outputs[index].get_size());
+            void* y = is_f16 ? staged[index].data() : outputs[index].data();
             projections.push_back({packed_index, static_cast<const uint8_t*>(packed.data()), y});
         }
         const size_t tokens = x.get_size() / width;
         const Threads pool{size_t(parallel_get_max_threads()), [](const std::function<void()>& work) {
                                ov::parallel_nt(0, [&](int, int) { work(); });
                            }};
-        if (is_f32) {
-            project(path, static_cast<const float*>(x.data()), tokens, projections, pool);
+        if (!is_f16) {
+            const FloatType type =
+                x.get_element_type() == ov::element::f32 ? FloatType::kF32 : FloatType::kBf16;
+            project(path, {x.data(), tokens, type}, std::move(projections), pool);
             return true;
         }
-        with_half_type(x.get_element_type(), [&](auto* half) {
-            const auto* values = static_cast<const std::remove_pointer_t<decltype(half)>*>(x.data());
-            project(path, std::vector<float>(values, values + x.get_size()).data(), tokens, projections,
-                    pool);
-            for (size_t index = 0; index < staged.size(); ++index) {
-                std::copy(staged[index].begin(), staged[index].end(),
-                          static_cast<decltype(half)>(outputs[index].data()));
-            }
-        });
+        const auto* halves = static_cast<const ov::float16*>(x.data());
+        const std::vector<float> widened(halves, halves + x.get_size());
+        project(path, {widened.data(), tokens, FloatType::kF32}, std::move(projections), pool);
+        for (size_t index = 0; index < staged.size(); ++index)
+            std::copy(staged[index].begin(), staged[index].end(),
+                      static_cast<ov::float16*>(outputs[index].data()));
         return true;
     }
 
 private:
-    // The CPU plugin clones the operation for every shape inference, so each matrix is checked only once.
-    const PackedIndex* check_matrix(size_t index) {
-        auto& packed_index = indexes_[index];
-        if (const auto* constant = ov::as_type<ov::op::v0::Constant>(get_input_node_ptr(index + 1))) {
-            const auto* packed = static_cast<const uint8_t*>(constant->get_data_ptr());
-            const size_t size = constant->get_byte_size();
-            if (!packed_index || size != packed_index->layout.size ||
-                std::memcmp(packed, &packed_index->header, sizeof(Header))) {
-                packed_index = std::make_shared<const PackedIndex>(packed, size);
-            }
-        }
-        return packed_index.get();
-    }
-
     std::vector<int64_t> rows_;
     std::vector<std::shared_ptr<const PackedIndex>> indexes_;
+};
+
+// Inputs: tokens, and the packed matrix of a head that is tied to the embedding. Output: their rows.
+class PackedRows : public ov::op::Op {
+public:
+    OPENVINO_OP("PackedRows", "ovbench");
+
+    bool visit_attributes(ov::AttributeVisitor& visitor) override {
+        visitor.on_attribute("width", width_);
+        return true;
+    }
+
+    void validate_and_infer_types() override {
+        NODE_VALIDATION_CHECK(this, get_input_size() == 2 && get_input_partial_shape(0).rank().is_static(),
+                              "needs tokens of known rank, and a packed matrix");
+        if (checked(*this, 1, index_)) {
+            NODE_VALIDATION_CHECK(this, has_plain_rows(index_->header) && index_->header.inputs == width_,
+                                  "has a packed matrix of another shape than its graph");
+        }
+        ov::PartialShape shape = get_input_partial_shape(0);
+        shape.push_back(width_);
+        set_output_type(0, ov::element::f32, shape);
+    }
+
+    std::shared_ptr<ov::Node> clone_with_new_inputs(const ov::OutputVector& inputs) const override {
+        auto clone = std::make_shared<PackedRows>();
+        clone->width_ = width_;
+        clone->index_ = index_;
+        clone->set_arguments(inputs);
+        clone->constructor_validate_and_infer_types();
+        return clone;
+    }
+
+    bool has_evaluate() const override { return true; }
+
+    bool evaluate(ov::TensorVector& outputs, const ov::TensorVector& inputs) const override {
+        OPENVINO_ASSERT(index_ && index_->layout.size == inputs[1].get_byte_size(), get_friendly_name(),
+                        " needs a constant packed matrix");
+        ov::Shape shape = inputs[0].get_shape();
+        shape.push_back(width_);
+        if (outputs[0].get_shape() != shape) outputs[0].set_shape(shape);
+        const bool is_narrow = inputs[0].get_element_type() == ov::element::i32;
+        float* weights = outputs[0].data<float>();
+        for (size_t at = 0; at < inputs[0].get_size(); ++at, weights += width_) {
+            const uint64_t row =
+                is_narrow ? inputs[0].data<const int32_t>()[at] : inputs[0].data<const int64_t>()[at];
+            if (row < index_->header.rows) {
+                unpack_row(index_->header, static_cast<const uint8_t*>(inputs[1].data()), row, weights);
+            } else {  // As OpenVINO's Gather does.
+                std::fill_n(weights, width_, 0.0f);
+            }
+        }
+        return true;
+    }
+
+private:
+    int64_t width_ = 0;
+    std::shared_ptr<const PackedIndex> index_;
 };
 
 }  // namespace
 }  // namespace ovbench
 
 OPENVINO_CREATE_EXTENSIONS(
-    std::vector<ov::Extension::Ptr>({std::make_shared<ov::OpExtension<ovbench::SparseLinear>>()}));
+    std::vector<ov::Extension::Ptr>({std::make_shared<ov::OpExtension<ovbench::SparseLinear>>(),
+                                     std::make_shared<ov::OpExtension<ovbench::PackedRows>>()}));
 
-// Hands the packed bytes to `receive`. Without memory for them, it does not call it.
-OPENVINO_EXTENSION_C_API void ovbench_sparse_pack(const int8_t* weights, size_t rows, size_t inputs,
-                                                  const float* scales, const float* biases,
-                                                  const float* multipliers,
-                                                  void (*receive)(const uint8_t*, size_t)) try {
-    const std::vector<uint8_t> packed = ovbench::pack({weights, rows, inputs, scales, biases, multipliers});
+using Receiver = void (*)(const uint8_t*, size_t);
+
+// These two hand the packed bytes to `receive`. Without memory for them, they do not call it.
+OPENVINO_EXTENSION_C_API void ovbench_pack_windowed(const int8_t* weights, size_t rows, size_t inputs,
+                                                    const float* scales, const float* biases,
+                                                    const float* multipliers, Receiver receive) try {
+    const auto packed = ovbench::pack_windowed({weights, rows, inputs, scales, biases, multipliers});
     receive(packed.data(), packed.size());
 } catch (const std::bad_alloc&) {
+}
+
+OPENVINO_EXTENSION_C_API void ovbench_pack_grouped(const uint8_t* codes, size_t rows, size_t inputs,
+                                                   size_t groups, size_t bits, size_t skips_zeros,
+                                                   const uint8_t* zero_points, const float* scales,
+                                                   const float* biases, const float* multipliers,
+                                                   Receiver receive) try {
+    const auto packed = ovbench::pack_grouped(
+        {codes, rows, inputs, groups, bits, zero_points, scales, biases, multipliers}, skips_zeros);
+    receive(packed.data(), packed.size());
+} catch (const std::bad_alloc&) {
+}
+
+OPENVINO_EXTENSION_C_API const char* ovbench_format_of(const ovbench::Header* packed) {
+    return ovbench::kFormatNames[packed->format];
 }
 
 // The path's name, or with a leading '!' why there is none.

@@ -1,4 +1,4 @@
-// The packed form of an int8 matrix. docs/sparse-kernel.md explains it.
+// The packed forms of a matrix. docs/kernel.md explains them.
 #pragma once
 
 #include <cstddef>
@@ -6,16 +6,40 @@
 
 namespace ovbench {
 
-constexpr size_t kRows = 16;    // Rows of a block.
-constexpr size_t kWindow = 16;  // Inputs that one step can reach.
+constexpr size_t kRows = 16;  // Of a block. A line of 64 bytes holds 4 bytes of each.
+constexpr size_t kLine = 64;
+
+// Stored numbers. The first two are version 1, and the others version 2.
+enum Format : uint32_t {
+    kWindowedNarrow,
+    kWindowedFull,
+    kInt4,
+    kInt8Narrow,
+    kInt8Full,
+    kTwoOfFour,
+    kFormats
+};
+
+constexpr const char* kFormatNames[kFormats] = {"windowed", "windowed", "int4", "int8", "int8", "2:4"};
+
+constexpr size_t kWindow = 16;  // Inputs that one step of a windowed matrix can reach.
 constexpr size_t kKept = 4;     // Weights of each row in a step.
-constexpr size_t kGroup = 256;  // Inputs that share an activation scale.
+constexpr size_t kGroup = 256;  // Its inputs that share an activation scale.
+constexpr size_t kChunk = 32;   // The other formats come in chunks of this many inputs.
 
 // Two products of 255 and such a weight still fit the 16-bit sums of x86 without VNNI.
 constexpr int kLargestNarrowWeight = 64;
 
 constexpr char kMagic[8] = {'o', 'v', 'b', 's', 'p', 'a', 'r', 's'};
-constexpr uint32_t kVersion = 1;
+
+// In version 2, a block is a row of spans. Each has its scales, its zero points and then its chunks.
+struct Spans {
+    uint16_t inputs;          // They share their scales, of weights and of activations.
+    uint8_t scale_bytes;      // 2 or 4, or 0 where a row has one scale.
+    uint8_t has_zero_points;  // A byte for each row,
+    uint8_t zero_point;       // or else this for all.
+    uint8_t unused[3];
+};
 
 struct Header {
     uint64_t checksum;  // Of everything after this field.
@@ -23,11 +47,14 @@ struct Header {
     uint32_t version;
     uint32_t rows;
     uint32_t inputs;
-    uint32_t full_range;  // Some weight is larger than kLargestNarrowWeight.
-    uint64_t steps;
+    uint32_t format;
+    union {
+        uint64_t steps;
+        Spans spans;
+    };
 };
 
-// In the stream, each group of each block is one GroupSums and then its steps.
+// In a windowed stream, each group of each block is one GroupSums and then its steps.
 struct GroupSums {
     int16_t of_row[kRows];
 };
@@ -41,32 +68,50 @@ constexpr size_t ceil_div(size_t count, size_t size) {
     return (count + size - 1) / size;
 }
 
+constexpr bool is_windowed(uint32_t format) {
+    return format <= kWindowedFull;
+}
+
+// int8: 4 inputs a line. int4: 8, the first 4 in the low nibbles. 2:4: two such lines of the kept weights,
+// and one of their positions among 4 inputs, 2 bits each.
+constexpr size_t chunk_bytes(uint32_t format) {
+    return kLine * (format == kInt4 ? 4 : format == kTwoOfFour ? 3 : 8);
+}
+
 // Where each section starts, in bytes.
 struct Layout {
-    size_t blocks, groups;
-    size_t multipliers;  // float for each input: SmoothQuant's factors.
+    size_t span, blocks, spans;
+    size_t multipliers;  // float for each input: the factors of SmoothQuant or AWQ.
     size_t scales;       // float for each packed row.
     size_t biases;       // float for each packed row.
-    size_t order;        // uint32 for each packed row: the output that it gives.
-    size_t counts;       // uint8 for each group of each block: its steps.
-    size_t windows;      // uint8 for each step: its first input, within the group.
+    size_t order;        // Windowed: uint32 for each packed row, the output that it gives.
+    size_t counts;       // Windowed: uint8 for each group of each block, its steps.
+    size_t windows;      // Windowed: uint8 for each step, its first input within the group.
     size_t stream;
-    size_t size;
+    size_t span_bytes;  // Without its steps.
+    size_t size = sizeof(Header);
 
-    Layout(size_t rows, size_t inputs, size_t steps)
-        : blocks(ceil_div(rows, kRows)), groups(ceil_div(inputs, kGroup)), size(sizeof(Header)) {
-        multipliers = section(groups * kGroup * sizeof(float));
+    explicit Layout(const Header& header) {
+        const bool windowed = is_windowed(header.format);
+        const size_t steps = windowed ? header.steps : 0;
+        span = windowed ? kGroup : header.spans.inputs;
+        blocks = ceil_div(header.rows, kRows);
+        spans = ceil_div(header.inputs, span);
+        span_bytes = windowed ? sizeof(GroupSums)
+                              : kRows * (header.spans.scale_bytes + header.spans.has_zero_points) +
+                                    span / kChunk * chunk_bytes(header.format);
+        multipliers = section(spans * span * sizeof(float));
         scales = section(blocks * kRows * sizeof(float));
         biases = section(blocks * kRows * sizeof(float));
-        order = section(blocks * kRows * sizeof(uint32_t));
-        counts = section(blocks * groups);
+        order = section(windowed * blocks * kRows * sizeof(uint32_t));
+        counts = section(windowed * blocks * spans);
         windows = section(steps);
-        stream = section(blocks * groups * sizeof(GroupSums) + steps * sizeof(Step));
+        stream = section(blocks * spans * span_bytes + steps * sizeof(Step));
     }
 
 private:
     size_t section(size_t bytes) {
-        const size_t start = ceil_div(size, 64) * 64;
+        const size_t start = ceil_div(size, kLine) * kLine;
         size = start + bytes;
         return start;
     }

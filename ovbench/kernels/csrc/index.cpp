@@ -11,9 +11,13 @@ namespace {
 
 void require(bool holds, const char* problem) {
     if (!holds) {
-        throw std::runtime_error(std::string("The packed sparse weights are damaged: ") + problem +
+        throw std::runtime_error(std::string("The packed weights are damaged: ") + problem +
                                  ". Delete the folder that holds them, and ovbench packs them again.");
     }
+}
+
+uint32_t version_of(uint32_t format) {
+    return is_windowed(format) ? 1 : 2;
 }
 
 Header read_header(const uint8_t* packed, size_t size) {
@@ -21,11 +25,21 @@ Header read_header(const uint8_t* packed, size_t size) {
     require(size >= sizeof header, "they are truncated");
     std::memcpy(&header, packed, sizeof header);
     require(std::memcmp(header.magic, kMagic, sizeof kMagic) == 0, "their header is missing");
-    require(header.version == kVersion, "they are in another version of the format");
+    require(header.format < kFormats && header.version == version_of(header.format),
+            "they are in another version of the format");
     // These bounds keep the layout's arithmetic from overflowing.
-    require(
-        header.rows && header.inputs && header.rows <= size && header.inputs <= size && header.steps <= size,
-        "their sizes are impossible");
+    require(header.rows && header.inputs && header.rows <= size && header.inputs <= size,
+            "their sizes are impossible");
+    if (is_windowed(header.format)) {
+        require(header.steps <= size, "their sizes are impossible");
+    } else {
+        const Spans& spans = header.spans;
+        require((spans.inputs == 32 || spans.inputs == 64 || spans.inputs == 128) &&
+                    spans.has_zero_points <= 1 &&
+                    (spans.scale_bytes == 0 || spans.scale_bytes == 2 || spans.scale_bytes == 4) &&
+                    header.rows / 4 <= size / header.inputs,
+                "their spans are impossible");
+    }
     return header;
 }
 
@@ -49,17 +63,26 @@ uint64_t checksum(const uint8_t* packed, size_t size) {
     return sum;
 }
 
+void seal(Header header, std::vector<uint8_t>& packed) {
+    std::memcpy(header.magic, kMagic, sizeof kMagic);
+    header.version = version_of(header.format);
+    std::memcpy(packed.data(), &header, sizeof header);
+    header.checksum = checksum(packed.data(), packed.size());
+    std::memcpy(packed.data(), &header, sizeof header);
+}
+
 PackedIndex::PackedIndex(const uint8_t* packed, size_t size)
-    : header(read_header(packed, size)), layout(header.rows, header.inputs, header.steps) {
+    : header(read_header(packed, size)), layout(header) {
     require(layout.size == size, "their length does not match their header");
     require(reinterpret_cast<uintptr_t>(packed) % alignof(float) == 0, "they are misaligned");
     require(checksum(packed, size) == header.checksum, "their checksum differs");
+    if (!is_windowed(header.format)) return;
 
-    counts.assign(packed + layout.counts, packed + layout.counts + layout.blocks * layout.groups);
+    counts.assign(packed + layout.counts, packed + layout.counts + layout.blocks * layout.spans);
     size_t steps = 0;
-    for (auto block = counts.begin(); block != counts.end(); block += layout.groups) {
+    for (auto block = counts.begin(); block != counts.end(); block += layout.spans) {
         steps_before.push_back(steps);
-        steps = std::accumulate(block, block + layout.groups, steps);
+        steps = std::accumulate(block, block + layout.spans, steps);
     }
     require(steps == header.steps, "their steps do not add up");
 

@@ -1,48 +1,56 @@
-// A path is the inner loops, compiled for one instruction set.
+// A path is the inner loops of every format, compiled for one instruction set.
 #pragma once
 
 #include "format.hpp"
 
 namespace ovbench {
 
-constexpr size_t kLargestTile = 16;
-// Blocks that a thread reads in turns, a group at a time. The prefetchers then keep more reads in flight.
-constexpr size_t kStreams = 2;
+constexpr size_t kMostTokens = 16, kMostBlocks = 4, kMostTilings = 8;
 
-// One group of inputs for the tokens of a tile: each token's int8 values, and then a line with their scales.
-// That line is also the padding that a window of any uint8 start may read.
-struct alignas(64) Line {
-    int8_t bytes[64];
+enum class FloatType { kF32, kBf16 };
+
+// Of one token in one span.
+struct Token {
+    float scale;
+    int16_t sum;  // Of its int8 values. With `zero`, it is one factor of a 16-bit multiply-add.
+    int16_t zero;
 };
-static_assert(kLargestTile * sizeof(float) <= sizeof(Line));
 
-constexpr size_t lines_of_group(size_t tile) {
-    return tile * kGroup / sizeof(Line) + 1;
-}
+// The int8 activations of the tokens that share one pass over the weights.
+struct Tile {
+    size_t tokens, span, spans;
+    int8_t* values;  // A format's piece of each token, then the next piece. kLine bytes of padding follow.
+    Token* stats;    // Spans by tokens.
+};
 
 struct Block {
-    const uint8_t* counts;
-    const uint8_t* windows;
     const uint8_t* stream;
-    const float* scales;
-    const float* biases;
-    float* y;       // Gets kRows outputs for each token,
-    size_t stride;  // this many floats apart.
+    const uint8_t* counts;  // This and the next are of a windowed matrix.
+    const uint8_t* windows;
+};
+
+struct Tiling {
+    size_t tokens, blocks;
+    // `totals` gets blocks by tokens by kRows, still without the rows' scales and biases.
+    void (*multiply)(const Block* blocks, const Spans& spans, const Tile& tile, float* totals);
 };
 
 struct Loops {
-    size_t tile;  // Tokens that share one pass over a block.
-    void (*quantize)(const float* x, const float* multipliers, size_t inputs, Line* tile, size_t token);
-    // By the number of tokens, less one. It uses up the blocks.
-    void (*multiply[kLargestTile])(Block* blocks, size_t streams, const Line* tile, size_t groups);
+    // With no `inputs`, it makes a token of zeros.
+    void (*quantize)(const void* x, FloatType type, size_t inputs, const float* multipliers, const Tile& tile,
+                     size_t token);
+    size_t count;
+    Tiling tilings[kMostTilings];  // By their tokens, the fewest first.
 };
 
 struct IsaKernels {
     const char* name;
-    Loops narrow;  // For weights up to kLargestNarrowWeight.
-    Loops full_range;
+    Loops of_format[kFormats];
+    // A block's outputs for each token, `stride` outputs apart.
+    void (*store)(const float* totals, size_t tokens, const float* scales, const float* biases, void* y,
+                  FloatType type, size_t stride);
 };
 
-extern const IsaKernels kPlain, kAvx2, kAvx512Vnni, kNeon, kNeonDotProduct;
+extern const IsaKernels kPlain, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni, kNeon, kNeonDotProduct;
 
 }  // namespace ovbench

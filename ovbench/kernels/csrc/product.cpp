@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <memory>
 
 namespace ovbench {
@@ -10,7 +11,7 @@ namespace {
 // Blocks that stay in the second-level cache while all tokens pass over them.
 constexpr size_t kPanelBytes = 256 * 1024;
 // Less work than this is done before another thread has started.
-constexpr size_t kLeastSharedSteps = 512;
+constexpr size_t kLeastSharedBytes = 48 * 1024;
 constexpr size_t kLeastSharedInputs = 32 * 1024;
 
 struct Panel {
@@ -28,102 +29,168 @@ void share(size_t tasks, bool worthwhile, const Threads& threads, const Task& ta
     worthwhile&& tasks > 1 && threads.count > 1 ? threads.run_on_each(work) : work();
 }
 
-Block block_of(const Projection& projection, size_t index, float* y, size_t stride) {
-    const PackedIndex& packed_index = *projection.packed_index;
-    const Layout& layout = packed_index.layout;
-    const size_t steps = packed_index.steps_before[index], groups = index * layout.groups;
-    return {packed_index.counts.data() + groups,
-            projection.packed + layout.windows + steps,
-            projection.packed + layout.stream + groups * sizeof(GroupSums) + steps * sizeof(Step),
-            reinterpret_cast<const float*>(projection.packed + layout.scales) + index * kRows,
-            reinterpret_cast<const float*>(projection.packed + layout.biases) + index * kRows,
-            y,
-            stride};
+// The tokens of a product, in int8.
+class Quantized {
+public:
+    Quantized(const Loops& loops, const Layout& layout, size_t tokens)
+        : loops_(loops), layout_(layout), tokens_(tokens), most_(loops.tilings[loops.count - 1].tokens) {
+        // Two equal tiles are faster than a full one and a small one.
+        if (tokens > most_ && tokens < 2 * most_) most_ = tiling_for(ceil_div(tokens, 2)).tokens;
+        value_bytes_ = most_ * layout.spans * layout.span + kLine;
+        tile_lines_ = ceil_div(value_bytes_ + most_ * layout.spans * sizeof(Token), kLine);
+        lines_.reset(new Line[tiles() * tile_lines_]);
+    }
+
+    size_t tiles() const { return ceil_div(tokens_, most_); }
+    size_t first(size_t index) const { return index * most_; }
+    size_t count(size_t index) const { return std::min(most_, tokens_ - first(index)); }
+    const Tiling& tiling(size_t index) const { return tiling_for(count(index)); }
+
+    Tile tile(size_t index) const {
+        int8_t* values = reinterpret_cast<int8_t*>(lines_.get() + index * tile_lines_);
+        return {tiling(index).tokens, layout_.span, layout_.spans, values,
+                reinterpret_cast<Token*>(values + value_bytes_)};
+    }
+
+private:
+    struct alignas(kLine) Line {
+        int8_t bytes[kLine];
+    };
+
+    const Tiling& tiling_for(size_t tokens) const {
+        return *std::find_if(loops_.tilings, loops_.tilings + loops_.count,
+                             [&](const Tiling& own) { return own.tokens >= tokens; });
+    }
+
+    const Loops& loops_;
+    const Layout& layout_;
+    size_t tokens_, most_, value_bytes_, tile_lines_;
+    std::unique_ptr<Line[]> lines_;
+};
+
+size_t bytes_of(FloatType type) {
+    return type == FloatType::kF32 ? 4 : 2;
 }
 
-void multiply_tile(const Loops& loops, const Panel& panel, const Line* tile, size_t first, size_t tokens) {
-    const PackedIndex& packed_index = *panel.projection->packed_index;
-    const size_t rows = packed_index.header.rows;
-    float* y = panel.projection->y + first * rows;
-    const auto is_direct = [&](size_t index) {
-        return packed_index.order.empty() && (index + 1) * kRows <= rows;
-    };
-    const size_t apart = ceil_div(panel.end_block - panel.first_block, kStreams);
-    for (size_t lead = panel.first_block; lead < panel.first_block + apart; ++lead) {
-        Block blocks[kStreams];
-        float staged[kStreams][kLargestTile][kRows];
-        size_t streams = 0;
-        for (size_t index = lead; index < panel.end_block; index += apart, ++streams) {
-            blocks[streams] = is_direct(index)
-                                  ? block_of(*panel.projection, index, y + index * kRows, rows)
-                                  : block_of(*panel.projection, index, &staged[streams][0][0], kRows);
+Block block_of(const Projection& projection, size_t index) {
+    const PackedIndex& packed_index = *projection.packed_index;
+    const Layout& layout = packed_index.layout;
+    const uint8_t* stream = projection.packed + layout.stream + index * layout.spans * layout.span_bytes;
+    if (!is_windowed(packed_index.header.format)) return {stream, nullptr, nullptr};
+    const size_t steps = packed_index.steps_before[index];
+    return {stream + steps * sizeof(Step), &packed_index.counts[index * layout.spans],
+            projection.packed + layout.windows + steps};
+}
+
+void store_block(const IsaKernels& path, const Projection& projection, size_t block, const float* totals,
+                 FloatType type, size_t first, size_t tokens) {
+    const PackedIndex& packed_index = *projection.packed_index;
+    const size_t rows = packed_index.header.rows, start = block * kRows, width = bytes_of(type);
+    const auto* scales =
+        reinterpret_cast<const float*>(projection.packed + packed_index.layout.scales) + start;
+    const auto* biases =
+        reinterpret_cast<const float*>(projection.packed + packed_index.layout.biases) + start;
+    uint8_t* y = static_cast<uint8_t*>(projection.y) + first * rows * width;
+    if (packed_index.order.empty() && start + kRows <= rows)
+        return path.store(totals, tokens, scales, biases, y + start * width, type, rows);
+    alignas(float) uint8_t staged[kMostTokens * kRows * sizeof(float)];
+    path.store(totals, tokens, scales, biases, staged, type, kRows);
+    for (size_t row = start; row < std::min(rows, start + kRows); ++row) {
+        const size_t output = packed_index.order.empty() ? row : packed_index.order[row];
+        for (size_t token = 0; token < tokens; ++token) {
+            uint8_t *to = y + (token * rows + output) * width,
+                    *from = staged + (token * kRows + row - start) * width;
+            width == 4 ? std::memcpy(to, from, 4) : std::memcpy(to, from, 2);
         }
-        loops.multiply[tokens - 1](blocks, streams, tile, packed_index.layout.groups);
-        for (size_t stream = 0, index = lead; stream < streams; ++stream, index += apart) {
-            if (is_direct(index)) continue;
-            for (size_t row = index * kRows; row < std::min(rows, (index + 1) * kRows); ++row) {
-                const size_t output = packed_index.order.empty() ? row : packed_index.order[row];
-                for (size_t token = 0; token < tokens; ++token)
-                    y[token * rows + output] = staged[stream][token][row % kRows];
-            }
+    }
+}
+
+// The blocks of one call lie far apart, so that each of its streams runs on in the next call.
+void multiply_tile(const IsaKernels& path, const Panel& panel, const Quantized& quantized, size_t index,
+                   FloatType type) {
+    const Projection& projection = *panel.projection;
+    const Tiling& tiling = quantized.tiling(index);
+    const Tile tile = quantized.tile(index);
+    const size_t apart = ceil_div(panel.end_block - panel.first_block, tiling.blocks);
+    for (size_t lead = panel.first_block; lead < panel.first_block + apart; ++lead) {
+        Block blocks[kMostBlocks];
+        for (size_t own = 0; own < tiling.blocks; ++own) {
+            const size_t block = lead + own * apart;
+            blocks[own] = block_of(projection, block < panel.end_block ? block : lead);
+        }
+        alignas(kLine) float totals[kMostBlocks * kMostTokens * kRows];
+        tiling.multiply(blocks, projection.packed_index->header.spans, tile, totals);
+        for (size_t own = 0, block = lead; block < panel.end_block; ++own, block += apart) {
+            store_block(path, projection, block, totals + own * tile.tokens * kRows, type,
+                        quantized.first(index), quantized.count(index));
         }
     }
 }
 
 // Panels shrink towards the end, so that the threads finish together.
-std::vector<Panel> cut_panels(const std::vector<Projection>& projections, size_t most_bytes, size_t threads) {
+std::vector<Panel> cut_panels(const Projection* begin, const Projection* end, size_t together,
+                              size_t most_bytes, size_t threads) {
     size_t left = 0;
-    for (const Projection& projection : projections) left += projection.packed_index->layout.size;
+    for (auto projection = begin; projection != end; ++projection)
+        left += projection->packed_index->layout.size;
     std::vector<Panel> panels;
-    for (const Projection& projection : projections) {
-        const Layout& layout = projection.packed_index->layout;
+    for (auto projection = begin; projection != end; ++projection) {
+        const Layout& layout = projection->packed_index->layout;
         const size_t block_bytes = layout.size / layout.blocks;
-        for (size_t first = 0, end; first < layout.blocks; first = end) {
+        for (size_t first = 0, last; first < layout.blocks; first = last) {
             const size_t bytes = std::min(most_bytes, left / (2 * threads));
-            end = std::min(layout.blocks,
-                           first + kStreams * std::max<size_t>(1, bytes / kStreams / block_bytes));
-            panels.push_back({&projection, first, end});
-            left -= (end - first) * block_bytes;
+            last = std::min(layout.blocks,
+                            first + together * std::max<size_t>(1, bytes / together / block_bytes));
+            panels.push_back({projection, first, last});
+            left -= (last - first) * block_bytes;
         }
     }
     return panels;
 }
 
-}  // namespace
-
-void project(const IsaKernels& path, const float* x, size_t tokens,
-             const std::vector<Projection>& projections, const Threads& threads) {
-    bool full_range = false;
-    size_t steps = 0;
-    for (const Projection& projection : projections) {
-        full_range |= projection.packed_index->header.full_range != 0;
-        steps += projection.packed_index->header.steps;
-    }
-    const Loops& loops = full_range ? path.full_range : path.narrow;
-    const PackedIndex& packed_index = *projections[0].packed_index;
-    const size_t inputs = packed_index.header.inputs, groups = packed_index.layout.groups,
-                 tiles = ceil_div(tokens, loops.tile), lines = groups * lines_of_group(loops.tile);
-    const auto* multipliers =
-        reinterpret_cast<const float*>(projections[0].packed + packed_index.layout.multipliers);
-
-    const std::unique_ptr<Line[]> quantized(new Line[tiles * lines]);
-    share(tiles, tokens * inputs >= kLeastSharedInputs, threads, [&](size_t tile) {
-        for (size_t token = tile * loops.tile; token < std::min(tokens, (tile + 1) * loops.tile); ++token) {
-            loops.quantize(x + token * inputs, multipliers, inputs, &quantized[tile * lines],
-                           token % loops.tile);
+// Of one format and span, so that their input is quantized once.
+void project_alike(const IsaKernels& path, const Activations& activations, const Projection* begin,
+                   const Projection* end, const Threads& threads) {
+    const PackedIndex& packed_index = *begin->packed_index;
+    const Loops& loops = path.of_format[packed_index.header.format];
+    const size_t inputs = packed_index.header.inputs, tokens = activations.tokens;
+    const auto* multipliers = reinterpret_cast<const float*>(begin->packed + packed_index.layout.multipliers);
+    const Quantized quantized(loops, packed_index.layout, tokens);
+    const size_t tiles = quantized.tiles();
+    share(tiles, tokens * inputs >= kLeastSharedInputs, threads, [&](size_t index) {
+        const Tile tile = quantized.tile(index);
+        for (size_t token = 0; token < tile.tokens; ++token) {
+            const bool exists = token < quantized.count(index);
+            const size_t at = exists * (quantized.first(index) + token) * inputs * bytes_of(activations.type);
+            loops.quantize(static_cast<const uint8_t*>(activations.x) + at, activations.type, exists * inputs,
+                           multipliers, tile, token);
         }
     });
 
     // A single tile reads each weight once, and long runs suit the prefetchers.
     const std::vector<Panel> panels =
-        cut_panels(projections, tiles > 1 ? kPanelBytes : SIZE_MAX, threads.count);
-    share(panels.size(), steps * tokens >= kLeastSharedSteps, threads, [&](size_t index) {
-        for (size_t tile = 0; tile < tiles; ++tile) {
-            const size_t first = tile * loops.tile;
-            multiply_tile(loops, panels[index], &quantized[tile * lines], first,
-                          std::min(loops.tile, tokens - first));
-        }
+        cut_panels(begin, end, quantized.tiling(0).blocks, tiles > 1 ? kPanelBytes : SIZE_MAX, threads.count);
+    const bool is_worthwhile = packed_index.layout.size * (end - begin) * tokens >= kLeastSharedBytes;
+    share(panels.size(), is_worthwhile, threads, [&](size_t panel) {
+        for (size_t tile = 0; tile < tiles; ++tile)
+            multiply_tile(path, panels[panel], quantized, tile, activations.type);
     });
+}
+
+}  // namespace
+
+void project(const IsaKernels& path, const Activations& activations, std::vector<Projection> projections,
+             const Threads& threads) {
+    for (auto begin = projections.data(), end = begin + projections.size();
+         activations.tokens && begin != end;) {
+        const PackedIndex& first = *begin->packed_index;
+        const auto others = std::partition(begin, end, [&](const Projection& own) {
+            return own.packed_index->header.format == first.header.format &&
+                   own.packed_index->layout.span == first.layout.span;
+        });
+        project_alike(path, activations, begin, others, threads);
+        begin = others;
+    }
 }
 
 }  // namespace ovbench

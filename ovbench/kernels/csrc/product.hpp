@@ -10,13 +10,23 @@ namespace ovbench {
 // Those that this CPU can run, the fastest first.
 std::vector<const IsaKernels*> usable_paths();
 
-// The fastest, or the one that OVBENCH_SPARSE_PATH names. Throws std::runtime_error if that cannot run.
+// The fastest, or the one that OVBENCH_SPARSE_PATH names, checked. Throws std::runtime_error if that cannot
+// run.
 const IsaKernels& chosen_path();
+
+// Throws std::runtime_error unless every loop of the path gives the plain path's bits.
+void require_agreement(const IsaKernels& path);
 
 struct Projection {
     const PackedIndex* packed_index;
     const uint8_t* packed;
-    float* y;  // Tokens by rows.
+    void* y;  // Tokens by rows, of the activations' type.
+};
+
+struct Activations {
+    const void* x;  // Tokens by inputs.
+    size_t tokens;
+    FloatType type;
 };
 
 struct Threads {
@@ -25,7 +35,7 @@ struct Threads {
 };
 
 // y = (x * multipliers) @ (weights * scales).T + biases, for projections with equal inputs and multipliers.
-void project(const IsaKernels& path, const float* x, size_t tokens,
-             const std::vector<Projection>& projections, const Threads& threads);
+void project(const IsaKernels& path, const Activations& activations, std::vector<Projection> projections,
+             const Threads& threads);
 
 }  // namespace ovbench

@@ -116,9 +116,12 @@ bool is_full_range(const DenseMatrix& dense) {
 
 }  // namespace
 
-std::vector<uint8_t> pack(const DenseMatrix& dense) {
+std::vector<uint8_t> pack_windowed(const DenseMatrix& dense) {
     const Steps steps = pack_in_best_order(dense);
-    const Layout layout(dense.rows, dense.inputs, steps.windows.size());
+    const Format format = is_full_range(dense) ? kWindowedFull : kWindowedNarrow;
+    const Header header{
+        0, {}, 0, uint32_t(dense.rows), uint32_t(dense.inputs), format, {steps.windows.size()}};
+    const Layout layout(header);
     std::vector<uint8_t> packed(layout.size);
     const auto put = [&](size_t offset, const auto* values, size_t count) {
         if (count) std::memcpy(packed.data() + offset, values, count * sizeof *values);
@@ -132,18 +135,7 @@ std::vector<uint8_t> pack(const DenseMatrix& dense) {
     put(layout.counts, steps.counts.data(), steps.counts.size());
     put(layout.windows, steps.windows.data(), steps.windows.size());
     put(layout.stream, steps.stream.data(), steps.stream.size());
-
-    Header header{0,
-                  {},
-                  kVersion,
-                  uint32_t(dense.rows),
-                  uint32_t(dense.inputs),
-                  is_full_range(dense),
-                  steps.windows.size()};
-    std::memcpy(header.magic, kMagic, sizeof kMagic);
-    put(0, &header, 1);
-    header.checksum = checksum(packed.data(), packed.size());
-    put(0, &header, 1);
+    seal(header, packed);
     return packed;
 }
 

@@ -1,0 +1,209 @@
+// The loops over int4, int8 and 2:4 matrices. Each of these types holds the integer sums of one span, for
+// kTokens tokens and kVectors vectors of rows.
+#pragma once
+
+#include "vectors.hpp"
+
+namespace ovbench {
+namespace {
+
+// The same place in each block.
+template <class Isa>
+struct Place {
+    const Block* blocks;
+    size_t offset;
+
+    OVBENCH_INLINE const uint8_t* of(size_t vector, size_t bytes_a_row) const {
+        return blocks[vector / Isa::kParts].stream + offset +
+               vector % Isa::kParts * Isa::kLanes * bytes_a_row;
+    }
+    OVBENCH_INLINE typename Isa::Bytes line(size_t vector, size_t index) const {
+        return load<typename Isa::Bytes>(of(vector, 4) + index * kLine);
+    }
+};
+
+template <class Isa>
+OVBENCH_INLINE typename Isa::Bytes four_inputs(const int8_t* x) {
+    return typename Isa::Bytes(typename Isa::Ints{} + load<int32_t>(x));
+}
+
+// The codes are multiplied as they are. Their zero point comes in once, times the sum of the activations.
+template <class Isa, size_t kTokens, size_t kVectors, int kTakenFromCodes>
+struct DenseSums {
+    typename Isa::Ints sums[kTokens][kVectors];
+
+    OVBENCH_INLINE DenseSums(const typename Isa::Ints (&zero_points)[kVectors], const Token* tokens) {
+        OVBENCH_EACH(token, kTokens) OVBENCH_EACH(vector, kVectors) {
+            sums[token][vector] = Isa::times(kTakenFromCodes - zero_points[vector], tokens[token]);
+        }
+    }
+    OVBENCH_INLINE typename Isa::Ints sum(size_t token, size_t vector) const { return sums[token][vector]; }
+};
+
+template <class Isa>
+struct Int4 {
+    static constexpr int kOffset = 0;
+    static constexpr size_t kChunkBytes = chunk_bytes(kInt4);
+
+    template <size_t kTokens, size_t kVectors>
+    struct Sums : DenseSums<Isa, kTokens, kVectors, 0> {
+        using DenseSums<Isa, kTokens, kVectors, 0>::DenseSums;
+
+        OVBENCH_INLINE void add(const Place<Isa>& place, const int8_t* x) {
+            ChunkSums<Isa> own[kTokens][kVectors];
+            OVBENCH_EACH(token, kTokens)
+            OVBENCH_EACH(vector, kVectors) own[token][vector].start(this->sums[token][vector]);
+            OVBENCH_EACH(step, kChunk / 4) {
+                typename Isa::Bytes codes[kVectors];
+                OVBENCH_EACH(vector, kVectors)
+                codes[vector] = Isa::bits(place.line(vector, step / 2), step % 2 * 4, 15);
+                OVBENCH_EACH(token, kTokens) {
+                    const auto inputs = four_inputs<Isa>(x + token * kChunk + 4 * step);
+                    OVBENCH_EACH(vector, kVectors) own[token][vector].add(codes[vector], inputs);
+                }
+            }
+            OVBENCH_EACH(token, kTokens)
+            OVBENCH_EACH(vector, kVectors) own[token][vector].finish(this->sums[token][vector]);
+        }
+    };
+};
+
+template <class Isa, bool kIsSigned>
+struct Int8 {
+    static constexpr int kOffset = 0;
+    static constexpr size_t kChunkBytes = chunk_bytes(kInt8Full);
+
+    template <size_t kTokens, size_t kVectors>
+    struct Sums : DenseSums<Isa, kTokens, kVectors, 128 * kIsSigned> {
+        using DenseSums<Isa, kTokens, kVectors, 128 * kIsSigned>::DenseSums;
+
+        OVBENCH_INLINE void add(const Place<Isa>& place, const int8_t* x) {
+            OVBENCH_EACH(step, kChunk / 4) {
+                typename Isa::Bytes codes[kVectors];
+                OVBENCH_EACH(vector, kVectors)
+                codes[vector] = place.line(vector, step) ^ uint8_t(128 * kIsSigned);
+                OVBENCH_EACH(token, kTokens) {
+                    const auto inputs = four_inputs<Isa>(x + token * kChunk + 4 * step);
+                    OVBENCH_EACH(vector, kVectors) {
+                        auto& sum = this->sums[token][vector];
+                        if constexpr (kIsSigned) {
+                            sum = signed_dot<Isa>(sum, codes[vector], inputs);
+                        } else {
+                            sum = Isa::dot(sum, codes[vector], inputs);
+                        }
+                    }
+                }
+            }
+        }
+    };
+};
+
+// Each row picks other activations, so their sum is of no use, and the weights are made signed instead.
+// Where the activations must then be unsigned, one more token that is all offset takes that back.
+template <class Isa>
+struct TwoOfFour {
+    using Bytes = typename Isa::Bytes;
+    using Ints = typename Isa::Ints;
+    static constexpr int kOffset = Isa::kDot == Dot::kSigned ? 0 : 128;
+    static constexpr size_t kChunkBytes = chunk_bytes(kTwoOfFour);
+
+    template <size_t kTokens, size_t kVectors>
+    struct Sums {
+        static constexpr size_t kAll = kTokens + (kOffset != 0);
+        Ints sums[kAll][kVectors];
+        Bytes zeros[kVectors];
+
+        OVBENCH_INLINE Sums(const Ints (&zero_points)[kVectors], const Token*) {
+            OVBENCH_EACH(vector, kVectors) {
+                zeros[vector] = Isa::lookup(Bytes(zero_points[vector]), first_bytes());
+                OVBENCH_EACH(token, kAll) sums[token][vector] = Ints{};
+            }
+        }
+
+        OVBENCH_INLINE void add(const Place<Isa>& place, const int8_t* x) {
+            ChunkSums<Isa> own[kAll][kVectors];
+            OVBENCH_EACH(token, kAll)
+            OVBENCH_EACH(vector, kVectors) own[token][vector].start(sums[token][vector]);
+            OVBENCH_EACH(step, kChunk / 8) {
+                Bytes weights[kVectors], positions[kVectors];
+                OVBENCH_EACH(vector, kVectors) {
+                    weights[vector] =
+                        Isa::bits(place.line(vector, step / 2), step % 2 * 4, 15) - zeros[vector];
+                    positions[vector] =
+                        Isa::bits(place.line(vector, 2), 2 * step, 3) | Bytes(Ints{} + 0x04040000);
+                    if constexpr (kOffset != 0)
+                        own[kTokens][vector].add(Bytes{} + uint8_t(kOffset), weights[vector]);
+                }
+                OVBENCH_EACH(token, kTokens) {
+                    const auto eight =
+                        Bytes(typename Isa::Longs{} + load<int64_t>(x + token * kChunk + 8 * step));
+                    OVBENCH_EACH(vector, kVectors)
+                    own[token][vector].add(Isa::lookup(eight, positions[vector]), weights[vector]);
+                }
+            }
+            OVBENCH_EACH(token, kAll)
+            OVBENCH_EACH(vector, kVectors) own[token][vector].finish(sums[token][vector]);
+        }
+
+        OVBENCH_INLINE Ints sum(size_t token, size_t vector) const {
+            return kOffset ? sums[token][vector] - sums[kAll - 1][vector] : sums[token][vector];
+        }
+    };
+
+    static OVBENCH_INLINE Bytes first_bytes() {
+        static constexpr int8_t kOfEachLane[] = {0, 0, 0, 0, 4, 4, 4, 4, 8, 8, 8, 8, 12, 12, 12, 12};
+        return Isa::table(kOfEachLane);
+    }
+};
+
+template <class Isa, class Codes>
+struct Grouped {
+    using Floats = typename Isa::Floats;
+    static constexpr size_t kPiece = kChunk, kParts = Isa::kParts;
+    static constexpr int kOffset = Codes::kOffset;
+
+    template <size_t kTokens, size_t kBlocks>
+    static void multiply(const Block* blocks, const Spans& given, const Tile& tile, float* out) {
+        constexpr size_t kVectors = kBlocks * kParts;
+        const Spans spans = given;
+        Floats totals[kBlocks][kTokens][kParts];
+        OVBENCH_EACH(token, kTokens)
+        OVBENCH_EACH(vector, kVectors) totals[vector / kParts][token][vector % kParts] = Floats{};
+        Place<Isa> place{blocks, 0};
+        const int8_t* x = tile.values;
+        for (const Token *tokens = tile.stats, *end = tokens + tile.spans * kTokens; tokens != end;
+             tokens += kTokens) {
+            const Place<Isa> scales = place;
+            OVBENCH_EACH(block, kBlocks) prefetch<Isa>(blocks[block].stream + place.offset, 1);
+            place.offset += kRows * spans.scale_bytes;
+            typename Isa::Ints zero_points[kVectors];
+            OVBENCH_EACH(vector, kVectors) {
+                zero_points[vector] = spans.has_zero_points ? Isa::from_bytes(place.of(vector, 1))
+                                                            : typename Isa::Ints{} + spans.zero_point;
+            }
+            place.offset += kRows * spans.has_zero_points;
+            typename Codes::template Sums<kTokens, kVectors> sums(zero_points, tokens);
+            const int8_t* const last = x + spans.inputs * kTokens;
+            do {
+                OVBENCH_EACH(block, kBlocks)
+                prefetch<Isa>(blocks[block].stream + place.offset, Codes::kChunkBytes / kLine);
+                sums.add(place, x);
+                place.offset += Codes::kChunkBytes;
+            } while ((x += kChunk * kTokens) != last);
+            OVBENCH_EACH(vector, kVectors) {
+                const Floats scale = spans.scale_bytes == 2   ? Isa::from_halves(scales.of(vector, 2))
+                                     : spans.scale_bytes == 4 ? load<Floats>(scales.of(vector, 4))
+                                                              : Floats{} + 1;
+                OVBENCH_EACH(token, kTokens) {
+                    Floats& total = totals[vector / kParts][token][vector % kParts];
+                    total = Isa::fused(__builtin_convertvector(sums.sum(token, vector), Floats),
+                                       scale * tokens[token].scale, total);
+                }
+            }
+        }
+        std::memcpy(out, totals, sizeof totals);
+    }
+};
+
+}  // namespace
+}  // namespace ovbench

@@ -1,0 +1,41 @@
+// Makes a path's row of the table of formats from its `Isa` and its tile sizes.
+#pragma once
+
+#include "activations.hpp"
+#include "grouped.hpp"
+#include "windowed.hpp"
+
+namespace ovbench {
+namespace {
+
+// Tokens and blocks whose sums fit the registers together.
+template <size_t kTokens, size_t kBlocks>
+struct By {
+    static_assert(kTokens <= kMostTokens && kBlocks <= kMostBlocks);
+
+    template <class Loop>
+    static constexpr Tiling kOf{kTokens, kBlocks, Loop::template multiply<kTokens, kBlocks>};
+};
+
+template <class... Sizes>
+struct Tiles {
+    template <class Loop>
+    static constexpr Loops kOf{
+        quantize<Loop::kPiece, Loop::kOffset>, sizeof...(Sizes), {Sizes::template kOf<Loop>...}};
+};
+
+template <class Isa, class WindowedTiles, class DenseTiles, class TwoOfFourTiles>
+constexpr IsaKernels path(const char* name) {
+    constexpr bool kNarrowIsSigned = Isa::kDot == Dot::kSigned, kFullIsSigned = Isa::kDot != Dot::kQuads;
+    return {name,
+            {WindowedTiles::template kOf<Windowed<Isa, kNarrowIsSigned>>,
+             WindowedTiles::template kOf<Windowed<Isa, kFullIsSigned>>,
+             DenseTiles::template kOf<Grouped<Isa, Int4<Isa>>>,
+             DenseTiles::template kOf<Grouped<Isa, Int8<Isa, kNarrowIsSigned>>>,
+             DenseTiles::template kOf<Grouped<Isa, Int8<Isa, kFullIsSigned>>>,
+             TwoOfFourTiles::template kOf<Grouped<Isa, TwoOfFour<Isa>>>},
+            store};
+}
+
+}  // namespace
+}  // namespace ovbench
