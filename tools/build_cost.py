@@ -5,13 +5,16 @@ real weights take at that size.
 """
 
 import argparse
+import contextlib
 import json
 import re
-import resource
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import psutil
 
 from ovbench.system.console import format_bytes
 
@@ -43,6 +46,18 @@ def write_checkpoint(card: str, folder: Path) -> None:
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
 
 
+def peak_memory(build: subprocess.Popen) -> tuple[int, int]:
+    """Of all its processes together, without and with mapped files. rusage misses the fork server's."""
+    own = resident = 0
+    while build.poll() is None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found = [process.memory_info() for process in psutil.Process().children(recursive=True)]
+            own = max(own, sum(memory.rss - memory.shared for memory in found))
+            resident = max(resident, sum(memory.rss for memory in found))
+        time.sleep(0.05)
+    return own, resident
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source")
@@ -54,17 +69,18 @@ def main() -> None:
     started, estimate = time.perf_counter(), "none"
     command = [sys.executable, "-m", "ovbench", "compress", options.source, "--force", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as build:
+        peaks = ThreadPoolExecutor().submit(peak_memory, build)
         for line in build.stderr:
             print(line, end="", file=sys.stderr, flush=True)
             estimate = line.strip() if line.startswith("This takes about") else estimate
         paths = build.stdout.read().splitlines()
     if build.returncode:
         sys.exit(build.returncode)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+    own, resident = map(format_bytes, peaks.result())
     disk = sum(path.lstat().st_size for made in map(Path, paths) for path in (made, *made.rglob("*")))
     print(
-        f"{time.perf_counter() - started:.0f} s, {format_bytes(peak)} of memory, {format_bytes(disk)} of "
-        "disk."
+        f"{time.perf_counter() - started:.0f} s, {own} of memory ({resident} with mapped files), "
+        f"{format_bytes(disk)} of disk."
     )
     print(f"The estimate: {estimate}")
 

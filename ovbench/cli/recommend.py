@@ -6,7 +6,7 @@ from ovbench.cli.declared import taking
 from ovbench.cli.shared import TableOrJson
 
 SETTINGS = taking(
-    "recipe gguf inference_precision schedule rounds precision time_budget data window windows "
+    "recipe gguf kernel inference_precision schedule rounds precision time_budget data window windows "
     "results out calibration set force revision trust_remote_code",
     single="context new_tokens batch threads",
 )
@@ -20,7 +20,7 @@ def command(
 ) -> None:
     """Name the fastest variant within a quality budget.
 
-    Without --recipe, it tries fp32, int8, w8a8, w8a8-dynamic, int4, w8a8-sparse50 and w8a8-sparse70.
+    Without --recipe, it tries fp32, int8, w8a8, w8a8-dynamic, w4a8, w8a8-sparse50 and w8a8-sparse70.
     --gguf adds llama.cpp to these.
     """
     import json

@@ -77,9 +77,8 @@ def _overlap(slower: Row, faster: Row) -> bool:
 
 def _int4_against_sparse(ranked: Sequence[Row]) -> list[str]:
     sparse = next((row for row in ranked if (row["sparsity"] or 0) >= _SPARSE), None)
-    int4 = next(
-        (row for row in ranked if row["weight_bits"] and row["weight_bits"] < 6.5 and row is not sparse), None
-    )
+    dense = (row for row in ranked if (row["sparsity"] or 0) < _SPARSE)
+    int4 = next((row for row in dense if row["weight_bits"] and row["weight_bits"] < 6.5), None)
     if not sparse or not int4 or int4["perplexity"] >= sparse["perplexity"]:
         return []
     scores = f"perplexity {number(int4['perplexity'])} against {number(sparse['perplexity'])}"

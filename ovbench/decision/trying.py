@@ -16,7 +16,7 @@ from ovbench.system.console import warn
 from ovbench.targets.ggufs import gguf_files
 from ovbench.targets.orders import Order
 
-CANDIDATES = ("fp32", "int8", "w8a8", "w8a8-dynamic", "int4", "w8a8-sparse50", "w8a8-sparse70")
+CANDIDATES = ("fp32", "int8", "w8a8", "w8a8-dynamic", "w4a8", "w8a8-sparse50", "w8a8-sparse70")
 
 
 def try_candidates(target: str, keywords: dict[str, Any]) -> tuple[Recommendation, list[Row]]:

@@ -97,7 +97,7 @@ def test_every_layer_runs_in_its_format_and_a_tied_matrix_is_held_once(tmp_path,
 def test_a_recipe_for_our_kernel_gets_its_row_unasked_in_runs_and_sweeps(copy, monkeypatch):
     monkeypatch.chdir(copy.root)
     monkeypatch.setenv("OVBENCH_SPARSE_PATH", "plain")
-    tiny.make_checkpoint(Path("Even"), "llama", config={"hidden_size": 64, "intermediate_size": 128})
+    tiny.make_checkpoint(Path("Even"), "llama", config={"hidden_size": 192, "intermediate_size": 128})
     (folder,) = copy.compress("w4a8", "Even")
     scoring = {"eval": True, "data": copy.scoring, "window": 32, "windows": 4, "reference": False}
     stock, packed = ovbench.run(folder, workload="step", **scoring, **QUICK)
