@@ -61,10 +61,15 @@ class Extension:
     def format_of(self, packed: np.ndarray) -> str:
         return self._functions.ovbench_format_of(packed.ctypes).decode()
 
-    def linear(self, x: ov.Output, packed: Sequence[ov.Node], rows: Sequence[int]) -> ov.Node:
-        """One operation for matrices that share their input and multipliers, with an output for each."""
+    def linear(
+        self, x: ov.Output, packed: Sequence[ov.Node], rows: Sequence[int], *, gated: bool = False
+    ) -> ov.Node:
+        """One operation for matrices that share their input and multipliers, with an output for each.
+
+        When `gated`, they are the gate, up and down of a SwiGLU network, which has one output.
+        """
         inputs = [x, *(matrix.output(0) for matrix in packed)]
-        return self._factory.create("SparseLinear", inputs, {"rows": list(rows)})
+        return self._factory.create("SparseLinear", inputs, {"rows": list(rows), "gated": gated})
 
     def rows(self, tokens: ov.Output, packed: ov.Node, width: int) -> ov.Node:
         """The weights of the given rows, of an int8 matrix with a scale for each."""

@@ -1,5 +1,6 @@
 """Puts the kernel's operations in the place of a graph's layers."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -19,18 +20,43 @@ def swap_in(
     for swap in swaps:
         x = nodes[swap.name].input_value(0)
         sharing.setdefault((x.get_node().get_friendly_name(), x.get_index()), []).append(swap)
-    operations = {}
+    operations: dict[ov.Node, list[Swap]] = {}
     for group in sharing.values():
         x = nodes[group[0].name].input_value(0)
         for _ in range(group[0].nodes_before):
             x = x.get_node().input_value(0)
         operation = extension.linear(x, [packed(swap) for swap in group], [swap.rows for swap in group])
         operation.set_friendly_name(f"{group[0].name}/sparse")
-        operations[operation.get_friendly_name()] = [swap.name for swap in group]
+        operations[operation] = group
         for swap, output in zip(group, operation.outputs(), strict=True):
             _replace(readers(nodes[swap.name])[0] if swap.has_bias else nodes[swap.name], output)
+    for down in list(operations):
+        if len(operations[down]) == 1 and (found := _gate_and_up(down)) and found[0].get_node() in operations:
+            first = found[0].get_node()
+            before = operations.pop(first)
+            group = [*(before[output.get_index()] for output in found), *operations.pop(down)]
+            matrices, rows = [packed(swap) for swap in group], [swap.rows for swap in group]
+            operation = extension.linear(first.input_value(0), matrices, rows, gated=True)
+            operation.set_friendly_name(first.get_friendly_name())
+            operations[operation] = group
+            _replace(down, operation.output(0))
     model.validate_nodes_and_infer_types()
-    return operations
+    return {node.get_friendly_name(): [swap.name for swap in group] for node, group in operations.items()}
+
+
+def _gate_and_up(down: ov.Node) -> tuple[ov.Output, ov.Output] | None:
+    """The two outputs of one operation, if the node's input is their SwiGLU."""
+    product = source(down, 0)
+    if product.get_type_name() != "Multiply" or product.get_output_element_type(0) != ov.Type.f32:
+        return None
+    for activated, up in itertools.permutations(product.input_values()):
+        swish = activated.get_node()
+        if swish.get_type_name() == "Swish" and swish.get_input_size() == 1:
+            gate = swish.input_value(0)
+            is_pair = gate.get_node().outputs() in ([gate, up], [up, gate])
+            if is_pair and gate.get_partial_shape().same_scheme(up.get_partial_shape()):
+                return gate, up
+    return None
 
 
 def find_tied_embedding(model: ov.Model, head: Layer, stored_at: Callable[[str], object]) -> str | None:

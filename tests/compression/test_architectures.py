@@ -74,7 +74,9 @@ def test_the_sparse_kernel_matches_the_same_weights_with_float_activations(famil
             node.output(0).replace(ops.subtract(node.input_value(0), node.input_value(1)).output(0))
     expected = tiny.openvino_logits(unrounded, tokens, prompt=14)
     graph_set = GraphSet.open(Variant.open(folders["w8a8-sparse70"]), "sparse", None, tmp_path)
-    assert len(graph_set.own.packing.operations) == 9  # Projections of one input are fused.
+    # Projections of one input are fused, and so is a SwiGLU network.
+    is_gated = any("gate_proj" in name for name in graph_set.own.packing.operations)
+    assert len(graph_set.own.packing.operations) == (7 if is_gated else 9)
     for name, positions in [("stored", 0), ("stateful", 0), ("prefill", 13)]:
         sparse = tiny.openvino_logits(graph_set.graph(name).xml, tokens, 14, graph_set.library)
         assert tiny.relative_error(sparse, expected[:, positions:]) < 0.04, name

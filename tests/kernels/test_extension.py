@@ -134,6 +134,23 @@ def test_fused_projections_with_bias_smoothing_and_batches(extension, element_ty
         assert tiny.relative_error(direct.data, expected) < 0.012
 
 
+@pytest.mark.parametrize("tokens", [1, 19, 600])
+def test_a_swiglu_network_in_one_operation_equals_its_parts(extension, tokens):
+    random, x = np.random.default_rng(0), ops.parameter([-1, 96], np.float32)
+    shapes = ((160, 3, 32), (160, 1, 96), (40, 5, 32))
+    gate, up, down = (
+        ops.constant(extension.pack_grouped(random_integers(random, *own, 4)[0])) for own in shapes
+    )
+    gates, ups = extension.linear(x.output(0), [gate, up], [160, 160]).outputs()
+    apart = extension.linear(ops.multiply(ops.swish(gates), ups).output(0), [down], [40])
+    fused = extension.linear(x.output(0), [gate, up, down], [160, 160, 40], gated=True)
+    # The last tokens are large enough for exp to overflow.
+    given = random.standard_normal((tokens, 96), "f") * np.geomspace(1, 1000, tokens, dtype="f")[:, None]
+    expected, found = infer(ov.Model([apart, fused], [x]), given)
+    errors = [tiny.relative_error(*pair) for pair in zip(found, expected, strict=True)]
+    assert np.median(errors) < 1e-6 and max(errors) < 0.005  # A last bit can tip one rounding to int8.
+
+
 def test_an_outlier_coarsens_only_its_own_token_and_group(extension):
     random = np.random.default_rng(0)
     weights, x = random_weights(random, (32, 1024), 0.7), random.standard_normal((1, 2, 1024), "f")

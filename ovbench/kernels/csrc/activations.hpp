@@ -6,6 +6,8 @@
 namespace ovbench {
 namespace {
 
+constexpr float kRounder = 12582912.0f;  // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+
 template <class To, class From>
 OVBENCH_INLINE To bits_as(From from) {
     return load<To>(&from);
@@ -27,7 +29,6 @@ OVBENCH_INLINE uint16_t as_bf16(float value) {
 // kOffset is added to each value: 0, or 128 to make them unsigned.
 template <size_t kPiece, int kOffset, class Input>
 void quantize_as(const Input* x, size_t inputs, const float* multipliers, const Tile& tile, size_t token) {
-    constexpr float kRounder = 12582912.0f;  // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
     const size_t span = tile.span, spans = tile.spans, tokens = tile.tokens;
     int8_t* values = tile.values + token * kPiece;
     for (size_t index = 0, start = 0; index < spans; ++index, start += span) {
@@ -60,6 +61,22 @@ void quantize(const void* x, FloatType type, size_t inputs, const float* multipl
         quantize_as<kPiece, kOffset>(static_cast<const float*>(x), inputs, multipliers, tile, token);
     } else {
         quantize_as<kPiece, kOffset>(static_cast<const uint16_t*>(x), inputs, multipliers, tile, token);
+    }
+}
+
+// SwiGLU, in place. The library's exp is not vectorized, and might differ between machines.
+void gate(float* gates, const float* ups, size_t count) {
+    constexpr int32_t kLargest = 0x42A00000;  // 80, where the sigmoid has long been flat.
+    constexpr float kSeries[] = {1 / 120.0f, 1 / 24.0f, 1 / 6.0f, 0.5f, 1, 1};
+    for (size_t at = 0; at < count; ++at) {
+        const int32_t bits = bits_as<int32_t>(gates[at]), size = bits & INT32_MAX;
+        const float power =
+            bits_as<float>((bits & INT32_MIN) | (size < kLargest ? size : kLargest)) * -1.44269504f;
+        const float whole = power + kRounder, part = (power - (whole - kRounder)) * 0.69314718f;
+        float series = 1 / 720.0f;
+        OVBENCH_EACH(term, 6) series = series * part + kSeries[term];
+        const float exponential = series * bits_as<float>((bits_as<uint32_t>(whole) + 127) << 23);
+        gates[at] = gates[at] / (1 + exponential) * ups[at];
     }
 }
 

@@ -35,11 +35,24 @@ std::vector<uint8_t> some_matrix(uint32_t format, const std::vector<float>& floa
         format == kTwoOfFour);
 }
 
+void require_equal(bool is_equal, const IsaKernels& path, const char* loop) {
+    if (!is_equal) {
+        throw std::runtime_error(std::string("The kernel's ") + path.name +
+                                 " path disagrees with its plain path on " + loop +
+                                 " layers. Name another compiler in CXX or another path in "
+                                 "OVBENCH_SPARSE_PATH, or use --kernel stock.");
+    }
+}
+
 }  // namespace
 
 void require_agreement(const IsaKernels& path) {
     std::vector<float> floats(kMostTokens * kCheckedInputs);
     for (size_t at = 0; at < floats.size(); ++at) floats[at] = (int(scrambled(at) % 2001) - 1000) / 512.0f;
+    std::vector<float> gated(floats), plainly(floats);
+    path.gate(gated.data(), floats.data() + 1, floats.size() - 1);
+    kPlain.gate(plainly.data(), floats.data() + 1, floats.size() - 1);
+    require_equal(gated == plainly, path, "SwiGLU");
     for (uint32_t format = 0; format < kFormats; ++format) {
         const std::vector<uint8_t> packed = some_matrix(format, floats);
         const PackedIndex packed_index(packed.data(), packed.size());
@@ -53,12 +66,8 @@ void require_agreement(const IsaKernels& path) {
         const std::vector<float> expected = outputs(kPlain, loops.tilings[loops.count - 1].tokens);
         for (size_t index = 0; index < loops.count; ++index) {
             const std::vector<float> found = outputs(path, loops.tilings[index].tokens);
-            if (!std::equal(found.begin(), found.end(), expected.begin())) {
-                throw std::runtime_error(std::string("The kernel's ") + path.name +
-                                         " path disagrees with its plain path on " + kFormatNames[format] +
-                                         " weights. Name another compiler in CXX or another path in "
-                                         "OVBENCH_SPARSE_PATH, or use --kernel stock.");
-            }
+            require_equal(std::equal(found.begin(), found.end(), expected.begin()), path,
+                          kFormatNames[format]);
         }
     }
 }

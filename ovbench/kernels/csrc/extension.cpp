@@ -23,12 +23,15 @@ const PackedIndex* checked(const ov::Node& node, size_t input, std::shared_ptr<c
 }
 
 // Inputs: x [..., inputs], then packed matrices (u8). Outputs: one [..., rows] for each matrix, of x's type.
+// When `gated`, the matrices are a SwiGLU network's gate, up and down, and the last one's output is the only
+// one.
 class SparseLinear : public ov::op::Op {
 public:
     OPENVINO_OP("SparseLinear", "ovbench");
 
     bool visit_attributes(ov::AttributeVisitor& visitor) override {
         visitor.on_attribute("rows", rows_);
+        visitor.on_attribute("gated", gated_);
         return true;
     }
 
@@ -42,23 +45,28 @@ public:
             "takes f32, bf16 or f16");
         NODE_VALIDATION_CHECK(this, shape.rank().is_static() && shape.size() > 0,
                               "needs an input of known rank");
+        NODE_VALIDATION_CHECK(
+            this, !gated_ || (type == ov::element::f32 && rows_.size() == 3 && rows_[0] == rows_[1]),
+            "is gated, which takes f32 and three matrices that fit together");
         const ov::Dimension inputs = shape[shape.size() - 1];
         indexes_.resize(rows_.size());
         for (size_t index = 0; index < rows_.size(); ++index) {
             if (const PackedIndex* packed_index = checked(*this, index + 1, indexes_[index])) {
-                NODE_VALIDATION_CHECK(this,
-                                      packed_index->header.rows == rows_[index] &&
-                                          inputs.compatible(packed_index->header.inputs),
-                                      "has a packed matrix of another shape than its graph");
+                NODE_VALIDATION_CHECK(
+                    this,
+                    packed_index->header.rows == rows_[index] &&
+                        (is_down(index) ? rows_[0] : inputs).compatible(packed_index->header.inputs),
+                    "has a packed matrix of another shape than its graph");
             }
             shape[shape.size() - 1] = rows_[index];
-            set_output_type(index, type, shape);
+            set_output_type(gated_ ? 0 : index, type, shape);
         }
     }
 
     std::shared_ptr<ov::Node> clone_with_new_inputs(const ov::OutputVector& inputs) const override {
         auto clone = std::make_shared<SparseLinear>();
         clone->rows_ = rows_;
+        clone->gated_ = gated_;
         clone->indexes_ = indexes_;
         clone->set_arguments(inputs);
         clone->constructor_validate_and_infer_types();
@@ -79,18 +87,25 @@ public:
             const PackedIndex* packed_index = indexes_[index].get();
             const ov::Tensor& packed = inputs[index + 1];
             OPENVINO_ASSERT(packed_index && packed_index->layout.size == packed.get_byte_size() &&
-                                packed_index->header.inputs == width,
+                                packed_index->header.inputs == (is_down(index) ? rows_[0] : width),
                             get_friendly_name(), " needs constant packed matrices that fit its input");
+            projections.push_back({packed_index, static_cast<const uint8_t*>(packed.data()), nullptr});
+            if (gated_ && !is_down(index)) continue;
+            ov::Tensor& y = outputs[gated_ ? 0 : index];
             shape.back() = packed_index->header.rows;
-            if (outputs[index].get_shape() != shape) outputs[index].set_shape(shape);
-            if (is_f16) staged[index].resize(outputs[index].get_size());
-            void* y = is_f16 ? staged[index].data() : outputs[index].data();
-            projections.push_back({packed_index, static_cast<const uint8_t*>(packed.data()), y});
+            if (y.get_shape() != shape) y.set_shape(shape);
+            if (is_f16) staged[index].resize(y.get_size());
+            projections.back().y = is_f16 ? staged[index].data() : y.data();
         }
         const size_t tokens = x.get_size() / width;
         const Threads pool{size_t(parallel_get_max_threads()), [](const std::function<void()>& work) {
                                ov::parallel_nt(0, [&](int, int) { work(); });
                            }};
+        if (gated_) {
+            feed_forward(path, x.data<const float>(), tokens, projections[0], projections[1], projections[2],
+                         pool);
+            return true;
+        }
         if (!is_f16) {
             const FloatType type =
                 x.get_element_type() == ov::element::f32 ? FloatType::kF32 : FloatType::kBf16;
@@ -107,7 +122,10 @@ public:
     }
 
 private:
+    bool is_down(size_t index) const { return gated_ && index == 2; }
+
     std::vector<int64_t> rows_;
+    bool gated_ = false;
     std::vector<std::shared_ptr<const PackedIndex>> indexes_;
 };
 

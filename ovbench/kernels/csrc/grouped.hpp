@@ -99,7 +99,7 @@ struct Int8 {
 };
 
 // Each row picks other activations, so their sum is of no use, and the weights are made signed instead.
-// Where the activations must then be unsigned, one more token that is all offset takes that back.
+// Where the activations must then be unsigned, their offset times the sum of the weights is taken back.
 template <class Isa>
 struct TwoOfFour {
     using Bytes = typename Isa::Bytes;
@@ -109,20 +109,21 @@ struct TwoOfFour {
 
     template <size_t kTokens, size_t kVectors>
     struct Sums {
-        static constexpr size_t kAll = kTokens + (kOffset != 0);
-        Ints sums[kAll][kVectors];
+        Ints sums[kTokens][kVectors], offsets[kVectors];
         Bytes zeros[kVectors];
 
         OVBENCH_INLINE Sums(const Ints (&zero_points)[kVectors], const Token*) {
             OVBENCH_EACH(vector, kVectors) {
                 zeros[vector] = Isa::lookup(Bytes(zero_points[vector]), first_bytes());
-                OVBENCH_EACH(token, kAll) sums[token][vector] = Ints{};
+                offsets[vector] = Ints{};
+                OVBENCH_EACH(token, kTokens) sums[token][vector] = Ints{};
             }
         }
 
         OVBENCH_INLINE void add(const Place<Isa>& place, const int8_t* x) {
-            ChunkSums<Isa> own[kAll][kVectors];
-            OVBENCH_EACH(token, kAll)
+            ChunkSums<Isa> own[kTokens][kVectors];
+            Bytes added[kVectors] = {};  // The 4 weights of a byte's place fit it.
+            OVBENCH_EACH(token, kTokens)
             OVBENCH_EACH(vector, kVectors) own[token][vector].start(sums[token][vector]);
             OVBENCH_EACH(step, kChunk / 8) {
                 Bytes weights[kVectors], positions[kVectors];
@@ -131,8 +132,7 @@ struct TwoOfFour {
                         Isa::bits(place.line(vector, step / 2), step % 2 * 4, 15) - zeros[vector];
                     positions[vector] =
                         Isa::bits(place.line(vector, 2), 2 * step, 3) | Bytes(Ints{} + 0x04040000);
-                    if constexpr (kOffset != 0)
-                        own[kTokens][vector].add(Bytes{} + uint8_t(kOffset), weights[vector]);
+                    added[vector] = pinned(added[vector] + weights[vector]);
                 }
                 OVBENCH_EACH(token, kTokens) {
                     const auto eight =
@@ -141,12 +141,15 @@ struct TwoOfFour {
                     own[token][vector].add(Isa::lookup(eight, positions[vector]), weights[vector]);
                 }
             }
-            OVBENCH_EACH(token, kAll)
-            OVBENCH_EACH(vector, kVectors) own[token][vector].finish(sums[token][vector]);
+            OVBENCH_EACH(vector, kVectors) {
+                OVBENCH_EACH(token, kTokens) own[token][vector].finish(sums[token][vector]);
+                if constexpr (kOffset != 0)
+                    offsets[vector] = Isa::dot(offsets[vector], Bytes{} + uint8_t(kOffset), added[vector]);
+            }
         }
 
         OVBENCH_INLINE Ints sum(size_t token, size_t vector) const {
-            return kOffset ? sums[token][vector] - sums[kAll - 1][vector] : sums[token][vector];
+            return sums[token][vector] - offsets[vector];
         }
     };
 
@@ -174,7 +177,7 @@ struct Grouped {
         for (const Token *tokens = tile.stats, *end = tokens + tile.spans * kTokens; tokens != end;
              tokens += kTokens) {
             const Place<Isa> scales = place;
-            OVBENCH_EACH(block, kBlocks) prefetch<Isa>(blocks[block].stream + place.offset, 1);
+            OVBENCH_EACH(block, kBlocks) prefetch(blocks[block].stream + place.offset, 1);
             place.offset += kRows * spans.scale_bytes;
             typename Isa::Ints zero_points[kVectors];
             OVBENCH_EACH(vector, kVectors) {
@@ -186,7 +189,7 @@ struct Grouped {
             const int8_t* const last = x + spans.inputs * kTokens;
             do {
                 OVBENCH_EACH(block, kBlocks)
-                prefetch<Isa>(blocks[block].stream + place.offset, Codes::kChunkBytes / kLine);
+                prefetch(blocks[block].stream + place.offset, Codes::kChunkBytes / kLine);
                 sums.add(place, x);
                 place.offset += Codes::kChunkBytes;
             } while ((x += kChunk * kTokens) != last);

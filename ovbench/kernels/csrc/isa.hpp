@@ -7,6 +7,8 @@ namespace ovbench {
 
 constexpr size_t kMostTokens = 16, kMostBlocks = 4, kMostTilings = 8;
 
+constexpr size_t kPrefetchBytes = 3072;
+
 enum class FloatType { kF32, kBf16 };
 
 // Of one token in one span.
@@ -49,6 +51,7 @@ struct IsaKernels {
     // A block's outputs for each token, `stride` outputs apart.
     void (*store)(const float* totals, size_t tokens, const float* scales, const float* biases, void* y,
                   FloatType type, size_t stride);
+    void (*gate)(float* gates, const float* ups, size_t count);
 };
 
 extern const IsaKernels kPlain, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni, kNeon, kNeonDotProduct;

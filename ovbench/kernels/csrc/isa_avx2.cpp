@@ -7,7 +7,6 @@ namespace ovbench {
 namespace {
 
 struct Isa : Vectors<32> {
-    static constexpr size_t kPrefetchBytes = 1024;
 #ifdef OVBENCH_DOT_PRODUCT
     static constexpr Dot kDot = Dot::kQuads;
     static Ints dot(Ints sums, Bytes a, Bytes b) {
@@ -42,8 +41,8 @@ struct Isa : Vectors<32> {
 };
 
 using WindowedTiles = Tiles<By<1, 2>, By<2, 2>, By<3, 2>, By<4, 2>>;
-using DenseTiles = Tiles<By<1, 2>, By<2, 2>, By<3, 1>, By<4, 1>>;
-using TwoOfFourTiles = Tiles<By<1, 2>, By<2, 1>, By<4, 1>>;
+using DenseTiles = Tiles<By<1, 3>, By<2, 2>, By<3, 1>, By<4, 1>, By<6, 1>>;
+using TwoOfFourTiles = Tiles<By<1, 3>, By<2, 1>, By<4, 1>, By<8, 1>>;
 
 }  // namespace
 

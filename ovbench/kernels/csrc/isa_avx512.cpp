@@ -7,7 +7,6 @@ namespace ovbench {
 namespace {
 
 struct Isa : Vectors<64> {
-    static constexpr size_t kPrefetchBytes = 3072;
 #ifdef OVBENCH_DOT_PRODUCT
     static constexpr Dot kDot = Dot::kQuads;
     static Ints dot(Ints sums, Bytes a, Bytes b) {
@@ -42,8 +41,13 @@ struct Isa : Vectors<64> {
 };
 
 using WindowedTiles = Tiles<By<1, 2>, By<2, 2>, By<4, 2>, By<6, 2>, By<8, 2>, By<12, 2>, By<16, 2>>;
-using DenseTiles = Tiles<By<1, 2>, By<2, 2>, By<3, 2>, By<4, 2>, By<6, 2>, By<8, 2>>;
-using TwoOfFourTiles = Tiles<By<1, 2>, By<2, 2>, By<4, 2>, By<8, 2>>;
+#ifdef OVBENCH_DOT_PRODUCT
+using DenseTiles = Tiles<By<1, 4>, By<2, 4>, By<3, 4>, By<4, 4>, By<6, 2>, By<8, 2>>;
+using TwoOfFourTiles = Tiles<By<1, 4>, By<2, 4>, By<4, 2>, By<8, 2>>;
+#else  // The 16-bit sums take registers too.
+using DenseTiles = Tiles<By<1, 4>, By<2, 2>, By<3, 2>, By<4, 2>, By<6, 2>>;
+using TwoOfFourTiles = Tiles<By<1, 4>, By<2, 2>, By<4, 2>>;
+#endif
 
 }  // namespace
 

@@ -7,7 +7,6 @@ namespace ovbench {
 namespace {
 
 struct Isa : Vectors<16> {
-    static constexpr size_t kPrefetchBytes = 1024;
     static constexpr Dot kDot = Dot::kSigned;
 
     static Ints dot(Ints sums, Bytes first, Bytes second) {

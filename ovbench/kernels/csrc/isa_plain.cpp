@@ -19,7 +19,6 @@ float from_half(uint16_t bits) {
 }
 
 struct Isa : Vectors<16> {
-    static constexpr size_t kPrefetchBytes = 1024;
     static constexpr Dot kDot = Dot::kSigned;
 
     static Ints dot(Ints sums, Bytes a, Bytes b) {

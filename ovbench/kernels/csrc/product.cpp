@@ -10,9 +10,13 @@ namespace {
 
 // Blocks that stay in the second-level cache while all tokens pass over them.
 constexpr size_t kPanelBytes = 256 * 1024;
+// In a shorter run, the reads that come before the first prefetch lands weigh too much.
+constexpr size_t kShortRunBytes = 128 * 1024;
 // Less work than this is done before another thread has started.
 constexpr size_t kLeastSharedBytes = 48 * 1024;
 constexpr size_t kLeastSharedInputs = 32 * 1024;
+
+constexpr size_t kTokensAtOnce = 512;  // Bounds the memory inside a feed-forward network.
 
 struct Panel {
     const Projection* projection;
@@ -109,6 +113,7 @@ void store_block(const IsaKernels& path, const Projection& projection, size_t bl
 void multiply_tile(const IsaKernels& path, const Panel& panel, const Quantized& quantized, size_t index,
                    FloatType type) {
     const Projection& projection = *panel.projection;
+    const Layout& layout = projection.packed_index->layout;
     const Tiling& tiling = quantized.tiling(index);
     const Tile tile = quantized.tile(index);
     const size_t apart = ceil_div(panel.end_block - panel.first_block, tiling.blocks);
@@ -116,7 +121,10 @@ void multiply_tile(const IsaKernels& path, const Panel& panel, const Quantized& 
         Block blocks[kMostBlocks];
         for (size_t own = 0; own < tiling.blocks; ++own) {
             const size_t block = lead + own * apart;
-            blocks[own] = block_of(projection, block < panel.end_block ? block : lead);
+            const size_t used = block < panel.end_block ? block : lead;
+            blocks[own] = block_of(projection, used);
+            for (const size_t section : {layout.scales, layout.biases})
+                __builtin_prefetch(projection.packed + section + used * kRows * sizeof(float));
         }
         alignas(kLine) float totals[kMostBlocks * kMostTokens * kRows];
         tiling.multiply(blocks, projection.packed_index->header.spans, tile, totals);
@@ -128,19 +136,22 @@ void multiply_tile(const IsaKernels& path, const Panel& panel, const Quantized& 
 }
 
 // Panels shrink towards the end, so that the threads finish together.
-std::vector<Panel> cut_panels(const Projection* begin, const Projection* end, size_t together,
-                              size_t most_bytes, size_t threads) {
+std::vector<Panel> cut_panels(const Projection* begin, const Projection* end, size_t together, size_t tiles,
+                              size_t threads) {
     size_t left = 0;
     for (auto projection = begin; projection != end; ++projection)
         left += projection->packed_index->layout.size;
+    // A single tile reads each weight once, and long runs suit the prefetchers.
+    const size_t most_bytes = tiles > 1 ? kPanelBytes : SIZE_MAX;
+    const size_t least_bytes = std::min(kShortRunBytes / tiles, left / threads);
     std::vector<Panel> panels;
     for (auto projection = begin; projection != end; ++projection) {
         const Layout& layout = projection->packed_index->layout;
         const size_t block_bytes = layout.size / layout.blocks;
         for (size_t first = 0, last; first < layout.blocks; first = last) {
-            const size_t bytes = std::min(most_bytes, left / (2 * threads));
+            const size_t bytes = std::clamp(left / (2 * threads), least_bytes, most_bytes);
             last = std::min(layout.blocks,
-                            first + together * std::max<size_t>(1, bytes / together / block_bytes));
+                            first + together * std::max<size_t>(1, ceil_div(bytes, together * block_bytes)));
             panels.push_back({projection, first, last});
             left -= (last - first) * block_bytes;
         }
@@ -162,14 +173,16 @@ void project_alike(const IsaKernels& path, const Activations& activations, const
         for (size_t token = 0; token < tile.tokens; ++token) {
             const bool exists = token < quantized.count(index);
             const size_t at = exists * (quantized.first(index) + token) * inputs * bytes_of(activations.type);
-            loops.quantize(static_cast<const uint8_t*>(activations.x) + at, activations.type, exists * inputs,
-                           multipliers, tile, token);
+            const uint8_t* x = static_cast<const uint8_t*>(activations.x) + at;
+            if (exists && activations.ups)
+                path.gate(reinterpret_cast<float*>(const_cast<uint8_t*>(x)),
+                          activations.ups + at / sizeof(float), inputs);
+            loops.quantize(x, activations.type, exists * inputs, multipliers, tile, token);
         }
     });
 
-    // A single tile reads each weight once, and long runs suit the prefetchers.
     const std::vector<Panel> panels =
-        cut_panels(begin, end, quantized.tiling(0).blocks, tiles > 1 ? kPanelBytes : SIZE_MAX, threads.count);
+        cut_panels(begin, end, quantized.tiling(0).blocks, tiles, threads.count);
     const bool is_worthwhile = packed_index.layout.size * (end - begin) * tokens >= kLeastSharedBytes;
     share(panels.size(), is_worthwhile, threads, [&](size_t panel) {
         for (size_t tile = 0; tile < tiles; ++tile)
@@ -191,6 +204,24 @@ void project(const IsaKernels& path, const Activations& activations, std::vector
         project_alike(path, activations, begin, others, threads);
         begin = others;
     }
+}
+
+void feed_forward(const IsaKernels& path, const float* x, size_t tokens, Projection gate, Projection up,
+                  Projection down, const Threads& threads) {
+    // Fresh memory would cost a page fault for every 4 KB, in every layer.
+    thread_local std::vector<float> spare;
+    std::vector<float> inner = std::move(spare);
+    const Header& first = gate.packed_index->header;
+    inner.resize(std::max(inner.size(), 2 * first.rows * std::min(tokens, kTokensAtOnce)));
+    for (size_t done = 0, count; done < tokens; done += count) {
+        count = std::min(tokens - done, kTokensAtOnce);
+        float* ups = inner.data() + count * first.rows;
+        gate.y = inner.data(), up.y = ups;
+        project(path, {x + done * first.inputs, count, FloatType::kF32}, {gate, up}, threads);
+        project(path, {gate.y, count, FloatType::kF32, ups}, {down}, threads);
+        down.y = static_cast<float*>(down.y) + count * down.packed_index->header.rows;
+    }
+    spare = std::move(inner);
 }
 
 }  // namespace ovbench

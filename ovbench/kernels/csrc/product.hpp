@@ -27,6 +27,7 @@ struct Activations {
     const void* x;  // Tokens by inputs.
     size_t tokens;
     FloatType type;
+    const float* ups = nullptr;  // With these, x is f32, and is replaced by silu(x) * ups first.
 };
 
 struct Threads {
@@ -37,5 +38,9 @@ struct Threads {
 // y = (x * multipliers) @ (weights * scales).T + biases, for projections with equal inputs and multipliers.
 void project(const IsaKernels& path, const Activations& activations, std::vector<Projection> projections,
              const Threads& threads);
+
+// A whole SwiGLU network, in f32. Only `down` needs its `y`.
+void feed_forward(const IsaKernels& path, const float* x, size_t tokens, Projection gate, Projection up,
+                  Projection down, const Threads& threads);
 
 }  // namespace ovbench

@@ -34,7 +34,8 @@ constexpr IsaKernels path(const char* name) {
              DenseTiles::template kOf<Grouped<Isa, Int8<Isa, kNarrowIsSigned>>>,
              DenseTiles::template kOf<Grouped<Isa, Int8<Isa, kFullIsSigned>>>,
              TwoOfFourTiles::template kOf<Grouped<Isa, TwoOfFour<Isa>>>},
-            store};
+            store,
+            gate};
 }
 
 }  // namespace

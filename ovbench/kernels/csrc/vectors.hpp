@@ -2,7 +2,7 @@
 // linkage and call no inline function of the standard library: the linker could keep the wrong copy.
 //
 // An `Isa` derives from Vectors, whose 32-bit lanes are rows of a block, and has:
-//   kDot, kPrefetchBytes
+//   kDot
 //   dot(sums, a, b)        adds the 4 byte products of each lane
 //   table(bytes), lookup(table, positions)   16 bytes in every part of a vector, and a choice among them
 //   from_bytes, from_halves   a lane from each uint8 or f16
@@ -52,11 +52,11 @@ OVBENCH_INLINE To load(const void* from) {
     return to;
 }
 
-// Hardware prefetchers stop at page ends, and mapped weights lie in small pages.
-template <class Isa>
+// Hardware prefetchers stop at page ends, and mapped weights lie in small pages. The second-level cache has
+// more reads in flight than the first, so they go there.
 OVBENCH_INLINE void prefetch(const uint8_t* stream, size_t lines) {
-    const uintptr_t ahead = reinterpret_cast<uintptr_t>(stream) + Isa::kPrefetchBytes;
-    OVBENCH_EACH(line, lines) __builtin_prefetch(reinterpret_cast<const void*>(ahead + line * kLine));
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(stream) + kPrefetchBytes;
+    OVBENCH_EACH(line, lines) __builtin_prefetch(reinterpret_cast<const void*>(ahead + line * kLine), 0, 2);
 }
 
 // The compiler would reorder a chain of integer sums, and run out of registers.

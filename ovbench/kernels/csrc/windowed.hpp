@@ -43,7 +43,7 @@ private:
         }
         const uint8_t *step = block.stream + sizeof(GroupSums), *window = block.windows;
         for (const uint8_t* end = window + *block.counts++; window != end; ++window, step += sizeof(Step)) {
-            prefetch<Isa>(step, 2);
+            prefetch(step, 2);
             Bytes positions[kParts], weights[kParts];
             OVBENCH_EACH(part, kParts) {
                 positions[part] = positions_of(step, part);
