@@ -51,6 +51,12 @@ def test_decoding_gets_the_time_and_whole_generations(tmp_path, capfd):
     )
 
 
+def test_the_count_of_prompts_does_not_follow_the_length_of_a_generation(tmp_path):
+    rows, _ = play(tmp_path, workload="generate", seconds=0, new_tokens=32, time_budget=1e-9)
+    (only,) = json.loads(Path(rows[0]["result"]).read_text())["rounds"]
+    assert {phase: own["passes"] for phase, own in only["phases"].items()} == {"prefill": 2, "decode": 31}
+
+
 def test_a_spent_budget_ends_only_the_rounds_that_were_not_asked_for(tmp_path):
     (_, row), _ = play(tmp_path, time_budget=1e-9)
     assert (row["rounds"], row["status"], "ran out before round 2" in row["notes"]) == (1, "ok", True)

@@ -38,7 +38,8 @@ class Seat:
 
     def wait_until_loaded(self, *, alone: bool) -> int:
         """Returns the memory that it holds. Loading beside another says nothing of how long that takes."""
-        self.length = self._session.ready()
+        generation = self._session.ready()
+        self.length = generation if self._phase == "decode" else 1
         self._patience = max(_LEAST_PATIENCE_SECONDS, 3 * (time.monotonic() - self._started))
         if self._index == 0 and self._phase != "prefill":
             self.trial.setup.learn_from(self._session)
