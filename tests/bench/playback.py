@@ -67,9 +67,7 @@ class Playback(Engine):
             def open(self, phase=None):
                 engine.loaded.append(job.case.variant)
                 try:
-                    yield Playing(
-                        lambda: engine.latency(job.case), job.case.new_tokens - 1 if phase == "decode" else 1
-                    )
+                    yield Playing(lambda: engine.latency(job.case), (job.case.new_tokens or 2) - 1)
                 finally:
                     engine.loaded.remove(job.case.variant)
 
