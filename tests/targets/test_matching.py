@@ -66,7 +66,9 @@ def test_set_adds_no_step_in_recommend(copy, monkeypatch):
 
 def test_one_recipe_on_two_models_still_takes_a_step_and_two_recipes_do_not(toy):
     keywords = {"set": {"prune.sparsity": 0.5}, "out": "other"}
-    found, _ = check_request(["tiny-llama", "mpt-7b"], Request.of(keywords | {"recipe": "int8"}, times=True))
+    found, _, _ = check_request(
+        ["tiny-llama", "mpt-7b"], Request.of(keywords | {"recipe": "int8"}, times=True)
+    )
     assert [order.recipes[0].recipe.prune.sparsity for order in found] == [0.5, 0.5]
     with pytest.raises(InputError, match="applies to nothing: none of fp32, int8 has a prune step"):
         run("tiny-llama", recipe="fp32,int8", **keywords)
