@@ -27,7 +27,7 @@ def finding(rows: Sequence[Row]) -> str:
             )
             return (
                 f"On {_model(best)}, {label(best)} {_VERBS[phase]} {times(best)} as fast as "
-                f"{best['baseline']}{_cost(best)}{also}."
+                f"{best['baseline']}{_cost(best)}{also}.{_slower_decoding(best, rows)}"
             )
     if compared := [row for row in rows if row["speedup"] not in (None, 1)]:
         unresolved = ", and some are not resolved" * any(row["verdict"] == NOT_RESOLVED for row in compared)
@@ -42,6 +42,14 @@ def finding(rows: Sequence[Row]) -> str:
         f"{sum(row['status'] == 'ok' for row in rows):,} of these {len(rows):,} rows have results, "
         "and none has a baseline to compare with."
     )
+
+
+def _slower_decoding(best: Row, rows: Sequence[Row]) -> str:
+    """A gain in the prompt must not hide a loss in every token after it."""
+    for row in rows:
+        if (row["result"], row["phase"], row["verdict"]) == (best["result"], "decode", "slower"):
+            return f" But it decodes only {times(row)} as fast."
+    return ""
 
 
 def _model(row: Row) -> str:
