@@ -77,7 +77,7 @@ class Schedule(Settings):
         Annotated[int, Field(ge=1, le=10_000)] | None,
         Flag(
             "N",
-            "How often each case is loaded afresh.  [default: 3, or by turns fewer]",
+            "How often each case is loaded afresh.  [default: 3, or by turns as needed]",
             sweep=True,
         ),
     ] = None

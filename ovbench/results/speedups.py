@@ -77,6 +77,12 @@ def verdict(speedup: Ratio) -> str | None:
     return "faster" if speedup.low > 1 else "slower" if speedup.high < 1 else NOT_RESOLVED
 
 
+def is_close_call(speedup: Ratio) -> bool:
+    """Loose, and near 1. An interval that only just excludes 1 counts, or stopping would favour chance."""
+    width = math.log(speedup.high / speedup.value) if speedup.high else 0
+    return width > math.log1p(SAME_WITHIN) and abs(math.log(speedup.value)) < 2 * width
+
+
 def seconds_to_resolve(speedup: Ratio, result: Result, phase: Phase) -> float | None:
     """In all, were the speed-up to stay as it is. An interval narrows with the root of the time."""
     spent = sum(samples.spent_s or 0 for samples in result.samples(phase))

@@ -70,6 +70,21 @@ def test_precision_adds_rounds_until_the_interval_is_tight(tmp_path):
     assert row["speedup_high"] / row["speedup"] <= 1.02
 
 
+def test_only_a_close_call_gets_more_rounds(tmp_path):
+    def last_row(slower, noise, **options):
+        seeded = random.Random(0)
+
+        def latency(case):
+            return 20 * slower ** (case.variant == "b") * seeded.lognormvariate(0, noise)
+
+        return playback.run(tmp_path, "ab", latency, seconds=2, **options)[1]
+
+    close = last_row(1.03, 0.15)
+    assert (3 < close["rounds"] <= 8, close["verdict"], close["notes"]) == (True, "slower", "Nothing ran.")
+    assert [last_row(*case)["rounds"] for case in ((1.03, 0), (1.5, 0.4), (1, 0.6))] == [3, 3, 8]
+    assert last_row(1, 0.6, rounds=3)["rounds"] == 3
+
+
 def test_what_is_not_resolved_says_how_long_that_would_take(tmp_path):
     seeded = random.Random(0)
     rows = playback.run(tmp_path, "ab", lambda _: 20 * seeded.lognormvariate(0, 0.3))

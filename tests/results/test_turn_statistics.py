@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ovbench.results.speedups import verdict
+from ovbench.results.speedups import is_close_call, verdict
 from ovbench.results.statistics import Ratio
 from ovbench.results.turn_statistics import ratio_by_turns
 
@@ -52,6 +52,18 @@ def test_stopping_at_a_precision_adds_no_false_verdicts():
             rounds.append(one_round(seeded, cycles=16))
         false += misses(ratio)
     assert false <= 24
+
+
+def test_more_rounds_for_close_calls_find_a_small_slowdown_and_no_false_ones():
+    def found(gain):
+        rounds = [one_round(seeded, gain, cycles=16) for _ in range(3)]
+        while is_close_call(ratio := ratio_by_turns(rounds)) and len(rounds) < 8:
+            rounds.append(one_round(seeded, gain, cycles=16))
+        return misses(ratio)
+
+    seeded = random.Random(0)
+    assert sum(found(0) for _ in range(400)) <= 24
+    assert sum(found(-0.03) for _ in range(400)) >= 360
 
 
 def test_with_many_rounds_it_is_students_interval_of_their_trimmed_means():

@@ -14,7 +14,7 @@ from ovbench.bench.turns.room import Room
 from ovbench.bench.turns.table import Share, Table
 from ovbench.engines.workloads import LEAST_STEPS
 from ovbench.results.schema import Phase
-from ovbench.results.speedups import paired_ratio
+from ovbench.results.speedups import is_close_call, paired_ratio
 from ovbench.system.console import StatusLine, format_bytes, format_seconds, say
 
 _SHARP = 0.04
@@ -22,6 +22,8 @@ _TELLING_SPAN = 4  # Of an interval so far. The first few cycles give one that s
 _WISHED_PROMPTS = 8
 _PROMPTS_SHARE = 0.2  # Of the time budget.
 _STEP_SHARE = 0.25  # Of --seconds, beside `generate`.
+_DOUBT_SHARE = 0.15  # Of the time budget. Close calls get more rounds until so much of it is spent.
+_MOST_ROUNDS = 8
 
 
 @dataclass(eq=False)
@@ -98,7 +100,19 @@ class _Agenda:
 
     def _is_next(self, topic: _Topic) -> bool:
         is_owed = topic.done < (self._schedule.rounds or 1)
-        return (is_owed or self._budget.allows(topic.seconds)) and self._is_due(topic)
+        is_allowed = is_owed or self._budget.allows(topic.seconds)
+        return is_allowed and (self._is_due(topic) or self._is_worth_another(topic))
+
+    def _is_worth_another(self, topic: _Topic) -> bool:
+        schedule = self._schedule
+        if schedule.rounds or schedule.precision or not schedule.seconds:
+            return False
+        spare_seconds = self._budget.seconds_left - (1 - _DOUBT_SHARE) * schedule.time_budget
+        return (
+            USUAL_ROUNDS <= topic.done < _MOST_ROUNDS
+            and topic.seconds <= spare_seconds
+            and any(_has_close_call(group, topic.phase) for group in topic.groups)
+        )
 
     def _seconds_left(self) -> float:
         """For the planned rounds."""
@@ -171,6 +185,11 @@ def _is_beyond_doubt(group: Group, phase: Phase) -> bool:
         and all(ratio and abs(math.log(ratio.value)) > 3 * width for ratio in ratios)
         and bool(ratios)
     )
+
+
+def _has_close_call(group: Group, phase: Phase) -> bool:
+    ratios = (paired_ratio(group[0].result, trial.result, phase) for trial in group[1:])
+    return any(ratio and is_close_call(ratio) for ratio in ratios)
 
 
 def _work(trial: Trial) -> Hashable:
