@@ -120,31 +120,25 @@ struct TwoOfFour {
             }
         }
 
+        // A vector at a time, as their weights and positions together would not fit the registers.
         OVBENCH_INLINE void add(const Place<Isa>& place, const int8_t* x) {
-            ChunkSums<Isa> own[kTokens][kVectors];
-            Bytes added[kVectors] = {};  // The 4 weights of a byte's place fit it.
-            OVBENCH_EACH(token, kTokens)
-            OVBENCH_EACH(vector, kVectors) own[token][vector].start(sums[token][vector]);
-            OVBENCH_EACH(step, kChunk / 8) {
-                Bytes weights[kVectors], positions[kVectors];
-                OVBENCH_EACH(vector, kVectors) {
-                    weights[vector] =
-                        Isa::bits(place.line(vector, step / 2), step % 2 * 4, 15) - zeros[vector];
-                    positions[vector] =
-                        Isa::bits(place.line(vector, 2), 2 * step, 3) | Bytes(Ints{} + 0x04040000);
-                    added[vector] = pinned(added[vector] + weights[vector]);
-                }
-                OVBENCH_EACH(token, kTokens) {
-                    const auto eight =
-                        Bytes(typename Isa::Longs{} + load<int64_t>(x + token * kChunk + 8 * step));
-                    OVBENCH_EACH(vector, kVectors)
-                    own[token][vector].add(Isa::lookup(eight, positions[vector]), weights[vector]);
-                }
-            }
             OVBENCH_EACH(vector, kVectors) {
-                OVBENCH_EACH(token, kTokens) own[token][vector].finish(sums[token][vector]);
+                ChunkSums<Isa> own[kTokens];
+                Bytes added = {};  // The 4 weights of a byte's place fit it.
+                OVBENCH_EACH(token, kTokens) own[token].start(sums[token][vector]);
+                OVBENCH_EACH(step, kChunk / 8) {
+                    const Bytes weights =
+                        Isa::bits(place.line(vector, step / 2), step % 2 * 4, 15) - zeros[vector];
+                    const Bytes positions = positions_of(place.line(vector, 2), step);
+                    added = pinned(added + weights);
+                    OVBENCH_EACH(token, kTokens) {
+                        const int64_t eight = load<int64_t>(x + token * kChunk + 8 * step);
+                        own[token].add(Isa::lookup(Bytes(typename Isa::Longs{} + eight), positions), weights);
+                    }
+                }
+                OVBENCH_EACH(token, kTokens) own[token].finish(sums[token][vector]);
                 if constexpr (kOffset != 0)
-                    offsets[vector] = Isa::dot(offsets[vector], Bytes{} + uint8_t(kOffset), added[vector]);
+                    offsets[vector] = Isa::dot(offsets[vector], Bytes{} + uint8_t(kOffset), added);
             }
         }
 
@@ -152,6 +146,16 @@ struct TwoOfFour {
             return sums[token][vector] - offsets[vector];
         }
     };
+
+    // Among 8 inputs. x86 ignores bits 4 to 6 of a position, so there two steps share the masking.
+    static OVBENCH_INLINE Bytes positions_of(Bytes line, size_t step) {
+        if constexpr (Isa::kDot == Dot::kSigned) {
+            return Isa::bits(line, 2 * step, 3) | Bytes(Ints{} + 0x04040000);
+        } else {
+            const Bytes both = Isa::bits(line, step % 2 * 2, 0x33) | Bytes(Ints{} + 0x44440000);
+            return Bytes(typename Isa::Shorts(both) >> (step / 2 * 4));
+        }
+    }
 
     static OVBENCH_INLINE Bytes first_bytes() {
         static constexpr int8_t kOfEachLane[] = {0, 0, 0, 0, 4, 4, 4, 4, 8, 8, 8, 8, 12, 12, 12, 12};
@@ -165,7 +169,7 @@ struct Grouped {
     static constexpr size_t kPiece = kChunk, kParts = Isa::kParts;
     static constexpr int kOffset = Codes::kOffset;
 
-    template <size_t kTokens, size_t kBlocks>
+    template <size_t kTokens, size_t kBlocks, size_t kAhead>
     static void multiply(const Block* blocks, const Spans& given, const Tile& tile, float* out) {
         constexpr size_t kVectors = kBlocks * kParts;
         const Spans spans = given;
@@ -177,7 +181,7 @@ struct Grouped {
         for (const Token *tokens = tile.stats, *end = tokens + tile.spans * kTokens; tokens != end;
              tokens += kTokens) {
             const Place<Isa> scales = place;
-            OVBENCH_EACH(block, kBlocks) prefetch(blocks[block].stream + place.offset, 1);
+            OVBENCH_EACH(block, kBlocks) prefetch<kAhead>(blocks[block].stream + place.offset, 1);
             place.offset += kRows * spans.scale_bytes;
             typename Isa::Ints zero_points[kVectors];
             OVBENCH_EACH(vector, kVectors) {
@@ -189,7 +193,7 @@ struct Grouped {
             const int8_t* const last = x + spans.inputs * kTokens;
             do {
                 OVBENCH_EACH(block, kBlocks)
-                prefetch(blocks[block].stream + place.offset, Codes::kChunkBytes / kLine);
+                prefetch<kAhead>(blocks[block].stream + place.offset, Codes::kChunkBytes / kLine);
                 sums.add(place, x);
                 place.offset += Codes::kChunkBytes;
             } while ((x += kChunk * kTokens) != last);

@@ -7,8 +7,6 @@ namespace ovbench {
 
 constexpr size_t kMostTokens = 16, kMostBlocks = 4, kMostTilings = 8;
 
-constexpr size_t kPrefetchBytes = 3072;
-
 enum class FloatType { kF32, kBf16 };
 
 // Of one token in one span.

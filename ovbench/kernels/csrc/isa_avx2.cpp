@@ -40,9 +40,10 @@ struct Isa : Vectors<32> {
     }
 };
 
-using WindowedTiles = Tiles<By<1, 2>, By<2, 2>, By<3, 2>, By<4, 2>>;
-using DenseTiles = Tiles<By<1, 3>, By<2, 2>, By<3, 1>, By<4, 1>, By<6, 1>>;
-using TwoOfFourTiles = Tiles<By<1, 3>, By<2, 1>, By<4, 1>, By<8, 1>>;
+// For one token, Zen 3 follows four dense streams best by itself.
+using WindowedTiles = Tiles<By<1, 2, 384>, By<2, 2, 1024>, By<3, 2>, By<4, 2>>;
+using DenseTiles = Tiles<By<1, 4, 0>, By<2, 2, 1024>, By<3, 1>, By<4, 1>, By<6, 1>>;
+using TwoOfFourTiles = Tiles<By<1, 2>, By<2, 1>, By<4, 1>, By<8, 1>>;
 
 }  // namespace
 

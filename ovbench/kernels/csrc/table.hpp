@@ -8,13 +8,13 @@
 namespace ovbench {
 namespace {
 
-// Tokens and blocks whose sums fit the registers together.
-template <size_t kTokens, size_t kBlocks>
+// Tokens and blocks whose sums fit the registers together, and how many bytes ahead they are prefetched.
+template <size_t kTokens, size_t kBlocks, size_t kAhead = 3072>
 struct By {
     static_assert(kTokens <= kMostTokens && kBlocks <= kMostBlocks);
 
     template <class Loop>
-    static constexpr Tiling kOf{kTokens, kBlocks, Loop::template multiply<kTokens, kBlocks>};
+    static constexpr Tiling kOf{kTokens, kBlocks, Loop::template multiply<kTokens, kBlocks, kAhead>};
 };
 
 template <class... Sizes>

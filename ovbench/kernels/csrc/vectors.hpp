@@ -54,9 +54,11 @@ OVBENCH_INLINE To load(const void* from) {
 
 // Hardware prefetchers stop at page ends, and mapped weights lie in small pages. The second-level cache has
 // more reads in flight than the first, so they go there.
+template <size_t kAhead>
 OVBENCH_INLINE void prefetch(const uint8_t* stream, size_t lines) {
-    const uintptr_t ahead = reinterpret_cast<uintptr_t>(stream) + kPrefetchBytes;
-    OVBENCH_EACH(line, lines) __builtin_prefetch(reinterpret_cast<const void*>(ahead + line * kLine), 0, 2);
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(stream) + kAhead;
+    OVBENCH_EACH(line, kAhead ? lines : 0)
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead + line * kLine), 0, 2);
 }
 
 // The compiler would reorder a chain of integer sums, and run out of registers.

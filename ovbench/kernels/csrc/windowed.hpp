@@ -15,7 +15,7 @@ struct Windowed {
     static constexpr int kOffset = kIsSigned ? 0 : 128;
 
     // The blocks are read in turns, a group at a time. The prefetchers then keep more reads in flight.
-    template <size_t kTokens, size_t kBlocks>
+    template <size_t kTokens, size_t kBlocks, size_t kAhead>
     static void multiply(const Block* first, const Spans&, const Tile& tile, float* out) {
         Floats totals[kBlocks][kTokens][kParts] = {};
         Block blocks[kBlocks];
@@ -23,7 +23,7 @@ struct Windowed {
         for (size_t group = 0; group < tile.spans; ++group) {
             _Pragma("GCC unroll 1") for (size_t index = 0; index < kBlocks; ++index) {
                 Ints sums[kTokens][kParts];
-                add_group(sums, blocks[index], tile.values + group * kTokens * kGroup);
+                add_group<kAhead>(sums, blocks[index], tile.values + group * kTokens * kGroup);
                 OVBENCH_EACH(token, kTokens) OVBENCH_EACH(part, kParts) {
                     const float scale = tile.stats[group * kTokens + token].scale;
                     totals[index][token][part] += __builtin_convertvector(sums[token][part], Floats) * scale;
@@ -34,7 +34,7 @@ struct Windowed {
     }
 
 private:
-    template <size_t kTokens>
+    template <size_t kAhead, size_t kTokens>
     static OVBENCH_INLINE void add_group(Ints (&sums)[kTokens][kParts], Block& block, const int8_t* values) {
         OVBENCH_EACH(part, kParts) {
             const Ints start =
@@ -43,7 +43,7 @@ private:
         }
         const uint8_t *step = block.stream + sizeof(GroupSums), *window = block.windows;
         for (const uint8_t* end = window + *block.counts++; window != end; ++window, step += sizeof(Step)) {
-            prefetch(step, 2);
+            prefetch<kAhead>(step, 2);
             Bytes positions[kParts], weights[kParts];
             OVBENCH_EACH(part, kParts) {
                 positions[part] = positions_of(step, part);
