@@ -28,6 +28,7 @@ def compress(
     revision: str | None = None,
     trust_remote_code: bool = False,
     gguf: str | Sequence[str] = (),
+    chat: str = "auto",
 ) -> list[Path]:
     """Build a variant for each recipe, or reuse one that matches, and return their folders.
 

@@ -1,4 +1,4 @@
-description: Pruned to 2 of every 4 weights, each block refitted, then 4 bits for ovbench's kernel.
+description: Pruned to 2 of every 4 weights, each block refitted, then fitted 4 bits for ovbench's kernel.
 calibration:
   samples: 72
   length: 512
@@ -9,8 +9,8 @@ recover:
   epochs: 1
   learning_rate: 0.02
 quantize:
-  scheme: int4
-  group_size: 64
+  scheme: int4-fitted
   symmetric: true
+  tuning_epochs: 0
 runtime:
   kernel: sparse

@@ -1,11 +1,9 @@
-description: 4-bit weights in groups of 64, for ovbench's kernel, which rounds activations to 8 bits.
+description: 4-bit weights fitted to the float model, for ovbench's kernel, which rounds activations to 8 bits.
 calibration:
-  samples: 16
+  samples: 64
   length: 512
 quantize:
-  scheme: int4
-  group_size: 64
-  awq: true
-  scale_estimation: true
+  scheme: int4-fitted
+  bits: 4.6
 runtime:
   kernel: packed

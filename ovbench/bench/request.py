@@ -11,7 +11,7 @@ from ovbench.engines.base import Engine, Weights, Workspace
 from ovbench.engines.registry import ENGINES
 from ovbench.errors import InputError, require_keywords
 from ovbench.evaluation.scoring import Evaluation
-from ovbench.evaluation.settings import TaskScoring, TextScoring
+from ovbench.evaluation.settings import ChatUse, TaskScoring, TextScoring
 from ovbench.results.schema import LLAMA_CPP
 from ovbench.settings import Setting, declared
 
@@ -67,7 +67,8 @@ class Request:
 
     def start_evaluation(self) -> Evaluation:
         text = self.text if self.scores_text else None
-        return Evaluation(text, self.tasks, self.workspace, with_samples=not self.times)
+        chats = ChatUse(self.building.chat, self.building.calibration)
+        return Evaluation(text, chats, self.tasks, self.workspace, with_samples=not self.times)
 
 
 def require_use(keywords: Mapping[str, Any], request: Request) -> None:

@@ -7,7 +7,7 @@ from ovbench.cli.shared import TableOrJson
 
 SETTINGS = taking(
     "recipe gguf kernel inference_precision schedule rounds precision time_budget data window windows "
-    "results out calibration set force revision trust_remote_code",
+    "results out calibration chat set force revision trust_remote_code",
     single="context new_tokens batch threads",
 )
 

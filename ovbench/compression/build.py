@@ -13,6 +13,7 @@ from ovbench.compression.estimate import require_room
 from ovbench.compression.plan import Job, must_build
 from ovbench.compression.prune.blocks import is_already_sparse, require_pattern_fits
 from ovbench.compression.recipe.schema import Calibration, Prune, Recover
+from ovbench.compression.schemes.base import Scheme
 from ovbench.compression.train.student import Student
 from ovbench.compression.walk import walk
 from ovbench.compression.windows import random_windows, sample_windows
@@ -28,7 +29,7 @@ from ovbench.system.scratch import scratch_folder
 
 _SYNTHETIC = "Synthetic weights: masks are random, and nothing was calibrated on text."
 # Variants that agree on these share one pass through the blocks.
-_Pass = tuple[Prune | None, Recover | None, Calibration | None]
+_Pass = tuple[Prune | None, Recover | None, Calibration | None, Scheme | None]
 
 
 @torch.no_grad()
@@ -80,8 +81,8 @@ class _Builder:
         self._skeleton = export_skeleton(self._another_model(), scratch)
         self._choose_device(drafts)
         self._explain_schemes(drafts)
-        for settings, sharing in self._passes(drafts).items():
-            self._make(sharing, *settings)
+        for (prune, recover, calibration, _), sharing in self._passes(drafts).items():
+            self._make(sharing, prune, recover, calibration)
 
     def _make(
         self,
@@ -147,9 +148,9 @@ class _Builder:
                 )
                 recipe = recipe.model_copy(update={"prune": None, "recover": None})
             recover = None if self._model.source.synthetic else recipe.recover
-            passes.setdefault(
-                (recipe.prune, recover, recipe.calibration if recipe.needs_text else None), []
-            ).append(draft)
+            calibration = recipe.calibration if recipe.needs_text else None
+            fitted = recipe.scheme if recipe.scheme.fits_blocks and not recipe.distill else None
+            passes.setdefault((recipe.prune, recover, calibration, fitted), []).append(draft)
         return passes
 
 

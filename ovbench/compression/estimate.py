@@ -81,7 +81,9 @@ def memory_needed(model: HollowModel, recipe: Recipe, *, synthetic: bool = False
             slot.inputs + slot.outputs for slot in model.block_slots
         )
         stages.append((_TRAINING_BYTES + 4) * model.parameters + 4 * (activations + LOGIT_COPIES * logits))
-    stages.append(recipe.scheme.working_bytes(Footprint(block, largest, model.head.size, logits)))
+    inputs = [group[0].inputs for group in model.blocks[0].groups]
+    footprint = Footprint(block, largest, model.head.size, logits, sum(inputs), max(inputs))
+    stages.append(recipe.scheme.working_bytes(footprint))
     if recipe.prune:
         method = recipe.prune.method
         hessian = 4 * max(slot.inputs for slot in slots) ** 2 if method in ("admm", "sparsegpt") else 0
@@ -91,7 +93,8 @@ def memory_needed(model: HollowModel, recipe: Recipe, *, synthetic: bool = False
 
 
 def _activation_bytes(model: HollowModel, recipe: Recipe) -> int:
-    tokens = recipe.calibration.samples * recipe.calibration.length * (2 if recipe.recover else 1)
+    copies = 3 if recipe.scheme.fits_blocks else 2 if recipe.recover else 1
+    tokens = recipe.calibration.samples * recipe.calibration.length * copies
     return 4 * tokens * model.embedding.inputs if recipe.needs_text and not model.source.synthetic else 0
 
 

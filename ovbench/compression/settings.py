@@ -9,7 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from ovbench.compression.to_gguf.types import GgufType
 from ovbench.errors import InputError
-from ovbench.settings import Flag, Settings, as_list
+from ovbench.settings import Flag, Keyword, Settings, as_list
+from ovbench.sources.chats import Chat
 from ovbench.sources.overrides import SourceOverrides, layers_in
 
 
@@ -44,6 +45,18 @@ class Building(Settings):
         str | Path | None,
         Flag("FILE|wikitext2", "Text to calibrate on.  [default: wikitext2]", sweep=True, scores=True),
     ] = None
+    chat: Annotated[
+        Keyword[Chat],
+        BeforeValidator(
+            lambda given: {True: "on", False: "off"}[given] if isinstance(given, bool) else given
+        ),
+        Flag(
+            "auto|on|off",
+            "Apply the chat template, and score only the assistant. auto: when the records have roles.",
+            sweep=True,
+            scores=True,
+        ),
+    ] = "auto"
     set: Annotated[
         dict[str, str],
         BeforeValidator(_as_overrides),

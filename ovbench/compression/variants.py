@@ -11,8 +11,9 @@ from ovbench.compression.settings import Building
 from ovbench.errors import InputError
 from ovbench.models.sizes import require_plausible
 from ovbench.runtime.locks import unused
+from ovbench.sources.chats import Chat, calibration_text
 from ovbench.sources.source import Source
-from ovbench.sources.text import Text, load_text
+from ovbench.sources.text import Text
 from ovbench.system.child import call_in_child, importing
 from ovbench.system.console import say, warn
 
@@ -25,6 +26,7 @@ class BuildOptions:
     force: bool = False
     trust_remote_code: bool = False
     for_sweep: bool = False
+    chat: Chat = "auto"
 
 
 def compress_source(reference: str, building: Building, name: str | None) -> list[Path]:
@@ -39,7 +41,9 @@ def compress_source(reference: str, building: Building, name: str | None) -> lis
             raise InputError("--name names one variant. Give one recipe with it.")
         recipes = [replace(recipes[0], name=name)]
     source = overrides.resolve(reference or _default_source(recipes), building.out)
-    options = BuildOptions(building.calibration, building.force, building.trust_remote_code)
+    options = BuildOptions(
+        building.calibration, building.force, building.trust_remote_code, chat=building.chat
+    )
     return make_variants(source, recipes, building.out / source.name, options)
 
 
@@ -72,7 +76,7 @@ def make_variants(
     needs_text = not source.synthetic and any(named.recipe.needs_text for named in recipes)
     if source.synthetic and options.calibration:
         warn("--calibration is not used: synthetic weights are not calibrated on text.")
-    text = load_text(options.calibration, "calibration") if needs_text else None
+    text = calibration_text(options.calibration, options.chat, source.checkpoint) if needs_text else None
     jobs = plan_jobs(source, recipes, text, model_folder, options.for_sweep)
     missing = [job for job in jobs if must_build(job, options.force)]
     if missing:

@@ -1,6 +1,7 @@
 """One pass through the model for all the variants that see the same weights and the same text."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 import torch
@@ -31,12 +32,18 @@ def walk(
     finished, saved = bookmark.restore()
     if finished:
         say(f"{names}: resuming after block {finished} of {len(model.blocks)}.")
+    scheme = drafts[0].job.recipe.scheme
+    fitter = None if windows is None or model.source.synthetic else scheme.block_fitter(model, windows)
     work = "reading" if windows is None else f"{len(windows)} x {windows.shape[1]} tokens through"
     blocks = model.blocks[finished:]
     progress = Progress(f"{names}: {work} {len(blocks)} blocks and the head", len(blocks) + 1)
     activations = None if windows is None else Activations(model, windows, saved[: len(windows)])
     # What the dense model makes of the same windows.
-    dense = Activations(model, windows, saved[len(windows) :]) if recover and windows is not None else None
+    dense = (
+        Activations(model, windows, saved[len(windows) :])
+        if (recover or fitter) and windows is not None
+        else None
+    )
     del saved
     rates = block_settings(model, windows, prune) if prune else {}
     if not finished:
@@ -45,6 +52,8 @@ def walk(
                 draft.add(model.embedding, _encode_alone(model, model.embedding, draft.job.recipe))
     for number, block in enumerate(blocks, start=finished + 1):
         with model.filled(block.slots):
+            # A pruned block is rounded to do what it does now, and a dense one what the float model did.
+            float_hidden = list(dense.hidden) if dense and fitter and not prune else None
             if dense:
                 dense.advance(block)
             if prune and model.source.synthetic:
@@ -57,12 +66,14 @@ def walk(
                 if block is model.blocks[-1]:
                     with model.filled([model.head]):
                         recover_logits(block, activations, dense, recover)
-            _write(
-                model,
-                block.groups,
-                drafts,
-                _observe_block(block, activations, drafts) if activations else None,
-            )
+            if fitter and activations and dense:
+                fitted = fitter.fit(block, activations, dense, float_hidden or activations.hidden)
+                for draft, (slot, encoded) in itertools.product(drafts, fitted.items()):
+                    draft.add(slot, encoded)
+                activations.advance(block)
+            else:
+                observed = _observe_block(block, activations, drafts) if activations else None
+                _write(model, block.groups, drafts, observed)
         bookmark.save(number, [hidden for part in (activations, dense) if part for hidden in part.hidden])
         progress.advance()
     with model.filled([model.head]):

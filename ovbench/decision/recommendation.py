@@ -40,7 +40,11 @@ def recommend(rows: Sequence[Row], budget: float) -> Recommendation:
     marked = [row | {"on_frontier": row in best, "recommended": within[:1] == [row]} for row in ranked]
     if not within:
         return Recommendation(
-            marked, [f"No variant is known to stay within {budget:.1%} of the source's perplexity."]
+            marked,
+            [
+                f"No variant is known to stay within {budget:.1%} of the source's perplexity.",
+                *_too_close(ranked, budget),
+            ],
         )
     winner = within[0]
     close = [label(row) for row in within[1:] if _overlap(row, winner)]
@@ -55,7 +59,18 @@ def recommend(rows: Sequence[Row], budget: float) -> Recommendation:
         sentences.append(
             f"Its lead over {', '.join(close)} is within the noise. --precision 3% may settle that."
         )
+    sentences += _too_close(ranked[: ranked.index(winner) + 1], budget)
     return Recommendation(marked, sentences + _int4_against_sparse(ranked))
+
+
+def _too_close(deciding: Sequence[Row], budget: float) -> list[str]:
+    return [
+        f"{label(row)} is too close to the budget to call: its perplexity is {low:+z.1%} to {high:+z.1%}. "
+        "More --windows would tell."
+        for row in deciding
+        if (low := row["perplexity_increase_low"]) is not None
+        and low <= budget < (high := row["perplexity_increase_high"])
+    ]
 
 
 def _gain(row: Row) -> str:

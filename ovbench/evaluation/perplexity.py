@@ -1,4 +1,4 @@
-"""Scores consecutive windows: each starts afresh, and predicts all but its first token."""
+"""Scores windows of tokens, each on an empty cache."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +8,7 @@ import numpy as np
 from ovbench.engines.base import Logits, Scored
 from ovbench.errors import OvbenchError
 from ovbench.evaluation.reference import Reference
+from ovbench.evaluation.windows import Windows
 from ovbench.results.schema import Sample
 from ovbench.runtime.llama.tokenizer import GgufTokenizer
 from ovbench.system.console import Progress
@@ -21,22 +22,23 @@ Measures = dict[str, list[float]]  # For each window, by the field of Quality.
 
 def score_windows(
     model: Scored,
-    windows: np.ndarray,
+    windows: Windows,
     reference: Reference | None,
     with_samples: bool,
     trust_remote_code: bool,
 ) -> tuple[Measures, list[Sample], str]:
     """Also sample generations, and the inference precision that ran."""
-    progress = Progress(f"Scoring {model.case.short_name}", len(windows))
+    progress = Progress(f"Scoring {model.case.short_name}", len(windows.tokens))
     logits_of, precision = model.load_logits()
     measures: Measures = {}
-    for index, window in enumerate(windows):
+    for index, length in enumerate(windows.lengths):
+        window, positions = windows.tokens[index, :length], np.flatnonzero(windows.scored[index]) - 1
         logits = logits_of(window[None])[0]
         if len(logits) != len(window):
             raise OvbenchError(
                 "This graph gives only the last token's logits. Score the variant that it came from."
             )
-        for name, mean in _window_means(logits[:-1], window[1:], reference, index).items():
+        for name, mean in _window_means(logits, window, positions, reference, index).items():
             measures.setdefault(name, []).append(mean)
         progress.advance()
     samples = _generate(logits_of, windows, _decoder(model.folder, trust_remote_code)) if with_samples else []
@@ -44,22 +46,21 @@ def score_windows(
 
 
 def _window_means(
-    logits: np.ndarray, next_tokens: np.ndarray, reference: Reference | None, index: int
+    logits: np.ndarray, window: np.ndarray, positions: np.ndarray, reference: Reference | None, index: int
 ) -> dict[str, float]:
+    """Over the `positions`, each of which predicts the token after it."""
     totals: dict[str, float] = {}
-    expected = reference.logits(index, _ROWS_AT_ONCE) if reference else None
-    for start in range(0, len(logits), _ROWS_AT_ONCE):
-        ours = _log_softmax(logits[start : start + _ROWS_AT_ONCE])
-        chosen = (np.arange(len(ours)), next_tokens[start : start + _ROWS_AT_ONCE])
+    for rows in np.split(positions, range(_ROWS_AT_ONCE, len(positions), _ROWS_AT_ONCE)):
+        ours, chosen = _log_softmax(logits[rows]), (np.arange(len(rows)), window[rows + 1])
         terms = {"window_losses": -ours[chosen]}
-        if expected:
-            theirs = _log_softmax(next(expected))
+        if reference:
+            theirs = _log_softmax(reference.logits(index, rows))
             terms["reference_losses"] = -theirs[chosen]
             terms["window_divergences"] = np.einsum("tv,tv->t", np.exp(theirs), theirs - ours).clip(min=0)
             terms["window_agreements"] = ours.argmax(axis=1) == theirs.argmax(axis=1)
         for name, values in terms.items():
             totals[name] = totals.get(name, 0.0) + float(values.sum(dtype=np.float64))
-    return {name: total / len(logits) for name, total in totals.items()}
+    return {name: total / len(positions) for name, total in totals.items()}
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -69,13 +70,18 @@ def _log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted
 
 
-def _generate(logits_of: Logits, windows: np.ndarray, decode: Callable[[list[int]], str]) -> list[Sample]:
-    """Greedy, from the start of the last windows. So few tokens need no cache."""
-    length = min(_SAMPLE_TOKENS, windows.shape[1] // 2)
-    tokens = windows[-_SAMPLES:, :length]
-    for _ in range(length):
+def _generate(logits_of: Logits, windows: Windows, decode: Callable[[list[int]], str]) -> list[Sample]:
+    """Greedy, from the start of the last windows, or the last chat's question, without a cache."""
+    count = min(_SAMPLE_TOKENS, windows.tokens.shape[1] // 2)
+    tokens = windows.tokens[-_SAMPLES:, :count]
+    if windows.text.conversations:
+        tokens = windows.tokens[-1:, : windows.scored[-1].argmax()]
+        count = min(count, windows.tokens.shape[1] - tokens.shape[1])
+    for _ in range(count):
         tokens = np.concatenate([tokens, logits_of(tokens)[:, -1:].argmax(axis=-1)], axis=1)
-    return [Sample(prompt=decode(row[:length]), text=decode(row[length:])) for row in tokens.tolist()]
+    return [
+        Sample(prompt=decode(row[-3 * count : -count]), text=decode(row[-count:])) for row in tokens.tolist()
+    ]
 
 
 def _decoder(folder: Path, trust_remote_code: bool) -> Callable[[list[int]], str]:

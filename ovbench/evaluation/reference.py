@@ -3,13 +3,13 @@
 They are computed a block at a time, so the source never has to fit in memory.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from ovbench.errors import InputError
+from ovbench.evaluation.windows import Windows
 from ovbench.sources.source import Source
 from ovbench.system.console import Progress
 
@@ -21,15 +21,14 @@ _AFTER_HEAD = ("final_logit_softcapping", "logit_scale", "logits_scaling")
 class Reference:
     folder: Path
 
-    def logits(self, window: int, rows_at_once: int) -> Iterator[np.ndarray]:
-        """For all positions of the window but its last."""
-        head, bias = (np.load(self.folder / f"{name}.npy", mmap_mode="r") for name in ("head", "bias"))
-        hidden = np.load(self.folder / f"{window}.npy")[:-1]
-        for start in range(0, len(hidden), rows_at_once):
-            yield hidden[start : start + rows_at_once] @ head.T + bias
+    def logits(self, window: int, positions: np.ndarray) -> np.ndarray:
+        head, bias, hidden = (
+            np.load(self.folder / f"{name}.npy", mmap_mode="r") for name in ("head", "bias", window)
+        )
+        return hidden[positions] @ head.T + bias
 
 
-def write_reference(source: Source, windows: np.ndarray, folder: Path, trust_remote_code: bool) -> Reference:
+def write_reference(source: Source, windows: Windows, folder: Path, trust_remote_code: bool) -> Reference:
     import torch
 
     from ovbench.models.activations import Activations
@@ -43,15 +42,16 @@ def write_reference(source: Source, windows: np.ndarray, folder: Path, trust_rem
     model = HollowModel(source, trust_remote_code)
     model.attach(open_weights(model))
     model.move_to(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
-    starts = range(0, len(windows), _WINDOWS_AT_ONCE)
-    progress = Progress(f"Running {source.name} itself, to compare with", len(starts) * len(model.blocks))
-    for start in starts:
-        activations = Activations(model, torch.from_numpy(windows[start : start + _WINDOWS_AT_ONCE]))
+    lengths = windows.lengths
+    batches = np.split(np.argsort(lengths), range(_WINDOWS_AT_ONCE, len(lengths), _WINDOWS_AT_ONCE))
+    progress = Progress(f"Running {source.name} itself, to compare with", len(batches) * len(model.blocks))
+    for batch in batches:
+        activations = Activations(model, torch.from_numpy(windows.tokens[batch, : lengths[batch].max()]))
         for block in model.blocks:
             with model.filled(block.slots):
                 activations.advance(block)
             progress.advance()
-        for index, hidden in enumerate(activations.hidden, start):
+        for index, hidden in zip(batch, activations.hidden, strict=True):
             np.save(folder / f"{index}.npy", activations.head_input(hidden)[0].cpu().numpy())
     with model.filled([model.head]):
         bias = model.head.bias_array()

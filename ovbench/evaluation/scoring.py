@@ -5,7 +5,7 @@ import itertools
 import math
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +13,13 @@ from ovbench.engines.base import Candidate, Engine, Job, Scored, Workspace
 from ovbench.errors import InputError, OvbenchError, Skipped
 from ovbench.evaluation.perplexity import score_windows
 from ovbench.evaluation.reference import Reference, write_reference
-from ovbench.evaluation.settings import TaskScoring, TextScoring
+from ovbench.evaluation.settings import ChatUse, TaskScoring, TextScoring
 from ovbench.evaluation.tasks import check_tasks, run_tasks
 from ovbench.evaluation.windows import WindowCutter, Windows
 from ovbench.results.schema import Case, Quality
 from ovbench.results.store import Record, RunFolder
-from ovbench.runtime.manifest import Manifest
+from ovbench.runtime.manifest import Manifest, read_manifest
+from ovbench.runtime.variant import variant_folders
 from ovbench.sources import overlap
 from ovbench.system.child import call_in_child
 from ovbench.system.console import say, warn
@@ -47,11 +48,17 @@ class Evaluation:
     """Finds every problem with the text and the tasks before any long work."""
 
     def __init__(
-        self, text: TextScoring | None, tasks: TaskScoring, workspace: Workspace, *, with_samples: bool
+        self,
+        text: TextScoring | None,
+        chats: ChatUse,
+        tasks: TaskScoring,
+        workspace: Workspace,
+        *,
+        with_samples: bool,
     ) -> None:
         self._text, self._tasks, self._workspace, self._with_samples = text, tasks, workspace, with_samples
         self._trusted = workspace.trust_remote_code
-        self._cutter = WindowCutter(text, self._trusted) if text else None
+        self._cutter = WindowCutter(text, chats, self._trusted) if text else None
         self._entries: list[_Entry] = []
         self._begun: list[tuple[_Entry, str, Record]] = []
         self._references: dict[tuple[str, Windows], Reference | str] = {}
@@ -76,14 +83,18 @@ class Evaluation:
         cutter, file = self._cutter, candidate.gguf
         if not cutter or (candidate.is_gguf and (not file or file.damage)):
             return None
+        folders = {
+            self._workspace.models / candidate.model,
+            *(own.folder.parent for own in candidate.variants),
+        }
         if file:
-            return cutter.windows_for(file.tokenizer, candidate.config, candidate.name)
-        if candidate.source:
-            return cutter.windows_for(candidate.source.checkpoint, candidate.config, candidate.model)
-        (variant,) = candidate.variants
-        return cutter.windows_for(
-            variant.folder, variant.config | {"vocab_size": variant.vocabulary}, variant.name
-        )
+            place = (file.tokenizer, candidate.config, candidate.name)
+        elif candidate.source:
+            place = (candidate.source.checkpoint, candidate.config, candidate.model)
+        else:
+            (variant,) = candidate.variants
+            place = (variant.folder, variant.config | {"vocab_size": variant.vocabulary}, variant.name)
+        return cutter.windows_for(*place, lambda: set(_calibration_hashes(folders)))
 
     def begin(self, folder: RunFolder) -> list[Record]:
         """The results that `run` will fill. Until then they read as unfinished."""
@@ -117,15 +128,18 @@ class Evaluation:
         if entry.failure:
             raise OvbenchError(entry.failure)
         assert options and windows
+        for note in windows.notes:
+            record.note(note)
         _note_overlap(entry, windows, record)
         reference = self._reference(entry, windows, scratch) if options.reference else None
         if isinstance(reference, str):
             record.note(f"It was not compared with its source. {reference}")
             reference = None
         measures, samples, precision = call_in_child(
-            score_windows, model, windows.tokens, reference, self._with_samples, self._trusted
+            score_windows, model, windows, reference, self._with_samples, self._trusted
         )
-        loss = statistics.fmean(measures["window_losses"])
+        counts = windows.scored.sum(axis=1).tolist()
+        loss = statistics.fmean(measures["window_losses"], counts)
         if not loss < _LARGEST_LOSS:
             raise OvbenchError("Its logits are not finite. Rebuild it with a milder recipe.")
         record.correct(inference_precision=precision)
@@ -136,6 +150,7 @@ class Evaluation:
                 "text_sha256": windows.text.sha256,
                 "window": windows.tokens.shape[1],
                 "windows_start_with_bos": windows.start_with_bos,
+                "answer_tokens": counts if windows.text.conversations else [],
                 "samples": samples,
                 "allowed_increase": options.max_perplexity_increase,
                 **measures,
@@ -159,11 +174,19 @@ class Evaluation:
                 source = source_of(made, self._workspace.models) if made else source
                 assert source
                 folder = Path(tempfile.mkdtemp(dir=scratch))
-                found = call_in_child(write_reference, source, windows.tokens, folder, self._trusted)
+                found = call_in_child(write_reference, source, windows, folder, self._trusted)
                 self._references[content, windows] = found
             except OvbenchError as error:
                 self._references[content, windows] = str(error)
         return self._references[content, windows]
+
+
+def _calibration_hashes(model_folders: Iterable[Path]) -> Iterator[str]:
+    """Of all the model's variants, so that each is scored on the same chats."""
+    for folder in itertools.chain.from_iterable(map(variant_folders, model_folders)):
+        with contextlib.suppress(InputError):
+            if (manifest := read_manifest(folder)) and manifest.calibration:
+                yield manifest.calibration.sha256
 
 
 def _note_overlap(entry: _Entry, windows: Windows, record: Record) -> None:

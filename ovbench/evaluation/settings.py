@@ -1,15 +1,21 @@
 """The settings of scoring: on a text, and on lm-eval's tasks."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
 from ovbench.settings import Flag, Keyword, Length, Sequences, Settings, as_list, percent_flag
+from ovbench.sources.chats import Chat
 
 
 def _flag(metavar: str, text: str, *, sweep: bool = True) -> Flag:
     return Flag(metavar, text, sweep=sweep, scores=True)
+
+
+class ChatUse(NamedTuple):
+    mode: Chat
+    calibration: str | Path | None  # Where it is the scored file too, only the held-out chats are scored.
 
 
 class TextScoring(Settings):

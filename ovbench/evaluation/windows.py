@@ -1,18 +1,22 @@
 """Cuts the scored text into windows of tokens. Defaults shrink to fit, with a warning."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import functools
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ovbench.errors import InputError
-from ovbench.evaluation.settings import TextScoring
+from ovbench.evaluation.chat_windows import cut_chats
+from ovbench.evaluation.settings import ChatUse, TextScoring
 from ovbench.models.config import context_limit
 from ovbench.runtime.llama.tokenizer import GgufTokenizer
+from ovbench.sources.chats import TEMPLATE_FILE, answers_in, calibration_hashes, can_chat, load_chats
 from ovbench.sources.source import TOKENIZER_FILES
-from ovbench.sources.text import Text, adds_bos, load_text, load_tokenizer, tokenize
+from ovbench.sources.text import CALIBRATION_CHARACTERS, Text, adds_bos, load_text, load_tokenizer, tokenize
 from ovbench.system.child import call_in_child
 from ovbench.system.console import warn
 from ovbench.system.files import hash_file
@@ -26,31 +30,86 @@ _MOST_CHARACTERS_A_TOKEN = 16
 class Windows:
     text: Text
     tokens: np.ndarray
+    scored: np.ndarray  # For each token, whether it is.
     scored_characters: int  # Roughly.
-    start_with_bos: bool
+    start_with_bos: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """Up to each window's last scored token."""
+        return self.scored.shape[1] - self.scored[:, ::-1].argmax(axis=1)
 
 
 class WindowCutter:
-    def __init__(self, options: TextScoring, trust_remote_code: bool) -> None:
-        self._options, self._trust_remote_code = options, trust_remote_code
+    def __init__(self, options: TextScoring, chats: ChatUse, trust_remote_code: bool) -> None:
+        self._options, self._mode, self._trust_remote_code = options, chats.mode, trust_remote_code
         wanted = (options.window or DEFAULT_WINDOW) * (options.windows or DEFAULT_WINDOWS)
+        self._chats = load_chats(options.data, chats.mode, "chats", CALIBRATION_CHARACTERS)
         self._text = load_text(options.data, "scoring", wanted * _MOST_CHARACTERS_A_TOKEN + (1 << 16))
         self._cut: dict[tuple[object, ...], Windows] = {}
+        self._to_be_calibrated_on = (
+            calibration_hashes(chats.calibration, chats.mode) if self._chats and chats.calibration else set()
+        )
 
-    def windows_for(self, folder: Path, config: Mapping[str, Any], name: str) -> Windows:
+    def windows_for(
+        self, folder: Path, config: Mapping[str, Any], name: str, calibrated_on: Callable[[], set[str]]
+    ) -> Windows:
         """Models with the same tokenizer and limit get the same object. `folder` may be a GGUF file."""
         limit, vocabulary = context_limit(dict(config)), config.get("vocab_size")
-        files = (folder / name for name in TOKENIZER_FILES if (folder / name).exists())
-        key = (limit, vocabulary, *([folder] if folder.is_file() else map(hash_file, files)))
+        files = (folder / name for name in (*TOKENIZER_FILES, TEMPLATE_FILE) if (folder / name).exists())
+        is_shared = (
+            bool(self._chats) and self._calibration_hash in self._to_be_calibrated_on | calibrated_on()
+        )
+        key = (limit, vocabulary, is_shared, *([folder] if folder.is_file() else map(hash_file, files)))
         if key not in self._cut:
             length = _window_length(self._options.window, limit, name)
-            tokens, has_bos = call_in_child(_tokens, self._text, folder, vocabulary, self._trust_remote_code)
-            windows = _cut_windows(tokens, length, self._options.windows, self._text.name)
-            if has_bos:  # Such a model was trained never to be without it. A first token is not scored.
-                windows[:, 0] = tokens[0]
-            characters = len(self._text.content) * windows.size // len(tokens)
-            self._cut[key] = Windows(self._text, windows, characters, has_bos)
+            if self._chats and can_chat(folder, self._mode, name):
+                self._cut[key] = self._of_chats(folder, vocabulary, length, is_shared=is_shared)
+            else:
+                self._cut[key] = self._of_text(folder, vocabulary, length)
         return self._cut[key]
+
+    @functools.cached_property
+    def _calibration_hash(self) -> str | None:
+        part = load_chats(self._options.data, self._mode, "calibration-chats", 0)
+        return part.sha256 if part else None
+
+    def _of_text(self, folder: Path, vocabulary: int | None, length: int) -> Windows:
+        tokens, has_bos = call_in_child(_tokens, self._text, folder, vocabulary, self._trust_remote_code)
+        windows = _cut_windows(tokens, length, self._options.windows, self._text.name)
+        if has_bos:  # Such a model was trained never to be without it. A first token is not scored.
+            windows[:, 0] = tokens[0]
+        scored = np.tile(np.arange(length) > 0, (len(windows), 1))
+        characters = len(self._text.content) * windows.size // len(tokens)
+        notes = ("The chats were scored as plain text, for want of a chat template.",) if self._chats else ()
+        return Windows(self._text, windows, scored, characters, has_bos, notes)
+
+    def _of_chats(self, folder: Path, vocabulary: int | None, length: int, *, is_shared: bool) -> Windows:
+        asked, part = self._options.windows, self._chats
+        if is_shared:
+            part = load_chats(self._options.data, self._mode, "held-out-chats", CALIBRATION_CHARACTERS)
+        assert part
+        enough = (asked, math.inf) if asked else (math.inf, DEFAULT_WINDOWS * length)
+        cut = call_in_child(
+            cut_chats, part.conversations, folder, vocabulary, self._trust_remote_code, length, enough
+        )
+        if (count := len(cut.tokens)) < (asked or 1):
+            raise InputError(
+                f"Too few chats: {part.name} has {count} with an answer in its first {length} tokens. "
+                f"Give more, or {f'--windows {count}' if count else 'a larger --window'}."
+            )
+        remarks = {
+            "The file also serves for calibration, so only its held-out chats are scored.": is_shared,
+            f"{cut.shortened} of {count} chats were cut at {length} tokens.": cut.shortened,
+            f"{cut.read - count} chats were passed over, with no answer in {length} tokens.": cut.read
+            - count,
+        }
+        read = part.conversations[: cut.read]
+        text = replace(part, content=answers_in(read), conversations=read)
+        return Windows(
+            text, cut.tokens, cut.scored, len(text.content), notes=tuple(filter(remarks.get, remarks))
+        )
 
 
 def _window_length(asked: int | None, limit: int | None, name: str) -> int:

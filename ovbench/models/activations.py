@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ovbench.models.hollow import Block, HollowModel, tapped
+from ovbench.models.hollow import Block, HollowModel, Slot, tapped
 
 
 class _Reached(Exception):
@@ -38,6 +38,11 @@ class Activations:
     def advance(self, block: Block) -> None:
         for index, hidden in enumerate(self.hidden):
             self.hidden[index] = self.run(block, hidden)
+
+    def input_of(self, slot: Slot, block: Block, hidden: torch.Tensor) -> torch.Tensor:
+        """The block runs only as far as this layer."""
+        with tapped({slot: _stop_with}):
+            return _until_stopped(lambda: self.run(block, hidden))
 
     def head_input(self, hidden: torch.Tensor) -> torch.Tensor:
         """What lies between the last block and the head, usually a norm."""
@@ -73,11 +78,7 @@ class Activations:
             return self._run_until_stopped(tokens)
 
     def _run_until_stopped(self, tokens: torch.Tensor) -> torch.Tensor:
-        try:
-            self._model.module(tokens, use_cache=False)
-        except _Reached as reached:
-            return reached.args[0]
-        raise AssertionError("the forward pass skipped a block or the head")
+        return _until_stopped(lambda: self._model.module(tokens, use_cache=False))
 
     @contextlib.contextmanager
     def _blocks_replaced_by(self, forward: Callable[..., Any]) -> Iterator[None]:
@@ -88,6 +89,14 @@ class Activations:
         finally:
             for block in self._model.blocks:
                 del block.module.forward
+
+
+def _until_stopped(forward: Callable[[], object]) -> torch.Tensor:
+    try:
+        forward()
+    except _Reached as reached:
+        return reached.args[0]
+    raise AssertionError("the forward pass skipped a layer")
 
 
 def _stop_with(tensor: torch.Tensor) -> torch.Tensor:

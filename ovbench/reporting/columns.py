@@ -54,9 +54,10 @@ def with_interval(key: str, render: Callable[[float], str]) -> Cell:
             return None
         low, high = row[f"{key}_low"], row[f"{key}_high"]
         is_point = low is None or render(low) == render(high)
-        return render(row[key]) + (
-            "" if is_point else f" ({render(low).rstrip('%')}-{render(high).rstrip('%')})"
-        )
+        if is_point:
+            return render(row[key])
+        ends = [render(end).rstrip("%") for end in (low, high)]
+        return f"{render(row[key])} ({(' to ' if ends[0][0] in '+-' else '-').join(ends)})"
 
     return cell
 
@@ -76,7 +77,12 @@ def label(row: Row) -> str:
 
 
 def protocol(row: Row) -> str:
-    described = "{windows} windows of {window} tokens of {text} (sha256 {text_sha256:.8})".format(**row)
+    scored = (
+        "the assistant's {scored_tokens:,} tokens in {windows}"
+        if row["chat"]
+        else "{windows} windows of {window} tokens"
+    )
+    described = (scored + " of {text} (sha256 {text_sha256:.8})").format(**row)
     return described + ", each after BOS" * bool(row["windows_start_with_bos"])
 
 

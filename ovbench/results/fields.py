@@ -121,4 +121,8 @@ FIELDS = {
     "kernel_path": Field(str, "the instruction set that ovbench's kernel ran with"),
     "engine_version": Field(str, "llama.cpp's version"),
     "engine_isa": Field(str, "the instruction sets and features that it was built with"),
+    "perplexity_increase_low": Field(float, "the low end of its 95% interval, paired over windows", "change"),
+    "perplexity_increase_high": Field(float, "the high end", "change"),
+    "scored_tokens": Field(int, "the tokens that the perplexity is of"),
+    "chat": Field(bool, "whether those are the assistant's, after the model's chat template"),
 }

@@ -162,6 +162,11 @@ class Quality(BaseModel):
     samples: list[Sample] = []
     allowed_increase: float | None = None
     windows_start_with_bos: bool = False
+    answer_tokens: list[int] = []  # Scored in each window, where those are chats.
+
+    @property
+    def scored_tokens(self) -> list[int]:
+        return self.answer_tokens or [self.window - 1] * len(self.window_losses)
 
     @property
     def protocol(self) -> tuple[str, int, int, bool]:

@@ -1,6 +1,7 @@
 """The quality keys of rows, and which scores may stand beside which timings."""
 
 import math
+import operator
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
@@ -32,7 +33,7 @@ class Scores:
         for result in scored:
             for place in _places(result):
                 self._index(result, place)
-        self._uncompressed: dict[Hashable, float] = {}
+        self._uncompressed: dict[Hashable, Quality] = {}
         self._least_compressed: dict[Hashable, tuple[Result, float]] = {}
         self._counts: Counter[Hashable] = Counter()
         for result in sorted(scored, key=Result.compression):
@@ -51,7 +52,7 @@ class Scores:
     def _index_references(self, result: Result) -> None:
         subject, model = result.subject, result.case.model
         if result.quality and (subject.weight_bits or 0) >= 16 and (subject.sparsity or 0) < 0.1:
-            self._uncompressed.setdefault((model, result.quality.protocol), result.quality.perplexity)
+            self._uncompressed.setdefault((model, result.quality.protocol), result.quality)
         for score in result.tasks:
             self._counts[model, *_measure(score)] += 1
             for place in _places(result):
@@ -88,33 +89,42 @@ class Scores:
         return keys | {"task_scores": tasks or None}
 
     def _perplexity(self, result: Result, quality: Quality) -> Keys:
-        reference = self._reference_perplexity(result, quality)
+        counts, theirs = quality.scored_tokens, self._reference_losses(result, quality)
+        reference = math.exp(statistics.fmean(theirs, counts)) if theirs else None
         increase = quality.perplexity / reference - 1 if reference else None
         limit = DEGRADED_INCREASE if quality.allowed_increase is None else quality.allowed_increase
         keys = quality.model_dump(
             include={"perplexity", "text", "text_sha256", "window", "windows_start_with_bos"}
         ) | {
             "windows": len(quality.window_losses),
+            "scored_tokens": sum(counts),
+            "chat": bool(quality.answer_tokens),
             "reference_perplexity": reference,
             "perplexity_increase": increase,
             "degraded": None if increase is None else round(increase, 5) > limit,
         }
-        if bounds := mean_interval(quality.window_losses):
-            keys |= {"perplexity_low": math.exp(bounds[0]), "perplexity_high": math.exp(min(700, bounds[1]))}
+        # Texts differ far more than variants do, so the increase is taken within each window.
+        excess = list(map(operator.sub, quality.window_losses, theirs))
+        for name, logs, offset in (
+            ("perplexity", quality.window_losses, 0),
+            ("perplexity_increase", excess, 1),
+        ):
+            if bounds := mean_interval(logs, counts):
+                low, high = (math.exp(min(700, bound)) - offset for bound in bounds)
+                keys |= {f"{name}_low": low, f"{name}_high": high}
         for name, values, most in (
             ("kl_divergence", quality.window_divergences, math.inf),
             ("top_token_agreement", quality.window_agreements, 1.0),
         ):
-            keys[name] = statistics.fmean(values) if values else None
-            if bounds := mean_interval(values):
+            keys[name] = statistics.fmean(values, counts) if values else None
+            if bounds := mean_interval(values, counts):
                 keys |= {f"{name}_low": max(0.0, bounds[0]), f"{name}_high": min(most, bounds[1])}
         return keys
 
-    def _reference_perplexity(self, result: Result, quality: Quality) -> float | None:
+    def _reference_losses(self, result: Result, quality: Quality) -> list[float]:
         """The source's, or where that could not run, an uncompressed variant's."""
-        if quality.reference_losses:
-            return math.exp(statistics.fmean(quality.reference_losses))
-        return self._uncompressed.get((result.case.model, quality.protocol))
+        other = self._uncompressed.get((result.case.model, quality.protocol))
+        return quality.reference_losses or (other.window_losses if other else [])
 
     def _recovered(self, result: Result, score: TaskScore) -> float | None:
         """Of the least compressed model's score with the same settings."""

@@ -58,10 +58,13 @@ def unpaired_speedup(baseline_times: Sequence[float], times: Sequence[float]) ->
     return Ratio(statistics.median(baseline_times) / statistics.median(times), None, None)
 
 
-def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
+def mean_interval(values: Sequence[float], weights: Sequence[float]) -> tuple[float, float] | None:
+    """Of the weighted mean, as for a ratio of two sums."""
     if len(values) < 2:
         return None
-    mean, margin = statistics.fmean(values), _margin(variance(values), len(values))
+    mean, usual = statistics.fmean(values, weights), statistics.fmean(weights)
+    residuals = [(value - mean) * weight / usual for value, weight in zip(values, weights, strict=True)]
+    margin = _margin(variance(residuals), len(values))
     return mean - margin, mean + margin
 
 

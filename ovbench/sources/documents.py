@@ -1,23 +1,17 @@
 """The text in a user's file, piece by piece."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ovbench.errors import InputError, suggest
+from ovbench.sources.conversations import PAIRED_COLUMNS, ROLE_COLUMNS, cleaned
 from ovbench.system.files import read_lines
 from ovbench.system.tables import SUFFIXES, read_records
 
 _TEXT_COLUMNS = ("text", "content", "document", "body", "article", "sentence", "messages")
-_PAIRED_COLUMNS = (
-    ("question", "answer"),
-    ("prompt", "completion"),
-    ("prompt", "response"),
-    ("instruction", "output"),
-)
+_COLUMNS = (*((name,) for name in _TEXT_COLUMNS), *PAIRED_COLUMNS, *((name,) for name in ROLE_COLUMNS))
 _LONGEST_PIECE = 1 << 20
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell one, as where an emoji was cut in two.
 
 
 def split_column(reference: str | Path) -> tuple[Path, str | None]:
@@ -31,20 +25,20 @@ def read_pieces(path: Path, column: str | None) -> Iterator[str]:
     if path.suffix.lower() not in SUFFIXES:
         yield from read_lines(path, _LONGEST_PIECE)
         return
-    known = {column} if column else {*_TEXT_COLUMNS, *(name for pair in _PAIRED_COLUMNS for name in pair)}
+    known = {column} if column else {name for names in _COLUMNS for name in names}
     columns: tuple[str, ...] = ()
     separator = ""
     for _, record in read_records(path, known.__contains__):
         columns = columns or _choose_columns(path, record, column)
         if (text := "\n".join(_as_text(record.get(name)) for name in columns)).strip():
-            yield separator + _HALF_A_CHARACTER.sub("?", text.replace("\r\n", "\n"))
+            yield separator + cleaned(text)
             separator = "\n\n"
 
 
 def _choose_columns(path: Path, record: dict[str, Any], asked: str | None) -> tuple[str, ...]:
     if asked and asked not in record:
         raise InputError(f"{path} has no column '{asked}'. {suggest(asked, record)}")
-    choices = [(asked,)] if asked else [*((name,) for name in _TEXT_COLUMNS), *_PAIRED_COLUMNS]
+    choices = [(asked,)] if asked else _COLUMNS
     if found := next((names for names in choices if all(name in record for name in names)), None):
         return found
     textual = [
@@ -60,5 +54,6 @@ def _choose_columns(path: Path, record: dict[str, Any], asked: str | None) -> tu
 
 def _as_text(value: Any) -> str:
     if isinstance(value, list):
-        return "\n".join(_as_text(part.get("content") if isinstance(part, dict) else part) for part in value)
+        parts = (part.get("content", part.get("value")) if isinstance(part, dict) else part for part in value)
+        return "\n".join(map(_as_text, parts))
     return "" if value is None else str(value)

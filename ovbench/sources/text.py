@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ovbench.errors import InputError, summarize
+from ovbench.sources.conversations import Conversation
 from ovbench.sources.documents import read_pieces, split_column
 from ovbench.sources.source import has_tokenizer
 from ovbench.system.console import warn
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 WIKITEXT = "wikitext2"
-_CALIBRATION_CHARACTERS = 16_000_000
+CALIBRATION_CHARACTERS = 16_000_000
 _PIECE_CHARACTERS = 500_000
 Purpose = Literal["calibration", "scoring"]
 
@@ -29,6 +30,7 @@ class Text:
     name: str
     content: str  # Its beginning, for a long text.
     sha256: str  # Of all of it.
+    conversations: tuple[Conversation, ...] = ()  # The first ones, where it is read as chats.
 
     @classmethod
     def of(cls, name: str, pieces: Iterable[str], kept: int) -> Text:
@@ -39,7 +41,7 @@ class Text:
         return cls(name, beginning.getvalue(), digest.hexdigest())
 
 
-def load_text(reference: str | Path | None, purpose: Purpose, kept: int = _CALIBRATION_CHARACTERS) -> Text:
+def load_text(reference: str | Path | None, purpose: Purpose, kept: int = CALIBRATION_CHARACTERS) -> Text:
     """Memory holds the first `kept` characters, however long the file is."""
     if reference is None or (isinstance(reference, str) and reference.lower() == WIKITEXT):
         return _wikitext(purpose, kept) or _python_manual(purpose, kept)
@@ -74,18 +76,26 @@ def adds_bos(tokenizer: Any) -> bool:
 def tokenize(text: Text, tokenizer: Any, vocabulary: int | None) -> np.ndarray:
     import numpy as np
 
-    # A tokenizer takes a hundred bytes for each character, so a long text goes in pieces, cut between words.
-    pieces = re.findall(rf"(?s).{{{_PIECE_CHARACTERS}}}.*?\w(?= \w)|.+", text.content)
-    encoded = (
-        tokenizer(piece, add_special_tokens=not index, verbose=False) for index, piece in enumerate(pieces)
-    )
-    tokens = np.concatenate([np.array(piece.input_ids, np.int64) for piece in encoded])
+    from ovbench.sources.chat_tokens import chat_tokens
+
+    if text.conversations:
+        parts = [chat_tokens(conversation, tokenizer) for conversation in text.conversations]
+    else:
+        # A tokenizer takes a hundred bytes for each character, so a text goes in pieces, cut between words.
+        pieces = re.findall(rf"(?s).{{{_PIECE_CHARACTERS}}}.*?\w(?= \w)|.+", text.content)
+        encoded = (tokenizer(own, add_special_tokens=not at, verbose=False) for at, own in enumerate(pieces))
+        parts = [np.array(piece.input_ids, np.int64) for piece in encoded]
+    tokens = np.concatenate(parts)
+    require_in_vocabulary(tokens, vocabulary)
+    return tokens
+
+
+def require_in_vocabulary(tokens: np.ndarray, vocabulary: int | None) -> None:
     if vocabulary and tokens.max(initial=0) >= vocabulary:
         raise InputError(
             f"The tokenizer gives token {tokens.max()}, but the model has only {vocabulary}. "
             "Use the model's own tokenizer."
         )
-    return tokens
 
 
 def _wikitext(purpose: Purpose, kept: int) -> Text | None:
@@ -102,7 +112,7 @@ def _wikitext(purpose: Purpose, kept: int) -> Text | None:
     return Text.of(f"wikitext2:{split}", (line or " \n" for line in lines), kept)
 
 
-def _python_manual(purpose: Purpose, kept: int = _CALIBRATION_CHARACTERS) -> Text:
+def _python_manual(purpose: Purpose, kept: int = CALIBRATION_CHARACTERS) -> Text:
     from pydoc_data.topics import topics
 
     # Topics quote each other, so the halves are disjoint only once repeated paragraphs are gone.

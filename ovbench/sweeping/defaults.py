@@ -8,7 +8,7 @@ from ovbench.system.machine import this_machine
 
 FIRST, CURRENT = 1, 2
 _KEYWORDS: dict[int, dict[str, Any]] = {
-    FIRST: {"schedule": "rounds", "inference_precision": "f32"},
+    FIRST: {"schedule": "rounds", "inference_precision": "f32", "chat": "off"},
     CURRENT: {},
 }
 

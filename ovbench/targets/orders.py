@@ -16,7 +16,7 @@ from ovbench.runtime.llama.gguf_file import gguf_folder
 from ovbench.runtime.llama.library import missing_extra
 from ovbench.runtime.manifest import read_manifest
 from ovbench.runtime.variant import Variant, is_variant
-from ovbench.sources.text import load_text
+from ovbench.sources.chats import calibration_hashes
 from ovbench.sources.yaml_files import Document
 from ovbench.system.console import say
 from ovbench.targets.ggufs import missing_types, stored_file
@@ -40,7 +40,7 @@ class Order:
     def build(self, building: Building, *, for_sweep: bool = False) -> None:
         if self.recipes:
             options = BuildOptions(
-                building.calibration, building.force, building.trust_remote_code, for_sweep
+                building.calibration, building.force, building.trust_remote_code, for_sweep, building.chat
             )
             make_variants(self.target.source(), self.recipes, self.target.model_folder, options)
         if self.gguf_types:
@@ -138,7 +138,11 @@ def _mismatch(folder: Path, target: Target, named: NamedRecipe | None, building:
     if named and (changed := conflicts(variant, named)):
         return f"{folder} was built with another recipe ({spelt(changed)})."
     text = manifest.calibration
-    if text and building.calibration and load_text(building.calibration, "calibration").sha256 != text.sha256:
+    if (
+        text
+        and building.calibration
+        and text.sha256 not in calibration_hashes(building.calibration, building.chat)
+    ):
         return f"{folder} was calibrated on other text ({text.name})."
     return None
 

@@ -27,6 +27,8 @@ def _misses(job: Job, ir: IR, audit: Audit, layer_names: set[str], pruned_here: 
         if prune and prune.n_of_m and pruned_here and not layer.is_head:
             kept, of = prune.n_of_m
             codes = read_codes(ir, f"{layer.name}.weight")
+            if f"{layer.name}.zero_point" in ir.constants:
+                codes = codes != read_codes(ir, f"{layer.name}.zero_point")
             if np.count_nonzero(codes.reshape(-1, of), axis=1).max() > kept:
                 yield f"{layer.name} breaks the pattern {prune.pattern}"
     if prune and audit.sparsity < prune.sparsity - (1e-9 if pruned_here else ALREADY_SPARSE_SLACK):

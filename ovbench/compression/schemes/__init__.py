@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import create_model
 
 from ovbench.compression.schemes.base import Scheme
+from ovbench.compression.schemes.fitted import FittedInt4
 from ovbench.compression.schemes.floats import Bf16, Fp16
 from ovbench.compression.schemes.four_bit import Int4, Nf4
 from ovbench.compression.schemes.int8 import Int8
@@ -14,7 +15,7 @@ from ovbench.compression.schemes.w8a8 import W8a8, W8a8Dynamic
 from ovbench.sources.yaml_files import Strict
 
 # The first is the default.
-SCHEMES: list[type[Scheme]] = [W8a8, W8a8Dynamic, Fp16, Bf16, Int8, Int4, Nf4, Keep]
+SCHEMES: list[type[Scheme]] = [W8a8, W8a8Dynamic, Fp16, Bf16, Int8, Int4, FittedInt4, Nf4, Keep]
 
 
 def read_scheme(section: Any) -> Scheme | None:

@@ -11,6 +11,9 @@ from ovbench.runtime.manifest import Audit, LayerAudit
 from ovbench.sources.yaml_files import Strict
 
 if TYPE_CHECKING:
+    import torch
+
+    from ovbench.compression.fit.blocks import BlockFitter
     from ovbench.compression.schemes.observed import Observed
     from ovbench.models.hollow import Group, HollowModel, Slot
 
@@ -24,6 +27,8 @@ class Footprint(NamedTuple):
     largest_matrix: int
     head: int
     logits: int  # Of one window.
+    inputs: int  # Of a block's layers, for one token.
+    widest_input: int
 
 
 class Encoding(NamedTuple):
@@ -44,6 +49,7 @@ class Scheme(Strict):
     integer_bits: ClassVar[int | None] = None  # Of weights that ovbench's kernel can run.
     keeps_checkpoint: ClassVar[bool] = False  # Its types and zeros are not known from the recipe.
     observes_head: ClassVar[bool] = False
+    fits_blocks: ClassVar[bool] = False  # Later blocks see its rounding, so it shares no pass with others.
 
     @classmethod
     def tag(cls) -> str:
@@ -73,6 +79,10 @@ class Scheme(Strict):
 
     def notes(self, model: HollowModel) -> list[str]:
         return []
+
+    def block_fitter(self, model: HollowModel, windows: torch.Tensor) -> BlockFitter | None:
+        """Where it `fits_blocks`. Real weights then do not come to `encode_together`."""
+        return None
 
     def encode_together(
         self, model: HollowModel, groups: Sequence[Group], observed: Observed | None

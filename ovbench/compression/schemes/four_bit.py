@@ -23,19 +23,56 @@ SAMPLES = 256  # NNCF averages each sample's tokens, so it learns most from many
 _GPTQ_TOKENS = 32 * SAMPLES
 
 
-class Int4(Scheme):
-    scheme: Literal["int4", "nf4"] = "int4"
+class FourBits(Scheme):
     group_size: int = Field(default=64, ge=2, multiple_of=2)
     symmetric: bool = False
-    awq: bool = False
-    scale_estimation: bool = False
-    gptq: bool = False
 
     integer_bits: ClassVar[int | None] = 4
 
     @property
     def block_type(self) -> str:
         return "i4" if self.symmetric else "u4"
+
+    def require_fit(self, model: HollowModel, variant: str) -> None:
+        for slot in model.block_slots:
+            if slot.inputs % self.group_size:
+                divisor = int(np.gcd.reduce([slot.inputs for slot in model.block_slots] + [128]))
+                raise InputError(
+                    f"{variant}: the group size {self.group_size} does not divide the {slot.inputs} inputs "
+                    f"of {slot.name}. Use --set quantize.group_size={divisor}."
+                )
+
+    def encode_alone(self, model: HollowModel, slot: Slot, *, pruned: bool) -> Encoded:
+        return round_rows(slot.matrix)
+
+    def stored_type(self, layer: LayerAudit) -> str:
+        return "i8" if layer.is_head else self.block_type
+
+    def round_plainly(
+        self, slots: Sequence[Slot], smooth: np.ndarray | None = None
+    ) -> Iterator[tuple[Slot, Encoded]]:
+        """Even steps around zero, in the types that NNCF writes. NF4 reads these codes as its own levels."""
+        for slot in slots:
+            rounded = round_rows(slot.matrix.reshape(-1, self.group_size), 7)
+            assert rounded.scale is not None
+            codes = rounded.values.reshape(slot.outputs, -1, self.group_size).view(np.uint8)
+            scale = rounded.scale.reshape(slot.outputs, -1, 1) * (7 if self.block_type == "nf4" else 1)
+            # Zero points that were all alike would become one number, which real ones never do.
+            zero_point = (
+                _random(slot).integers(7, 9, scale.shape, np.uint8) if self.block_type == "u4" else None
+            )
+            codes += 7 * (self.block_type == "nf4") if zero_point is None else zero_point
+            yield (
+                slot,
+                Encoded(codes & 15, scale.astype(np.float16), zero_point, self.block_type, smooth=smooth),
+            )
+
+
+class Int4(FourBits):
+    scheme: Literal["int4", "nf4"] = "int4"
+    awq: bool = False
+    scale_estimation: bool = False
+    gptq: bool = False
 
     @property
     def needs_text(self) -> bool:
@@ -57,15 +94,6 @@ class Int4(Scheme):
         if self.block_type != "i4":
             raise ValueError("this would not store pruned weights as zeros; use int4 with symmetric: true")
 
-    def require_fit(self, model: HollowModel, variant: str) -> None:
-        for slot in model.block_slots:
-            if slot.inputs % self.group_size:
-                divisor = int(np.gcd.reduce([slot.inputs for slot in model.block_slots] + [128]))
-                raise InputError(
-                    f"{variant}: the group size {self.group_size} does not divide the {slot.inputs} inputs "
-                    f"of {slot.name}. Use --set quantize.group_size={divisor}."
-                )
-
     def encode_together(
         self, model: HollowModel, groups: Sequence[Group], observed: Observed | None
     ) -> Encoding:
@@ -74,38 +102,13 @@ class Int4(Scheme):
         encoded: dict[Slot, Encoded] = {}
         for group in groups if groups[0][0] is not model.head else ():
             if model.source.synthetic:
-                encoded |= self._round_plainly(group)
+                smooth = _random(group[0]).uniform(0.9, 1.1, group[0].inputs).astype(np.float32)
+                encoded |= self.round_plainly(group, smooth if self.awq else None)
             else:
                 encoded |= compress_group(
                     group, observed.tokens(group) if observed and self.needs_text else None, self
                 )
         return Encoding(encoded, {})
-
-    def encode_alone(self, model: HollowModel, slot: Slot, *, pruned: bool) -> Encoded:
-        return round_rows(slot.matrix)
-
-    def stored_type(self, layer: LayerAudit) -> str:
-        return "i8" if layer.is_head else self.block_type
-
-    def _round_plainly(self, group: Group) -> Iterator[tuple[Slot, Encoded]]:
-        """Even steps around zero, in the types that NNCF writes. NF4 reads these codes as its own levels."""
-        from ovbench.sources.synthetic import seed_of
-
-        random = np.random.default_rng(seed_of(group[0].name))
-        smooth = random.uniform(0.9, 1.1, group[0].inputs).astype(np.float32) if self.awq else None
-        for slot in group:
-            rounded = round_rows(slot.matrix.reshape(-1, self.group_size), 7)
-            assert rounded.scale is not None
-            codes = rounded.values.reshape(slot.outputs, -1, self.group_size).view(np.uint8)
-            scale = rounded.scale.reshape(slot.outputs, -1, 1) * (7 if self.block_type == "nf4" else 1)
-            codes, zero_point = codes if self.block_type == "i4" else codes + 7, None
-            if self.block_type == "u4":
-                # Zero points that were all alike would become one number, which real ones never do.
-                zero_point = random.choice(np.array([6, 7, 8], np.uint8), scale.shape, p=[0.05, 0.9, 0.05])
-            yield (
-                slot,
-                Encoded(codes & 15, scale.astype(np.float16), zero_point, self.block_type, smooth=smooth),
-            )
 
 
 class Nf4(Int4):
@@ -116,3 +119,9 @@ class Nf4(Int4):
     @property
     def block_type(self) -> str:
         return "nf4"
+
+
+def _random(slot: Slot) -> np.random.Generator:
+    from ovbench.sources.synthetic import seed_of
+
+    return np.random.default_rng(seed_of(slot.name))

@@ -1,0 +1,81 @@
+"""The levels that a matrix is rounded to. Matrices are outputs by inputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ovbench.compression.schemes.encoded import Encoded
+
+_CLIPPINGS = (1.0, 0.96, 0.92, 0.88, 0.84, 0.8, 0.75, 0.7)  # Of a group's extremes.
+_CACHED_WEIGHTS = 1 << 17
+_SMALLEST_STEP = 2.0**-24  # Of f16.
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A weight is a whole number of steps, from `lowest` to `highest`. Zero is always among them."""
+
+    steps: torch.Tensor  # This and the next are outputs by groups by 1. A step may be negative.
+    lowest: torch.Tensor
+    element_type: str
+
+    @property
+    def highest(self) -> torch.Tensor:
+        return self.lowest + (254 if self.element_type == "i8" else 15)
+
+    def grouped(self, matrix: torch.Tensor) -> torch.Tensor:
+        return matrix.unflatten(1, (self.steps.shape[1], -1))
+
+    def nearest(self, matrix: torch.Tensor) -> torch.Tensor:
+        """In steps, by groups."""
+        return (self.grouped(matrix) / self.steps).round_().clamp_(self.lowest, self.highest)
+
+    def weights(self, counts: torch.Tensor) -> torch.Tensor:
+        return (counts * self.steps).flatten(1)
+
+    def encode(self, counts: torch.Tensor) -> Encoded:
+        steps = self.steps.cpu().numpy()
+        if self.element_type == "i8":
+            return Encoded(counts.flatten(1).to(torch.int8).cpu().numpy(), steps[:, 0])
+        zero_point = (-self.lowest).to(torch.uint8).cpu().numpy() if self.element_type == "u4" else None
+        codes = counts.to(torch.int8).cpu().numpy().view(np.uint8) + (0 if zero_point is None else zero_point)
+        return Encoded(codes & 15, steps.astype(np.float16), zero_point, self.element_type)
+
+
+def as_stored(steps: torch.Tensor) -> torch.Tensor:
+    return steps.abs().clamp(_SMALLEST_STEP, 65504).half().float().copysign(steps)
+
+
+def grid_of_rows(matrix: torch.Tensor) -> Grid:
+    steps = as_stored(matrix.abs().amax(dim=1)[:, None, None] / 126.9)
+    return Grid(steps, torch.full_like(steps, -127), "i8")
+
+
+def grid_of_groups(matrix: torch.Tensor, importance: torch.Tensor, size: int, element_type: str) -> Grid:
+    """Each group takes the clipping with the least error. `importance` weighs that for each input."""
+    rows = max(1, _CACHED_WEIGHTS // matrix.shape[1])
+    parts = [_search(slab, importance, size, element_type) for slab in matrix.split(rows)]
+    steps, lowest = map(torch.cat, zip(*parts, strict=True))
+    return Grid(steps, lowest, element_type)
+
+
+def _search(
+    slab: torch.Tensor, importance: torch.Tensor, size: int, element_type: str
+) -> tuple[torch.Tensor, torch.Tensor]:
+    groups, weighing = slab.unflatten(1, (-1, size)), importance.unflatten(0, (-1, size))
+    low, high = groups.amin(-1, keepdim=True).clamp(max=0), groups.amax(-1, keepdim=True).clamp(min=0)
+    best_steps, best_lowest, least = low, low, torch.full_like(low, torch.inf)
+    for clipping in _CLIPPINGS:
+        if element_type == "i4":  # The side with eight levels goes to the largest weight.
+            steps = as_stored(torch.where(-low > high, low, high) * (clipping / -7.75))
+            lowest = torch.full_like(steps, -8)
+        else:
+            steps = as_stored((high - low) * (clipping / 15))
+            lowest = ((low + high) / (2 * steps) - 7.5).round_().clamp_(-15, 0)
+        rounded = (groups / steps).round_().clamp_(lowest, lowest + 15).mul_(steps)
+        error = rounded.sub_(groups).square_().mul_(weighing).sum(-1, keepdim=True)
+        is_better = ~(error >= least)
+        best_steps, best_lowest = steps.where(is_better, best_steps), lowest.where(is_better, best_lowest)
+        least = error.where(is_better, least)
+    return best_steps, best_lowest

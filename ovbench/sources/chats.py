@@ -1,0 +1,88 @@
+"""When a file is read as chats, and how one file is shared between calibration and scoring."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from ovbench.errors import InputError
+from ovbench.sources.conversations import Conversation, read_conversations
+from ovbench.sources.documents import split_column
+from ovbench.sources.text import CALIBRATION_CHARACTERS, Text, load_text
+from ovbench.system.console import say, warn
+from ovbench.system.files import read_json_object
+from ovbench.system.tables import SUFFIXES
+
+Chat = Literal["auto", "on", "off"]
+Part = Literal["chats", "calibration-chats", "held-out-chats"]
+
+TEMPLATE_FILE = "chat_template.jinja"
+_HELD_OUT_OF = 4
+
+
+def load_chats(reference: str | Path | None, chat: Chat, part: Part, kept: int) -> Text | None:
+    """None when it is to be read as plain text. Its `content` is what the assistant says."""
+    path, column = split_column(reference or "")
+    is_read = chat != "off" and path.suffix.lower() in SUFFIXES
+    digest, beginning, size, is_chats = hashlib.sha256(), [], 0, False
+    for conversation in read_conversations(path, column, with_pairs=chat == "on") if is_read else ():
+        is_chats = True
+        if part == "chats" or _is_held_out(conversation) == (part == "held-out-chats"):
+            digest.update(spelt := json.dumps(conversation).encode())
+            if size < kept:
+                beginning.append(conversation)
+                size += len(spelt)
+    if not is_chats and chat == "on":
+        raise InputError(
+            f"--chat on needs conversations with answers, and {reference or 'WikiText-2'} has none. "
+            "Give records with `messages`, `conversations`, or `prompt` and `response`."
+        )
+    if not is_chats:
+        return None
+    return Text(f"{path.name}:{part}", answers_in(beginning), digest.hexdigest(), tuple(beginning))
+
+
+def answers_in(conversations: Sequence[Conversation]) -> str:
+    return "\n".join(turn.content for own in conversations for turn in own if turn.role == "assistant")
+
+
+def calibration_text(reference: str | Path | None, chat: Chat, tokenizer_folder: Path) -> Text:
+    chats = load_chats(reference, chat, "calibration-chats", CALIBRATION_CHARACTERS)
+    if not chats or not can_chat(tokenizer_folder, chat, "The model"):
+        return load_text(reference, "calibration")
+    if not chats.conversations:
+        raise InputError(f"{reference} has too few conversations to calibrate on. Give more.")
+    say(
+        f"Calibrating on the chats in {reference}, with the model's template. "
+        f"About one in {_HELD_OUT_OF} is held out for scoring."
+    )
+    return chats
+
+
+def calibration_hashes(reference: str | Path, chat: Chat) -> set[str]:
+    """Those that a variant can have which was calibrated as asked. `auto` takes either reading."""
+    chats = load_chats(reference, chat, "calibration-chats", 0)
+    plain = None if chat == "on" else load_text(reference, "calibration", 1 << 16)
+    return {text.sha256 for text in (chats, plain) if text}
+
+
+def can_chat(tokenizer_folder: Path, chat: Chat, name: str) -> bool:
+    """Says why not."""
+    settings = tokenizer_folder / "tokenizer_config.json"
+    if (tokenizer_folder / TEMPLATE_FILE).exists() or (
+        settings.exists() and read_json_object(settings).get("chat_template")
+    ):
+        return True
+    cause = f"{name} has no chat template" + " that ovbench can apply" * tokenizer_folder.is_file()
+    if chat == "on":
+        raise InputError(f"{cause}. Use its instruction-tuned checkpoint, or --chat off.")
+    warn(f"{cause}, so the chats are read as plain text, without their roles.")
+    return False
+
+
+def _is_held_out(conversation: Conversation) -> bool:
+    """By what the user says, so that two answers to one question stay on one side."""
+    asked = "\n".join(turn.content for turn in conversation if turn.role == "user")
+    return zlib.crc32(asked.encode()) % _HELD_OUT_OF == 0

@@ -1,0 +1,21 @@
+description: As w4a8-sparse50, with an hour of distillation from the dense model.
+calibration:
+  samples: 72
+  length: 512
+prune:
+  method: admm
+  sparsity: 0.5
+  pattern: unstructured
+  by_influence: true
+  by_role: true
+recover:
+  epochs: 1
+  learning_rate: 0.02
+distill:
+  minutes: 60
+quantize:
+  scheme: int4-fitted
+  bits: 4.6
+  tuning_epochs: 0
+runtime:
+  kernel: packed

@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ovbench
+from ovbench.compression.fit.feedback import Feedback
+from ovbench.compression.fit.grid import grid_of_groups, grid_of_rows
+from ovbench.runtime.graph_set import GraphSet
+from ovbench.runtime.manifest import read_manifest
+from ovbench.runtime.variant import Variant
+from tests import tiny
+
+
+def correlated(tokens=600, inputs=160):
+    torch.manual_seed(0)
+    mixed = torch.randn(tokens, 24) @ torch.randn(24, inputs) / 5 + 0.3 * torch.randn(tokens, inputs)
+    return mixed * torch.rand(inputs).mul(3).exp()
+
+
+def decoded(encoded):
+    codes = encoded.values.astype("f")
+    if encoded.element_type == "i4":
+        codes -= 16 * (codes > 7)
+    return ((codes - (0 if encoded.zero_point is None else encoded.zero_point)) * encoded.scale).reshape(len(codes), -1)
+
+
+@given(st.sampled_from(["u4", "i4", "i8"]), st.sampled_from([0, 1e-9, 1e-3, 1, 1e3]), st.sampled_from([-4, 0, 4]))
+def test_the_stored_codes_are_the_fitted_weights_and_zero_is_exact(element_type, size, offset):
+    torch.manual_seed(0)
+    matrix = size * (torch.randn(9, 64) + offset) * (torch.rand(9, 64) > 0.3)
+    grid = grid_of_rows(matrix) if element_type == "i8" else grid_of_groups(matrix, torch.ones(64), 32, element_type)
+    counts = grid.nearest(matrix)
+    np.testing.assert_array_equal(decoded(grid.encode(counts)), grid.weights(counts))
+    assert not grid.weights(counts)[matrix == 0].any()
+    assert (grid.weights(counts) - matrix).norm() <= 0.11 * matrix.norm() + 1e-7
+
+
+def test_the_feedback_is_the_surgeons_update_one_input_at_a_time():
+    x = correlated()
+    matrix, is_kept = torch.randn(8, 160), torch.rand(8, 160) > 0.2
+    feedback = Feedback.of(x.t() @ x, torch.zeros(160, 160), 0.05)
+    grid = grid_of_groups(matrix, feedback.importance, 32, "u4")
+    found = grid.weights(feedback.round(matrix, grid, is_kept))
+
+    hessian, expected = (x.t() @ x).double(), matrix.double()
+    hessian += 0.05 * hessian.diagonal().diag()
+    left = hessian.diagonal().argsort(descending=True).tolist()
+    while left:
+        inverse, first = torch.linalg.inv(hessian[left][:, left]), left[0]
+        target = grid.weights(grid.nearest(expected.float()))[:, first] * is_kept[:, first]
+        expected[:, left] -= torch.outer(expected[:, first] - target, inverse[0] / inverse[0, 0])
+        left.pop(0)
+    assert torch.isclose(found, expected.float(), atol=1e-4).all(dim=1).sum() >= 7  # A tie can tip a row.
+    assert not found[~is_kept].any()
+    nearest = grid.weights(grid.nearest(matrix)) * is_kept
+    assert ((found - matrix) @ x.t()).norm() < 0.6 * ((nearest - matrix) @ x.t()).norm()
+
+
+def test_the_aim_is_the_least_squares_fit_to_the_float_outputs():
+    in_floats = correlated()
+    x, matrix = in_floats @ (torch.eye(160) + 0.002 * torch.randn(160, 160)), torch.randn(8, 160)
+    aim = Feedback.of(x.t() @ x, (in_floats - x).t() @ x, 1e-6).aim(matrix)
+    expected = torch.linalg.lstsq(x.double(), (in_floats @ matrix.t()).double()).solution.t()
+    assert tiny.relative_error(aim, expected) < 1e-3 < 0.02 < tiny.relative_error(matrix, expected)
+
+
+@pytest.fixture(scope="module")
+def even(once, built):
+    """One layer has outliers, and so needs 8 bits more than the others."""
+
+    def roughen(model):
+        model.model.layers[1].self_attn.v_proj.weight[:, ::32] *= 12
+
+    def fill(root):
+        sizes = {"hidden_size": 192, "intermediate_size": 320, "num_key_value_heads": 2}
+        source = tiny.make_checkpoint(root / "Even", "llama", roughen, sizes)
+        (root / "nearest.yaml").write_text("quantize: {scheme: int4}")
+        recipes = [root / "nearest.yaml", "w4a8", "w4a8-2of4", "w4a8-sparse50", "w4a8-sparse50-distill"]
+        budget = {"calibration.samples": 24, "distill.steps": 3}
+        built.compress(recipes, source, budget, out=root)
+
+    return once("even", fill)
+
+
+def error_of(even, name, kernel="stock"):
+    tokens, graphs = tiny.some_tokens(4, 40), GraphSet.open(Variant.open(even / "even" / name), kernel, None, even)
+    found = tiny.openvino_logits(graphs.graph("stored").xml, tokens, 40, graphs.library)
+    return tiny.relative_error(found, tiny.torch_logits(even / "Even", tokens))
+
+
+def test_w4a8_beats_nearest_rounding_and_spends_its_bits_where_they_tell(even):
+    assert error_of(even, "w4a8") < 0.9 * error_of(even, "nearest")
+    assert error_of(even, "w4a8", "packed") == pytest.approx(error_of(even, "w4a8"), rel=0.1)
+    layers = [own for own in read_manifest(even / "even/w4a8").audit.layers if not own.is_head]
+    assert "model.layers.1.self_attn.v_proj" in [own.name for own in layers if own.weight_type == "i8"]
+    stored = Variant.open(even / "even/w4a8").ir.constants
+    spent = sum(own.size for name, own in stored.items() if "_proj." in name)
+    assert 4.3 < 8 * spent / sum(own.parameters for own in layers) <= 4.6
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel", "form"),
+    [("w4a8-2of4", "sparse", "2:4"), ("w4a8-sparse50", "packed", "int4"), ("w4a8-sparse50-distill", "packed", "int4")],
+)
+def test_pruned_weights_are_zeros_in_the_ir(even, name, kernel, form):
+    assert 0.5 <= read_manifest(even / "even" / name).audit.sparsity < 0.56
+    assert GraphSet.open(Variant.open(even / "even" / name), kernel, None, even).own.packing.formats[form] > 5e5
+    assert error_of(even, name, kernel) == pytest.approx(error_of(even, name), rel=0.05)
+
+
+def test_a_budget_below_the_groups_own_bits_is_refused(even, built, tmp_path):
+    with pytest.raises(ovbench.InputError, match=r"alone take 4\.\d+ bits"):
+        built.compress("w4a8", even / "Even", {"quantize.bits": 4.1}, out=tmp_path)
