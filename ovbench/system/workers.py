@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -69,6 +70,14 @@ class Worker:
             memory = psutil.Process(self.process.pid).memory_info()
             return int(memory.rss - getattr(memory, "shared", 0))
         return 0
+
+    def file_bytes_in_huge_pages(self) -> int | None:
+        with contextlib.suppress(OSError):
+            found = re.search(
+                r"FilePmdMapped: +(\d+)", Path(f"/proc/{self.process.pid}/smaps_rollup").read_text()
+            )
+            return int(found[1]) << 10 if found else None
+        return None
 
     def _hang_check(self) -> Check:
         last = (0.0, 0.0)  # When its CPU time last changed, and to what.

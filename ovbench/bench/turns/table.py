@@ -59,9 +59,10 @@ class Table:
         return all(self._load(new[start : start + at_once]) for start in range(0, len(new), at_once))
 
     def take_turns(self, share: Share) -> Iterator[None]:
-        """Yields after each cycle. All make the same passes, so that a pair has caches of one length."""
+        """Yields after each turn. All make the same passes, so that a pair has caches of one length."""
         started, before = time.monotonic(), {seat: seat.timed_seconds for seat in self._seats.values()}
-        self._cycle(0, 1)  # It tells how long a pass takes. Where one pass is a whole turn anyway, it counts.
+        # It tells how long a pass takes. Where one pass is a whole turn anyway, it counts.
+        yield from self._cycle(0, 1)
         warming, count = self._turn_size()
         cycles, passes = self._count_cycle() if (warming, count) == (0, 1) else 0, 1
         while self._seats:
@@ -76,9 +77,8 @@ class Table:
                 and seconds >= share.seconds
             ):
                 return
-            self._cycle(warming, count)
+            yield from self._cycle(warming, count)
             cycles, passes = cycles + self._count_cycle(), passes + warming + count
-            yield
 
     def write(self) -> None:
         for seat in self._seats.values():
@@ -139,11 +139,12 @@ class Table:
         warms = any(_gains_from_cache(seat) for seat in self._seats.values()) and len(self._seats) > 1
         return max(2, count // 4) * warms, count
 
-    def _cycle(self, warming: int, count: int) -> None:
+    def _cycle(self, warming: int, count: int) -> Iterator[None]:
         for seat in random.sample(list(self._seats.values()), len(self._seats)):
             self._attempt(seat, functools.partial(seat.turn, warming, count))
             if len(self._seats) > 1 and seat.trial in self._seats:
                 seat.pause()
+            yield
 
     def _release(self, seat: Seat) -> None:
         self._attempt(seat, seat.take_report)

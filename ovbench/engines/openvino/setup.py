@@ -58,6 +58,12 @@ class VariantSetup(Setup):
         with scratch_folder() as scratch:
             session.worker.call("dump_graph", str(scratch / "executed.xml"))
             self._take_kernels(scratch / "executed.xml", self._graph, session.report()["properties"])
+        weights, huge = self.findings.weight_bytes or 0, session.worker.file_bytes_in_huge_pages()
+        if self._graph_set.own and weights >= _LEAST_BYTES_FOR_HUGE_PAGES and (huge or 0) < weights / 2:
+            self._note(
+                "Linux did not map its packed weights in huge pages, which can slow decoding by a quarter. "
+                "That depends on its version and on the file system."
+            )
 
     @abstractmethod
     def _plan(self) -> Script: ...

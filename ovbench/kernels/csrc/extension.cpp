@@ -1,4 +1,7 @@
 // The OpenVINO operations, and the C functions that ovbench's Python calls.
+#include <sys/mman.h>
+
+#include <cerrno>
 #include <cstring>
 #include <openvino/core/extension.hpp>
 #include <openvino/core/op_extension.hpp>
@@ -11,13 +14,28 @@
 namespace ovbench {
 namespace {
 
+// In a virtual machine, walking the tables of small pages costs up to a quarter of a token. This is only
+// advice, so it may cover the matrix's neighbours, and the weights stay the file's own pages.
+void ask_for_huge_pages(const uint8_t* packed, size_t size) {
+    constexpr size_t kHugePage = 2 << 20;
+    constexpr int kCollapse = 25;  // MADV_COLLAPSE, from Linux 6.1.
+    const uintptr_t start = reinterpret_cast<uintptr_t>(packed), first = start / kHugePage * kHugePage;
+    const size_t length = ceil_div(start + size - first, kHugePage) * kHugePage;
+    madvise(reinterpret_cast<void*>(first), length, MADV_HUGEPAGE);
+    for (int tries = 0; tries < 3; ++tries) {
+        if (madvise(reinterpret_cast<void*>(first), length, kCollapse) == 0 || errno != EAGAIN) break;
+    }
+}
+
 // The CPU plugin clones an operation for every shape inference, so each matrix is checked only once.
 const PackedIndex* checked(const ov::Node& node, size_t input, std::shared_ptr<const PackedIndex>& known) {
     if (const auto* constant = ov::as_type<ov::op::v0::Constant>(node.get_input_node_ptr(input))) {
         const auto* packed = static_cast<const uint8_t*>(constant->get_data_ptr());
         const size_t size = constant->get_byte_size();
-        if (!known || size != known->layout.size || std::memcmp(packed, &known->header, sizeof(Header)))
+        if (!known || size != known->layout.size || std::memcmp(packed, &known->header, sizeof(Header))) {
+            ask_for_huge_pages(packed, size);
             known = std::make_shared<const PackedIndex>(packed, size);
+        }
     }
     return known.get();
 }
