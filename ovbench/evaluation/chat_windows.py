@@ -27,7 +27,8 @@ def cut_chats(
     enough: tuple[float, float],
 ) -> CutChats:
     """It stops at `enough` windows, or tokens."""
-    tokenizer, kept, read, shortened, size = load_tokenizer(folder, trust_remote_code), [], 0, 0, 0
+    tokenizer, read, shortened, size = load_tokenizer(folder, trust_remote_code), 0, 0, 0
+    kept: list[tuple[np.ndarray, np.ndarray]] = []
     for conversation in conversations:
         if len(kept) >= enough[0] or size >= enough[1]:
             break

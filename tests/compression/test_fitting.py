@@ -23,14 +23,22 @@ def decoded(encoded):
     codes = encoded.values.astype("f")
     if encoded.element_type == "i4":
         codes -= 16 * (codes > 7)
-    return ((codes - (0 if encoded.zero_point is None else encoded.zero_point)) * encoded.scale).reshape(len(codes), -1)
+    return ((codes - (0 if encoded.zero_point is None else encoded.zero_point)) * encoded.scale).reshape(
+        len(codes), -1
+    )
 
 
-@given(st.sampled_from(["u4", "i4", "i8"]), st.sampled_from([0, 1e-9, 1e-3, 1, 1e3]), st.sampled_from([-4, 0, 4]))
+@given(
+    st.sampled_from(["u4", "i4", "i8"]), st.sampled_from([0, 1e-9, 1e-3, 1, 1e3]), st.sampled_from([-4, 0, 4])
+)
 def test_the_stored_codes_are_the_fitted_weights_and_zero_is_exact(element_type, size, offset):
     torch.manual_seed(0)
     matrix = size * (torch.randn(9, 64) + offset) * (torch.rand(9, 64) > 0.3)
-    grid = grid_of_rows(matrix) if element_type == "i8" else grid_of_groups(matrix, torch.ones(64), 32, element_type)
+    grid = (
+        grid_of_rows(matrix)
+        if element_type == "i8"
+        else grid_of_groups(matrix, torch.ones(64), 32, element_type)
+    )
     counts = grid.nearest(matrix)
     np.testing.assert_array_equal(decoded(grid.encode(counts)), grid.weights(counts))
     assert not grid.weights(counts)[matrix == 0].any()
@@ -85,7 +93,10 @@ def even(once, built):
 
 
 def error_of(even, name, kernel="stock"):
-    tokens, graphs = tiny.some_tokens(4, 40), GraphSet.open(Variant.open(even / "even" / name), kernel, None, even)
+    tokens, graphs = (
+        tiny.some_tokens(4, 40),
+        GraphSet.open(Variant.open(even / "even" / name), kernel, None, even),
+    )
     found = tiny.openvino_logits(graphs.graph("stored").xml, tokens, 40, graphs.library)
     return tiny.relative_error(found, tiny.torch_logits(even / "Even", tokens))
 
@@ -102,11 +113,17 @@ def test_w4a8_beats_nearest_rounding_and_spends_its_bits_where_they_tell(even):
 
 @pytest.mark.parametrize(
     ("name", "kernel", "form"),
-    [("w4a8-2of4", "sparse", "2:4"), ("w4a8-sparse50", "packed", "int4"), ("w4a8-sparse50-distill", "packed", "int4")],
+    [
+        ("w4a8-2of4", "sparse", "2:4"),
+        ("w4a8-sparse50", "packed", "int4"),
+        ("w4a8-sparse50-distill", "packed", "int4"),
+    ],
 )
 def test_pruned_weights_are_zeros_in_the_ir(even, name, kernel, form):
     assert 0.5 <= read_manifest(even / "even" / name).audit.sparsity < 0.56
-    assert GraphSet.open(Variant.open(even / "even" / name), kernel, None, even).own.packing.formats[form] > 5e5
+    assert (
+        GraphSet.open(Variant.open(even / "even" / name), kernel, None, even).own.packing.formats[form] > 5e5
+    )
     assert error_of(even, name, kernel) == pytest.approx(error_of(even, name), rel=0.05)
 
 

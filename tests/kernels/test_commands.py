@@ -14,6 +14,7 @@ import ovbench
 from ovbench.kernels import build
 from ovbench.runtime.graph_set import GraphSet
 from ovbench.runtime.variant import Variant
+from ovbench.system.child import call_in_child
 from tests import tiny
 from tests.bench.test_run import QUICK, QUICK_FLAGS, TOOLS, result_of, run_script
 
@@ -92,6 +93,22 @@ def test_every_layer_runs_in_its_format_and_a_tied_matrix_is_held_once(tmp_path,
     for xml, first in ((graph_set.graph("stored").xml, 0), (tmp_path / "deployed/openvino_model.xml", 9)):
         found = tiny.openvino_logits(xml, tokens, 10, graph_set.library)
         assert tiny.relative_error(found, expected[:, first:]) < 0.03
+    for backend in ("SDPA", "PA"):
+        generated = call_in_child(generate_in_genai, tmp_path / "deployed", tokens[:1], backend)
+        logits = tiny.openvino_logits(xml, np.array([[*tokens[0], *generated]]), 20, graph_set.library)[
+            0, :-1
+        ]
+        chosen = logits[np.arange(6), generated]
+        assert (logits.max(axis=1) - chosen < 0.1 * logits.std()).all()
+
+
+def generate_in_genai(folder, prompt, backend):
+    import openvino as ov
+    import openvino_genai as genai
+
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f16", "ATTENTION_BACKEND": backend}
+    pipeline = genai.LLMPipeline(folder, "CPU", extensions=[str(folder / build.LIBRARY_NAME)], **settings)
+    return pipeline.generate(ov.Tensor(prompt), max_new_tokens=6, ignore_eos=True, do_sample=False).tokens[0]
 
 
 def test_a_recipe_for_our_kernel_gets_its_row_unasked_in_runs_and_sweeps(copy, monkeypatch):

@@ -13,6 +13,7 @@ from ovbench.compression.build import build
 from ovbench.compression.plan import plan_jobs
 from ovbench.compression.recipe.loading import load_recipes
 from ovbench.inspection.source_facts import source_facts
+from ovbench.runtime.graph_set import GraphSet
 from ovbench.runtime.variant import Variant
 from ovbench.sources.quantized.integers import unpack_words
 from ovbench.sources.source import resolve_source
@@ -118,6 +119,12 @@ def test_each_form_stays_compressed_and_matches_its_dequantized_model(neox, tmp_
     assert [layer.weight_type for layer in variant.audit.layers].count(stored_as) == 7
     assert executed_layers(variant.ir.xml)["f32", stored_as] == 7
     assert "quantization_config" not in variant.config
+    if form in ("gptq-act-order", "gptq-8-groups", "awq-gemm", "w4a16"):
+        graphs, tokens = GraphSet.open(variant, "packed", None, tmp_path), tiny.some_tokens()
+        integers = sum(layer.parameters for layer in variant.audit.layers if layer.weight_type == stored_as)
+        assert graphs.own.packing.formats == {f"int{stored_as[1]}": integers}
+        packed = tiny.openvino_logits(graphs.graph("stateful").xml, tokens, 14, graphs.library)
+        assert tiny.relative_error(packed, tiny.torch_logits(expected, tokens)) < 0.02
 
 
 def test_the_float_embedding_and_head_can_be_rounded(neox, tmp_path):
