@@ -1,6 +1,5 @@
 """Lets a rounded block's steps and rounding recover against the float model's output at that depth."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -11,10 +10,8 @@ from ovbench.compression.train.training import feature_loss
 from ovbench.models.activations import Activations
 from ovbench.models.hollow import Block, Slot
 
-_STEP_RATE = float(os.environ.get("SR", 0.002))  # Relative.
-_COUNT_RATE = float(
-    os.environ.get("CR", 0.02)
-)  # In steps. A weight moves on once it has been pushed half a step.
+_STEP_RATE = 0.002  # Relative.
+_COUNT_RATE = 0.02  # In steps. A weight moves on once it has been pushed half a step.
 _HELD_OUT_SHARE = 16  # One window in so many decides whether the tuning is kept.
 
 
