@@ -22,6 +22,7 @@ from ovbench.system.scratch import scratch_folder
 
 CONFIG_FILE = "config.json"
 _SPARSE_ENOUGH_TO_EXPLAIN = 0.3
+_LEAST_BYTES_FOR_HUGE_PAGES = 50_000_000
 _RUNTIME_BYTES, _REPACKED, _BYTES_A_WIDTH = 300_000_000, 1.05, 100
 
 
