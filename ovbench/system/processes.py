@@ -131,12 +131,17 @@ def started(
             stderr=output,
             pass_fds=connection,
             env=QUIET_LIBRARIES | dict(os.environ) | told,
+            # Linux hangs up on a group with a paused member, once the shell that started it has left.
+            process_group=0 if connection else None,
             # Without this, a killed ovbench would leave its child timing.
             preexec_fn=(lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)) if prctl else None,
         )
         try:
             yield process, output
         finally:
+            if connection and process.returncode is None:  # Ctrl-C does not reach what a worker started.
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
             process.kill()
             process.wait()
 

@@ -59,6 +59,29 @@ def test_a_worker_that_does_nothing_has_hung(tmp_path, monkeypatch):
     assert worker.process.poll() is not None
 
 
+PAUSING = """
+import os, sys, time, psutil
+from ovbench.system.workers import started_worker
+shell = os.getpid()
+if os.fork() == 0:
+    os.setpgid(0, 0)
+    with started_worker("The sleeper", ["sleep", "60"], ".") as worker:
+        worker.pause()
+        while psutil.Process(worker.process.pid).status() != psutil.STATUS_STOPPED:
+            time.sleep(0.01)
+        os.kill(shell, 9)
+        time.sleep(0.5)
+        print(psutil.Process(worker.process.pid).status())
+else:
+    os.wait()
+"""
+
+
+def test_a_run_in_the_background_outlives_its_shell_though_a_worker_is_paused():
+    left = subprocess.run([sys.executable, "-c", PAUSING], capture_output=True, start_new_session=True)
+    assert left.stdout.strip() == b"stopped"
+
+
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_no_worker_outlives_the_command_though_it_is_paused(toy, ending):
     flags = (

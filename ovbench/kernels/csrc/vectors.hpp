@@ -52,8 +52,8 @@ OVBENCH_INLINE To load(const void* from) {
     return to;
 }
 
-// Hardware prefetchers stop at page ends, and mapped weights may lie in small pages. The second-level cache has
-// more reads in flight than the first, so they go there.
+// Hardware prefetchers stop at page ends, and mapped weights may lie in small pages. The second-level cache
+// has more reads in flight than the first, so they go there.
 template <size_t kAhead>
 OVBENCH_INLINE void prefetch(const uint8_t* stream, size_t lines) {
     const uintptr_t ahead = reinterpret_cast<uintptr_t>(stream) + kAhead;
