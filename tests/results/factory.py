@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 
 from ovbench.results.schema import Case, Quality, Result, Round, Samples, Subject
@@ -44,7 +45,9 @@ def timed(variant, latencies, context=512, **keys):
 
 
 def scored(variant, perplexity, text, run):
-    quality = Quality(perplexity=perplexity, window_losses=[1.0], text=text, text_sha256=text, window=8)
+    quality = Quality(
+        perplexity=perplexity, window_losses=[math.log(perplexity)], text=text, text_sha256=text, window=8
+    )
     return record(variant, run=run, quality=quality)
 
 
