@@ -17,6 +17,7 @@ from tests import tiny
 
 # Two test processes with two spinning threads each would slow each other several times over.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")  # Or torch.compile first probes for a minute.
 os.environ |= QUIET_LIBRARIES
 # The tests hold OpenVINO against PyTorch in f32, also on a CPU with bf16.
 os.environ.setdefault("OVBENCH_AUTO_PRECISION", "f32")
