@@ -49,7 +49,12 @@ def compress(
 
 def run(targets: Paths, **options: Any) -> list[dict[str, Any]]:
     """Time the targets, save results and scripts, and return the rows."""
-    return _measure(targets, options, times=True)
+    from ovbench.reporting.selection import add_costs, read_prices
+    from ovbench.settings import as_list
+
+    prices = read_prices(list(map(str, as_list(options.pop("price", None)))))
+    add_costs(rows := _measure(targets, options, times=True), prices)
+    return rows
 
 
 def evaluate(targets: Paths, **options: Any) -> list[dict[str, Any]]:

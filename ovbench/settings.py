@@ -99,9 +99,11 @@ class Setting:
 @functools.cache
 def declared(*groups: type[Settings]) -> dict[str, Setting]:
     return {
-        name: Setting(field, next(part for part in field.metadata if isinstance(part, Flag)))
+        name: Setting(field, flag)
         for group in groups
         for name, field in group.model_fields.items()
+        for flag in field.metadata
+        if isinstance(flag, Flag)
     }
 
 

@@ -38,6 +38,8 @@ class Planned:
             return "Synthetic weights cannot be scored."
         if candidate.is_hybrid and not (self.engine.runs_hybrids and case.workload == "generate"):
             return "A hybrid hands its cache over, which takes --engine openvino and --workload generate."
+        if case.workload and case.workload not in self.engine.workloads:
+            return f"--engine {case.engine} has no workload {case.workload}."
         try:
             self.require_within_limit()
         except InputError as error:
@@ -62,7 +64,8 @@ def plan_cases(candidate: Candidate, engines: Sequence[Engine], workloads: Workl
     pins_threads = bool(workloads and workloads.threads)
     for engine, work in itertools.product(engines, list(_works(workloads)) if workloads else [{}]):
         asked = Case(model=candidate.model, variant=candidate.name, engine=engine.name, **work)
-        for keys in engine.variations(asked, candidate):
+        runners = [own for own in engines if asked.workload in own.workloads and own.runs == engine.runs]
+        for keys in engine.variations(asked, candidate) if engine in runners or not runners else ():
             case = asked.model_copy(update=keys)
             planned.setdefault(case, Planned(case, candidate, engine, pins_threads))
     return list(planned.values())

@@ -8,11 +8,12 @@ from ovbench.bench.settings import Measures, Schedule, Workloads
 from ovbench.compression.settings import Building
 from ovbench.compression.to_gguf.types import USUAL_TYPES
 from ovbench.engines.base import Engine, Weights, Workspace
+from ovbench.engines.genai.engine import GenAi
 from ovbench.engines.registry import ENGINES
 from ovbench.errors import InputError, require_keywords
 from ovbench.evaluation.scoring import Evaluation
 from ovbench.evaluation.settings import ChatUse, TaskScoring, TextScoring
-from ovbench.results.schema import LLAMA_CPP
+from ovbench.results.schema import LLAMA_CPP, SERVE
 from ovbench.settings import Setting, declared
 
 
@@ -46,7 +47,15 @@ class Request:
         if LLAMA_CPP in named and not building.gguf:
             building = building.model_copy(update={"gguf": USUAL_TYPES})
         engines = [every[name] for name in named if name != LLAMA_CPP]
-        timing = (Workloads.take(keywords), Schedule.take(keywords))
+        own = [workload for engine in engines for workload in engine.workloads]
+        workloads = Workloads.take({**keywords, "workload": keywords.get("workload") or own})
+        if (
+            SERVE in workloads.workload
+            and SERVE not in own
+            and any(one.runs == "variants" for one in engines)
+        ):
+            engines.append(every[GenAi.name])
+        timing = (workloads, Schedule.take(keywords))
         scoring = (TextScoring.take(keywords), TaskScoring.take(keywords))
         return cls(times, measures, engines, every[LLAMA_CPP], *timing, *scoring, building)
 
@@ -77,10 +86,15 @@ def require_use(keywords: Mapping[str, Any], request: Request) -> None:
     for engine in ENGINES.values():
         for name in engine.settings_type.take(keywords).model_dump(exclude_defaults=True).keys() - used:
             if (shown := all_settings()[name].flag.needs_engine) and (request.times or name == "device"):
-                raise InputError(f"{shown} is for --engine {engine.name}. Add that engine, or leave it out.")
+                needed = engine.asked_by or f"--engine {engine.name}"
+                raise InputError(f"{shown} is for {needed}. Add that, or leave it out.")
     if request.building.recipe and not request.engines:
         raise InputError("llama.cpp runs no --recipe. Give --gguf without --engine, and both are measured.")
     if request.text.is_described and not request.scores_text:
         raise InputError("--data, --window and --windows describe the scoring. Add --eval.")
-    for chosen in request.engines:
+    if keywords.get("prompts") and keywords.get("context") and request.workloads.workload == (SERVE,):
+        raise InputError("--prompts gives the prompts their lengths. Leave out --context.")
+    if keywords.get("batch") and request.workloads.workload == (SERVE,):
+        raise InputError("--workload serve makes its own batches. Use --users instead of --batch.")
+    for chosen in request.engines if request.times else ():
         chosen.require_workloads(request.workloads.workload)

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from ovbench.bench.budget import Budget
 from ovbench.bench.comparing import compared_groups
 from ovbench.bench.rounds import time_in_rounds
+from ovbench.bench.serving.agenda import time_serving
 from ovbench.bench.settings import Schedule
 from ovbench.bench.trial import Group, Trial
 from ovbench.bench.turns.agenda import time_by_turns
+from ovbench.results.schema import SERVE
 from ovbench.system.console import Progress, say
 
 
@@ -18,7 +20,12 @@ def time_trials(trials: Sequence[Trial], schedule: Schedule) -> None:
     for trial in trials:
         trial.record.save_unfinished("it was not timed")
     try:
-        _time(_prepare(trials, schedule), schedule, Budget(schedule.time_budget))
+        groups, budget = _prepare(trials, schedule), Budget(schedule.time_budget)
+        serving = [group for group in groups if group[0].result.case.workload == SERVE]
+        others = [group for group in groups if group not in serving]
+        _time(others, schedule, Budget(schedule.time_budget * len(others) / max(1, len(groups))))
+        if serving:
+            time_serving(serving, schedule, budget)
     except KeyboardInterrupt:
         for trial in (trial for trial in trials if trial.result.rounds and not trial.has_ended):
             trial.result.cut_short = True

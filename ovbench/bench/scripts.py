@@ -16,8 +16,10 @@ from ovbench.system.files import relative_path, write_atomically
 _WIDTH = 100
 
 
-def write_script(record: Record, repeated: Script) -> None:
-    result, script, cwd = record.result, record.path.with_suffix(".bash"), record.inputs_folder
+def write_script(record: Record, repeated: Script, part: str = "") -> Path:
+    """`part` ends the name of each, where a case has several."""
+    result, cwd = record.result, record.inputs_folder
+    script = record.path.with_name(f"{record.path.stem}{part}.bash")
     commands, pinning = repeated.commands, result.pinning.command if result.pinning else []
     versions = ", ".join(
         f"{name} {version}"
@@ -46,6 +48,7 @@ def write_script(record: Record, repeated: Script) -> None:
     ]
     write_atomically(script, "\n".join([*header, *body]).rstrip() + "\n", executable=True)
     result.script = script.name
+    return script
 
 
 def _run(script: Script, cwd: Path, pinning: Sequence[str]) -> list[str]:

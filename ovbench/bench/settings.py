@@ -52,7 +52,8 @@ class Workloads(Settings):
     """Each is a key of the case, and all their combinations run."""
 
     workload: Annotated[
-        Several[Keyword[Literal["step", "generate"]]], Flag("WORKLOAD,...", "What is timed.", "workloads")
+        Several[Keyword[Literal["step", "generate", "serve"]]],
+        Flag("WORKLOAD,...", "step, generate, or serve (many users).", "workloads"),
     ] = ("step", "generate")
     batch: Annotated[Several[Sequences], Flag("N,...", "Sequences at once.", "batch_sizes")] = (1,)
     context: Annotated[Several[Length], Flag("N,...", "Tokens in the prompt or cache.", "input_lengths")] = (

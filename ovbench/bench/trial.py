@@ -113,7 +113,7 @@ def widest_margin(compared: Sequence[Trial], phase: Phase) -> float:
 def _name_parts(case: Case, is_variant: bool) -> Iterator[str]:
     yield from (case.engine.replace("_", ""), case.variant, str(case.workload))
     yield from {case.kernel} - {"stock"}
-    for letter, key in (_IN_NAMES | {"s": "streams", "kv": "kv_dtype"}).items():
+    for letter, key in (_IN_NAMES | {"s": "streams", "u": "users", "r": "rate", "kv": "kv_dtype"}).items():
         if value := getattr(case, key):
             yield f"{letter}{value}"
     if not is_variant:

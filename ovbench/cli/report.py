@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ovbench import api
-from ovbench.cli.shared import Several, several
+from ovbench.cli.shared import Price, Several, several
 from ovbench.system.console import say, warn
 
 
@@ -25,9 +25,7 @@ def command(
     group_by: Annotated[Several, several("A table for each value.", "KEY")] = None,
     pivot: Annotated[str | None, Option(metavar="KEY", help="A column for each value.")] = None,
     value: Annotated[str, Option(metavar="KEY", help="What a pivot's cells hold.")] = "tokens_per_s",
-    price: Annotated[
-        Several, Option(metavar="[MACHINE=]AMOUNT", help="Of an hour, for the cost of a million tokens.")
-    ] = None,
+    price: Price = None,
     output_format: Annotated[
         str | None,
         Option(
@@ -53,7 +51,7 @@ def command(
     rows = api.load_results(paths or ["results"], baseline=baseline)
     if output:
         _require_no_input(output, {row["result"] for row in rows})
-    selection.add_costs(rows, price or ())
+    selection.add_costs(rows, selection.read_prices(price or ()))
     rows = selection.ordered(selection.filtered(rows, conditions or ()), as_list(sort))
     if output:
         write_atomically(output, render(rows))

@@ -25,6 +25,9 @@ Targets = Annotated[
 ]
 VariantFolder = Annotated[Path, Argument(metavar="VARIANT", help="A variant, or an OpenVINO LLM folder.")]
 Format = Annotated[str, Option("--format", metavar="FORMAT", help="table, markdown, csv, json or html.")]
+Price = Annotated[
+    Several, Option(metavar="[MACHINE=]AMOUNT", help="Of an hour, for the cost of a million tokens.")
+]
 TableOrJson = Annotated[str, Option("--format", metavar="FORMAT", help="table or json.")]
 
 

@@ -1,18 +1,20 @@
 """Holds new results against old ones, case by case, for a regression gate."""
 
+import itertools
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ovbench.errors import InputError
-from ovbench.results.schema import Result
+from ovbench.results.schema import AUTO_USERS, Result
+from ovbench.results.serving import bracket, load_ratio, loads_of
 from ovbench.results.speedups import observations, paired_ratio, seconds_to_resolve, verdict
 from ovbench.results.statistics import Ratio, separate_runs_ratio
-from ovbench.system.console import format_seconds
+from ovbench.system.console import counted, format_seconds
 
 _SLOWER, _PERPLEXITY = 0.1, 0.01
 _HARDWARE = ("cpu", "architecture", "isa", "physical_cores", "usable_cpus", "numa_nodes")
-_ASKED = ("engine", "device", "workload", "batch", "context", "new_tokens")
+_ASKED = ("engine", "device", "workload", "batch", "context", "new_tokens", "users", "rate")
 
 
 @dataclass(frozen=True)
@@ -148,9 +150,9 @@ def _refusal(result: Result, candidates: Sequence[Result]) -> str:
 
 def _describe(result: Result) -> str:
     case = result.case
-    return (
-        f"{case.engine} {case.device} b{case.batch} c{case.context} t{case.threads}" if case.workload else ""
-    )
+    sizes = {"b": case.batch, "u": case.users, "r": case.rate, "c": case.context, "t": case.threads}
+    words = [case.engine, case.device, *(f"{letter}{size}" for letter, size in sizes.items() if size)]
+    return " ".join(words) if case.workload else ""
 
 
 def changes_between(old: Result, new: Result, slower: float, perplexity: float) -> Iterator[Change]:
@@ -172,9 +174,40 @@ def changes_between(old: Result, new: Result, slower: float, perplexity: float) 
             observations(new, phase), observations(old, phase)
         )
         speedup = ratio.inverse()
-        found = verdict(speedup) or (
-            "the same" if ratio.value == 1 else "slower" if ratio.value > 1 else "faster"
-        )
+        found = _verdict(ratio)
         if is_interleaved and (needed := seconds_to_resolve(speedup, new, phase)):
             found += f" (needs {format_seconds(needed)})"
         yield change(phase, (old.latency_ms(phase), new.latency_ms(phase)), ratio, found, slower)
+    if old.case.users == AUTO_USERS:
+        before, after = (kept.users or 0 if (kept := bracket(loads_of(own))[0]) else 0 for own in (old, new))
+        found = "the same" if before == after else "fewer users" if after < before else "more users"
+        fails = after < before / (1 + slower)
+        yield Change(
+            *_name(new),
+            _describe(new),
+            "capacity",
+            found,
+            fails,
+            before,
+            after,
+            after / before - 1 if before else None,
+        )
+    for theirs, ours in itertools.product(loads_of(old), loads_of(new)):
+        if theirs.users != ours.users:
+            continue
+        measure = f"serve, {counted(ours.users, 'user')}" if ours.users else "serve"
+        compared = load_ratio(ours, theirs, same_run=old.run == new.run and old is not new)
+        if compared and len(ours.finished) / len(ours.requests) >= len(theirs.finished) / len(
+            theirs.requests
+        ):
+            ratio = compared[0]
+            found = _verdict(ratio)
+            times = (theirs.percentile("total_ms", 50) or 0, ours.percentile("total_ms", 50) or 0)
+            yield change(measure, times, ratio, found, slower)
+        else:
+            yield Change(*_name(new), _describe(new), measure, "requests failed", True)
+
+
+def _verdict(time_ratio: Ratio) -> str:
+    plain = "the same" if time_ratio.value == 1 else "slower" if time_ratio.value > 1 else "faster"
+    return verdict(time_ratio.inverse()) or plain

@@ -170,6 +170,8 @@ class Engine(ABC):
     settings_type: ClassVar[type[Settings]] = Settings
     runs: ClassVar[Weights] = "variants"  # For the source itself, nothing is built.
     runs_hybrids: ClassVar[bool] = False
+    workloads: ClassVar[tuple[str, ...]] = ("step", "generate")
+    asked_by: ClassVar[str] = ""  # The flag that brings it in, unless that is --engine.
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings

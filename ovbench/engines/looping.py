@@ -134,12 +134,16 @@ def remote_session(name: str, command: list[str], folder: Path) -> Iterator[Remo
 
 def loop_command(module: str, case: Case, seconds: int, values: Values) -> Command:
     shared = {f"--{key.replace('_', '-')}": getattr(case, key) for key in _WORK} | {"--seconds": seconds}
+    return module_command(module, "Prints each phase's latencies as JSON.", {**shared, **values})
+
+
+def module_command(module: str, comment: str, values: Values) -> Command:
     flags: list[list[Argument]] = [
         [flag] if value is True else [flag, str(value) if isinstance(value, int) else value]
-        for flag, value in {**shared, **values}.items()
+        for flag, value in values.items()
         if value is not None and value is not False
     ]
-    return Command("Prints each phase's latencies as JSON.", [["-m", module], *flags])
+    return Command(comment, [["-m", module], *flags])
 
 
 def loop_parser(description: str | None) -> argparse.ArgumentParser:

@@ -2,10 +2,11 @@
 
 from ovbench.engines.base import Engine
 from ovbench.engines.benchmark_app.engine import BenchmarkApp
+from ovbench.engines.genai.engine import GenAi
 from ovbench.engines.llama_cpp.engine import LlamaCpp
 from ovbench.engines.openvino.engine import OpenVino
 from ovbench.engines.torch.engine import Torch
 
 ENGINES: dict[str, type[Engine]] = {
-    engine.name: engine for engine in (BenchmarkApp, OpenVino, Torch, LlamaCpp)
+    engine.name: engine for engine in (BenchmarkApp, OpenVino, Torch, LlamaCpp, GenAi)
 }

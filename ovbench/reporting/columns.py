@@ -13,7 +13,7 @@ from ovbench.system.terminal import Column
 Cell = Callable[[Row], str | None]
 
 _MOST_LISTED_FAILURES = 12
-_DISPENSABLE = ("zeros", "int8 math", "load s", "compile s")
+_DISPENSABLE = ("zeros", "int8 math", "load s", "compile s", "goodput", "memory")
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,21 @@ def label(row: Row) -> str:
     return variant_name(row) + (f" ({row['kernel']} kernel)" if row["kernel"] != "stock" else "")
 
 
+def model_name(row: Row) -> str:
+    return row["model"] + " with synthetic weights" * bool(row["synthetic"])
+
+
+def quality_cost(row: Row) -> str:
+    increase = row["perplexity_increase"]
+    if increase is None:
+        return ", at an unmeasured cost in quality"
+    return (
+        f", at {increase + 1:.1f} times the perplexity"
+        if increase >= 1
+        else f", at {increase:+z.1%} perplexity"
+    )
+
+
 def protocol(row: Row) -> str:
     scored = (
         "the assistant's {scored_tokens:,} tokens in {windows}"
@@ -134,6 +149,7 @@ def _cell(key: str) -> Cell:
 
 
 _BY_UNIT: dict[str, Callable[[float], str]] = {
+    "count": "{:,}".format,
     "bytes": format_bytes,
     "MB": lambda count: format_bytes(count * 1e6),
     "long ms": lambda ms: number(ms / 1000, 2),

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from ovbench.reporting.columns import label, times
+from ovbench.reporting.columns import label, model_name, quality_cost, times
+from ovbench.reporting.serving import serving_finding
 from ovbench.results.fields import Row
 from ovbench.results.speedups import NOT_RESOLVED
 from ovbench.system.console import number
@@ -12,6 +13,8 @@ _VERBS = {"decode": "decodes", "step": "runs a step", "prefill": "reads a prompt
 
 def finding(rows: Sequence[Row]) -> str:
     """The largest measurable gain at acceptable quality, and beside it a larger one that costs too much."""
+    if served := serving_finding(rows):
+        return served
     for phase in _VERBS:
         compared = [row for row in rows if row["phase"] == phase and row["speedup"] not in (None, 1)]
         gains = sorted(
@@ -21,13 +24,13 @@ def finding(rows: Sequence[Row]) -> str:
         if gains:
             best = next((row for row in gains if not row["degraded"]), gains[0])
             also = (
-                f"; {label(gains[0])} reaches {times(gains[0])}{_cost(gains[0])}"
+                f"; {label(gains[0])} reaches {times(gains[0])}{quality_cost(gains[0])}"
                 if best is not gains[0] and best["model"] == gains[0]["model"]
                 else ""
             )
             return (
-                f"On {_model(best)}, {label(best)} {_VERBS[phase]} {times(best)} as fast as "
-                f"{best['baseline']}{_cost(best)}{also}.{_slower_decoding(best, rows)}"
+                f"On {model_name(best)}, {label(best)} {_VERBS[phase]} {times(best)} as fast as "
+                f"{best['baseline']}{quality_cost(best)}{also}.{_slower_decoding(best, rows)}"
             )
     if compared := [row for row in rows if row["speedup"] not in (None, 1)]:
         unresolved = ", and some are not resolved" * any(row["verdict"] == NOT_RESOLVED for row in compared)
@@ -35,7 +38,7 @@ def finding(rows: Sequence[Row]) -> str:
     if decoding := [row for row in rows if row["phase"] == "decode" and row["tokens_per_s"]]:
         best = max(decoding, key=lambda row: row["tokens_per_s"])
         return (
-            f"The fastest decoding here is {_model(best)} as {label(best)}, "
+            f"The fastest decoding here is {model_name(best)} as {label(best)}, "
             f"at {number(best['tokens_per_s'])} tokens a second."
         )
     return (
@@ -50,18 +53,3 @@ def _slower_decoding(best: Row, rows: Sequence[Row]) -> str:
         if (row["result"], row["phase"], row["verdict"]) == (best["result"], "decode", "slower"):
             return f" But it decodes only {times(row)} as fast."
     return ""
-
-
-def _model(row: Row) -> str:
-    return row["model"] + " with synthetic weights" * bool(row["synthetic"])
-
-
-def _cost(row: Row) -> str:
-    increase = row["perplexity_increase"]
-    if increase is None:
-        return ", at an unmeasured cost in quality"
-    return (
-        f", at {increase + 1:.1f} times the perplexity"
-        if increase >= 1
-        else f", at {increase:+z.1%} perplexity"
-    )

@@ -52,6 +52,13 @@ def _of_method(rows: Sequence[Row]) -> Iterator[str]:
         yield (
             "`step` copies the whole KV cache in and out, which hides much of any gain. `generate` does not."
         )
+    if any(row["phase"] == "serve" for row in timed):
+        yield (
+            "TTFT is the time to the first token and TPOT for each later one, as median / p99. "
+            "Goodput is the requests a second that kept the promise."
+        )
+    if any(row["rate"] and row["verdict"] for row in timed):
+        yield "A rate (N/s) sets the throughput, so there the speed-up is of the requests' latency."
     if limits := [row["bandwidth_gb_s"] for row in timed if row["bandwidth_gb_s"]]:
         span = " to ".join(distinct(f"{limit:.0f}" for limit in (min(limits), max(limits))))
         yield f"Of bandwidth: how close reading the weights and cache comes to the memory's {span} GB/s."

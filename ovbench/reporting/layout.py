@@ -6,12 +6,23 @@ from collections.abc import Iterator, Sequence
 
 from ovbench.reporting import columns
 from ovbench.reporting.columns import Cell, Section, distinct, shown, tabulate
+from ovbench.reporting.serving import LOAD, SERVING
 from ovbench.results.fields import Row
-from ovbench.results.schema import LLAMA_CPP
+from ovbench.results.schema import LLAMA_CPP, SERVE
 from ovbench.system.console import number
 
-_SECTION_KEYS = ("machine", "model", "synthetic", "workload", "batch", "context", "new_tokens")
-_PHASE_ORDER = ("step", "prefill", "decode", "mixed", "quality", None)
+_SECTION_KEYS = (
+    "machine",
+    "model",
+    "synthetic",
+    "workload",
+    "batch",
+    "context",
+    "new_tokens",
+    "prompts",
+    "slo",
+)
+_PHASE_ORDER = ("step", "prefill", "decode", "serve", "mixed", "quality", None)
 # Column title, and the words for the heading when all rows agree.
 _SETTINGS = {
     "engine": ("engine", "engine {}"),
@@ -29,9 +40,18 @@ _SETTINGS = {
     "extra_args": ("flags", "flags {}"),
     "attention": ("attention", ""),
     "torch_mode": ("mode", ""),
+    "prefix_caching": ("prefix cache", "prefix caching"),
+    "cache_size": ("cache GB", "cache {:g} GB"),
+    "batched_tokens": ("tokens a pass", "{} tokens a pass"),
     "run": ("run", ""),
 }
-_UNREMARKABLE = {"hint": "latency", "streams": 1, "kernel": "stock", "engine": "benchmark_app"}
+_UNREMARKABLE = {
+    "hint": "latency",
+    "streams": 1,
+    "kernel": "stock",
+    "engine": "benchmark_app",
+    "prefix_caching": False,
+}
 
 
 def sections(rows: Sequence[Row]) -> list[Section]:
@@ -45,7 +65,8 @@ def sections(rows: Sequence[Row]) -> list[Section]:
     for members in grouped.values():
         members.sort(key=lambda row: _PHASE_ORDER.index(row["phase"]))
         heading, names = _describe(members, machines_differ)
-        found += (_timings if members[0]["workload"] else _scores)(heading, members, names, texts)
+        tables = {None: _scores, SERVE: _loads}.get(members[0]["workload"], _timings)
+        found += tables(heading, members, names, texts)
     found += [_failures(rows)] if counted else []
     return [section for section in found if section.columns]
 
@@ -81,7 +102,9 @@ def _describe(rows: list[Row], machines_differ: bool) -> tuple[str, dict[str, Ce
     # The run tells rows apart only where nothing else does.
     if len(
         {
-            (row["variant"], row["phase"], row["task"], row["metric"], *map(row.get, list(_SETTINGS)[:-1]))
+            tuple(
+                map(row.get, ("variant", "phase", "users", "rate", "task", "metric", *list(_SETTINGS)[:-1]))
+            )
             for row in rows
         }
     ) == len(rows):
@@ -94,7 +117,7 @@ def _describe(rows: list[Row], machines_differ: bool) -> tuple[str, dict[str, Ce
     words = [f"{model}: {first['workload'] or 'quality'}"]
     words += [
         f"{key.replace('_', ' ')} {first[key]}"
-        for key in ("context", "new_tokens", "batch")
+        for key in ("context", "new_tokens", "batch", "prompts", "slo")
         if first[key] is not None
     ]
     words += [
@@ -130,6 +153,11 @@ def _timings(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[
             with_phase,
             columns.GPU_GAP,
         )
+
+
+def _loads(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[str]) -> Iterator[Section]:
+    quality = {"perplexity": columns.marked(shown("perplexity", lambda value: number(value, 4)), texts)}
+    yield tabulate(heading, rows, names | LOAD, SERVING | quality)
 
 
 def _scores(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[str]) -> Iterator[Section]:

@@ -1,5 +1,6 @@
 """The report's figures. Each shows like rows only, and a kind that has no such rows is left out."""
 
+import functools
 import io
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ from ovbench.reporting.columns import label
 from ovbench.reporting.selection import frontier
 from ovbench.results.baselines import CACHE_BITS
 from ovbench.results.fields import Row
+from ovbench.results.promise import Promise
 from ovbench.system.console import number, printable
 
 INK = "#334155"  # The page swaps it for the reader's text colour.
@@ -42,7 +44,11 @@ _SHAPE = (
     "new_tokens",
     "threads",
     "kv_dtype",
+    "prompts",
+    "users",
+    "rate",
 )
+_CURVES = ("context", "tpot", "ttft")  # These take any number of rows.
 
 
 @dataclass(frozen=True)
@@ -57,9 +63,15 @@ def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = Fal
     timed = sorted((row for row in rows if row["latency_ms"]), key=lambda row: row["phase"] != "decode")
     decoding = [row for row in timed if row["phase"] == "decode"]
     over_context = _alike(
-        (row for row in timed if row["context"]), [key for key in _SHAPE if key != "context"]
+        (row for row in timed if row["context"] and row["phase"] != "serve"),
+        [key for key in _SHAPE if key != "context"],
     )
+    loads = _alike((row for row in timed if row["phase"] == "serve"), (*_SHAPE[:-2], "slo"))
     kinds: dict[str, tuple[str, Iterable[list[Row]], Callable[[Axes, list[Row]], None]]] = {
+        **{
+            name: (f"Throughput against {what}", loads, functools.partial(_serving, name))
+            for name, what in (("tpot", "the time for a token"), ("ttft", "the time to the first token"))
+        },
         "speedup": (
             "Speed-up, with 95% intervals",
             _several(row for row in timed if row["speedup"]),
@@ -91,12 +103,12 @@ def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = Fal
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         for name, (title, groups, draw) in kinds.items():
             for index, group in enumerate(itertools.islice(groups, _MOST_OF_A_KIND), start=1):
-                shown = group if name == "context" else group[:_MOST_ROWS]
+                shown = group if name in _CURVES else group[:_MOST_ROWS]
                 subject = _subject(
-                    group, with_context=name != "context"
+                    group, with_context=name != "context", with_load=name not in _CURVES
                 ) + f"; {len(shown)} of {len(group)} rows" * (shown != group)
                 figure = Figure(
-                    figsize=(4.8, 3 if name in ("frontier", "context") else 1 + 0.34 * len(shown)),
+                    figsize=(4.8, 3 if name in ("frontier", *_CURVES) else 1 + 0.34 * len(shown)),
                     layout="constrained",
                 )
                 draw(figure.subplots(), shown)
@@ -132,10 +144,13 @@ def _several(rows: Iterable[Row]) -> Iterator[list[Row]]:
     return (group for group in _alike(rows) if len(group) > 1)
 
 
-def _subject(rows: list[Row], *, with_context: bool) -> str:
+def _subject(rows: list[Row], *, with_context: bool, with_load: bool) -> str:
     first = rows[0]
     words = [first["model"] + " (synthetic weights)" * bool(first["synthetic"]), first["phase"]]
     words += [f"{key} {first[key]}" for key in ("context", "batch")[not with_context :] if first[key]]
+    words += [
+        f"{key} {first[key]}" for key in ("prompts", "users", "rate")[: 3 if with_load else 1] if first[key]
+    ]
     return printable(
         ", ".join(filter(None, [*words, *dict.fromkeys(row["engine"] for row in rows), first["gpu"]]))
     )
@@ -235,7 +250,7 @@ def _frontier(axes: Axes, rows: list[Row]) -> None:
         )
     _logarithmic(axes, "y", [row["perplexity"] for row in rows])
     axes.set(xlabel="decoded tokens/s", ylabel="perplexity")
-    axes.legend(fontsize=7.5, loc="upper left")
+    _legend(axes)
 
 
 def _context(axes: Axes, rows: list[Row]) -> None:
@@ -246,7 +261,46 @@ def _context(axes: Axes, rows: list[Row]) -> None:
         axes.plot(lengths, latencies, "o-", color=colour, label=" " + _name(own[0]).replace("\n", " "))
     _logarithmic(axes, "x", [row["context"] for row in rows])
     axes.set(xlabel="context, tokens", ylabel="latency, ms", ylim=(0, None))
-    axes.legend(fontsize=7.5)
+    _legend(axes)
+
+
+def _serving(name: str, axes: Axes, rows: list[Row]) -> None:
+    key = f"{name}_p99_ms"
+    rows = sorted((row for row in rows if row[key]), key=lambda row: row["users"] or row["rate"])
+    for colour, own in zip(
+        itertools.cycle(_LINES),
+        _alike(
+            rows,
+            ("result",) if any(row["capacity"] is not None for row in rows) else ("variant", "kernel", "run"),
+        ),
+    ):
+        points = [(row["tokens_per_s"], row[key]) for row in own]
+        axes.plot(
+            *zip(*points, strict=True),
+            "o-",
+            color=colour,
+            markersize=4,
+            label=" " + _name(own[0]).replace("\n", " "),
+        )
+        for row, point in zip(own, points, strict=True):
+            load = str(row["users"] or f"{row['rate']:g}/s")
+            axes.annotate(
+                load, point, xytext=(-4, 3), textcoords="offset points", ha="right", fontsize=7, color=colour
+            )
+    if rows and rows[0]["slo"] and (limit := getattr(Promise.parse(rows[0]["slo"]), f"{name}_ms")):
+        axes.axhline(limit, color=INK, linewidth=0.8, linestyle="--", label="the promise")
+    axes.set(
+        xlabel="tokens/s (each point names its load)",
+        ylabel=f"{name.upper()} at p99, ms",
+        xlim=(0, None),
+        ylim=(0, None),
+    )
+    _legend(axes)
+
+
+def _legend(axes: Axes) -> None:
+    """Below the plot, where it covers no point."""
+    axes.figure.legend(fontsize=7.5, loc="outside lower center", ncols=2)
 
 
 def _logarithmic(axes: Axes, axis: str, values: Sequence[float]) -> None:

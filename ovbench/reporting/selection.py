@@ -36,9 +36,8 @@ def ordered(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
     return rows
 
 
-def add_costs(rows: Sequence[Row], prices: Sequence[str]) -> None:
-    """Each price is `NAME=AMOUNT`, for the machines or GPUs whose name holds NAME, or an amount for all
-    others."""
+def read_prices(prices: Sequence[str]) -> dict[str, float]:
+    """Each is `NAME=AMOUNT`, for the machines or GPUs whose name holds NAME, or an amount for all others."""
     amounts = {}
     for price in prices:
         name, _, amount = price.rpartition("=")
@@ -47,6 +46,10 @@ def add_costs(rows: Sequence[Row], prices: Sequence[str]) -> None:
                 f"--price {price}: write the price of an hour as MACHINE=AMOUNT, such as A10G=1.01."
             )
         amounts[name.strip().lower()] = float(amount.strip().lstrip("$"))
+    return amounts
+
+
+def add_costs(rows: Sequence[Row], amounts: dict[str, float]) -> None:
     unused = set(amounts)
     for row in rows:
         # A GPU's name comes first, and then the longest, so that its host's CPU does not claim its rows.

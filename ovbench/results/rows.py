@@ -2,15 +2,17 @@
 
 import shlex
 import statistics
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from pathlib import Path
 
 from ovbench.errors import require_choice
 from ovbench.results.baselines import Baselines
 from ovbench.results.causes import classify
 from ovbench.results.disturbances import disturbances
 from ovbench.results.fields import FIELDS, Row
-from ovbench.results.schema import PEAKS, Phase, Result
+from ovbench.results.schema import PEAKS, SERVE, Phase, Result
 from ovbench.results.scores import Scores
+from ovbench.results.serving import serving_keys
 from ovbench.results.speedups import speedup_keys
 from ovbench.results.store import Record
 from ovbench.system.files import shown_path
@@ -40,8 +42,23 @@ def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Ro
                 row | _timing(result, phase) | speedup_keys(result, reference, phase)
                 for phase in result.phases
             ]
+            rows += _of_loads(row, record, reference) if result.case.workload == SERVE else ()
     add_gpu_ratios(rows)
     return rows
+
+
+def _of_loads(row: Row, record: Record, reference: Result | None) -> Iterator[Row]:
+    for load, keys, notes in serving_keys(record.result, reference):
+        script = load.served[-1].script
+        yield (
+            row
+            | keys
+            | {
+                "script": shown_path(record.path.with_name(Path(script).name)) if script else None,
+                "peak_rss_mb": max(own.peak_rss_mb or 0 for own in load.rounds) or None,
+                "notes": "\n".join(filter(None, [row["notes"], *notes])) or None,
+            }
+        )
 
 
 def add_gpu_ratios(rows: Sequence[Row]) -> None:
@@ -73,6 +90,7 @@ def _describe(record: Record) -> Row:
         dict.fromkeys(FIELDS)
         | result.case.model_dump()
         | {
+            "users": result.case.users if isinstance(result.case.users, int) else None,
             "extra_args": shlex.join(result.case.extra_args) or None,
             "machine": result.machine.label,
             "status": result.status,

@@ -9,6 +9,8 @@ from ovbench.system.machine import Machine
 
 SCHEMA_VERSION = 1
 LLAMA_CPP = "llama.cpp"  # The engine.
+SERVE = "serve"  # The workload.
+AUTO_USERS, MOST_USERS = "auto", 4096
 
 Status = Literal["ok", "failed", "skipped", "planned"]
 Phase = Literal["step", "prefill", "decode"]
@@ -40,6 +42,13 @@ class Case(BaseModel):
     extra_args: tuple[str, ...] = ()
     attention: str | None = None
     torch_mode: str | None = None
+    users: int | Literal["auto"] | None = None  # This and the rest are of `serve`.
+    rate: float | None = None
+    prompts: str | None = None
+    slo: str | None = None
+    prefix_caching: bool | None = None
+    cache_size: float | None = None
+    batched_tokens: int | None = None
 
     @property
     def short_name(self) -> str:
@@ -77,6 +86,40 @@ class Samples(BaseModel):
     spent_s: float | None = None  # On this round of all the cases that it is compared with.
 
 
+class ServedRequest(BaseModel):
+    """Its times count from when it was due."""
+
+    stretch: int  # The index of the one in which that was.
+    prompt_tokens: int
+    tokens: int
+    ttft_ms: float | None = None
+    total_ms: float | None = None
+    preempted: bool = False
+    failure: str | None = None
+
+    @property
+    def tpot_ms(self) -> float | None:
+        if self.ttft_ms is None or self.total_ms is None or self.tokens < 2:
+            return None
+        return (self.total_ms - self.ttft_ms) / (self.tokens - 1)
+
+
+class Stretch(BaseModel):
+    cycle: int  # The cases of a run that share one are pairs.
+    seconds: float
+    tokens: int  # Of any request, counted or not.
+
+
+class Served(BaseModel):
+    """One load in one process, without its warm-up and its drain."""
+
+    users: int | None
+    stretches: list[Stretch]
+    requests: list[ServedRequest]
+    backlog: int = 0  # How many more requests were in flight at its end than at its start.
+    script: str | None = None
+
+
 class Conditions(BaseModel):
     """Shares of the CPUs' time."""
 
@@ -97,6 +140,7 @@ PEAKS = ("peak_rss_mb", "peak_gpu_allocated_mb", "peak_gpu_reserved_mb")
 
 class Round(BaseModel):
     phases: dict[Phase, Samples]
+    served: Served | None = None
     peak_rss_mb: float | None = None
     peak_gpu_allocated_mb: float | None = None
     peak_gpu_reserved_mb: float | None = None

@@ -23,15 +23,19 @@ def speedup_keys(result: Result, reference: Result | None, phase: Phase) -> Row:
         return {}
     paired = Ratio(1.0, 1.0, 1.0) if reference is result else paired_ratio(reference, result, phase)
     ratio = paired or unpaired_speedup(round_times(reference, phase), round_times(result, phase))
+    keys = ratio_keys(ratio, result, reference, paired=paired is not None)
+    return keys | {"seconds_to_resolve": seconds_to_resolve(ratio, result, phase)}
+
+
+def ratio_keys(ratio: Ratio, result: Result, reference: Result, *, paired: bool) -> Row:
     return {
         "baseline": reference.case.variant,
         "baseline_engine": reference.case.engine,
         "speedup": ratio.value,
         "speedup_low": ratio.low,
         "speedup_high": ratio.high,
-        "paired": paired is not None,
+        "paired": paired,
         "verdict": None if reference is result else verdict(ratio),
-        "seconds_to_resolve": seconds_to_resolve(ratio, result, phase),
     }
 
 

@@ -8,7 +8,7 @@ are pooled with what is usual, which counts as a few more.
 import math
 import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ovbench.results.statistics import Ratio, student_quantile, variance
 
@@ -16,6 +16,9 @@ from ovbench.results.statistics import Ratio, student_quantile, variance
 _USUAL_DEVIATION = 0.012
 USUAL_WEIGHT = 4  # In rounds.
 _BLOCKS = 8
+
+Cost = tuple[float, int]  # A time, and the units of work that it is for.
+_Value = TypeVar("_Value")
 
 
 class _Round(NamedTuple):
@@ -41,7 +44,35 @@ def ratio_by_turns(log_ratios: Sequence[Sequence[float]]) -> Ratio:
     return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
 
 
-def in_blocks(values: Sequence[float], most: int) -> list[Sequence[float]]:
+def ratio_of_sums(rounds: Sequence[Sequence[tuple[Cost, Cost]]]) -> Ratio:
+    """Their time for a unit over ours, from each round's pairs of stretches.
+
+    Stretches differ in their mix of prompts and tokens, so none can be trimmed, and the long ones weigh more.
+    """
+
+    def log_ratio(pairs: Sequence[tuple[Cost, Cost]]) -> float:
+        theirs, ours = (
+            sum(time for time, _ in side) / max(1, sum(n for _, n in side))
+            for side in zip(*pairs, strict=True)
+        )
+        return math.log(theirs / ours)
+
+    blocks = [block for pairs in rounds for block in in_blocks(pairs, _BLOCKS)]
+    mean = log_ratio([pair for block in blocks for pair in block])
+    if len(blocks) < 2:
+        return Ratio(math.exp(mean), None, None)
+    # The jackknife over blocks, and what whole processes differ by.
+    without = [
+        log_ratio([pair for other in blocks if other is not block for pair in other]) for block in blocks
+    ]
+    within = variance(without) * (len(blocks) - 1) ** 2 / len(blocks)
+    scatter = variance([log_ratio(pairs) for pairs in rounds]) * (len(rounds) - 1) if len(rounds) > 1 else 0
+    between = (USUAL_WEIGHT * _USUAL_DEVIATION**2 + scatter) / (USUAL_WEIGHT + len(rounds) - 1) / len(rounds)
+    margin = student_quantile(len(blocks) - 1) * math.sqrt(within + between)
+    return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
+
+
+def in_blocks(values: Sequence[_Value], most: int) -> list[Sequence[_Value]]:
     count = min(most, len(values))
     return [
         values[len(values) * index // count : len(values) * (index + 1) // count] for index in range(count)

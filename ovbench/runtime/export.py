@@ -5,7 +5,9 @@ from pathlib import Path
 
 from ovbench.errors import InputError, OvbenchError
 from ovbench.kernels.build import KernelUnavailable
+from ovbench.runtime.executed import SPARSE_RATE
 from ovbench.runtime.graph_set import GraphSet
+from ovbench.runtime.snippets import BATCHING_FOLDER, write_snippets
 from ovbench.runtime.variant import MODEL_XML, Variant
 from ovbench.sources.source import copy_model_files, has_tokenizer
 from ovbench.system.child import call_in_child
@@ -50,14 +52,38 @@ def export_variant(
         copy_model_files(variant.folder, draft)
         if last_logits:
             call_in_child(_keep_last_logits, draft / MODEL_XML, graph_set.library)
+        if (graph_set.library or graph_set.int8_form == "convolution") and not last_logits:
+            call_in_child(_write_batching_folder, draft, graph_set.library)
         if has_tokenizer(draft):
             try:
                 call_in_child(_convert_tokenizer, draft, trust_remote_code)
+                write_snippets(draft, graph_set.library, _properties(variant, graph_set))
             except OvbenchError as error:
                 warn(
                     "The tokenizer was not converted for OpenVINO GenAI; "
                     f"optimum-intel does not need that. {error}"
                 )
+
+
+def _properties(variant: Variant, graph_set: GraphSet) -> dict[str, str]:
+    """Those of ovbench's rows that are not OpenVINO's defaults."""
+    rate = None if graph_set.own else variant.sparse_decompression_rate
+    return {"PERFORMANCE_HINT": "LATENCY", "KV_CACHE_PRECISION": "f16"} | (
+        {SPARSE_RATE: str(rate)} if rate else {}
+    )
+
+
+def _write_batching_folder(export: Path, library: Path | None) -> None:
+    from ovbench.runtime.batching import write_batching_graph
+    from ovbench.runtime.ir import read_ir
+
+    ir, folder = read_ir(export / MODEL_XML), export / BATCHING_FOLDER
+    folder.mkdir()
+    if not write_batching_graph(ir, library, folder / MODEL_XML):
+        return shutil.rmtree(folder)
+    (folder / ir.bin.name).hardlink_to(ir.bin)
+    for settings in export.glob("*config.json"):
+        shutil.copy(settings, folder)
 
 
 def _keep_last_logits(xml: Path, library: Path | None) -> None:

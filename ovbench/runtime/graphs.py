@@ -47,6 +47,10 @@ def write_linked(writer: GraphWriter, xml: Path, weights: WeightsFile) -> None:
 
 def keep_last_logits(model: ov.Model) -> None:
     """Give the head the last token alone, as generation loops do."""
+    keep_logits_of(model, np.array([-1], np.int64), np.int64(1))
+
+
+def keep_logits_of(model: ov.Model, tokens: np.ndarray | ov.Node, axis: np.int64) -> None:
     head = find_head(model)
     if head is None:
         return
@@ -54,8 +58,7 @@ def keep_last_logits(model: ov.Model) -> None:
     consumer = head
     while _prepares_input(consumer.input_value(0).get_node()):
         consumer = consumer.input_value(0).get_node()
-    last_token = ops.gather(consumer.input_value(0), np.array([-1], np.int64), np.int64(1))
-    consumer.input(0).replace_source_output(last_token.output(0))
+    consumer.input(0).replace_source_output(ops.gather(consumer.input_value(0), tokens, axis).output(0))
     model.validate_nodes_and_infer_types()
 
 

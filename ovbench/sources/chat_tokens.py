@@ -13,8 +13,9 @@ from ovbench.sources.conversations import Conversation
 _END_OF_THOUGHT = "</think>"
 
 
-def chat_tokens(conversation: Conversation, tokenizer: Any) -> np.ndarray:
-    text = _rendered(conversation, tokenizer)
+def chat_tokens(conversation: Conversation, tokenizer: Any, *, asks: bool = False) -> np.ndarray:
+    """With `asks`, they end where the assistant is to begin."""
+    text = _rendered(conversation, tokenizer, asks=asks)
     return np.array(tokenizer(text, add_special_tokens=False, verbose=False).input_ids, np.int64)
 
 

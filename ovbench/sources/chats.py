@@ -68,18 +68,34 @@ def calibration_hashes(reference: str | Path, chat: Chat) -> set[str]:
     return {text.sha256 for text in (chats, plain) if text}
 
 
+def has_template(tokenizer_folder: Path) -> bool:
+    settings = tokenizer_folder / "tokenizer_config.json"
+    return (tokenizer_folder / TEMPLATE_FILE).exists() or bool(
+        settings.exists() and read_json_object(settings).get("chat_template")
+    )
+
+
+def require_template(tokenizer_folder: Path, name: str) -> None:
+    if not has_template(tokenizer_folder):
+        raise InputError(
+            f"{_no_template(tokenizer_folder, name)}. Use its instruction-tuned checkpoint, or --chat off."
+        )
+
+
 def can_chat(tokenizer_folder: Path, chat: Chat, name: str) -> bool:
     """Says why not."""
-    settings = tokenizer_folder / "tokenizer_config.json"
-    if (tokenizer_folder / TEMPLATE_FILE).exists() or (
-        settings.exists() and read_json_object(settings).get("chat_template")
-    ):
-        return True
-    cause = f"{name} has no chat template" + " that ovbench can apply" * tokenizer_folder.is_file()
     if chat == "on":
-        raise InputError(f"{cause}. Use its instruction-tuned checkpoint, or --chat off.")
-    warn(f"{cause}, so the chats are read as plain text, without their roles.")
-    return False
+        require_template(tokenizer_folder, name)
+    if not (can := has_template(tokenizer_folder)):
+        warn(
+            f"{_no_template(tokenizer_folder, name)}, so the chats are read as plain text, "
+            "without their roles."
+        )
+    return can
+
+
+def _no_template(tokenizer_folder: Path, name: str) -> str:
+    return f"{name} has no chat template" + " that ovbench can apply" * tokenizer_folder.is_file()
 
 
 def _is_held_out(conversation: Conversation) -> bool:

@@ -34,25 +34,29 @@ class Turn(NamedTuple):
 Conversation = tuple[Turn, ...]
 
 
-def read_conversations(path: Path, column: str | None, *, with_pairs: bool) -> Iterator[Conversation]:
+def read_conversations(
+    path: Path, column: str | None, *, with_pairs: bool, answered: bool = True
+) -> Iterator[Conversation]:
     """Nothing unless the first record is one. Pairs without roles count only `with_pairs`."""
     known = {column, *ROLE_COLUMNS, *(name for pair in PAIRED_COLUMNS for name in pair)}
     choices = [(column,)] if column else [*((name,) for name in ROLE_COLUMNS), *PAIRED_COLUMNS]
     columns: tuple[str, ...] | None = None
+    is_first = True
     for number, record in read_records(path, known.__contains__):
         columns = columns or next((names for names in choices if record.keys() >= set(names)), None)
         if columns is None:
             return
         turns = _turns(record, columns, f"{path}, record {number}")
-        if not with_pairs and not any(_messages(record.get(name)) for name in columns):
+        has_roles = any(_messages(record.get(name)) for name in columns)
+        if is_first and not (has_roles or (with_pairs and (answered or len(columns) == 2))):
             return
-        with_pairs = True  # The first record has decided.
+        is_first = False
         if len(columns) == 1 and not turns and record.get(columns[0]) not in (None, "", [], "[]"):
             raise InputError(
                 f"{path}, record {number}: '{columns[0]}' is no list of messages. "
                 "Give each a role and content, or use --chat off."
             )
-        if any(turn.role == "assistant" and turn.content.strip() for turn in turns):
+        if any(turn.content.strip() for turn in turns if turn.role == "assistant" or not answered):
             yield turns
 
 
@@ -91,6 +95,10 @@ def _turn(message: dict[str, Any], place: str) -> Turn:
     if role not in _ROLES:
         raise InputError(
             f"{place}: the role '{role[:30]}' is not known. Use system, user, assistant or tool."
+        )
+    if _ROLES[role] == "user" and message.get("content") is None and message.get("value") is None:
+        raise InputError(
+            f"{place}: a message of the user has no content. Give it one, or remove the message."
         )
     return Turn(_ROLES[role], _content(message.get("content") or message.get("value")))
 

@@ -1,6 +1,6 @@
 """The text in a user's file, piece by piece."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +20,17 @@ def split_column(reference: str | Path) -> tuple[Path, str | None]:
     return (Path(file), column.lower()) if mark and not Path(reference).exists() else (Path(reference), None)
 
 
-def read_pieces(path: Path, column: str | None) -> Iterator[str]:
-    """Records are joined by an empty line."""
+def read_pieces(path: Path, column: str | None, also: Sequence[str] = ()) -> Iterator[str]:
+    """Records are joined by an empty line. The columns in `also` count as text too, before any other."""
     if path.suffix.lower() not in SUFFIXES:
         yield from read_lines(path, _LONGEST_PIECE)
         return
-    known = {column} if column else {name for names in _COLUMNS for name in names}
+    known = {column} if column else {name for names in (also, *_COLUMNS) for name in names}
     columns: tuple[str, ...] = ()
     separator = ""
     for _, record in read_records(path, known.__contains__):
-        columns = columns or _choose_columns(path, record, column)
+        preferred = column or next((name for name in also if name in record), None)
+        columns = columns or _choose_columns(path, record, preferred)
         if (text := "\n".join(_as_text(record.get(name)) for name in columns)).strip():
             yield separator + cleaned(text)
             separator = "\n\n"

@@ -39,7 +39,8 @@ class Inputs:
             part.recipe.needs_text for part in entry.variants.parts
         )
         texts = (self._calibration if reads_text and entry.builds else None, entry.keywords.get("data"))
-        return [*map(self._of_text, texts), *map(self._of_task, entry.keywords.get("tasks", ()))]
+        asked = [prompts] if (prompts := entry.planned.case.prompts) else []  # It holds their hash.
+        return [*asked, *map(self._of_text, texts), *map(self._of_task, entry.keywords.get("tasks", ()))]
 
 
 def _of_model(models: Path, reference: str) -> object:

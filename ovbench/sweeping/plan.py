@@ -13,10 +13,14 @@ from ovbench.bench.plan import Planned, plan_cases
 from ovbench.bench.request import Request, all_settings
 from ovbench.compression.settings import Building
 from ovbench.engines.base import Candidate, Engine
+from ovbench.engines.genai.engine import LoadSettings
 from ovbench.engines.llama_cpp.engine import CACHE_TYPES
+from ovbench.engines.openvino.family import OpenVinoSettings
 from ovbench.errors import InputError, require_choice, suggest
+from ovbench.results.schema import SERVE
 from ovbench.results.store import file_name
 from ovbench.runtime.llama.gguf_file import GGUF_FOLDER
+from ovbench.settings import declared
 from ovbench.sources.yaml_files import require_small
 from ovbench.sweeping import xft
 from ovbench.sweeping.defaults import defaults_of, keywords_of
@@ -39,6 +43,7 @@ KEY_AXES = (
 )  # fmt: skip
 _SALTED = {"seconds": 2, "synthetic": False, "set": {}, "baseline": None, "calibration": None}
 _CACHE_NAMES = {theirs: ours for ours, theirs in CACHE_TYPES.items()}
+_OF_SERVING = declared(LoadSettings).keys() - declared(OpenVinoSettings).keys()
 _UNSALTED = ("rounds", "time_limit", "baseline")
 
 
@@ -102,14 +107,16 @@ def builtin_sweeps() -> dict[str, Path]:
 def make_plan(reference: str, overrides: Axes, flags: dict[str, Any]) -> Plan:
     sweep = _read(reference, overrides)
     beside, shared = sweep.path.parent, _DEFAULTS | sweep.keywords | flags
-    if "calibration" in shared:
-        shared["calibration"] = located(sweep.keywords["calibration"], beside)
+    files: dict[str, Any] = {
+        name: located(sweep.keywords[name], beside) for name in ("calibration", "prompts") if name in shared
+    }
+    shared |= files
     building, rounds = Building.take(shared), shared.pop("rounds")
     salted = _SALTED | {name: value for name, value in sweep.keywords.items() if name not in _UNSALTED}
     name = "-".join(filter(None, (sweep.settings.project, sweep.settings.run))) or sweep.path.stem
     defaults = defaults_of(journal_folder(shared["results"], name))
     sweep, shared = (
-        replace(sweep, keywords=keywords_of(defaults) | sweep.keywords),
+        replace(sweep, keywords=keywords_of(defaults) | sweep.keywords | files),
         keywords_of(defaults) | shared,
     )
     named_models, types = (
@@ -128,7 +135,10 @@ def make_plan(reference: str, overrides: Axes, flags: dict[str, Any]) -> Plan:
         timing = {"rounds": rounds} | part.keywords
         for model, recipe, variants in _subjects(part, models, known):
             for planned, scoring in _cases(sweep, part, candidate_of(models[model], variants)):
-                axes = {name: getattr(planned.case, name) for name in names}
+                idle = () if planned.case.workload == SERVE else _OF_SERVING
+                axes = {name: getattr(planned.case, name) for name in names if name not in _OF_SERVING}
+                # A file that names no load gets the usual ones, and each of those is a case.
+                axes |= {} if idle else {"users": planned.case.users, "rate": planned.case.rate}
                 axes["kv_dtype"] = _CACHE_NAMES.get(axes["kv_dtype"], axes["kv_dtype"])
                 named = axes | {"model": model, "recipe": recipe, "gguf": variants.gguf}
                 if any(
@@ -142,7 +152,8 @@ def make_plan(reference: str, overrides: Axes, flags: dict[str, Any]) -> Plan:
                 )
                 values = [*axes.values(), own.get("rounds"), scoring]
                 asked = str((planned.case.model, variants.name, *values))
-                salt = salted | {"seconds": _SALTED["seconds"]} if scoring else salted
+                salt = {name: value for name, value in salted.items() if name not in idle}
+                salt |= {"seconds": _SALTED["seconds"]} if scoring else {}
                 entry = Entry(asked, salt, planned, models[model], variants, own)
                 entries[entry.key] = entry
     if not entries:

@@ -33,6 +33,7 @@ def planned_rows(plan: Plan, options: SweepOptions) -> list[Row]:
         earlier = journal.records.get(entry.key)
         row = shared | {key: getattr(entry.planned.case, key) for key in axes}
         row |= {"model": entry.model.name, "variant": entry.variants.name, "synthetic": entry.model.synthetic}
+        row["users"] = row["users"] if isinstance(row["users"], int) else None
         row["phase"] = None if entry.times else "quality"
         if earlier and journal.is_done(entry, options.retry_failed):
             row |= {"status": earlier.result.status, "reason": earlier.result.reason}

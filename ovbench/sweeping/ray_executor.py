@@ -76,7 +76,7 @@ class _Driver:
     def run(self, models: dict[str, list[list[Entry]]]) -> None:
         settings = self._worker.settings
         for groups in models.values():
-            parcel = shipping.pack_inputs(itertools.chain(*groups), self._worker.keywords.get("calibration"))
+            parcel = shipping.pack_inputs(itertools.chain(*groups), self._worker.keywords)
             self._waiting.append(_ModelWork(list(groups), self._ray.put(parcel if self._is_remote else {})))
         last_active = time.monotonic()
         while self._waiting or self._running:

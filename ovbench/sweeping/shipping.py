@@ -18,8 +18,8 @@ Files = dict[str, bytes]  # By relative path.
 Parcel = dict[str, Files]  # By the path on the driver.
 
 
-def pack_inputs(entries: Iterable[Entry], calibration: str | None) -> Parcel:
-    references = {calibration or ""}
+def pack_inputs(entries: Iterable[Entry], keywords: Mapping[str, Any]) -> Parcel:
+    references = {keywords.get(name) or "" for name in ("calibration", "prompts")}
     for entry in entries:
         scoring = entry.keywords
         references |= {
@@ -64,7 +64,11 @@ def relocated(entry: Entry, moved: Mapping[str, str]) -> Entry:
 
 
 def relocated_keywords(keywords: dict[str, Any], moved: Mapping[str, str]) -> dict[str, Any]:
-    texts = {name: _relocate(keywords[name], moved) for name in ("data", "calibration") if name in keywords}
+    texts = {
+        name: _relocate(keywords[name], moved)
+        for name in ("data", "calibration", "prompts")
+        if name in keywords
+    }
     return (
         keywords
         | texts

@@ -30,6 +30,10 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:,.{max(0, digits - len(str(int(value))) + (value < 1))}f}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def format_bytes(count: float) -> str:
     for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
         if count >= size:

@@ -65,7 +65,9 @@ def read_csv(path: Path, is_known: Callable[[str], bool]) -> Table:
     skipped = 1 - first_line
 
     def rows() -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(itertools.chain(opening[skipped:], lines), delimiter=delimiter, strict=True)
+        is_spaced = f"{delimiter} " in opening[skipped - 1]  # The header shows how the file was typed.
+        rest = itertools.chain(opening[skipped:], lines)
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
         try:
             for row in reader:
                 if any(cell.strip() for cell in row[len(header) :]):

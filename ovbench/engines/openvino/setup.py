@@ -23,7 +23,7 @@ from ovbench.system.scratch import scratch_folder
 CONFIG_FILE = "config.json"
 _SPARSE_ENOUGH_TO_EXPLAIN = 0.3
 _LEAST_BYTES_FOR_HUGE_PAGES = 50_000_000
-_RUNTIME_BYTES, _REPACKED, _BYTES_A_WIDTH = 300_000_000, 1.05, 100
+RUNTIME_BYTES, _REPACKED, _BYTES_A_WIDTH = 300_000_000, 1.05, 100
 
 
 class VariantSetup(Setup):
@@ -35,7 +35,7 @@ class VariantSetup(Setup):
         self._note = self.findings.notes.append
         self._cached_values = sum(math.prod(n or 1 for n in port.shape) for port in self._variant.ir.cache)
 
-    def prepare(self) -> Script:
+    def prepare(self) -> Script | None:
         try:
             self._graph_set = self._open_graphs(self._variant, self._case.kernel)
             script = self._plan()
@@ -52,7 +52,7 @@ class VariantSetup(Setup):
         case, sizes = self._case, Sizes.of(self._variant.config)
         weights = int(_REPACKED * (self.findings.weight_bytes or 0))
         activations = _BYTES_A_WIDTH * (sizes.width if sizes else 0) * (case.batch or 1) * (case.context or 1)
-        return _RUNTIME_BYTES + memory_to_run(weights, self._cached_values, case) + activations
+        return RUNTIME_BYTES + memory_to_run(weights, self._cached_values, case) + activations
 
     def learn_from(self, session: Session) -> None:
         assert session.worker
@@ -67,14 +67,14 @@ class VariantSetup(Setup):
             )
 
     @abstractmethod
-    def _plan(self) -> Script: ...
+    def _plan(self) -> Script | None: ...
 
     def _open_graphs(self, variant: Variant, kernel: str) -> GraphSet:
         graph_set = GraphSet.open(variant, kernel, self._int8_form, self.job.workspace.graph_cache)
         self.findings.notes += graph_set.notes()
-        if self._case.workload == "generate" and graph_set.int8_form == "convolution":
+        if self._case.workload != "step" and graph_set.int8_form == "convolution":
             self._note(
-                "For `generate`, its int8 layers ran as 1x1 convolutions (see --int8-form), "
+                f"For `{self._case.workload}`, its int8 layers ran as 1x1 convolutions (see --int8-form), "
                 "as `ovbench export` writes them."
             )
         if self._case.workload == "step" and graph_set.int8_form == "convolution" and not graph_set.own:
@@ -127,16 +127,11 @@ class VariantSetup(Setup):
         """The row must say what ran, whatever was asked for."""
         case, executed = self._case, self.findings.executed
         properties = executed.properties = report["properties"]
-        compiled: dict[str, Any] = {
-            "inference_precision": properties["INFERENCE_PRECISION_HINT"],
-            "threads": int(properties["INFERENCE_NUM_THREADS"]),
-            "streams": int(properties["NUM_STREAMS"]),
-            "hint": properties["PERFORMANCE_HINT"].lower(),
-        }
+        compiled: dict[str, Any] = {"streams": int(properties["NUM_STREAMS"])}
         if case.batch and case.context and case.new_tokens:
             types = [properties[f"{part}_CACHE_PRECISION"] for part in ("KEY", "VALUE")]
             if not executed.fused_attention:
-                types = [compiled["inference_precision"]] * 2
+                types = [properties["INFERENCE_PRECISION_HINT"]] * 2
                 self._note(
                     "OpenVINO did not fuse this graph's attention, which slows decoding. "
                     "A newer export may help."
@@ -144,10 +139,18 @@ class VariantSetup(Setup):
             compiled["kv_dtype"] = "/".join(dict.fromkeys(types))
             midway = case.batch * (case.context + case.new_tokens // 2)
             executed.bytes_per_pass = self._linear_bytes + cache_bytes(self._cached_values, midway, *types)
+        self._note_emulation(properties["INFERENCE_PRECISION_HINT"])
+        self._take_properties(properties, **compiled)
+
+    def _take_properties(self, properties: dict[str, str], **compiled: object) -> None:
+        compiled |= {
+            "inference_precision": properties["INFERENCE_PRECISION_HINT"],
+            "threads": int(properties["INFERENCE_NUM_THREADS"]),
+            "hint": properties["PERFORMANCE_HINT"].lower(),
+        }
         for key, value in compiled.items():
-            if (asked := getattr(case, key)) not in (None, value):
+            if (asked := getattr(self._case, key)) not in (None, value):
                 self._note(f"It ran with {key} {value}, not {asked}.")
-        self._note_emulation(compiled["inference_precision"])
         if properties.get("PERF_COUNT") == "YES":
             self._note("Profiling was on, which slows it.")
         self.findings.correct(**compiled)

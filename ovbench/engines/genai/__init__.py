@@ -1,0 +1,1 @@
+"""Continuous batching in OpenVINO GenAI, for the workload `serve`."""

@@ -1,0 +1,80 @@
+"""A file's prompts as tokens, each with the length of its answer."""
+
+import functools
+import random
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+from ovbench.engines.genai.traffic import Ask
+from ovbench.models.config import context_limit
+from ovbench.runtime.variant import Variant
+from ovbench.sources.chat_tokens import chat_tokens
+from ovbench.sources.chats import Chat, has_template, require_template
+from ovbench.sources.prompts import Prompts
+from ovbench.sources.source import TOKENIZER_FILES
+from ovbench.sources.text import load_tokenizer, require_in_vocabulary
+from ovbench.system.child import call_in_child
+from ovbench.system.files import hash_file
+
+
+class Requests(NamedTuple):
+    asks: list[Ask]
+    notes: list[str]
+
+
+_made: dict[object, Requests] = {}
+
+
+def requests_for(
+    variant: Variant, prompts: Prompts, new_tokens: int | None, chat: Chat, trusted: bool
+) -> Requests:
+    """Variants with one tokenizer get the very same."""
+    if chat == "on":
+        require_template(variant.folder, variant.model)
+    files = [hash_file(path) for name in TOKENIZER_FILES if (path := variant.folder / name).exists()]
+    settings = (
+        new_tokens,
+        chat != "off" and has_template(variant.folder),
+        context_limit(variant.config),
+        variant.vocabulary,
+    )
+    if (key := (prompts.label, *settings, *files)) not in _made:
+        _made[key] = call_in_child(_tokenize, variant.folder, trusted, prompts, *settings)
+    return _made[key]
+
+
+def _tokenize(
+    folder: Path,
+    trusted: bool,
+    prompts: Prompts,
+    new_tokens: int | None,
+    templated: bool,
+    limit: int | None,
+    vocabulary: int | None,
+) -> Requests:
+    import numpy as np
+
+    tokenizer = load_tokenizer(folder, trusted)
+    encode = functools.partial(tokenizer, verbose=False)
+    answers = [len(encode(own.answer, add_special_tokens=False).input_ids) for own in prompts.prompts]
+    usual = new_tokens or round(statistics.median(filter(None, answers)))
+    asks, cut = [], 0
+    for (turns, _), answer in zip(prompts.prompts, answers, strict=True):
+        plain = "\n".join(turn.content for turn in turns)
+        tokens = chat_tokens(turns, tokenizer, asks=True) if templated else np.array(encode(plain).input_ids)
+        require_in_vocabulary(tokens, vocabulary)
+        wanted = new_tokens or answer or usual
+        if limit and len(tokens) + wanted > limit:
+            wanted = min(wanted, max(limit - len(tokens), limit // 2))
+            tokens, cut = tokens[wanted - limit :], cut + 1
+        asks.append(Ask(tokens.tolist(), wanted))
+    random.Random(0).shuffle(asks)  # A run takes only the first, and files are often sorted.
+    template = "with the model's chat template" if templated else "without a chat template"
+    lengths = f"{new_tokens} new tokens" if new_tokens else "as many new tokens as its answer has"
+    notes = [f"The requests are {len(asks):,} prompts of {prompts.label}, {template}, each for {lengths}."]
+    if not new_tokens and (missing := answers.count(0)):
+        notes.append(f"Prompts without an answer ({missing:,}) got the median length, {usual} tokens.")
+    if cut:
+        notes.append(f"Requests that are too long for the model ({cut:,}) were cut to its {limit:,} tokens.")
+    return Requests(asks, notes)

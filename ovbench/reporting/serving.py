@@ -1,0 +1,99 @@
+"""How the rows of `serve` read: their columns, and their finding."""
+
+from collections.abc import Sequence
+
+from ovbench.reporting.columns import Cell, cells, label, model_name, quality_cost, shown, times
+from ovbench.results.fields import Row
+from ovbench.results.promise import Promise
+from ovbench.results.serving import REQUESTS_FOR_P99
+from ovbench.system.console import counted, number
+
+
+def _latency(name: str) -> Cell:
+    def cell(row: Row) -> str | None:
+        if row[f"{name}_ms"] is None:
+            return None
+        mark = "~" * (row["requests"] - row["failed_requests"] < REQUESTS_FOR_P99)
+        return f"{number(row[f'{name}_ms'])} / {mark}{number(row[f'{name}_p99_ms'])}"
+
+    return cell
+
+
+def _promise(row: Row) -> str | None:
+    if row["slo_met"] is None:
+        return None
+    return "capacity" if is_at_capacity(row) and row["slo_met"] else "kept" if row["slo_met"] else "broken"
+
+
+LOAD: dict[str, Cell] = {
+    "users": lambda row: f"{row['rate']:g}/s" if row["rate"] else shown("users")(row),
+    "status": lambda row: None if row["status"] == "ok" else row["status"],
+}
+SERVING: dict[str, Cell] = {
+    **cells("tokens_per_s", "speedup"),
+    "TTFT ms": _latency("ttft"),
+    "TPOT ms": _latency("tpot"),
+    "promise": _promise,
+    "failed": lambda row: f"{row['failed_requests']:,}" if row["failed_requests"] else None,
+    **cells("cost_per_million_tokens", "goodput", "peak_rss_mb"),
+}
+
+
+def is_at_capacity(row: Row) -> bool:
+    """The one row that stands for a search. With a capacity of 0, that of one user."""
+    return row["capacity"] is not None and row["users"] == max(1, row["capacity"])
+
+
+def by_capacity(rows: Sequence[Row]) -> list[Row]:
+    return sorted(filter(is_at_capacity, rows), key=lambda row: (-row["capacity"], -row["tokens_per_s"]))
+
+
+def capacity_of(row: Row) -> str:
+    return "at least " * (not row["capacity_broken_at"]) + counted(row["capacity"], "user")
+
+
+def serving_finding(rows: Sequence[Row]) -> str | None:
+    served = [row for row in rows if row["phase"] == "serve"]
+    sound = [row for row in served if not row["degraded"]] or served
+    if searches := by_capacity(sound):
+        return _of_search(searches[0], served)
+    if not served:
+        return None
+    keeping = [row for row in sound if row["slo_met"] is not False]
+    # Where requests come at a rate, it sets the throughput.
+    best = max(
+        keeping or sound,
+        key=lambda row: (row["rate"] or 0, (row["speedup"] or 0) if row["rate"] else row["tokens_per_s"]),
+    )
+    load = (
+        f"with {counted(best['users'], 'user')}"
+        if best["users"]
+        else f"at {best['rate']:g} requests a second"
+    )
+    gain = f", {times(best)} as fast as {best['baseline']}" if best["verdict"] == "faster" else ""
+    promise = ""
+    if best["slo"]:
+        words = Promise.parse(best["slo"]).in_words
+        promise = (
+            f" That keeps the promise of {words}." if keeping else f" No load keeps the promise of {words}."
+        )
+    return (
+        f"On {model_name(best)} {load}, {label(best)} serves {number(best['tokens_per_s'])} tokens a second"
+        f"{gain}{quality_cost(best) if gain else ''}.{promise}"
+    )
+
+
+def _of_search(best: Row, served: Sequence[Row]) -> str:
+    promise = Promise.parse(best["slo"]).in_words
+    if not best["capacity"]:
+        return f"On {model_name(best)}, no variant keeps the promise of {promise}, even for one user."
+    same = ("model", "run", "slo", "context", "new_tokens", "threads")
+    alike = [row for row in by_capacity(served) if all(row[key] == best[key] for key in same)]
+    baseline = next((row for row in alike if row["baseline"] == label(row) != label(best)), None)
+    against = (
+        f", against {capacity_of(baseline)} for {label(baseline)}{quality_cost(best)}" if baseline else ""
+    )
+    return (
+        f"On {model_name(best)}, {label(best)} serves {capacity_of(best)} at "
+        f"{number(best['tokens_per_s'])} tokens a second{against}. The promise is {promise}."
+    )

@@ -1,0 +1,39 @@
+"""Servers whose answers are known."""
+
+from ovbench.engines.genai.traffic import Ask, Event, Traffic
+from ovbench.results.promise import Promise
+from ovbench.results.schema import Round
+from ovbench.results.serving import Load
+
+
+class Batching:
+    """A pass gives each of the first `seats` requests a token, and takes `base` + `each` for each of them."""
+
+    def __init__(self, base, each=0.0, seats=10**6, drops=()):
+        self.now, self._left, self._costs, self._seats, self._drops = 0.0, {}, (base, each), seats, drops
+
+    def add(self, request, ask):
+        self._left[request] = ask.new_tokens
+
+    def step(self):
+        running, events = list(self._left)[: self._seats], []
+        self.now += self._costs[0] + self._costs[1] * len(running)
+        for request in running:
+            self._left[request] -= 1
+            failure = "dropped" if request in self._drops else None
+            events.append(Event(request, int(not failure), bool(failure) or not self._left[request], failure))
+            if events[-1].has_ended:
+                del self._left[request]
+        return events
+
+
+def serve(server, users=None, arrivals=None, counts=(40,), new_tokens=10, slo=None, rest=0.0, warm=4):
+    traffic = Traffic(server, lambda _: Ask([1, 2], new_tokens), users, arrivals, lambda: server.now)
+    traffic.warm(warm)
+    for cycle, count in enumerate(counts):
+        server.now += rest
+        *_, has_throughput = traffic.stretch(count, cycle)
+    while not has_throughput:
+        *_, has_throughput = traffic.stretch(1, len(counts))
+    assert traffic.drain()
+    return Load(users, [Round(phases={}, served=traffic.served())], Promise.parse(slo) if slo else None)

@@ -1,0 +1,102 @@
+import itertools
+import random
+import statistics
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ovbench.bench.serving.capacity import is_far_below, next_users
+from ovbench.engines.genai.traffic import poisson_arrivals
+from ovbench.errors import InputError
+from ovbench.results.promise import Promise
+from ovbench.results.serving import bracket, load_ratio
+from ovbench.results.turn_statistics import ratio_of_sums
+from tests.serving.simulated import Batching, serve
+
+
+@pytest.mark.parametrize("rest", [0, 7.0])
+def test_users_get_the_pass_time_whatever_happens_between_stretches(rest):
+    row = serve(Batching(0.010, 0.002), users=5, counts=[5] * 8, rest=rest, slo="tpot=21ms").figures()
+    assert row["requests"] == 40 and row["slo_met"]
+    for key in ("ttft_ms", "ttft_p99_ms", "tpot_ms", "tpot_p99_ms"):
+        assert row[key] == pytest.approx(20)
+    assert (row["tokens_per_s"], row["goodput"], row["latency_ms"]) == pytest.approx((250, 25, 200))
+
+
+def test_users_who_wait_for_a_seat_have_it_in_their_first_token():
+    row = serve(Batching(0.01, seats=1), users=3, counts=[30], slo="ttft=200ms").figures()
+    assert (row["ttft_ms"], row["tpot_ms"], row["tokens_per_s"]) == pytest.approx((210, 10, 100))
+    assert (row["slo_met"], row["goodput"], row["preempted_requests"]) == (False, 0, 0)
+
+
+def test_a_rate_gives_the_waits_of_lindleys_recursion_and_of_the_md1_formula():
+    service, rate, count = 0.1, 6.0, 20_000
+    load = serve(Batching(0.05, seats=1), None, poisson_arrivals(rate), [100] * 200, new_tokens=2, rest=3.0)
+    free, waits = 0.0, []
+    for due in itertools.islice(poisson_arrivals(rate), 4 + count):
+        waits.append(max(0.0, free - due))
+        free = due + waits[-1] + service
+    measured = [request.ttft_ms / 1000 - 0.05 for request in load.requests]
+    assert measured == pytest.approx(waits[4:], abs=1e-6)
+    busy = rate * service
+    assert statistics.fmean(measured) == pytest.approx(busy * service / (2 * (1 - busy)), rel=0.05)
+    assert load.tokens_per_s == pytest.approx(2 * rate, rel=0.02) and not load.falls_behind
+
+
+@pytest.mark.parametrize("rate", [30, 1e5])
+def test_a_rate_beyond_the_server_shows_its_queue_and_its_real_throughput(rate):
+    load = serve(Batching(0.01, seats=1), None, poisson_arrivals(rate), [60])
+    assert load.falls_behind and load.tokens_per_s == pytest.approx(100)
+    assert load.percentile("ttft_ms", 99) > 3000
+
+
+def test_a_dropped_request_is_counted_and_breaks_the_promise():
+    row = serve(Batching(0.01, drops={9}), users=2, counts=[20], slo="ttft=1s").figures()
+    assert (row["requests"], row["failed_requests"], row["slo_met"]) == (20, 1, False)
+    assert row["goodput"] == pytest.approx(19 / 20 * row["requests_per_s"])
+
+
+def test_the_speed_up_is_of_throughput_for_users_and_of_latency_at_a_rate():
+    slow, fast = (serve(Batching(base), users=4, counts=[3] * 9) for base in (0.03, 0.02))
+    ratio, paired = load_ratio(slow, fast, same_run=True)
+    assert paired and ratio.low < 1.5 < ratio.high < 1.56 and ratio.value == pytest.approx(1.5)
+    assert load_ratio(slow, fast, same_run=False) == (pytest.approx((1.5, None, None)), False)
+    slow, fast = (serve(Batching(base), None, poisson_arrivals(0.01), [3] * 9) for base in (0.03, 0.02))
+    assert slow.tokens_per_s == pytest.approx(fast.tokens_per_s)
+    assert load_ratio(slow, fast, same_run=True)[0].value == pytest.approx(1.5, rel=0.01)
+
+
+def test_the_interval_of_a_ratio_of_sums_covers_the_truth():
+    noise, covered = random.Random(0), 0
+    for _ in range(400):
+        works, steady = [noise.choice((1, 5)) for _ in range(16)], noise.gauss(1, 0.012)
+        pairs = [
+            ((2 * work * steady * noise.gauss(1, 0.1), 9), (work * noise.gauss(1, 0.1), 9)) for work in works
+        ]
+        ratio = ratio_of_sums([pairs])
+        covered += ratio.low < 2 < ratio.high
+    assert 372 <= covered <= 396
+
+
+@given(st.integers(0, 39))
+def test_the_search_finds_the_capacity_in_few_steps(capacity):
+    loads, slo = [], f"tpot={10 + 2 * capacity + 1}ms"
+    while users := next_users(loads, 4096, leaps=is_far_below(loads)):
+        assert users not in [load.users for load in loads]
+        loads.append(serve(Batching(0.010, 0.002), users, counts=[users], new_tokens=3, slo=slo))
+        loads.sort(key=lambda load: load.users)
+    kept, broken = bracket(loads)
+    assert (kept.users if kept else 0, broken.users) == (capacity, capacity + 1) and len(loads) <= 11
+
+
+@given(st.integers(1, 10**7), st.integers(1, 10**5))
+def test_a_promise_survives_its_spelling(first, later):
+    promise = Promise.parse(f" TPOT = {later / 10} ms, ttft<{first / 1000}s,")
+    assert promise == pytest.approx((first, later / 10)) and Promise.parse(str(promise)) == promise
+
+
+@pytest.mark.parametrize("text", ["2s", "ttft=2", "itl=5ms", "ttft=0s", "ttft=1s,ttft=2s", ""])
+def test_a_promise_that_is_unclear_is_refused(text):
+    with pytest.raises(InputError, match="ttft=2s,tpot=200ms"):
+        Promise.parse(text)
