@@ -5,5 +5,6 @@ calibration:
 quantize:
   scheme: int4-fitted
   bits: 4.6
+  head: true
 runtime:
   kernel: packed

@@ -46,7 +46,8 @@ def walk(
     )
     del saved
     rates = block_settings(model, windows, prune) if prune else {}
-    if not finished:
+    fits_head = bool(fitter and fitter.fits_head)
+    if not finished and not (fits_head and model.ties_head):
         with model.filled([model.embedding]):
             for draft in drafts:
                 draft.add(model.embedding, _encode_alone(model, model.embedding, draft.job.recipe))
@@ -77,11 +78,21 @@ def walk(
         bookmark.save(number, [hidden for part in (activations, dense) if part for hidden in part.hidden])
         progress.advance()
     with model.filled([model.head]):
-        is_observed = any(draft.job.recipe.scheme.observes_head for draft in drafts)
-        observed = _observe_head(model.head, activations) if activations and is_observed else None
-        _write(model, [(model.head,)], drafts, observed)
+        if fits_head and fitter and activations:
+            _write_fitted_head(model, fitter.fit_head(model.head, activations), drafts)
+        else:
+            is_observed = any(draft.job.recipe.scheme.observes_head for draft in drafts)
+            observed = _observe_head(model.head, activations) if activations and is_observed else None
+            _write(model, [(model.head,)], drafts, observed)
     bookmark.remove()
     progress.advance()
+
+
+def _write_fitted_head(model: HollowModel, encoded: Encoded, drafts: Sequence[Draft]) -> None:
+    for draft in drafts:
+        draft.add(model.head, encoded)
+        if model.ties_head:
+            draft.share(model.embedding, model.head)
 
 
 def _observe_block(block: Block, activations: Activations, drafts: Sequence[Draft]) -> Observed:

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -130,3 +132,22 @@ def test_pruned_weights_are_zeros_in_the_ir(even, name, kernel, form):
 def test_a_budget_below_the_groups_own_bits_is_refused(even, built, tmp_path):
     with pytest.raises(ovbench.InputError, match=r"alone take 4\.\d+ bits"):
         built.compress("w4a8", even / "Even", {"quantize.bits": 4.1}, out=tmp_path)
+
+
+def test_a_fitted_head_withstands_huge_inputs_and_still_serves_as_the_embedding(built, tmp_path):
+    def spike(model):
+        model.transformer.ln_f.bias[5] = 150
+
+    source = tiny.make_checkpoint(tmp_path / "Even", "gpt2", spike, {"n_embd": 256, "n_layer": 1})
+    for name, head in (("fitted", "true"), ("plain", "false")):
+        built.compress("w4a8", source, {"quantize.head": head, "quantize.bits": 9}, out=tmp_path, name=name)
+    tokens, errors = tiny.some_tokens(4, 40), {}
+    for name, kernel in itertools.product(("fitted", "plain"), ("stock", "packed")):
+        graphs = GraphSet.open(Variant.open(tmp_path / "even" / name), kernel, None, tmp_path)
+        found = tiny.openvino_logits(graphs.graph("stored").xml, tokens, 40, graphs.library)
+        errors[name, kernel] = (found - tiny.torch_logits(source, tokens)).std()
+        assert (
+            graphs.graph("stored").bin.stat().st_size
+            < 1.2 * Variant.open(tmp_path / "even/plain").ir.bin.stat().st_size
+        )
+    assert all(errors["fitted", kernel] < 0.6 * errors["plain", kernel] for kernel in ("stock", "packed"))

@@ -54,6 +54,9 @@ class LayerBuilder:
         self._inputs: dict[object, tuple[ov.Output, ov.Node | None]] = {}
 
     def embedding(self, name: str, layer: WrittenLayer, tokens: ov.Output) -> ov.Node:
+        if layer.smooth:  # It shares the matrix of a head whose inputs are scaled.
+            rows = self.embedding(name, dataclasses.replace(layer, smooth=None), tokens)
+            return ops.multiply(rows, self._along_channels(layer.smooth, rows.output(0), f"{name}.factors"))
         if (
             layer.values.element_type != "i8"
             or not layer.scale

@@ -7,6 +7,7 @@ import torch
 from ovbench.compression.fit.feedback import Feedback
 from ovbench.compression.fit.grid import grid_of_groups, grid_of_rows
 from ovbench.compression.fit.harm import estimate_harm
+from ovbench.compression.fit.head import fit_head
 from ovbench.compression.fit.tuning import Rounded, tune_block
 from ovbench.compression.schemes.encoded import Encoded
 from ovbench.compression.schemes.fitted import FITTED_TOKENS, FittedInt4
@@ -39,6 +40,16 @@ class BlockFitter:
         for slot, own in rounded.items():
             slot.values = own.weights
         return {slot: own.grid.encode(own.counts) for slot, own in rounded.items()}
+
+    @property
+    def fits_head(self) -> bool:
+        return bool(self._scheme.head)
+
+    def fit_head(self, head: Slot, activations: Activations) -> Encoded:
+        inputs = [
+            activations.head_input(hidden).flatten(0, -2) for hidden in activations.hidden[: self._windows]
+        ]
+        return fit_head(head.matrix, torch.cat(inputs), self._scheme.damping)
 
     def _feedback(
         self, block: Block, group: Group, activations: Activations, expected: list[torch.Tensor]

@@ -29,6 +29,7 @@ class FittedInt4(FourBits):
     bits: float | None = Field(default=None, ge=4, le=9)
     damping: float = Field(default=0.05, gt=0)
     tuning_epochs: int = Field(default=1, ge=0)
+    head: bool | None = None
 
     fits_blocks = True
 
