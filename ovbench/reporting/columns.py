@@ -162,7 +162,7 @@ _BY_UNIT: dict[str, Callable[[float], str]] = {
     "money": lambda cost: number(cost, 3 if cost >= 0.1 else 5),
 }
 TIMING = cells("latency_ms", "tokens_per_s", "fps", "speedup", "cost_per_million_tokens")
-TIMING |= cells("weight_bytes", "sparsity", "int8_share")
+TIMING |= cells("weight_bytes", "active_weight_bytes", "sparsity", "int8_share")
 DECODING = cells("p50_ms", "p90_ms", "p99_ms", "bandwidth_share", "joules_per_token", "load_ms", "compile_ms")
 DECODING |= cells("peak_rss_mb", "peak_gpu_reserved_mb")
 GPU_GAP: dict[str, Cell] = {

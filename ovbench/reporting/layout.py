@@ -26,7 +26,7 @@ _PHASE_ORDER = ("step", "prefill", "decode", "serve", "mixed", "quality", None)
 # Column title, and the words for the heading when all rows agree.
 _SETTINGS = {
     "engine": ("engine", "engine {}"),
-    "device": ("device", ""),
+    "device": ("device", "on {}"),
     "gpu": ("GPU", "{}"),
     "kernel": ("kernel", "{} kernel"),
     "inference_precision": ("precision", "{}"),
@@ -47,6 +47,7 @@ _SETTINGS = {
 }
 _UNREMARKABLE = {
     "hint": "latency",
+    "device": "cpu",
     "streams": 1,
     "kernel": "stock",
     "engine": "benchmark_app",

@@ -145,4 +145,5 @@ FIELDS = {
     "slo_met": Field(bool, "whether both percentiles kept it, and no request failed"),
     "capacity": Field(int, "the most users that kept it", "count", "capacity"),
     "capacity_broken_at": Field(int, "the fewest users that broke it", "count"),
+    "active_weight_bytes": Field(int, "of a mixture of experts, what one token reads", "bytes", "active"),
 }

@@ -68,7 +68,11 @@ def add_gpu_ratios(rows: Sequence[Row]) -> None:
         new_tokens = row["new_tokens"] if row["phase"] != "prefill" else None
         return (row["model"].removesuffix("-hf"), row["phase"], row["batch"], row["context"], new_tokens)
 
-    timed = [row for row in rows if row["tokens_per_s"] and row["context"]]
+    timed = [
+        row
+        for row in rows
+        if row["tokens_per_s"] and row["context"] and "n_depth" not in (row["extra_args"] or "")
+    ]
     on_gpu = sorted((row for row in timed if row["device"] == "cuda"), key=lambda row: row["tokens_per_s"])
     fastest = {work(row): row for row in on_gpu}
     for row in timed:
@@ -100,6 +104,7 @@ def _describe(record: Record) -> Row:
             "synthetic": subject.synthetic,
             "sparsity": subject.sparsity,
             "weight_bytes": subject.weight_bytes,
+            "active_weight_bytes": result.executed.active_bytes,
             "weight_bits": subject.weight_bits,
             **{key: _over_rounds(result, key, max) for key in PEAKS},
             **{key: _over_rounds(result, key, statistics.median) for key in _DURATIONS},

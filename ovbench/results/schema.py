@@ -161,6 +161,7 @@ class Executed(BaseModel):
     int8_share: float | None = None
     int8_form: str | None = None
     bytes_per_pass: int | None = None  # The weights and cache that decoding must read.
+    active_bytes: int | None = None  # Of a mixture's linear weights, those that one token reads.
     fused_attention: bool | None = None
     sparse_decompression: str | None = None
     engine_version: str | None = None  # This and the next are of a library that is compiled for its machine.

@@ -8,7 +8,17 @@ from typing import Any
 
 from ovbench.results.benchmark_app_log import failure_cause, read_properties
 from ovbench.results.fields import Row
-from ovbench.results.readers.common import Reader, as_count, as_number, blank_row, failed, type_name
+from ovbench.results.readers.common import (
+    OWN_SETTINGS,
+    SETTINGS,
+    UNNAMED,
+    Reader,
+    as_count,
+    as_number,
+    blank_row,
+    failed,
+    type_name,
+)
 
 REPORT_SECTIONS = ("cmd_options", "configuration_setup", "execution_results")
 CSV_SECTION = re.compile(
@@ -31,6 +41,17 @@ _LATENCY = re.compile(
     r"(Median|Average|AVG|Avg|Min|MIN|Max|MAX|Latency|\d+ percentile)(?: \([^)]*\))?:\s+([\d.,]+) ?(ms|us)"
 )
 _GROUP = re.compile(r"^(?:\[ INFO \])?\s*(?:\d+\. )?(\S+ ?: .*[\[{].*)$", re.MULTILINE)
+_FLAGS = (
+    "api",
+    "api type",
+    "nstreams",
+    "number streams",
+    "nthreads",
+    "number threads",
+    "nireq",
+    "b",
+    "infer precision",
+)
 _KEYS = {
     "median": "latency_ms",
     "latency": "latency_ms",
@@ -47,7 +68,7 @@ _KEYS = {
 def read_log(path: Path, text: str) -> list[Row]:
     runs = _split_runs(_TIMESTAMP.sub("", _COLOUR.sub("", text)).splitlines())
     return [
-        _read_run(path, run, f"run {number}" if len(runs) > 1 else "run")
+        _read_run(path, run, f"run {number}" if len(runs) > 1 else UNNAMED)
         for number, run in enumerate(runs, 1)
     ]
 
@@ -76,7 +97,9 @@ def read_report(path: Path, pairs: Iterable[tuple[str, Any]]) -> list[Row]:
     def number(*keys: str) -> float | None:
         return as_number(first(*keys), f"{path}, {keys[0]}")
 
-    row = _named(path, first("m", "path to model"), "run") | {
+    row = _named(path, first("m", "path to model"), UNNAMED) | {
+        "data_shape": str(first("data shape", "shape") or "") or None,
+        OWN_SETTINGS: {key: str(values[key]) for key in _FLAGS if key in values},
         "device": str(first("target device") or "").lower() or None,
         "count": as_count(first("total number of iterations", "iterations num"), str(path)),
         "duration_ms": number("total execution time (ms)", "execution time"),
@@ -126,6 +149,12 @@ def _read_run(path: Path, text: str, name: str) -> Row:
     row = _named(path, command[1] if command else None, name) | {
         "tool_version": found(r"Build ?\.+ (20\d\d\.\d+\.\d+)"),
         "device": device.lower() if device else None,
+        "data_shape": found(r"benchmark_app.* --?(?:data_)?shape[ =]+['\"]?([^\s'\"]+)")
+        or found(r"Reshaping (?:model|network): (.*\S)"),
+        SETTINGS: {
+            "requests": found(r"(\d+) inference requests"),
+            "precision": properties.get("INFERENCE_PRECISION_HINT"),
+        },
         "threads": int(threads) or None
         if (threads := properties.get("INFERENCE_NUM_THREADS", "")).isdecimal()
         else None,
@@ -180,7 +209,7 @@ def _named(path: Path, model_path: str | None, name: str) -> Row:
         row |= (
             {"model": xml.parent.parent.name.lower(), "variant": xml.parent.name}
             if in_folder
-            else {"model": xml.stem}
+            else {"model": xml.stem, "variant": xml.parent.name or name}
         )
     return row
 

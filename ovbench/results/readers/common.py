@@ -12,6 +12,10 @@ from ovbench.results.causes import classify
 from ovbench.results.fields import FIELDS, Row
 from ovbench.system.files import shown_path
 
+# While it is read, a row also has the tool's other settings: those that two variants must share to be
+# compared, and those that belong to a variant.
+SETTINGS, OWN_SETTINGS = "settings", "own settings"
+UNNAMED = "run"  # A variant that nothing names.
 _EMPTY = dict.fromkeys(FIELDS)
 _TYPES = {"float32": "f32", "fp32": "f32", "float16": "f16", "fp16": "f16", "bfloat16": "bf16"}
 _GROUPED = re.compile(r"[1-9]\d{0,2},\d{3}")

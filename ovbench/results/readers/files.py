@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ovbench.errors import InputError, require_choice, summarize
 from ovbench.results.fields import Row
-from ovbench.results.readers import benchmark_app, llama_bench, lm_eval, optimum
+from ovbench.results.readers import benchmark_app, llama_bench, llm_bench, lm_eval, optimum, optimum_2023
+from ovbench.results.readers.cases import settle_cases
 from ovbench.results.rows import add_gpu_ratios, make_rows
 from ovbench.results.store import Record, find_files, quick_result, report_problems, validate_result
 from ovbench.system.console import format_bytes
@@ -16,23 +17,11 @@ from ovbench.system.files import parse_json, read_lines, read_text
 LARGEST_TABLE = 2 << 30  # It is read a line at a time.
 LARGEST_FILE = 256 << 20
 DEEPEST_JSON = 64
-_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".log", ".txt", ".out")
+_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".log", ".txt", ".out", ".md", ".sql")
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
+_LLAMA_BENCH_KEY = '"build_commit"'  # Its own lines may stand among its JSON.
 _OWN_KEY = re.compile(r'"schema_version"\s*:')
-_LIKE = (
-    "tool",
-    "engine",
-    "model",
-    "machine",
-    "gpu",
-    "device",
-    "phase",
-    "batch",
-    "context",
-    "new_tokens",
-    "threads",
-)
-READERS = [benchmark_app.READER, llama_bench.READER, lm_eval.READER, optimum.READER]
+READERS = [own.READER for own in (benchmark_app, llama_bench, llm_bench, lm_eval, optimum, optimum_2023)]
 
 
 def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
@@ -49,13 +38,15 @@ def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
                 f"{file} lacks what its format should have ({summarize(error)[:80]}). Restore the file."
             )
         else:
+            if not found and not optimum.is_config_of_a_report(file):
+                problems.append(f"{file} holds no measurement. Check that its run finished.")
             records += [found] if isinstance(found, Record) else []
             foreign += [] if isinstance(found, Record) else found
     report_problems(problems, paths, found_any=bool(records or foreign))
     own = {record.result.case.variant for record in records}
     if baseline:
         baseline = require_choice("baseline", baseline, own | {row["variant"] for row in foreign})
-        _add_speedups(foreign, baseline)
+    settle_cases(foreign, baseline)
     rows = (
         make_rows(
             sorted(records, key=lambda record: record.result.created), baseline if baseline in own else None
@@ -80,7 +71,7 @@ def _read(path: Path) -> Record | list[Row]:
     if is_table:
         return optimum.read_table(path)
     text = read_text(path)
-    if is_json:
+    if is_json and not (_LLAMA_BENCH_KEY in text[:4000] and not _OWN_KEY.search(text)):
         return _read_json(path, text)
     if _OWN_KEY.search(text):  # It holds benchmark_app's log, and must not be taken for one.
         raise InputError(f"{path} holds an ovbench result, with other text before it. Remove that text.")
@@ -108,20 +99,6 @@ def _read_json(path: Path, text: str) -> Record | list[Row]:
 
 def _first(path: Path, attempts: Iterable[list[Row] | None]) -> list[Row]:
     if (rows := next((rows for rows in attempts if rows is not None), None)) is None:
-        tools = ", ".join(reader.tool for reader in READERS)
+        tools = ", ".join(dict.fromkeys(reader.tool for reader in READERS))
         raise InputError(f"{path} is not a result of ovbench or of {tools}. Give one of those.")
     return rows
-
-
-def _add_speedups(rows: list[Row], baseline: str) -> None:
-    """Only when asked, and only between rows of one tool, machine and shape."""
-    timed = [row for row in rows if row["tokens_per_s"] and row["machine"]]
-    references = {tuple(map(row.get, _LIKE)): row for row in timed if row["variant"] == baseline}
-    for row in timed:
-        if reference := references.get(tuple(map(row.get, _LIKE))):
-            row |= {
-                "baseline": baseline,
-                "baseline_engine": reference["engine"],
-                "speedup": row["tokens_per_s"] / reference["tokens_per_s"],
-                "paired": False,
-            }

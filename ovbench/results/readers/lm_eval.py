@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ovbench.results.fields import Row
-from ovbench.results.readers.common import Reader, blank_row, model_name, type_name
+from ovbench.results.readers.common import OWN_SETTINGS, Reader, blank_row, model_name, type_name
 from ovbench.results.schema import TaskScore
 from ovbench.results.scores import task_keys
 
@@ -57,28 +57,38 @@ def _is_number(value: Any) -> bool:
 def read_results(path: Path, outcome: Mapping[str, Any]) -> list[Row]:
     config = outcome.get("config") or {}
     arguments = config.get("model_args") or {}
-    named = (
-        arguments.get("pretrained")
-        if isinstance(arguments, dict)
-        else "".join(re.findall(r"pretrained=([^,]+)", arguments))
-    )
+    if not any("," in key for measures in outcome["results"].values() for key in measures):
+        outcome = _in_todays_form(outcome, config.get("num_fewshot"))
+    if not isinstance(arguments, dict):
+        arguments = dict(re.findall(r"(\w+)=([^,]+)", arguments))
+    named = arguments.get("pretrained")
     row = blank_row(path, "lm-eval") | {
         "model": model_name(str(outcome.get("model_name") or named or path.stem)),
         "variant": str(config.get("model") or "model"),
         "tool_version": outcome.get("lm_eval_version"),
         "inference_precision": type_name(config.get("model_dtype")),
         "phase": "quality",
+        OWN_SETTINGS: {key: str(value) for key, value in arguments.items()},
     }
     return [
         row | task_keys(score) for score in task_scores(outcome, f"limit {config.get('limit') or 'none'}", {})
     ]
 
 
+def _in_todays_form(outcome: Mapping[str, Any], shots: int | None) -> dict[str, Any]:
+    """Before 0.4, a metric named no filter, and all tasks had the same count of examples."""
+    results = {
+        task: {f"{key},none": value for key, value in measures.items()}
+        for task, measures in outcome["results"].items()
+    }
+    return {"n-shot": dict.fromkeys(results, shots), **outcome, "results": results}
+
+
 def _read_object(path: Path, content: dict[str, Any]) -> list[Row] | None:
     results = content.get("results")
     has_tasks = isinstance(results, dict) and all(isinstance(task, dict) for task in results.values())
     is_own = has_tasks and content.keys() & {"configs", "config", "versions", "n-shot"}
-    return (read_results(path, content) if is_own else None) or None
+    return read_results(path, content) if is_own else None
 
 
 READER = Reader("lm-eval", _read_object)

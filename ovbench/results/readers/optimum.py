@@ -8,6 +8,8 @@ from typing import Any
 from ovbench.errors import InputError
 from ovbench.results.fields import Row
 from ovbench.results.readers.common import (
+    OWN_SETTINGS,
+    SETTINGS,
     Reader,
     as_count,
     as_number,
@@ -29,11 +31,21 @@ MEMORY_KEYS = {
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Interrupt|Exit)\b.*", re.MULTILINE)
 _OWN_KEY = re.compile(r"config\.backend\.|(report\.)?prefill\.(latency|memory)\.|report\.traceback")
 _MODEL = "config.backend.model"
+_CONFIG_FILES = ("benchmark_config.json", "experiment_config.json")
+_SETTINGS = ("version", "torch_compile", "better_transformer", "to_bettertransformer", "cache_implementation")
+_OWN_SETTINGS = (
+    "quantization_scheme", "quantization", "load_in_8bit", "load_in_4bit", "half",
+    *(f"quantization_config.{key}" for key in ("bits", "version", "load_in_4bit", "exllama_config.version")),
+)  # fmt: skip
 _TRACEBACK_END = 4000  # Characters, which hold the last exception.
 
 
 def is_column(name: str) -> bool:
     return name.startswith(("config.", "report."))
+
+
+def is_config_of_a_report(path: Path) -> bool:
+    return path.name in _CONFIG_FILES and any(path.parent.glob("benchmark_report.*"))
 
 
 def read_table(path: Path) -> list[Row]:
@@ -45,7 +57,7 @@ def read_table(path: Path) -> list[Row]:
         values = dict(zip(header, cells, strict=False))
         # Not a case: a spreadsheet's totals, or the header again where files were joined.
         if values.get(_MODEL, "").strip().lower() not in ("", _MODEL):
-            rows += _rows(values, blank, f"{path}, line {line}", table.delimiter != ",")
+            rows += rows_of(values, blank, f"{path}, line {line}", table.delimiter != ",")
     return rows
 
 
@@ -53,25 +65,21 @@ def read_json(path: Path, content: Mapping[str, Any]) -> list[Row]:
     """A report without its config takes the one beside it."""
     if not any(key.partition(".")[0] == "report" for key in content):
         beside = next(
-            (
-                file
-                for name in ("benchmark_config.json", "experiment_config.json")
-                if (file := path.with_name(name)).exists()
-            ),
+            (file for name in _CONFIG_FILES if (file := path.with_name(name)).exists()),
             None,
         )
         content = {"report": content, "config": read_json_object(beside) if beside else {}}
-    return _rows(dict(_flatten(content, "")), blank_row(path, TOOL), str(path), False)
+    return rows_of(dict(flatten(content, "")), blank_row(path, TOOL), str(path), False)
 
 
-def _flatten(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def flatten(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in section.items():
         yield from (
-            _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]
+            flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]
         )
 
 
-def _rows(values: Mapping[str, Any], blank: Row, place: str, decimal_comma: bool) -> list[Row]:
+def rows_of(values: Mapping[str, Any], blank: Row, place: str, decimal_comma: bool) -> list[Row]:
     def scenario(*keys: str) -> int | None:
         names = (f"config.{section}.{key}" for key in keys for section in ("scenario", "benchmark"))
         return next(
@@ -103,6 +111,8 @@ def _rows(values: Mapping[str, Any], blank: Row, place: str, decimal_comma: bool
         "machine": ", ".join(filter(None, (cpu, f"{cpus} CPUs" if cpus else None))) or None,
         "gpu": gpu if gpu and device == "cuda" else None,
         "synthetic": backend("no_weights").lower() in ("true", "1", "wahr", "vrai"),
+        SETTINGS: {key: backend(key) for key in _SETTINGS if backend(key).lower() not in ("", "false")},
+        OWN_SETTINGS: {key: backend(key) for key in _OWN_SETTINGS if backend(key)},
     }
     if traceback := str(values.get("report.traceback") or "").strip()[-_TRACEBACK_END:]:
         raised = _EXCEPTION.findall(traceback) or traceback.splitlines()[-1:]
@@ -146,9 +156,7 @@ def _phase(values: Mapping[str, Any], phase: str, row: Row, place: str, decimal_
 
 def _read_object(path: Path, content: dict[str, Any]) -> list[Row] | None:
     sections = {key.partition(".")[0] for key in content}
-    if sections & {"report", "prefill", "traceback"} and any(
-        map(_OWN_KEY.match, dict(_flatten(content, "")))
-    ):
+    if sections & {"report", "prefill", "traceback"} and any(map(_OWN_KEY.match, dict(flatten(content, "")))):
         return read_json(path, content)
     return [] if {"backend", "launcher"} <= sections else None  # A config is read with its report.
 
