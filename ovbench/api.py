@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ovbench.system.scratch import remove_dead_scratch
+from ovbench.system.support import require_supported_system
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -38,7 +39,7 @@ def compress(
     from ovbench.compression.variants import compress_source
     from ovbench.targets.orders import gguf_maker
 
-    remove_dead_scratch()
+    _begin()
     building, reference = Building.take(locals()), os.fspath(source or "")
     make_files = gguf_maker(reference, building) if building.gguf else list
     folders = (
@@ -68,7 +69,7 @@ def sweep(file: str | os.PathLike[str], *, dry_run: bool = False, **options: Any
     from ovbench.sweeping.preview import planned_rows
     from ovbench.sweeping.running import open_sweep, run_sweep
 
-    remove_dead_scratch()
+    _begin()
     opened = open_sweep(file, **options)
     return planned_rows(*opened) if dry_run else make_rows(run_sweep(*opened))
 
@@ -80,12 +81,17 @@ def load_results(paths: Paths = "results", *, baseline: str | None = None) -> li
     return load_rows(map(Path, _paths(paths)), baseline)
 
 
+def _begin() -> None:
+    require_supported_system()
+    remove_dead_scratch()
+
+
 def _measure(targets: Paths, keywords: dict[str, Any], *, times: bool) -> list[dict[str, Any]]:
     from ovbench.bench.request import Request, require_use
     from ovbench.bench.running import measure
     from ovbench.results.rows import make_rows
 
-    remove_dead_scratch()
+    _begin()
     request = Request.of(keywords, times=times)
     require_use(keywords, request)
     return make_rows(measure(_paths(targets), request))

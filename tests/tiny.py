@@ -1,6 +1,7 @@
 """Tiny checkpoints of real architectures, and ways to run them that owe nothing to ovbench."""
 
 import contextlib
+import copy
 import io
 import os
 import subprocess
@@ -40,6 +41,46 @@ ARCHITECTURES = {
     },
     "mpt": {"d_model": 64, "n_layers": 2, "n_heads": 4, "max_seq_len": LIMIT},
 }
+_EVEN = _LLAMA_LIKE | {
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
+_GEMMA = _EVEN | {"head_dim": 32, "query_pre_attn_scalar": 24, "sliding_window": 8}
+_GRANITE = _EVEN | {
+    "embedding_multiplier": 6.0,
+    "logits_scaling": 4.0,
+    "residual_multiplier": 0.5,
+    "attention_multiplier": 0.1,
+}
+_EXPERTS = {"num_local_experts": 6, "num_experts_per_tok": 2}
+_FALCON = {
+    "hidden_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": LIMIT,
+}
+# A name ends in its form after a hyphen.
+NEWER = {
+    "gemma2": _GEMMA | {"final_logit_softcapping": 1.0},
+    "gemma3_text": _GEMMA | {"sliding_window_pattern": 2},
+    "phi3": _EVEN | {
+        "pad_token_id": 0, "tie_word_embeddings": True, "original_max_position_embeddings": 16,
+        "partial_rotary_factor": 0.5,
+        "rope_scaling": {"type": "longrope", "short_factor": [1.0] * 4, "long_factor": [2.0, 4.0, 8.0, 16.0]},
+    },
+    "falcon": _FALCON,
+    "falcon-40b": _FALCON | {"new_decoder_architecture": True, "num_kv_heads": 2},
+    "falcon-rw": _FALCON | {"alibi": True, "bias": True, "multi_query": False, "parallel_attn": False},
+    "granite": _GRANITE,
+    "opt": _FALCON | {"ffn_dim": 128, "word_embed_proj_dim": 32, "do_layer_norm_before": False},
+    "qwen3": _EVEN | {"head_dim": 32},
+    "qwen3_moe": _EVEN | _EXPERTS | {"moe_intermediate_size": 64, "norm_topk_prob": True},
+    "mixtral": _EVEN | _EXPERTS,
+    "granitemoe": _GRANITE | _EXPERTS,
+    "gpt_oss": _EVEN | _EXPERTS | {"head_dim": 16, "sliding_window": 8},
+}  # fmt: skip
 
 
 def prose(seed, words=6000):
@@ -54,9 +95,9 @@ def make_checkpoint(folder, architecture, edit=None, config=None, **saving):
     from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
     torch.manual_seed(0)
-    sizes = ARCHITECTURES.get(architecture, _LLAMA_LIKE) | (config or {})
+    sizes = copy.deepcopy((ARCHITECTURES | NEWER).get(architecture, _LLAMA_LIKE) | (config or {}))
     config = AutoConfig.for_model(
-        architecture, vocab_size=VOCABULARY, bos_token_id=0, eos_token_id=0, **sizes
+        architecture.partition("-")[0], vocab_size=VOCABULARY, bos_token_id=0, eos_token_id=0, **sizes
     )
     model = AutoModelForCausalLM.from_config(config)
     with torch.no_grad():

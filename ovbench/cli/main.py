@@ -59,13 +59,17 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _global_options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     from ovbench.system.scratch import remove_dead_scratch
+    from ovbench.system.support import require_supported_system
 
-    remove_dead_scratch()
+    if context.invoked_subcommand not in ("report", "list") and not {"-h", "--help"} & set(sys.argv):
+        require_supported_system()
+        remove_dead_scratch()
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ovbench.compression.assemble.draft import Draft
-from ovbench.compression.assemble.skeleton import export_skeleton
+from ovbench.compression.assemble.skeleton import export_skeleton, require_exportable
 from ovbench.compression.estimate import require_room
 from ovbench.compression.plan import Job, must_build
 from ovbench.compression.prune.blocks import is_already_sparse, require_pattern_fits
@@ -56,6 +56,7 @@ class _Builder:
     ) -> None:
         self._trust_remote_code = trust_remote_code
         self._model = model = HollowModel(source, trust_remote_code)
+        require_exportable(model)
         for job in jobs:
             if job.recipe.prune:
                 require_pattern_fits(model, job.recipe.prune)

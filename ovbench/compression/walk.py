@@ -17,7 +17,8 @@ from ovbench.compression.schemes.observed import Observed
 from ovbench.compression.schemes.sensitivity import PROBE_WINDOWS, hidden_distance, logit_distance
 from ovbench.compression.train.recover import recover_block, recover_logits
 from ovbench.models.activations import Activations
-from ovbench.models.hollow import Block, Group, HollowModel, Slot
+from ovbench.models.hollow import HollowModel
+from ovbench.models.slots import Block, Group, Slot
 from ovbench.system.console import Progress, say
 
 
@@ -75,6 +76,8 @@ def walk(
             else:
                 observed = _observe_block(block, activations, drafts) if activations else None
                 _write(model, block.groups, drafts, observed)
+        for draft in drafts:
+            draft.write_experts(block)
         bookmark.save(number, [hidden for part in (activations, dense) if part for hidden in part.hidden])
         progress.advance()
     with model.filled([model.head]):
@@ -98,7 +101,8 @@ def _write_fitted_head(model: HollowModel, encoded: Encoded, drafts: Sequence[Dr
 def _observe_block(block: Block, activations: Activations, drafts: Sequence[Draft]) -> Observed:
     tokens = max(draft.job.recipe.scheme.observed_tokens for draft in drafts)
     observed = Observed(
-        block.groups,
+        # Only samples are of use for experts, which OpenVINO never gives int8 activations.
+        [group for group in block.groups if tokens or not group[0].stack],
         functools.partial(activations.run, block),
         hidden_distance,
         -(-tokens // len(activations.hidden)),

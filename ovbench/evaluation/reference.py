@@ -14,18 +14,21 @@ from ovbench.sources.source import Source
 from ovbench.system.console import Progress
 
 _WINDOWS_AT_ONCE = 32
-_AFTER_HEAD = ("final_logit_softcapping", "logit_scale", "logits_scaling")
 
 
 @dataclass(frozen=True)
 class Reference:
     folder: Path
+    scale: float = 1.0  # This and the cap come after the head.
+    cap: float | None = None
 
     def logits(self, window: int, positions: np.ndarray) -> np.ndarray:
         head, bias, hidden = (
             np.load(self.folder / f"{name}.npy", mmap_mode="r") for name in ("head", "bias", window)
         )
-        return hidden[positions] @ head.T + bias
+        logits = hidden[positions] @ head.T + bias
+        logits *= self.scale
+        return self.cap * np.tanh(logits / self.cap) if self.cap else logits
 
 
 def write_reference(source: Source, windows: Windows, folder: Path, trust_remote_code: bool) -> Reference:
@@ -34,10 +37,6 @@ def write_reference(source: Source, windows: Windows, folder: Path, trust_remote
     from ovbench.models.activations import Activations
     from ovbench.models.hollow import HollowModel, open_weights
 
-    if any(source.config.get(key) not in (None, 1) for key in _AFTER_HEAD):
-        raise InputError(
-            "This architecture rescales its logits after the head, which ovbench does not follow."
-        )
     torch.set_grad_enabled(False)
     model = HollowModel(source, trust_remote_code)
     model.attach(open_weights(model))
@@ -57,4 +56,14 @@ def write_reference(source: Source, windows: Windows, folder: Path, trust_remote
         bias = model.head.bias_array()
         np.save(folder / "head.npy", model.head.matrix.cpu().numpy())
         np.save(folder / "bias.npy", np.zeros(1, np.float32) if bias is None else bias)
-    return Reference(folder)
+        expected = activations.logits(hidden[:, -1:])[0].cpu().numpy()
+    config = model.module.config
+    scales = (1.0, 1 / (getattr(config, "logits_scaling", None) or 1), getattr(config, "logit_scale", None))
+    # Not every architecture heeds these settings, so the model's own logits decide.
+    for scale in (scale for scale in scales if isinstance(scale, int | float)):
+        reference = Reference(folder, scale, getattr(config, "final_logit_softcapping", None))
+        if np.abs(reference.logits(index, np.array([-1])) - expected).max() <= 1e-3 * np.abs(expected).max():
+            return reference
+    raise InputError(
+        "This architecture changes its logits after the head in a way that ovbench cannot follow."
+    )

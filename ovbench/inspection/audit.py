@@ -23,7 +23,14 @@ def audit_table(variant: Variant, audit: Audit) -> str:
     errors = manifest.activation_errors if manifest else {}
     columns = [
         Column("layer", [layer.name for layer in layers], numeric=False),
-        Column("shape", ["{} x {}".format(*layer.shape) for layer in layers], numeric=True),
+        Column(
+            "shape",
+            [
+                f"{layer.experts} x " * (layer.experts > 1) + "{} x {}".format(*layer.shape)
+                for layer in layers
+            ],
+            numeric=True,
+        ),
         Column("weights", [layer.weight_type for layer in layers], numeric=False),
         Column("input", ["int8" if layer.int8_activations else "float" for layer in layers], numeric=False),
         Column(

@@ -9,6 +9,7 @@ from ovbench.models.sizes import require_plausible
 from ovbench.sources.config import layer_count_key
 from ovbench.sources.quantized.checkpoint import QuantizedCheckpoint, describe_layers
 from ovbench.sources.source import Source
+from ovbench.sources.views import headers_in_own_layout
 from ovbench.system.terminal import Column, terminal_table, wrap
 
 _SHOWN = (
@@ -84,7 +85,8 @@ def _of_weights(source: Source, settings: Any) -> dict[str, Any]:
         checkpoint = QuantizedCheckpoint(source.checkpoint, settings)
         headers, layers = checkpoint.headers, checkpoint.layers
     else:
-        headers, layers = remote, describe_layers(remote, settings, source.reference)
+        headers = headers_in_own_layout(remote)
+        layers = describe_layers(headers, settings, source.reference)
     floats: Counter[str] = Counter()
     for name, header in headers.items():
         if name.rpartition(".")[0] not in layers and "F" in header.dtype:

@@ -71,6 +71,14 @@ class Extension:
         inputs = [x, *(matrix.output(0) for matrix in packed)]
         return self._factory.create("SparseLinear", inputs, {"rows": list(rows), "gated": gated})
 
+    def experts(
+        self, x: ov.Output, packed: ov.Node, ends: ov.Output, rows: int, sizes: Sequence[int]
+    ) -> ov.Node:
+        """In place of a GroupedMatMul. `sizes` are those of the experts' packed matrices."""
+        return self._factory.create(
+            "PackedExperts", [x, packed.output(0), ends], {"rows": rows, "sizes": list(sizes)}
+        )
+
     def rows(self, tokens: ov.Output, packed: ov.Node, width: int) -> ov.Node:
         """The weights of the given rows, of an int8 matrix with a scale for each."""
         return self._factory.create("PackedRows", [tokens, packed.output(0)], {"width": width})

@@ -1,5 +1,6 @@
 """A linear layer with integer weights: what the kernel takes over from the graph, and in which format."""
 
+import statistics
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from ovbench.kernels.weights import Decompression, Integers, read_decompression,
 # Decoding is bound by bytes read, and the windowed format's arithmetic breaks even at about the same size.
 _MOST_BYTES_A_WEIGHT = 0.9
 _BYTES_A_KEPT_WEIGHT = 1.5
+_LINE = 64
 _FIXED_BYTES = 1536  # The header, and the padding of the sections.
 
 
@@ -23,11 +25,13 @@ class Swap:
     rows: int
     nodes_before: int  # Its quantizer, and the factors of SmoothQuant or AWQ before that.
     has_bias: bool
+    expert_sizes: tuple[int, ...] = ()  # Of their packed matrices, once that is known.
 
 
 class Packed(NamedTuple):
     content: np.ndarray
     format: str
+    expert_sizes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,19 @@ class Layer:
     def pack(self, extension: Extension, stored: np.ndarray, *, skips_zeros: bool) -> Packed:
         """In the format that is the fastest for these weights."""
         integers = self.weights.integers(stored)
+        if not (count := self.weights.experts):
+            return self._pack(extension, integers, skips_zeros)
+        parts = (np.split(own, count) for own in (integers.codes, integers.zero_points, integers.scales))
+        each = [
+            self._pack(extension, Integers(codes, zeros, scales, integers.bits), skips_zeros)
+            for codes, zeros, scales in zip(*parts, strict=True)
+        ]
+        lines = np.concatenate([np.pad(own.content, (0, -own.content.size % _LINE)) for own in each])
+        return Packed(
+            lines, statistics.mode(own.format for own in each), tuple(own.content.size for own in each)
+        )
+
+    def _pack(self, extension: Extension, integers: Integers, skips_zeros: bool) -> Packed:
         biases = self.biases + self.shift * integers.row_sums() if self.shift else self.biases
         content = self._windowed(extension, integers, biases) if skips_zeros else None
         if content is None:
@@ -65,10 +82,20 @@ class Layer:
 
 def read_layer(matmul: ov.Node) -> Layer | None:
     """None unless the kernel has a format for its weights."""
+    if matmul.get_type_name() == "GroupedMatMul":
+        if matmul.get_input_size() < 3 or not (stack := read_decompression(matmul.input_value(1))):
+            return None
+        return Layer(
+            Swap(matmul.get_friendly_name(), len(stack.scales) // stack.experts, 0, False),
+            stack,
+            0.0,
+            1.0,
+            0.0,
+        )
     if matmul.get_type_name() != "MatMul" or matmul.get_attributes()["transpose_a"]:
         return None
     weights = read_decompression(matmul.input_value(1), transposed=not matmul.get_attributes()["transpose_b"])
-    if weights is None:
+    if weights is None or weights.experts:
         return None
     before = source(matmul, 0)
     if (shift := _shift_of(before)) is not None:

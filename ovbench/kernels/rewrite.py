@@ -17,7 +17,7 @@ def swap_in(
     """Layers that read one tensor become one operation. Returns the layers of each new operation."""
     nodes = {node.get_friendly_name(): node for node in model.get_ops()}
     sharing: dict[tuple[str, int], list[Swap]] = {}
-    for swap in swaps:
+    for swap in (swap for swap in swaps if not swap.expert_sizes):
         x = nodes[swap.name].input_value(0)
         sharing.setdefault((x.get_node().get_friendly_name(), x.get_index()), []).append(swap)
     operations: dict[ov.Node, list[Swap]] = {}
@@ -40,6 +40,12 @@ def swap_in(
             operation.set_friendly_name(first.get_friendly_name())
             operations[operation] = group
             _replace(down, operation.output(0))
+    for swap in (swap for swap in swaps if swap.expert_sizes):
+        x, _, ends = nodes[swap.name].input_values()
+        operation = extension.experts(x, packed(swap), ends, swap.rows, swap.expert_sizes)
+        operation.set_friendly_name(f"{swap.name}/sparse")
+        operations[operation] = [swap]
+        _replace(nodes[swap.name], operation.output(0))
     model.validate_nodes_and_infer_types()
     return {node.get_friendly_name(): [swap.name for swap in group] for node, group in operations.items()}
 

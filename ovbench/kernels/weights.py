@@ -37,6 +37,7 @@ class Decompression:
     transposed: bool  # Its rows are the last axis.
     zero_points: np.ndarray  # Rows by groups, as for unsigned codes.
     scales: np.ndarray
+    experts: int = 0  # If it has any, the rows of each follow those of the last.
 
     @property
     def name(self) -> str:
@@ -46,7 +47,7 @@ class Decompression:
         """`stored` has the constant's codes, one to a byte."""
         kind = self.constant.get_element_type().get_type_name()
         codes = np.moveaxis(stored, -1, 0) if self.transposed else stored
-        codes = codes.reshape(len(codes), -1).view(np.uint8) ^ np.uint8(_signed_offset(kind))
+        codes = codes.reshape(len(self.scales), -1).view(np.uint8) ^ np.uint8(_signed_offset(kind))
         return Integers(codes, self.zero_points, self.scales, _BITS[kind])
 
 
@@ -63,6 +64,13 @@ def read_decompression(weights: ov.Output, *, transposed: bool = False) -> Decom
     if node.get_type_name() != "Constant" or kind not in _BITS or scales is None or zero_points is None:
         return None
     shape, matrix, rows_axis = tuple(node.get_output_shape(0)), weights.get_partial_shape(), -transposed
+    experts = shape[0] if len(matrix) == 3 and len(shape) > 2 and not transposed else 0
+    if experts:
+        scales, zero_points = (
+            np.broadcast_to(own, (*shape[:-1], own.shape[-1])).reshape(experts * shape[1], *shape[2:-1], -1)
+            for own in (scales, zero_points)
+        )
+        shape, matrix = (experts * shape[1], *shape[2:]), (experts * matrix[1].get_length(), matrix[2])
     if len(shape) not in (2, 3) or len(matrix) != 2 or matrix[rows_axis] != shape[rows_axis]:
         return None
     if len(shape) == 3 and shape[-1 - transposed] % _LEAST_GROUP and shape[1 - transposed] > 1:
@@ -73,7 +81,7 @@ def read_decompression(weights: ov.Output, *, transposed: bool = False) -> Decom
     zero_points = zero_points + _signed_offset(kind)
     if (zero_points != np.clip(zero_points.round(), 0, 2 ** _BITS[kind] - 1)).any():
         return None
-    return Decompression(node, transposed, zero_points.astype(np.uint8), scales)
+    return Decompression(node, transposed, zero_points.astype(np.uint8), scales, experts)
 
 
 def values(node: ov.Node) -> np.ndarray | None:

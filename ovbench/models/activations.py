@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from ovbench.models.hollow import Block, HollowModel, Slot, tapped
+from ovbench.models.hollow import HollowModel
+from ovbench.models.slots import Block, Slot, tapped
 
 
 class _Reached(Exception):

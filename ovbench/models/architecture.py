@@ -1,5 +1,6 @@
 """Makes the PyTorch model that a config describes, with its weights or without."""
 
+import copy
 import difflib
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,9 @@ DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 def load_config(folder: Path | str | None, settings: dict[str, Any], trust_remote_code: bool) -> Any:
     """`folder` may hold the code of the config's class. The values are those of `settings`."""
     if folder:
-        return type(AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)).from_dict(
-            settings | {"_name_or_path": str(folder)}
-        )
+        stored = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        part = stored if stored.model_type == settings.get("model_type") else stored.get_text_config()
+        return type(part).from_dict(copy.deepcopy(settings) | {"_name_or_path": str(folder)})
     defaults = AutoConfig.for_model(settings["model_type"])
     for key in settings:
         # transformers takes any key, so a misspelt size would silently give its default model.
@@ -27,7 +28,7 @@ def load_config(folder: Path | str | None, settings: dict[str, Any], trust_remot
             near := difflib.get_close_matches(key, defaults.to_dict(), 1, 0.85)
         ):
             raise InputError(f"The card's config has an unknown key '{key}'. Did you mean '{near[0]}'?")
-    return AutoConfig.for_model(**settings)
+    return AutoConfig.for_model(**copy.deepcopy(settings))
 
 
 def instantiate(
@@ -71,6 +72,9 @@ def load_pretrained(
         location,
         config=load_config(location, settings, trust_remote_code),
         revision=revision,
+        **(
+            {"key_mapping": {r"^language_model\.": ""}} if settings.get("model_type") == "gemma3_text" else {}
+        ),
         dtype=DTYPES[precision],
         trust_remote_code=trust_remote_code,
     )

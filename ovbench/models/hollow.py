@@ -1,107 +1,26 @@
 """A PyTorch model without its large matrices, which are read into it a block at a time."""
 
 import contextlib
-import fnmatch
-import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import nn
-from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
 from ovbench.errors import InputError
 from ovbench.models.architecture import instantiate
+from ovbench.models.mixtures import Mixture, replace_experts
+from ovbench.models.slots import FIRST_MARKER, Block, EmbeddingSlot, Group, Slot, Tap, tapped
 from ovbench.sources.quantized.checkpoint import QuantizedCheckpoint
 from ovbench.sources.source import Source, copy_model_files
 from ovbench.sources.synthetic import SyntheticWeights
 
-FIRST_MARKER = 70_001
+_LINEAR_TYPES = ("Linear", "Conv1D", "FalconLinear")
+_ROUTERS = ("Router", "Gating")
 
 Weights = QuantizedCheckpoint | SyntheticWeights
-Tap = Callable[[torch.Tensor], torch.Tensor | None]
-
-
-class Slot(nn.Module):
-    """Where a linear layer was. Filled, it is that layer. Empty, it is a cheap stand-in of the same
-    shapes, whose marker value finds it again in an exported graph."""
-
-    def __init__(
-        self, name: str, inputs: int, outputs: int, marker: int, *, biased: bool, transposed: bool
-    ) -> None:
-        super().__init__()
-        self.name = name
-        self.inputs = inputs
-        self.outputs = outputs
-        self.marker = marker
-        self.biased = biased
-        self.transposed = transposed  # GPT-2 stores inputs by outputs.
-        self.stored_as = name
-        self.weight = nn.Parameter(torch.full((1, inputs), 1 / inputs))
-        self.spread = nn.Parameter(torch.full((outputs, 1), float(marker)))
-        self.values: torch.Tensor | None = None
-        self.offsets: torch.Tensor | None = None
-        self.tap: Tap | None = None  # Sees the input, and may return another.
-
-    @property
-    def size(self) -> int:
-        return self.inputs * self.outputs
-
-    @property
-    def matrix(self) -> torch.Tensor:
-        """Outputs by inputs."""
-        if self.values is None:
-            # The tracer reads every property, and forgives only this error.
-            raise AttributeError(f"{self.name} is empty")
-        return self.values
-
-    def is_named(self, pattern: str) -> bool:
-        return fnmatch.fnmatchcase(self.name, pattern) or fnmatch.fnmatchcase(self.name, f"*.{pattern}")
-
-    def bias_array(self) -> np.ndarray | None:
-        return None if self.offsets is None else self.offsets.cpu().numpy()
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if self.tap and (replaced := self.tap(x)) is not None:
-            x = replaced
-        if self.values is not None:
-            return functional.linear(x, self.values, self.offsets)
-        # The sine keeps OpenVINO from folding a following scale or bias into the stand-in.
-        return functional.linear(functional.linear(x, self.weight), self.spread).sin()
-
-
-class EmbeddingSlot(Slot):
-    """The token table. Its matrix is vocabulary by width, like the head's."""
-
-    def __init__(self, name: str, width: int, vocabulary: int, marker: int) -> None:
-        super().__init__(name, width, vocabulary, marker, biased=False, transposed=False)
-        self.weight = nn.Parameter(torch.linspace(0, 1, vocabulary)[:, None])
-        self.spread = nn.Parameter(torch.full((width, 1), float(marker)))
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if self.values is not None:
-            return functional.embedding(x, self.values)
-        return functional.linear(functional.embedding(x, self.weight), self.spread).sin()
-
-
-Group = tuple[Slot, ...]  # Linear layers that read the same tensor.
-
-
-@dataclass(frozen=True)
-class Block:
-    module: nn.Module
-    groups: tuple[Group, ...]
-
-    @property
-    def slots(self) -> list[Slot]:
-        return [slot for group in self.groups for slot in group]
-
-    @property
-    def size(self) -> int:
-        return sum(slot.size for slot in self.slots)
 
 
 class HollowModel:
@@ -109,13 +28,19 @@ class HollowModel:
         self.source = source
         self.module = instantiate(source.folder, source.config, source.reference, trust_remote_code)
         head, embedding = self.module.get_output_embeddings(), self.module.get_input_embeddings()
-        if type(embedding) is not nn.Embedding or type(head) is not nn.Linear:
-            raise self._unsupported("its embedding or head is not a plain matrix")
+        is_table = type(embedding) is nn.Embedding or type(embedding).__name__.endswith("ScaledWordEmbedding")
+        if not is_table or type(head) is not nn.Linear:
+            raise self.unsupported("its embedding or head is not a plain matrix")
         self.ties_head = bool(getattr(self.module.config, "tie_word_embeddings", False))
-        slots = self._hollow_out(embedding)
+        self._stack = self._find_stack()
+        markers = itertools.count(FIRST_MARKER)
+        chosen = getattr(self.module.config, "num_experts_per_tok", 0)
+        self.mixtures = replace_experts(self.module, chosen, markers.__next__)
+        slots = self._hollow_out(embedding, head, markers)
         self.embedding, self.head = slots[embedding], slots[head]
-        self.slots = list(slots.values())
+        self.stand_ins = [*slots.values(), *self.mixtures]
         self.blocks = self._find_blocks()
+        self.slots = [self.embedding, *self.block_slots, self.head]
         self.device = torch.device("cpu")
         self.replacements: dict[str, Callable[[], torch.Tensor]] = {}  # Of the checkpoint's matrices.
         self._checkpoint: Weights | None = None
@@ -154,8 +79,8 @@ class HollowModel:
     @property
     def is_quantized(self) -> bool:
         weights = self.weights
-        return isinstance(weights, QuantizedCheckpoint) and any(
-            layer.bits for layer in weights.layers.values()
+        return isinstance(weights, QuantizedCheckpoint) and bool(
+            weights.narrow_floats or any(layer.bits for layer in weights.layers.values())
         )
 
     def move_to(self, device: torch.device) -> None:
@@ -166,7 +91,12 @@ class HollowModel:
         """The config and the tokenizer, for a variant."""
         if self.source.folder:
             copy_model_files(self.source.folder, folder)
-        if self.source.layers or self.source.quantization_config or not self.source.folder:
+        if (
+            self.source.layers
+            or self.source.quantization_config
+            or not self.source.folder
+            or self.source.is_text_part
+        ):
             self.module.config.architectures = [type(self.module).__name__]
             self.module.config.to_json_file(folder / "config.json")
 
@@ -195,17 +125,33 @@ class HollowModel:
         else:
             self.embedding.stored_as = self.head.stored_as = stored[0] if stored else self.embedding.name
 
-    def _hollow_out(self, embedding: nn.Embedding) -> dict[nn.Module, Slot]:
+    def _find_stack(self) -> nn.ModuleList:
+        stacks = [stack for stack in self.module.modules() if isinstance(stack, nn.ModuleList) and len(stack)]
+        if not stacks:
+            raise self.unsupported("it has no stack of blocks")
+        return max(stacks, key=lambda stack: sum(weight.numel() for weight in stack.parameters()))
+
+    def _routers(self) -> set[nn.Module]:
+        routers = (
+            own for own in self._stack.modules() if self.mixtures and type(own).__name__.endswith(_ROUTERS)
+        )
+        return {part for router in routers for part in router.modules()}
+
+    def _hollow_out(
+        self, embedding: nn.Embedding, head: nn.Linear, markers: Iterator[int]
+    ) -> dict[nn.Module, Slot]:
+        """Routers stay in floats, and so do small projections outside the blocks, as in OPT-350m."""
         slots: dict[nn.Module, Slot] = {}
+        compressed = {head, *self._stack.modules()} - self._routers()
         for name, layer in list(self.module.named_modules()):
-            marker = FIRST_MARKER + len(slots)
             if layer is embedding:
-                slots[layer] = EmbeddingSlot(name, embedding.embedding_dim, embedding.num_embeddings, marker)
-            elif type(layer) in (nn.Linear, Conv1D):
+                sizes, scale = embedding.weight.shape[::-1], getattr(embedding, "embed_scale", None)
+                slots[layer] = EmbeddingSlot(name, sizes[0], sizes[1], next(markers), scale and float(scale))
+            elif type(layer).__name__ in _LINEAR_TYPES and layer in compressed:
                 transposed = isinstance(layer, Conv1D)
                 outputs, inputs = layer.weight.t().shape if transposed else layer.weight.shape
                 slots[layer] = Slot(
-                    name, inputs, outputs, marker, biased=layer.bias is not None, transposed=transposed
+                    name, inputs, outputs, next(markers), biased=layer.bias is not None, transposed=transposed
                 )
             else:
                 continue
@@ -213,23 +159,25 @@ class HollowModel:
         return slots
 
     def _find_blocks(self) -> list[Block]:
-        inner = set(self.slots) - {self.embedding, self.head}
-        stacks = (stack for stack in self.module.modules() if isinstance(stack, nn.ModuleList))
-        stack = next((stack for stack in stacks if inner <= set(stack.modules())), None)
-        if stack is None or not inner:
-            raise self._unsupported("its linear layers are not all in one stack of blocks")
-        for layer in stack.modules():
-            if not isinstance(layer, Slot) and any(
-                weight.ndim > 1 for weight in layer.parameters(recurse=False)
-            ):
-                raise self._unsupported(
+        inner, routers = set(self.stand_ins) - {self.embedding, self.head}, self._routers()
+        if not inner:
+            raise self.unsupported("its blocks have no linear layers")
+        for layer in self._stack.modules():
+            has_matrices = any(weight.ndim > 1 for weight in layer.parameters(recurse=False))
+            if has_matrices and not isinstance(layer, Slot) and layer not in routers:
+                raise self.unsupported(
                     f"its blocks hold matrices outside plain linear layers ({type(layer).__name__})"
                 )
-        groups = self._trace_groups(inner)
-        return [
-            Block(block, tuple(group for group in groups if group[0] in set(block.modules())))
-            for block in stack
-        ]
+        traced, blocks = self._trace_groups(inner), []
+        for block in self._stack:
+            own = set(block.modules())
+            parts = (
+                group[0].groups if isinstance(group[0], Mixture) else [group]
+                for group in traced
+                if group[0] in own
+            )
+            blocks.append(Block(block, tuple(itertools.chain(*parts))))
+        return blocks
 
     def _trace_groups(self, slots: set[Slot]) -> list[Group]:
         calls: list[tuple[torch.Tensor, Slot]] = []
@@ -240,48 +188,22 @@ class HollowModel:
         with tapped({slot: recorder(slot) for slot in slots}), torch.no_grad():
             self.module(torch.zeros((1, 2), dtype=torch.long), use_cache=False)
         if len(calls) != len(slots) or {slot for _, slot in calls} != slots:
-            raise self._unsupported("it does not run each linear layer exactly once")
+            raise self.unsupported("it does not run each linear layer exactly once")
         readers: dict[int, list[Slot]] = {}
         for tensor, slot in calls:
             readers.setdefault(id(tensor), []).append(slot)
         return [tuple(group) for group in readers.values()]
 
-    def _unsupported(self, cause: str) -> InputError:
+    def unsupported(self, cause: str) -> InputError:
         return InputError(
             f"ovbench cannot compress {self.source.reference} ({self.source.config['model_type']}): {cause}. "
-            "Export it with optimum-cli, and give that folder to `ovbench run`."
+            "`ovbench run SOURCE --engine torch` times it uncompressed, and a GGUF file of it runs as it is."
         )
 
 
 def open_weights(model: HollowModel) -> Weights:
     if model.source.synthetic:
-        return SyntheticWeights()
+        return SyntheticWeights(bool(model.mixtures))
     settings = model.source.declared_quantization()
     model.source.fetch_weights()
     return QuantizedCheckpoint(model.source.checkpoint, settings, model.module.base_model_prefix)
-
-
-@contextlib.contextmanager
-def tapped(taps: dict[Slot, Tap]) -> Iterator[None]:
-    try:
-        for slot, tap in taps.items():
-            slot.tap = tap
-        yield
-    finally:
-        for slot in taps:
-            slot.tap = None
-
-
-def sum_over_inputs(
-    slots: Sequence[Slot], statistic: Callable[[torch.Tensor], torch.Tensor], run: Callable[[], object]
-) -> dict[Slot, torch.Tensor]:
-    """A statistic of the tokens that each layer is given during `run`."""
-    sums: dict[Slot, torch.Tensor] = {}
-
-    def accumulate(slot: Slot, x: torch.Tensor) -> None:
-        term = statistic(x.flatten(0, -2))
-        sums[slot] = sums[slot].add_(term) if slot in sums else term
-
-    with tapped({slot: functools.partial(accumulate, slot) for slot in slots}):
-        run()
-    return sums

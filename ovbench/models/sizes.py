@@ -10,6 +10,7 @@ from ovbench.sources.config import layer_count_key
 from ovbench.system.console import format_bytes
 
 _UNGATED = ("gpt2", "gpt_neox", "mpt", "opt", "bloom", "falcon", "gptj", "phi", "gpt_bigcode", "starcoder2")
+_TIED = ("gpt2", "mpt", "opt", "falcon", "gemma", "gemma2", "gemma3_text")  # Unless the config says.
 
 _CACHE_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u8": 1, "u4": 0.5, "q8_0": 34 / 32, "q4_0": 18 / 32}
 _MOST_LAYERS = 1024
@@ -39,6 +40,7 @@ class Sizes:
     ties_head: bool
     cached_values: int  # For each token.
     width: int
+    active_weights: int  # Of the blocks, for one token.
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> "Sizes | None":
@@ -50,12 +52,20 @@ class Sizes:
         if not (width and layers and heads and first("vocab_size")):
             return None
         head_width = first("head_dim") or width // heads
-        cached = 2 * head_width * (first("num_key_value_heads") or heads)
-        inner = first("intermediate_size", "n_inner", "ffn_dim") or width * (first("expansion_ratio") or 4)
+        is_multi_query = config.get("multi_query") and not config.get("new_decoder_architecture")
+        cached = (
+            2 * head_width * (1 if is_multi_query else first("num_key_value_heads", "num_kv_heads") or heads)
+        )
+        inner = first("moe_intermediate_size", "intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size")
         matrices = 2 if config.get("model_type") in _UNGATED else 3
-        block = width * (2 * heads * head_width + cached + matrices * inner)
-        ties = config.get("tie_word_embeddings", config.get("model_type") in ("gpt2", "mpt"))
-        return cls(layers * block, width * first("vocab_size"), bool(ties), layers * cached, width)
+        network = width * matrices * (inner or width * (first("expansion_ratio") or 4))
+        every, active = (
+            layers * (width * (2 * heads * head_width + cached) + network * (experts or 1))
+            for experts in (first("num_experts", "num_local_experts"), first("num_experts_per_tok"))
+        )
+        ties = config.get("tie_word_embeddings", config.get("model_type") in _TIED)
+        table = (first("word_embed_proj_dim") or width) * first("vocab_size")
+        return cls(every, table, bool(ties), layers * cached, width, active)
 
     def variant_bytes(self, widths: Widths) -> int:
         return widths.total(self.block_weights, self.embedding_weights, self.ties_head)

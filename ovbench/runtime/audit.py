@@ -6,7 +6,7 @@ import openvino as ov
 from ovbench.errors import InputError, summarize
 from ovbench.runtime.ir import IR
 from ovbench.runtime.ir_writer import ELEMENT_TYPES, unpack_codes
-from ovbench.runtime.linears import Linear, find_head, find_linears
+from ovbench.runtime.linears import UNCOMPRESSED_SUFFIX, Linear, chosen_experts, find_head, find_linears
 from ovbench.runtime.manifest import Audit, LayerAudit
 
 _NF4_ZERO_CODE = 7
@@ -16,14 +16,16 @@ def audit_ir(ir: IR) -> Audit:
     try:
         model = ov.Core().read_model(ir.xml)
     except RuntimeError as error:
-        if "SparseLinear" in str(error) or "PackedRows" in str(error):
+        if any(name in str(error) for name in ("SparseLinear", "PackedRows", "PackedExperts")):
             raise InputError(
                 f"{ir.xml.parent} is an export for ovbench's kernel. Give the variant that it came from."
             ) from None
         raise InputError(f"OpenVINO cannot read {ir.xml} ({summarize(error)}). Export it again.") from None
     head = find_head(model)
     head_name = head.get_friendly_name() if head else None
-    layers = [_audit_layer(ir, linear, linear.name == head_name) for linear in find_linears(model)]
+    linears, chosen = find_linears(model), chosen_experts(model)
+    apart = [linear for linear in linears if linear.name.endswith(UNCOMPRESSED_SUFFIX)]
+    layers = [_audit_layer(ir, own, own.name == head_name, chosen) for own in linears if own not in apart]
     if not layers:
         raise InputError(f"{ir.xml} has no linear layers, so it is no language model. Check the folder.")
     in_blocks = [layer for layer in layers if not layer.is_head]
@@ -36,6 +38,7 @@ def audit_ir(ir: IR) -> Audit:
         int8_activation_share=sum(layer.parameters for layer in layers if layer.int8_activations)
         / parameters,
         layers=layers,
+        uncompressed_bytes=sum(linear.weight.get_byte_size() for linear in apart),
     )
 
 
@@ -51,7 +54,7 @@ def read_codes(ir: IR, constant_name: str) -> np.ndarray:
     return codes << 1 if stored.element_type == "bf16" else codes  # Without the sign, so that -0 is a zero.
 
 
-def _audit_layer(ir: IR, linear: Linear, is_head: bool) -> LayerAudit:
+def _audit_layer(ir: IR, linear: Linear, is_head: bool, chosen: int | None) -> LayerAudit:
     stored = ir.constants[linear.weight.get_friendly_name()]
     codes = read_codes(ir, linear.weight.get_friendly_name())
     zero: np.ndarray | int = _NF4_ZERO_CODE if stored.element_type == "nf4" else 0
@@ -68,4 +71,6 @@ def _audit_layer(ir: IR, linear: Linear, is_head: bool) -> LayerAudit:
         if stored.element_type in ("i8", "u8")
         else None,
         int8_activations=linear.has_int8_input,
+        experts=linear.experts,
+        chosen=min(chosen or linear.experts, linear.experts),
     )

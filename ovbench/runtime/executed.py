@@ -11,7 +11,7 @@ from ovbench.runtime.manifest import Audit
 from ovbench.system.machine import Machine
 
 SPARSE_RATE = "CPU_SPARSE_WEIGHTS_DECOMPRESSION_RATE"
-LINEAR_NODES = ("FullyConnected", "MatMul", "Convolution", "LLMMLP", "QKVProjection")
+LINEAR_NODES = ("FullyConnected", "MatMul", "Convolution", "LLMMLP", "QKVProjection", "GatherMatmul")
 
 
 def read_executed(graph_xml: Path, audit: Audit, states: int, own: OwnKernel | None = None) -> Executed:

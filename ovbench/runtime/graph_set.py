@@ -69,11 +69,14 @@ class GraphSet:
             return read_ir(self.own.folder / graph_file(name, form))
         return self.variant.graph(name, form, self.cache)
 
-    def linear_bytes(self, graph: IR) -> int:
-        """What a pass reads of the linear layers."""
+    def linear_bytes(self, graph: IR, tokens: int = 1) -> int:
+        """What a pass of so many tokens reads of the linear layers."""
         layers = self.variant.audit.layers
         packed = (graph.constants.get(f"{layer.name}/packed") for layer in layers)
-        return sum(own.size if own else layer.weight_bytes for own, layer in zip(packed, layers, strict=True))
+        return self.variant.audit.uncompressed_bytes + sum(
+            round((own.size if own else layer.weight_bytes) * layer.share_read(tokens))
+            for own, layer in zip(packed, layers, strict=True)
+        )
 
     def notes(self) -> list[str]:
         if not self.own:

@@ -7,6 +7,7 @@ import openvino as ov
 
 # What may stand between a stored weight and its MatMul. The weight always comes in at input 0.
 _DECOMPRESSION = {"Convert", "Multiply", "Subtract", "Reshape", "Transpose", "FakeQuantize"}
+UNCOMPRESSED_SUFFIX = "/uncompressed"  # Of a small layer that no recipe changes, such as a router.
 _AFTER_HEAD = {"Result", "Convert", "Add", "Multiply", "Divide", "Tanh", "Reshape", "Transpose"}
 
 
@@ -31,7 +32,11 @@ class Linear:
         if self.matmul.get_type_name() == "Convolution":
             return sizes[0], sizes[1]
         rows, columns = sizes[-2:]
-        return (rows, columns) if self.matmul.get_attributes()["transpose_b"] else (columns, rows)
+        return (rows, columns) if self.matmul.get_attributes().get("transpose_b", True) else (columns, rows)
+
+    @property
+    def experts(self) -> int:
+        return self.parameters // math.prod(self.shape)
 
     @property
     def has_int8_input(self) -> bool:
@@ -45,7 +50,7 @@ def find_linears(model: ov.Model) -> list[Linear]:
     linears = []
     for node in model.get_ordered_ops():
         if (
-            node.get_type_name() not in ("MatMul", "Convolution")
+            node.get_type_name() not in ("MatMul", "Convolution", "GroupedMatMul")
             or node.get_input_partial_shape(1).is_dynamic
         ):
             continue
@@ -57,6 +62,12 @@ def find_linears(model: ov.Model) -> list[Linear]:
         if weight.get_type_name() == "Constant" and len(weight.get_output_shape(0)) >= 2:
             linears.append(Linear(node, weight, zero_point))
     return linears
+
+
+def chosen_experts(model: ov.Model) -> int | None:
+    """For each token, as the routers pick them."""
+    counts = (node.input_value(1).get_node() for node in model.get_ops() if node.get_type_name() == "TopK")
+    return next((int(count.data.item()) for count in counts if count.get_type_name() == "Constant"), None)
 
 
 def find_head(model: ov.Model) -> ov.Node | None:

@@ -22,10 +22,16 @@ class LayerAudit(BaseModel):
     zeros: int
     largest_integer: int | None  # Magnitude, for 8-bit weights.
     int8_activations: bool
+    experts: int = 1  # Each has that shape.
+    chosen: int = 1  # Of those, for each token.
 
     @property
     def parameters(self) -> int:
-        return self.shape[0] * self.shape[1]
+        return self.experts * self.shape[0] * self.shape[1]
+
+    def share_read(self, tokens: int) -> float:
+        """Of its weights, in a pass of so many tokens, where the experts are chosen evenly."""
+        return 1 - (1 - self.chosen / self.experts) ** tokens
 
     @property
     def can_saturate(self) -> bool:
@@ -39,6 +45,7 @@ class Audit(BaseModel):
     weight_bits: float  # Mean over all linear weights.
     int8_activation_share: float
     layers: list[LayerAudit]
+    uncompressed_bytes: int = 0  # Of routers and the like, which are not among the layers.
 
 
 class SourceRecord(BaseModel):

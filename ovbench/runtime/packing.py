@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import openvino as ov
@@ -74,8 +74,8 @@ def _pack_layers(ir: IR, extension: Extension, weights: WeightsFile, skips_zeros
             if is_head and (embedding := find_tied_embedding(model, layer, ir.constants.get)):
                 packed.embedding = (embedding, layer.swap)
             codes, is_tied = read_codes(ir, layer.weights.name), is_head and packed.embedding is not None
-            content, form = layer.pack(extension, codes, skips_zeros=skips_zeros and not is_tied)
-            packed.stored[layer.swap] = weights.append(content)
+            content, form, sizes = layer.pack(extension, codes, skips_zeros=skips_zeros and not is_tied)
+            packed.stored[replace(layer.swap, expert_sizes=sizes)] = weights.append(content)
             packed.formats[form] += linear.parameters
         progress.advance()
     return packed

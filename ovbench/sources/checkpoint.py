@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ovbench.errors import InputError, summarize
+from ovbench.sources.views import Header, View, in_own_layout
 from ovbench.sources.weight_files import weight_files
 
 if TYPE_CHECKING:
@@ -23,18 +23,12 @@ _TORCH_TYPES = {
 }
 
 
-@dataclass(frozen=True)
-class Header:
-    shape: tuple[int, ...]
-    dtype: str  # As safetensors names it.
-
-
 class Checkpoint:
     """A file is mapped only while a tensor is copied out of it, so memory follows the tensor."""
 
-    def __init__(self, folder: Path, base_prefix: str = "") -> None:
+    def __init__(self, folder: Path, base_prefix: str = "", fp8_block: tuple[int, int] | None = None) -> None:
         self.folder = folder
-        self.headers: dict[str, Header] = {}
+        stored: dict[str, View] = {}
         self._base_prefix = f"{base_prefix}."
         self._files: dict[str, Path] = {}
         for path in weight_files(folder):
@@ -50,8 +44,13 @@ class Checkpoint:
                     f"{self._files[twice]} and {path.name} both hold {twice}, so they are two models. "
                     f"Keep one in {folder}."
                 )
-            self.headers |= headers
+            stored |= {
+                name: View(own, functools.partial(_mapped, path, name)) for name, own in headers.items()
+            }
             self._files |= dict.fromkeys(headers, path)
+        self._views = in_own_layout(stored, fp8_block)
+        self.headers = {name: view.header for name, view in self._views.items()}
+        self.narrow_floats = sorted({view.stored_as for view in self._views.values()} - {""})
 
     def has(self, name: str) -> bool:
         return self._stored_name(name) in self.headers
@@ -89,14 +88,7 @@ class Checkpoint:
         return tensor
 
     def raw(self, name: str, dtype: torch.dtype | None = None) -> torch.Tensor:
-        from safetensors import safe_open
-
-        stored = self._stored_name(name)
-        path = self._files[stored]
-        if path.suffix != ".safetensors":
-            return _unpickle(path, path.stat().st_mtime_ns)[stored].to(dtype=dtype, copy=True)
-        with safe_open(path, "pt") as tensors:
-            return tensors.get_tensor(stored).to(dtype=dtype, copy=True)
+        return self._views[self._stored_name(name)].read(()).to(dtype=dtype, copy=True)
 
     def _require_shape(self, name: str, stored: tuple[int, ...], shape: tuple[int, ...]) -> None:
         if stored != shape:
@@ -108,6 +100,15 @@ class Checkpoint:
     def _stored_name(self, name: str) -> str:
         # A checkpoint saved from the base model, as GPT-2's is, lacks the prefix.
         return name if name in self.headers else name.removeprefix(self._base_prefix)
+
+
+def _mapped(path: Path, name: str, index: tuple[int, ...]) -> torch.Tensor:
+    from safetensors import safe_open
+
+    if path.suffix != ".safetensors":
+        return _unpickle(path, path.stat().st_mtime_ns)[name][index]
+    with safe_open(path, "pt") as tensors:
+        return tensors.get_tensor(name)[index]
 
 
 def _headers(path: Path) -> dict[str, Header]:

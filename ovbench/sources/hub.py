@@ -11,7 +11,6 @@ from huggingface_hub import HfApi, constants, errors, get_hf_file_metadata, hf_h
 from huggingface_hub.utils import disable_progress_bars
 
 from ovbench.errors import InputError
-from ovbench.sources.checkpoint import Header
 from ovbench.sources.hub_access import (
     TIMEOUT_SECONDS,
     UNREACHABLE,
@@ -20,6 +19,7 @@ from ovbench.sources.hub_access import (
     patiently,
     remove_dead_downloads,
 )
+from ovbench.sources.views import Header
 from ovbench.sources.weight_files import PATTERNS, is_weights_name, weight_files
 from ovbench.system.console import say, warn
 from ovbench.system.files import cache_folder, hash_json, read_json_object, write_atomically

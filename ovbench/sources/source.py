@@ -10,9 +10,10 @@ from typing import Any
 
 from ovbench.errors import InputError, suggest
 from ovbench.sources.cards import builtin_cards, card_name, card_reference, find_card, read_card
-from ovbench.sources.checkpoint import Checkpoint, Header
-from ovbench.sources.config import require_causal_lm
+from ovbench.sources.checkpoint import Checkpoint
+from ovbench.sources.config import require_causal_lm, text_part
 from ovbench.sources.quantized.settings import CONFIG_KEYS, Settings, read_settings
+from ovbench.sources.views import Header
 from ovbench.sources.weight_files import refuse_gguf, weight_files
 from ovbench.system.files import hash_file, hash_json, read_json_object
 
@@ -36,6 +37,7 @@ class Source:
     stand_in_for: str | None = None
     float_activations: tuple[str, ...] = ()  # For synthetic weights, whose sensitivity means nothing.
     quantization_config: dict[str, Any] = dataclasses.field(default_factory=dict)  # Taken out of `config`.
+    is_text_part: bool = False  # Of a model that also sees images. `config` is that part's.
 
     def declared_quantization(self) -> Settings:
         return read_settings(
@@ -48,8 +50,9 @@ class Source:
             return not self.synthetic
         if self.revision and not any(self.checkpoint.glob("*.safetensors")):
             return False
-        return any(
-            name.endswith((".qweight", ".weight_scale")) for name in Checkpoint(self.checkpoint).headers
+        checkpoint = Checkpoint(self.checkpoint)
+        return bool(checkpoint.narrow_floats) or any(
+            name.endswith((".qweight", ".weight_scale")) for name in checkpoint.headers
         )
 
     def remote_headers(self) -> dict[str, Header] | None:
@@ -157,6 +160,15 @@ def _from_folder(path: Path) -> Source:
 
 def _described(name: str, reference: str, folder: Path, revision: str | None) -> Source:
     config = read_json_object(folder / "config.json")
-    require_causal_lm(config, reference)
     quantization = {key: config.pop(key) for key in CONFIG_KEYS if key in config}
-    return Source(name, reference, folder, config, revision, quantization_config=quantization)
+    text = text_part(config)
+    require_causal_lm(text or config, reference)
+    return Source(
+        name,
+        reference,
+        folder,
+        text or config,
+        revision,
+        quantization_config=quantization,
+        is_text_part=bool(text),
+    )

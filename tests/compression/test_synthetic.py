@@ -23,6 +23,8 @@ from tests.bench.test_run import QUICK, QUICK_FLAGS, TOOLS
 
 # Parameters of the published checkpoints.
 PUBLISHED = {
+    "llama-3.1-8b": 8_030_261_248, "qwen3-8b": 8_190_735_360, "qwen3-30b-a3b": 30_532_122_624,
+    "gemma-3-4b": 3_880_263_168, "phi-4-mini": 3_836_021_760,
     "mpt-7b": 6_649_286_656, "llama-2-7b": 6_738_415_616, "llama-2-13b": 13_015_864_320,
     "qwen2-0_5b": 494_032_768, "qwen2.5-0.5b": 494_032_768, "qwen2.5-1.5b": 1_543_714_304,
     "qwen2.5-3b": 3_085_938_688, "qwen2.5-7b": 7_615_616_512, "gemma-2b": 2_506_172_416,

@@ -2,7 +2,7 @@ import torch
 from torch.nn import functional
 
 from ovbench.compression.train.training import logit_loss, training
-from ovbench.models.hollow import Slot
+from ovbench.models.slots import Slot
 
 
 def test_logit_loss_and_its_gradient_are_pytorchs_kl_divergence():

@@ -32,7 +32,12 @@ def _weight_bytes(trial: Trial) -> float:
 
 
 def _pass_seconds(trial: Trial, phase: Phase) -> float:
-    threads = trial.result.case.threads or 1
-    reading = _weight_bytes(trial) / min(threads * _READ_BYTES_A_THREAD_SECOND, _MOST_READ_BYTES_A_SECOND)
-    computing = _weights(trial) * trial.setup.tokens_a_pass(phase) / threads / _PRODUCTS_A_THREAD_SECOND
+    threads, sizes = trial.result.case.threads or 1, Sizes.of(trial.setup.job.candidate.config)
+    share = sizes.active_weights / sizes.block_weights if sizes else 1
+    reading = (
+        share * _weight_bytes(trial) / min(threads * _READ_BYTES_A_THREAD_SECOND, _MOST_READ_BYTES_A_SECOND)
+    )
+    computing = (
+        share * _weights(trial) * trial.setup.tokens_a_pass(phase) / threads / _PRODUCTS_A_THREAD_SECOND
+    )
     return max(reading, computing) / (1 if trial.result.case.device == "cpu" else 100)

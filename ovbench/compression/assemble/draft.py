@@ -5,14 +5,17 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 from pydantic import BaseModel
 
 from ovbench.compression.assemble.conformance import require_conformance
+from ovbench.compression.assemble.experts import stacked
 from ovbench.compression.assemble.layers import WrittenLayer, write_layer
 from ovbench.compression.assemble.skeleton import assemble
 from ovbench.compression.plan import Job
 from ovbench.compression.schemes.encoded import Encoded
-from ovbench.models.hollow import HollowModel, Slot
+from ovbench.models.hollow import HollowModel
+from ovbench.models.slots import Block, Slot
 from ovbench.runtime.audit import audit_ir
 from ovbench.runtime.graphs import write_graphs
 from ovbench.runtime.ir import read_ir
@@ -39,6 +42,7 @@ class Draft:
         self.folder = draft_of(job.folder)
         self.notes: list[str] = []
         self.state = DraftState()
+        self._experts: dict[str, dict[Slot, tuple[Encoded, np.ndarray | None]]] = {}
         self._xml = self.folder / MODEL_XML
         self.weights_path = self._xml.with_suffix(".bin")
         self._weights = WeightsFile(self.weights_path, writable=True)
@@ -57,16 +61,27 @@ class Draft:
         return True
 
     def add(self, slot: Slot, encoded: Encoded) -> None:
-        self._note(slot, write_layer(encoded, slot.bias_array(), self._weights))
+        if slot.stack:
+            self._experts.setdefault(slot.stack, {})[slot] = (encoded, slot.bias_array())
+        else:
+            self._note(slot.name, write_layer(encoded, slot.bias_array(), self._weights))
+
+    def write_experts(self, block: Block) -> None:
+        """Once all its layers are added."""
+        for name in list(self._experts):
+            added = self._experts.pop(name)
+            matrices, biases = zip(*(added[slot] for slot in block.slots if slot.stack == name), strict=True)
+            bias = None if biases[0] is None else np.stack(biases)
+            self._note(name, write_layer(stacked(name, matrices), bias, self._weights))
 
     def share(self, slot: Slot, owner: Slot) -> None:
         bias = slot.bias_array()
         stored_bias = None if bias is None else self._weights.append(bias)
-        self._note(slot, dataclasses.replace(self.state.layers[owner.name], bias=stored_bias))
+        self._note(slot.name, dataclasses.replace(self.state.layers[owner.name], bias=stored_bias))
 
     def finish(self, model: HollowModel, skeleton: Path, *, pruned_here: bool) -> None:
-        layers = {slot: self.state.layers[slot.name] for slot in model.slots}
-        assemble(skeleton, layers).write(self._xml, self._weights)
+        layers = self.state.layers
+        assemble(skeleton, model.stand_ins, layers).write(self._xml, self._weights)
         ir = read_ir(self._xml)
         write_graphs(
             ir,
@@ -77,7 +92,7 @@ class Draft:
         )
         model.write_description(self.folder)
         audit = audit_ir(ir)
-        linears = {slot.name for slot in (*model.block_slots, model.head)}
+        linears = {slot.in_graph for slot in (*model.block_slots, model.head)}
         require_conformance(self.job, ir, audit, linears, pruned_here=pruned_here)
         manifest = Manifest(
             model=self.job.folder.absolute().parent.name,
@@ -105,6 +120,6 @@ class Draft:
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _note(self, slot: Slot, layer: WrittenLayer) -> None:
-        self.state.layers[slot.name] = layer
+    def _note(self, name: str, layer: WrittenLayer) -> None:
+        self.state.layers[name] = layer
         self.state.written_bytes = self.weights_path.stat().st_size

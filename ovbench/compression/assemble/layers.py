@@ -50,7 +50,7 @@ def write_layer(encoded: Encoded, bias: np.ndarray | None, weights: WeightsFile)
 
 class LayerBuilder:
     def __init__(self, writer: GraphWriter) -> None:
-        self._writer = writer
+        self._writer, self.refer_to = writer, writer.refer_to
         self._inputs: dict[object, tuple[ov.Output, ov.Node | None]] = {}
 
     def embedding(self, name: str, layer: WrittenLayer, tokens: ov.Output) -> ov.Node:
@@ -64,7 +64,7 @@ class LayerBuilder:
             or layer.zero_point
             or len(layer.values.shape) != 2
         ):
-            return ops.gather(self._weights(name, layer), tokens, np.int32(0), name=name)
+            return ops.gather(self.weights(name, layer), tokens, np.int32(0), name=name)
         # The rows are picked first. Beside int8 activations, OpenVINO would expand the whole table to floats.
         values, scales = (
             ops.gather(self._writer.refer_to(stored, f"{name}.{part}"), tokens, np.int32(0))
@@ -78,7 +78,7 @@ class LayerBuilder:
         if treatment not in self._inputs:
             self._inputs[treatment] = self._treat_input(name, layer, x)
         treated, extents = self._inputs[treatment]
-        output = ops.matmul(treated, self._weights(name, layer), False, True, name=name)
+        output = ops.matmul(treated, self.weights(name, layer), False, True, name=name)
         if layer.unshift:
             output = ops.add(
                 output, self._along_channels(layer.unshift, x, f"{name}.unshift"), name=f"{name}/unshift"
@@ -89,8 +89,8 @@ class LayerBuilder:
             output = ops.add(output, self._along_channels(layer.bias, x, f"{name}.bias"), name=f"{name}/bias")
         return output
 
-    def _weights(self, name: str, layer: WrittenLayer) -> ov.Node:
-        """In the patterns that OpenVINO runs without expanding them."""
+    def weights(self, name: str, layer: WrittenLayer, leading: int = 1) -> ov.Node:
+        """In the patterns that OpenVINO runs without expanding them. Experts have two `leading` axes."""
         weights = self._writer.refer_to(layer.values, f"{name}.weight")
         if layer.scale is None:
             is_f32 = layer.values.element_type == "f32"
@@ -103,9 +103,9 @@ class LayerBuilder:
             zero_point = self._writer.refer_to(layer.zero_point, f"{name}.zero_point")
             weights = ops.subtract(weights, ops.convert(zero_point, scale_type))
         weights = ops.multiply(weights, self._writer.refer_to(layer.scale, f"{name}.scale"))
-        rows, *groups = layer.values.shape
+        rows, groups = layer.values.shape[:leading], layer.values.shape[leading:]
         if len(groups) > 1:
-            weights = ops.reshape(weights, np.array([rows, math.prod(groups)]), False)
+            weights = ops.reshape(weights, np.array([*rows, math.prod(groups)]), False)
         return weights if scale_type == ov.Type.f32 else ops.convert(weights, np.float32)
 
     def _treat_input(self, name: str, layer: WrittenLayer, x: ov.Output) -> tuple[ov.Output, ov.Node | None]:

@@ -12,7 +12,8 @@ from ovbench.compression.fit.tuning import Rounded, tune_block
 from ovbench.compression.schemes.encoded import Encoded
 from ovbench.compression.schemes.fitted import FITTED_TOKENS, FittedInt4
 from ovbench.models.activations import Activations
-from ovbench.models.hollow import Block, Group, HollowModel, Slot, tapped
+from ovbench.models.hollow import HollowModel
+from ovbench.models.slots import Block, Group, Slot, tapped
 
 
 class BlockFitter:

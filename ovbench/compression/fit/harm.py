@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from ovbench.compression.fit.grid import grid_of_groups
 from ovbench.models.activations import Activations
-from ovbench.models.hollow import HollowModel, Slot
+from ovbench.models.hollow import HollowModel
+from ovbench.models.slots import Slot
 from ovbench.system.console import Progress
 
 HARM_WINDOWS = 3
@@ -35,7 +36,7 @@ def estimate_harm(model: HollowModel, windows: torch.Tensor, group_size: int) ->
 
     for block in reversed(model.blocks):
         with model.filled(block.slots), contextlib.ExitStack() as hooks:
-            for slot in block.slots:
+            for slot in (slot for slot in block.slots if not slot.stack):
                 grid = grid_of_groups(slot.matrix, torch.ones_like(slot.matrix[0]), group_size, "u4")
                 error = grid.weights(grid.nearest(slot.matrix)).sub_(slot.matrix)
                 hooks.enter_context(slot.register_forward_hook(functools.partial(watch, error)))

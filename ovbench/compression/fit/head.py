@@ -4,7 +4,6 @@ In some models a few of those are hundreds of times the others. They magnify the
 and ovbench's kernel would round their neighbours away. So part of their size is moved into the weights.
 """
 
-import dataclasses
 import functools
 
 import numpy as np
@@ -48,8 +47,8 @@ def fit_head(matrix: torch.Tensor, inputs: torch.Tensor, damping: float) -> Enco
 
     best = min(_STRENGTHS, key=error)
     slabs = [rounded(rows, best) for rows in matrix.split(max(1, _SLAB_WEIGHTS // matrix.shape[1]))]
-    whole = {key: np.concatenate([getattr(slab, key) for slab in slabs]) for key in ("values", "scale")}
-    return dataclasses.replace(slabs[0], **whole, smooth=smoothing(best)[0].cpu().numpy() if best else None)
+    values, scale = (np.concatenate([getattr(slab, key) for slab in slabs]) for key in ("values", "scale"))
+    return Encoded(values, scale, smooth=smoothing(best)[0].cpu().numpy() if best else None)
 
 
 def _as_in_kernel(x: torch.Tensor) -> torch.Tensor:

@@ -8,7 +8,7 @@ import torch
 from ovbench.compression.fit.grid import Grid, as_stored
 from ovbench.compression.train.training import feature_loss
 from ovbench.models.activations import Activations
-from ovbench.models.hollow import Block, Slot
+from ovbench.models.slots import Block, Slot
 
 _STEP_RATE = 0.002  # Relative.
 _COUNT_RATE = 0.02  # In steps. A weight moves on once it has been pushed half a step.

@@ -11,7 +11,8 @@ from ovbench.compression.prune.rates import layer_settings
 from ovbench.compression.recipe.schema import Prune
 from ovbench.errors import InputError
 from ovbench.models.activations import Activations
-from ovbench.models.hollow import Block, Group, HollowModel, sum_over_inputs
+from ovbench.models.hollow import HollowModel
+from ovbench.models.slots import Block, Group, sum_over_inputs
 
 # Other tools round the count of zeros down, so their "70%" is a little less.
 ALREADY_SPARSE_SLACK = 0.005

@@ -9,7 +9,8 @@ import torch
 from ovbench.compression.recipe.schema import Prune
 from ovbench.compression.train.training import feature_loss
 from ovbench.models.activations import Activations
-from ovbench.models.hollow import Block, HollowModel, Slot
+from ovbench.models.hollow import HollowModel
+from ovbench.models.slots import Block, Slot
 
 _Part = TypeVar("_Part", Block, Slot)
 

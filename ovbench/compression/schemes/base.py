@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
     from ovbench.compression.fit.blocks import BlockFitter
     from ovbench.compression.schemes.observed import Observed
-    from ovbench.models.hollow import Group, HollowModel, Slot
+    from ovbench.models.hollow import HollowModel
+    from ovbench.models.slots import Group, Slot
 
 LOGIT_COPIES = 6  # While a loss on the logits is computed.
 

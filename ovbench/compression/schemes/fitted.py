@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
     from ovbench.compression.fit.blocks import BlockFitter
     from ovbench.compression.schemes.observed import Observed
-    from ovbench.models.hollow import Group, HollowModel, Slot
+    from ovbench.models.hollow import HollowModel
+    from ovbench.models.slots import Group, Slot
 
 FITTED_TOKENS = 16384  # That each layer's inputs are known from. Tuning uses all the windows.
 _TUNING_BYTES = 30  # The counts before and during it, Adam's moments, the weight, its gradient and masks.
@@ -52,7 +53,10 @@ class FittedInt4(FourBits):
     def widest_layers(self, harm: Mapping[Slot, float]) -> set[Slot]:
         """Those that 8 bits help the most for their size, as far as `bits` allows."""
         spare, chosen = ((self.bits or 0) - self._bits_in_groups) * sum(slot.size for slot in harm), set()
-        for slot in sorted(harm, key=lambda slot: -harm[slot] / slot.size):
+        # The experts of a layer share one type, so they stay in 4 bits.
+        for slot in sorted(
+            (slot for slot in harm if not slot.stack), key=lambda slot: -harm[slot] / slot.size
+        ):
             if (cost := (_bits_in_rows(slot.inputs) - self._bits_in_groups) * slot.size) <= spare:
                 spare -= cost
                 chosen.add(slot)

@@ -11,7 +11,8 @@ from ovbench.compression.schemes.encoded import Encoded
 from ovbench.errors import InputError
 
 if TYPE_CHECKING:
-    from ovbench.models.hollow import HollowModel, Slot
+    from ovbench.models.hollow import HollowModel
+    from ovbench.models.slots import Slot
 
 
 class Fp16(Scheme):

@@ -16,7 +16,8 @@ from ovbench.runtime.manifest import LayerAudit
 
 if TYPE_CHECKING:
     from ovbench.compression.schemes.observed import Observed
-    from ovbench.models.hollow import Group, HollowModel, Slot
+    from ovbench.models.hollow import HollowModel
+    from ovbench.models.slots import Group, Slot
 
 _NNCF_COPIES = 10  # Of the float weights that it is given.
 SAMPLES = 256  # NNCF averages each sample's tokens, so it learns most from many short samples.
@@ -105,9 +106,10 @@ class Int4(FourBits):
                 smooth = _random(group[0]).uniform(0.9, 1.1, group[0].inputs).astype(np.float32)
                 encoded |= self.round_plainly(group, smooth if self.awq else None)
             else:
-                encoded |= compress_group(
-                    group, observed.tokens(group) if observed and self.needs_text else None, self
-                )
+                tokens = observed.tokens(group) if observed and self.needs_text else None
+                size = 2 if group[0].stack else len(group)  # One expert at a time, for the memory's sake.
+                for start in range(0, len(group), size):
+                    encoded |= compress_group(group[start : start + size], tokens, self)
         return Encoding(encoded, {})
 
 

@@ -8,7 +8,8 @@ from ovbench.compression.schemes.base import Scheme
 from ovbench.compression.schemes.encoded import Encoded, round_rows
 
 if TYPE_CHECKING:
-    from ovbench.models.hollow import HollowModel, Slot
+    from ovbench.models.hollow import HollowModel
+    from ovbench.models.slots import Slot
 
 
 class Int8(Scheme):

@@ -16,7 +16,8 @@ from ovbench.sources.quantized.checkpoint import QuantizedCheckpoint
 from ovbench.sources.quantized.integers import Integers
 
 if TYPE_CHECKING:
-    from ovbench.models.hollow import HollowModel, Slot
+    from ovbench.models.hollow import HollowModel
+    from ovbench.models.slots import Slot
 
 _FLOAT_ACTIVATIONS = (
     "Its activations stay float, as its full-range weights can saturate int8 kernels without VNNI. "
@@ -39,7 +40,11 @@ class Keep(Scheme):
 
     def notes(self, model: HollowModel) -> list[str]:
         had_int8 = model.is_quantized and "activations" in model.source.declared_quantization().values
-        return [_FLOAT_ACTIVATIONS] if had_int8 and not self.int8_activations else []
+        narrow = model.weights.narrow_floats if isinstance(model.weights, QuantizedCheckpoint) else []
+        widened = [
+            f"Its {name} weights are widened to 16 bits. --recipe int8 or w4a8 is smaller." for name in narrow
+        ]
+        return widened + [_FLOAT_ACTIVATIONS] * (had_int8 and not self.int8_activations)
 
     def encode_alone(self, model: HollowModel, slot: Slot, *, pruned: bool) -> Encoded:
         weights, in_block = model.weights, slot not in (model.embedding, model.head)
@@ -54,7 +59,9 @@ class Keep(Scheme):
         encoded = encode_integers(integers)
         if slot is model.embedding and encoded.order is not None:
             return super().encode_alone(model, slot, pruned=pruned)  # A table has no input to put in order.
-        is_plain_int8 = in_block and encoded.values.dtype == np.int8 and encoded.values.ndim == 2
+        is_plain_int8 = (
+            in_block and not slot.stack and encoded.values.dtype == np.int8 and encoded.values.ndim == 2
+        )
         if self.int8_activations and is_plain_int8 and (integers.input_range or integers.per_token_input):
             quantizer = InputQuantizer(*integers.input_range) if integers.input_range else PER_TOKEN
             return dataclasses.replace(encoded, scale=integers.scales.astype(np.float32), quantizer=quantizer)
@@ -86,8 +93,15 @@ def encode_integers(layer: Integers) -> Encoded:
     middle = 2 ** (layer.bits - 1)
     # OpenVINO has no fast 3-bit kernels, and no signed 2-bit type.
     if layer.bits == 2 or (zeros != middle).any():
-        return Encoded(codes, scales, zeros, {2: "u2", 3: "u4", 4: "u4", 8: "u8"}[layer.bits], order, factors)
+        return Encoded(
+            codes,
+            scales,
+            zeros,
+            "u2" if layer.bits == 2 else "u4" if layer.bits <= 4 else "u8",
+            order,
+            factors,
+        )
     signed = codes - np.uint8(middle)
-    if layer.bits == 8:
+    if layer.bits > 4:
         return Encoded(signed.view(np.int8), scales, None, None, order, factors)
     return Encoded(signed & 15, scales, None, "i4", order, factors)

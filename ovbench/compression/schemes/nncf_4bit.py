@@ -10,7 +10,7 @@ from nncf.quantization import advanced_parameters as advanced
 
 from ovbench.compression.schemes.encoded import Encoded
 from ovbench.compression.schemes.four_bit import SAMPLES, Int4
-from ovbench.models.hollow import Group, Slot
+from ovbench.models.slots import Group, Slot
 from ovbench.runtime.ir_writer import unpack_codes
 
 nncf.set_log_level(logging.ERROR)

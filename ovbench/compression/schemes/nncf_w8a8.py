@@ -15,7 +15,7 @@ import openvino.opset13 as ops
 from nncf.quantization.advanced_parameters import AdvancedSmoothQuantParameters, OverflowFix
 
 from ovbench.compression.schemes.encoded import Encoded, InputQuantizer
-from ovbench.models.hollow import Group, Slot
+from ovbench.models.slots import Group, Slot
 
 nncf.set_log_level(logging.ERROR)
 

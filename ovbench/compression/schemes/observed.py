@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ovbench.compression.schemes.sensitivity import Distance, Forward
-from ovbench.models.hollow import Group, Tap, tapped
+from ovbench.models.slots import Group, Tap, tapped
 
 
 @dataclass

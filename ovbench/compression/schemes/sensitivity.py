@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from ovbench.compression.schemes.encoded import ACTIVATION_LEVELS, SMALLEST_EXTENT, Encoded
-from ovbench.models.hollow import Group, tapped
+from ovbench.models.slots import Group, tapped
 
 PROBE_WINDOWS = 2
 

@@ -17,7 +17,8 @@ from ovbench.sources.yaml_files import Fraction
 
 if TYPE_CHECKING:
     from ovbench.compression.schemes.observed import Observed
-    from ovbench.models.hollow import Group, HollowModel, Slot
+    from ovbench.models.hollow import HollowModel
+    from ovbench.models.slots import Group, Slot
 
 # Each call of NNCF has a fixed cost, and takes several times the memory of the weights that it is given.
 _BATCH_WEIGHTS = 32_000_000
@@ -56,7 +57,8 @@ class W8a8(Scheme):
         return self._measured(observed)
 
     def encode_alone(self, model: HollowModel, slot: Slot, *, pruned: bool) -> Encoded:
-        return round_rows(slot.matrix)  # A layer that stays float has huge inputs, which need all 8 bits.
+        # A layer that stays float has huge inputs, which need all 8 bits. Experts have no other choice.
+        return round_rows(slot.matrix, 63 if slot.stack and pruned and self.overflow_fix else 127)
 
     def misses(self, audit: Audit) -> Iterator[str]:
         yield from super().misses(audit)
@@ -74,11 +76,11 @@ class W8a8(Scheme):
         from ovbench.compression.schemes.sensitivity import activation_error
 
         static: dict[Slot, Encoded] = {}
-        for batch in _batches(observed.groups):
+        for batch in _batches(groups := [group for group in observed.groups if not group[0].stack]):
             extremes = {group: observed.extremes[group] for group in batch}
             static |= quantize_groups(extremes, self.smooth_alpha, self.overflow_fix)
         found = Encoding({}, {})
-        for group in observed.groups:
+        for group in groups:
             layers = {slot: self._with_quantizer(static[slot]) for slot in group}
             error = activation_error(
                 group, layers[group[0]], observed.forward, observed.probes, observed.distance
@@ -92,7 +94,7 @@ class W8a8(Scheme):
         """SmoothQuant's formula and plain rounding, for all layers but those that the card names."""
         encoded, alpha = {}, self.smooth_alpha
         for group, windows in observed.extremes.items():
-            slots = [slot for slot in group if not any(map(slot.is_named, keep_float))]
+            slots = [slot for slot in group if not slot.stack and not any(map(slot.is_named, keep_float))]
             if not slots:
                 continue
             seen = np.concatenate(windows)

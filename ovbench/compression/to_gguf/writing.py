@@ -14,7 +14,8 @@ from ovbench.compression.to_gguf.families import FAMILIES
 from ovbench.compression.to_gguf.vocabulary import Vocabulary, find_vocabulary
 from ovbench.errors import InputError
 from ovbench.models.architecture import DTYPES
-from ovbench.models.hollow import HollowModel, Slot, open_weights
+from ovbench.models.hollow import HollowModel, open_weights
+from ovbench.models.slots import Slot
 from ovbench.runtime.llama.contents import SYNTHETIC_KEY
 from ovbench.sources.source import Source, has_tokenizer
 from ovbench.sources.text import load_tokenizer

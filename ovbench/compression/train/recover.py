@@ -7,7 +7,7 @@ import torch
 from ovbench.compression.recipe.schema import Recover
 from ovbench.compression.train.training import PROBE_WINDOWS, feature_loss, logit_loss, training
 from ovbench.models.activations import Activations
-from ovbench.models.hollow import Block
+from ovbench.models.slots import Block
 
 _MOMENTUM = 0.7  # There are few steps, and the usual 0.9 overshoots.
 _LOGIT_RATE = 0.25  # Of the learning rate: the logits' gradient is noisier.

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from ovbench.compression.assemble.draft import Draft, DraftState
 from ovbench.compression.train.distill import distill
 from ovbench.models.hollow import HollowModel
+from ovbench.models.slots import Slot
 from ovbench.system.files import write_atomically
 
 
@@ -37,15 +38,14 @@ class Student:
         """Leaves `model` reading the trained matrices."""
         recipe = self.final.job.recipe
         assert recipe.distill
-        model.replacements = {
-            slot.name: functools.partial(self._pruned, slot.name) for slot in model.block_slots
-        }
+        model.replacements = {slot.name: functools.partial(self._pruned, slot) for slot in model.block_slots}
         checkpoint = self.draft.folder / "distillation.safetensors"
         trained, steps = distill(model, teacher, tokens, recipe.calibration, recipe.distill, checkpoint)
         model.replacements = {name: matrix.clone for name, matrix in trained.items()}
         self.final.notes.append(f"Distilled for {steps} steps of {recipe.calibration.length} tokens.")
 
-    def _pruned(self, name: str) -> torch.Tensor:
-        stored = self.draft.state.layers[name].values
-        values = np.fromfile(self.draft.weights_path, np.float32, stored.size // 4, offset=stored.offset)
-        return torch.from_numpy(values.reshape(stored.shape))
+    def _pruned(self, slot: Slot) -> torch.Tensor:
+        expert = int(slot.name.split(".")[-2]) if slot.stack else 0
+        offset = self.draft.state.layers[slot.in_graph].values.offset + 4 * expert * slot.size
+        values = np.fromfile(self.draft.weights_path, np.float32, slot.size, offset=offset)
+        return torch.from_numpy(values.reshape(slot.outputs, slot.inputs))

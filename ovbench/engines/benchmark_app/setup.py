@@ -65,7 +65,9 @@ class BenchmarkAppSetup(VariantSetup):
         self._preload()
         command, groups = self._commands[phase]
         untimed = {index: self._cache_after(own) for index, own in enumerate(groups) if not own.is_timed}
-        products = sum(layer.parameters for layer in self._variant.audit.layers) * self.tokens_a_pass(phase)
+        products = sum(
+            layer.parameters * layer.share_read(1) for layer in self._variant.audit.layers
+        ) * self.tokens_a_pass(phase)
         is_dear = phase == "prefill" and products > _DEAR_PRODUCTS * (self._case.threads or 1)
         arguments = [*command.arguments(self.job.folder), *["-no_warmup"] * is_dear]
         words = self.job.command(sys.executable, "-m", LAUNCHER, *arguments)

@@ -121,7 +121,11 @@ class VariantSetup(Setup):
             executed.sparse_decompression = explain_sparse_decompression(
                 executed, audit, rate, this_machine()
             )
-        self._linear_bytes = self._graph_set.linear_bytes(ir)
+        self._linear_bytes = self._graph_set.linear_bytes(ir, self._case.batch or 1)
+        if any(layer.experts > 1 for layer in audit.layers):
+            executed.active_bytes = self._graph_set.linear_bytes(ir)
+            if not own and "GatherMatmul" not in dumped_graph.read_text():
+                self._note("OpenVINO ran every expert, and not only the chosen ones.")
 
     def take_report(self, report: dict[str, Any]) -> None:
         """The row must say what ran, whatever was asked for."""

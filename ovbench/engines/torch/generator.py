@@ -2,11 +2,12 @@
 
 import statistics
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import torch
-from transformers import StaticCache
+from transformers import StaticCache, StaticLayer
 
 from ovbench.engines.looping import Work
 from ovbench.engines.workloads import WARM_STEPS
@@ -21,12 +22,22 @@ class TorchGenerator:
     torch.compile, which on a GPU replays it as a CUDA graph."""
 
     def __init__(self, model: Any, attention: str, mode: str, capacity: int) -> None:
+        if attention.startswith("flash") and not find_spec(
+            "flash_attn"
+        ):  # transformers would fetch code instead.
+            raise OvbenchError("flash-attn is not installed")
         if model.config._attn_implementation != attention:
             model.set_attn_implementation(attention)
         if model.config._attn_implementation != attention:
             raise OvbenchError("this model or installation does not offer it")
         self._model = model
         self._static = None if mode == "dynamic" else StaticCache(config=model.config, max_cache_len=capacity)
+        if self._static is not None and mode == "compiled":
+            # A sliding layer counts in Python, so each token would record a graph. The mask slides anyway.
+            self._static.layers = [
+                StaticLayer(max_cache_len=capacity) if layer.is_sliding else layer
+                for layer in self._static.layers
+            ]
         self._last_only = {"logits_to_keep": 1} if model._supports_logits_to_keep() else {}
         self._compiled = torch.compile(self._forward, mode="reduce-overhead") if mode == "compiled" else None
         self.cache: Any = None

@@ -40,8 +40,9 @@ def load_model(arguments: argparse.Namespace, device: Cpu) -> Any:
             device.name
         )
     model, random = empty_model(device.name), torch.Generator(device.name).manual_seed(0)
+    is_mixture = bool(settings.get("num_experts_per_tok"))
     for name, weight in model.named_parameters():
-        centre, reach = centre_of(name, weight.shape), spread_of(weight.shape) * 3**0.5
+        centre, reach = centre_of(name, weight.shape), spread_of(name, weight.shape, is_mixture) * 3**0.5
         weight.uniform_(centre - reach, centre + reach, generator=random)
     return model
 
@@ -68,8 +69,9 @@ def load(arguments: argparse.Namespace) -> Loop:
             "tokens": torch.cat(generator.longest, dim=1).tolist(),
             "load_ms": load_ms,
             "weight_bytes": sum(weight.nbytes for weight in model.parameters()),
-            "bytes_per_pass": _bytes_per_pass(model, generator.cache),
-            "cuda_graphs": is_graphed,
+            "bytes_per_pass": _bytes_per_pass(model, generator.cache, arguments.batch),
+            "cuda_graphs": is_graphed and not _has_graph_breaks(),
+            "in_pieces": arguments.mode == "compiled" and _has_graph_breaks(),
             **device.facts(),
         }
 
@@ -81,15 +83,24 @@ def load(arguments: argparse.Namespace) -> Loop:
     return loop.stepping(generator.decode, generator.rewinder())
 
 
-def _bytes_per_pass(model: Any, cache: Any) -> int:
+def _bytes_per_pass(model: Any, cache: Any, batch: int) -> int:
     tables = {id(module.weight) for module in model.modules() if isinstance(module, torch.nn.Embedding)}
     tables.discard(id(model.get_output_embeddings().weight))
-    weights = sum(weight.nbytes for weight in model.parameters() if id(weight) not in tables)
+    chosen = getattr(model.config, "num_experts_per_tok", None)
+    weights = sum(
+        round(weight.nbytes * (1 - (1 - chosen / len(weight)) ** batch if chosen and weight.ndim == 3 else 1))
+        for weight in model.parameters()
+        if id(weight) not in tables
+    )
     return weights + sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
 
 
 def _skipped_cuda_graphs() -> bool:
     return bool(torch._dynamo.utils.counters["inductor"]["cudagraph_skips"])
+
+
+def _has_graph_breaks() -> bool:
+    return bool(torch._dynamo.utils.counters["graph_break"])
 
 
 def main() -> None:

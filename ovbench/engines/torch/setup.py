@@ -54,7 +54,7 @@ class TorchSetup(Setup):
         found.executed.properties["cuda_graphs"] = report["cuda_graphs"]
         if found.gpu and found.gpu.other_processes:
             found.notes.append("Other processes were using the GPU. Stop them, or set CUDA_VISIBLE_DEVICES.")
-        graphs = " as CUDA graphs" if report["cuda_graphs"] else ""
+        graphs = " as CUDA graphs" if report["cuda_graphs"] else ", in several pieces" * report["in_pieces"]
         found.notes.append(
             f"PyTorch ran {found.case.attention} attention in {found.case.torch_mode} mode{graphs}."
         )

@@ -40,6 +40,11 @@ const PackedIndex* checked(const ov::Node& node, size_t input, std::shared_ptr<c
     return known.get();
 }
 
+Threads all_threads() {
+    return {size_t(parallel_get_max_threads()),
+            [](const std::function<void()>& work) { ov::parallel_nt(0, [&](int, int) { work(); }); }};
+}
+
 // Inputs: x [..., inputs], then packed matrices (u8). Outputs: one [..., rows] for each matrix, of x's type.
 // When `gated`, the matrices are a SwiGLU network's gate, up and down, and the last one's output is the only
 // one.
@@ -116,9 +121,7 @@ public:
             projections.back().y = is_f16 ? staged[index].data() : y.data();
         }
         const size_t tokens = x.get_size() / width;
-        const Threads pool{size_t(parallel_get_max_threads()), [](const std::function<void()>& work) {
-                               ov::parallel_nt(0, [&](int, int) { work(); });
-                           }};
+        const Threads pool = all_threads();
         if (gated_) {
             feed_forward(path, x.data<const float>(), tokens, projections[0], projections[1], projections[2],
                          pool);
@@ -205,11 +208,111 @@ private:
     std::shared_ptr<const PackedIndex> index_;
 };
 
+// GroupedMatMul on packed matrices. Inputs: x [tokens, inputs] sorted by expert, the experts' matrices one
+// after the other, each from the start of a line, and where each expert's tokens end.
+class PackedExperts : public ov::op::Op {
+public:
+    OPENVINO_OP("PackedExperts", "ovbench");
+
+    bool visit_attributes(ov::AttributeVisitor& visitor) override {
+        visitor.on_attribute("rows", rows_);
+        visitor.on_attribute("sizes", sizes_);
+        return true;
+    }
+
+    void validate_and_infer_types() override {
+        NODE_VALIDATION_CHECK(this, get_input_size() == 3 && get_input_partial_shape(0).rank() == 2,
+                              "needs rows of tokens, packed matrices, and the experts' ends");
+        const auto* constant = ov::as_type<ov::op::v0::Constant>(get_input_node_ptr(1));
+        if (constant && (!experts_ || bytes_ != constant->get_byte_size())) index(*constant);
+        set_output_type(0, get_input_element_type(0), {get_input_partial_shape(0)[0], rows_});
+    }
+
+    std::shared_ptr<ov::Node> clone_with_new_inputs(const ov::OutputVector& inputs) const override {
+        auto clone = std::make_shared<PackedExperts>();
+        clone->rows_ = rows_, clone->sizes_ = sizes_, clone->bytes_ = bytes_, clone->experts_ = experts_;
+        clone->set_arguments(inputs);
+        clone->constructor_validate_and_infer_types();
+        return clone;
+    }
+
+    bool has_evaluate() const override { return true; }
+
+    bool evaluate(ov::TensorVector& outputs, const ov::TensorVector& inputs) const override {
+        const ov::Tensor& x = inputs[0];
+        const size_t tokens = x.get_shape()[0];
+        OPENVINO_ASSERT(
+            experts_ && bytes_ == inputs[1].get_byte_size() && inputs[2].get_size() == sizes_.size(),
+            get_friendly_name(), " needs constant packed matrices, and an end for each");
+        if (outputs[0].get_shape() != ov::Shape{tokens, size_t(rows_)})
+            outputs[0].set_shape({tokens, size_t(rows_)});
+        if (x.get_element_type() != ov::element::f16) {
+            const bool is_wide = x.get_element_type() == ov::element::f32;
+            multiply(x.data(), outputs[0].data(), is_wide ? FloatType::kF32 : FloatType::kBf16, inputs);
+            return true;
+        }
+        const auto* halves = static_cast<const ov::float16*>(x.data());
+        const std::vector<float> widened(halves, halves + x.get_size());
+        std::vector<float> staged(outputs[0].get_size());
+        multiply(widened.data(), staged.data(), FloatType::kF32, inputs);
+        std::copy(staged.begin(), staged.end(), static_cast<ov::float16*>(outputs[0].data()));
+        return true;
+    }
+
+private:
+    struct Expert {
+        size_t start;
+        PackedIndex packed_index;
+    };
+
+    void index(const ov::op::v0::Constant& constant) {
+        const auto* packed = static_cast<const uint8_t*>(constant.get_data_ptr());
+        ask_for_huge_pages(packed, bytes_ = constant.get_byte_size());
+        std::vector<Expert> experts;
+        size_t start = 0;
+        for (const int64_t size : sizes_) {
+            NODE_VALIDATION_CHECK(this, size > 0 && start <= bytes_ && size_t(size) <= bytes_ - start,
+                                  "has fewer packed bytes than its experts take");
+            experts.push_back({start, PackedIndex(packed + start, size)});
+            NODE_VALIDATION_CHECK(this, experts.back().packed_index.header.rows == rows_,
+                                  "has a packed matrix of another shape than its graph");
+            start += ceil_div(size, kLine) * kLine;
+        }
+        experts_ = std::make_shared<const std::vector<Expert>>(std::move(experts));
+    }
+
+    void multiply(const void* x, void* y, FloatType type, const ov::TensorVector& inputs) const {
+        static const IsaKernels& path = chosen_path();
+        const size_t tokens = inputs[0].get_shape()[0], width = inputs[0].get_shape()[1];
+        const size_t bytes = type == FloatType::kF32 ? 4 : 2;
+        const int32_t* ends = inputs[2].data<const int32_t>();
+        const Threads pool = all_threads();
+        size_t first = 0;
+        for (const Expert& expert : *experts_) {
+            const size_t end = *ends++;
+            OPENVINO_ASSERT(first <= end && end <= tokens && expert.packed_index.header.inputs == width,
+                            get_friendly_name(), " was given tokens that do not fit its experts");
+            if (end == first) continue;
+            project(path, {static_cast<const uint8_t*>(x) + first * width * bytes, end - first, type},
+                    {{&expert.packed_index, static_cast<const uint8_t*>(inputs[1].data()) + expert.start,
+                      static_cast<uint8_t*>(y) + first * rows_ * bytes}},
+                    pool);
+            first = end;
+        }
+    }
+
+    int64_t rows_ = 0;
+    std::vector<int64_t> sizes_;
+    size_t bytes_ = 0;
+    std::shared_ptr<const std::vector<Expert>> experts_;
+};
+
 }  // namespace
 }  // namespace ovbench
 
 OPENVINO_CREATE_EXTENSIONS(
     std::vector<ov::Extension::Ptr>({std::make_shared<ov::OpExtension<ovbench::SparseLinear>>(),
+                                     std::make_shared<ov::OpExtension<ovbench::PackedExperts>>(),
                                      std::make_shared<ov::OpExtension<ovbench::PackedRows>>()}));
 
 using Receiver = void (*)(const uint8_t*, size_t);

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 _FORMATS: dict[str, Format] = {"gptq": gptq, "awq": awq, "compressed-tensors": compressed_tensors}
 _FOREIGN_MARKS = {
     "B": "Marlin", "meta": "Marlin", "q_invperm": "EXL2", "absmax": "bitsandbytes", "SCB": "bitsandbytes",
-    "zeros": "GPTQ from before 2023, with float zero points", "weight_scale_inv": "FP8",
+    "zeros": "GPTQ from before 2023, with float zero points", "weight_global_scale": "NVFP4",
+    "weight_scale_2": "NVFP4",
 }  # fmt: skip
 
 
@@ -55,7 +56,7 @@ def describe_layers(headers: Headers, settings: Settings, name: str) -> dict[str
 
 class QuantizedCheckpoint(Checkpoint):
     def __init__(self, folder: Path, settings: Settings, base_prefix: str = "") -> None:
-        super().__init__(folder, base_prefix)
+        super().__init__(folder, base_prefix, settings.fp8_block)
         self.settings = settings
         self.layers = describe_layers(self.headers, settings, str(folder))
         for name, layer in self.layers.items():

@@ -1,6 +1,7 @@
 """compressed-tensors, as llm-compressor writes it: integer weights, packed or not, and either behind a
 bitmask."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,7 @@ def describe(name: str, headers: Headers, settings: Settings) -> Layer:
     """Packed and masked layers keep their true width in a tensor, so `inputs` may be a little more."""
     schemes = _schemes(settings, "weights")
     if any(scheme.get("type", "int") != "int" or scheme.get("strategy") == "block" for scheme in schemes):
-        raise unreadable("The checkpoint", "compressed-tensors with FP8 or FP4 weights")
+        raise unreadable("The checkpoint", "compressed-tensors with FP4 weights, or integers in blocks")
     stored = next(
         (part for part in ("weight_packed", "bitmask", "weight") if f"{name}.{part}" in headers), "weight"
     )
@@ -55,14 +56,18 @@ def exact(layer: Layer, has: Callable[[str], bool], read: Read, settings: Settin
     """With the width and the bits that its small tensors give."""
     if has("bitmask"):
         return Layer(layer.name, layer.outputs, int(read("shape").ravel()[1]), layer.bits, layer.groups)
-    if layer.bits != 0:
-        return layer
-    inputs = int(read("weight_shape")[1])
     declared = [scheme.get("num_bits") for scheme in _schemes(settings, "weights")]
+    if layer.bits != 0:  # W4A8 has its 4-bit values in int8.
+        narrow = sorted(bits for bits in declared if layer.bits and bits and bits < 8)
+        extent = max(-int(read("weight").min()), int(read("weight").max()) + 1) if narrow else 0
+        return dataclasses.replace(
+            layer, bits=next((bits for bits in narrow if extent <= 2 ** (bits - 1)), layer.bits)
+        )
+    inputs = int(read("weight_shape")[1])
     bits = next(
-        (bits for bits in (*declared, 4, 8, 2) if bits and -(-inputs * bits // 32) == layer.inputs), None
+        (bits for bits in (*declared, 4, 8, 2) if bits and layer.inputs in _word_counts(inputs, bits)), None
     )
-    if bits not in (2, 4, 8):
+    if not bits or not 2 <= bits <= 8:
         raise misshapen(layer.name, _NAME)
     return Layer(layer.name, layer.outputs, inputs, bits, layer.groups)
 
@@ -123,16 +128,16 @@ def load(layer: Layer, has: Callable[[str], bool], read: Read, settings: Setting
         return values.astype(np.float32)
     middle, shape = 2 ** (layer.bits - 1), (layer.outputs, layer.groups)
     codes = (
-        unpack_words(values, layer.bits)[:, : layer.inputs]
+        _unpacked(values, layer.bits, layer.inputs)
         if has("weight_packed")
-        else values.view(np.uint8) ^ 128
+        else values.view(np.uint8) + np.uint8(middle)
     )
     zeros = np.full(1, middle, np.uint8)
     if has("weight_zero_point"):
         stored = read("weight_zero_point")
         is_packed = stored.dtype == np.int32 and has("weight_packed")
         zeros = (
-            unpack_words(stored.T, layer.bits).T[: layer.outputs]
+            _unpacked(stored.T, layer.bits, layer.outputs).T
             if is_packed
             else (stored.astype(np.int16) + middle).astype(np.uint8)
         )
@@ -151,6 +156,17 @@ def load(layer: Layer, has: Callable[[str], bool], read: Read, settings: Setting
         input_range = ((-128 - zero) * step, (127 - zero) * step)
     per_token = input_range is None and bool(_schemes(settings, "input_activations"))
     return Integers(layer.bits, codes, scales, zeros, group_of, None, input_range, per_token)
+
+
+def _word_counts(count: int, bits: int) -> tuple[int, int]:
+    """Where fields run on across words, and where each word holds whole ones, as older versions have it."""
+    return -(-count * bits // 32), -(-count // (32 // bits))
+
+
+def _unpacked(words: np.ndarray, bits: int, count: int) -> np.ndarray:
+    if words.shape[-1] == _word_counts(count, bits)[0]:
+        return unpack_words(words, bits)[:, :count]
+    return unpack_words(words[..., None], bits).reshape(len(words), -1)[:, :count]
 
 
 def _schemes(settings: Settings, kind: str) -> list[dict[str, Any]]:

@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from ovbench.errors import InputError
-from ovbench.sources.checkpoint import Header
 from ovbench.sources.quantized.settings import Settings
+from ovbench.sources.views import Header
 
 Headers = Mapping[str, Header]
 Read = Callable[[str], np.ndarray]  # A layer's tensor, by the last part of its name. bf16 comes as f32.

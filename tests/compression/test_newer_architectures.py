@@ -1,0 +1,161 @@
+"""With OVBENCH_TEST_EVERY_RECIPE=1, each architecture is built with every recipe."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import ovbench
+from ovbench.models.activations import Activations
+from ovbench.models.hollow import HollowModel, open_weights
+from ovbench.models.sizes import Sizes
+from ovbench.models.slots import sum_over_inputs
+from ovbench.runtime.graph_set import GraphSet, usual_kernel
+from ovbench.runtime.variant import Variant
+from ovbench.sources.source import resolve_source
+from ovbench.system.files import builtin_folder
+from tests import tiny
+
+EVERY = [path.stem for path in builtin_folder("recipes").glob("*.yaml") if path.stem != "fp32"]
+USUAL = {"qwen3_moe": ["w4a8", "w8a8-sparse70"], "gpt_oss": ["int4"], "granitemoe": ["w4a8-sparse50-distill"]}
+
+
+@pytest.fixture(scope="module", params=tiny.NEWER)
+def family(request, built, tmp_path_factory):
+    root, name = tmp_path_factory.mktemp(request.param), request.param
+    recipes = EVERY if os.environ.get("OVBENCH_TEST_EVERY_RECIPE") else USUAL.get(name, ["int8"])
+    settings = {"distill.steps": 2} if any("distill" in own for own in recipes) else {}
+    checkpoint = tiny.make_checkpoint(root / name, name)
+    return checkpoint, built.compress(["fp32", *recipes], checkpoint, settings, out=root / "models")
+
+
+def test_fp32_has_the_logits_of_transformers_and_each_variant_runs_on_both_kernels(family, built, tmp_path):
+    checkpoint, (fp32, *others) = family
+    # Windows have 8 tokens, and long rope begins after 16. A cache does not cross that switch.
+    for prompt, length in ((3, 7), (5, 16), (20, 28)):
+        tokens = tiny.some_tokens(2, length)
+        expected = tiny.torch_logits(checkpoint, tokens)
+        for graph in ("openvino_model.xml", "graphs/stateful.xml"):
+            assert tiny.relative_error(tiny.openvino_logits(fp32 / graph, tokens, prompt), expected) < 1e-3
+    for variant in map(Variant.open, others):
+        stock = tiny.openvino_logits(variant.folder / "graphs/stateful.xml", tokens, prompt)
+        limit = 0.9 if variant.audit.sparsity > 0.3 else 0.4 if variant.audit.weight_bits < 8 else 0.15
+        assert tiny.relative_error(stock, expected) < limit, variant.name
+        if variant.audit.weight_bits <= 8 and variant.name != "nf4":
+            graphs = GraphSet.open(variant, usual_kernel(variant) or "packed", None, tmp_path)
+            ours = tiny.openvino_logits(graphs.graph("stateful").xml, tokens, prompt, graphs.library)
+            # A token can go to another expert, so the typical token is judged.
+            errors = np.linalg.norm(ours - stock, axis=-1) / np.linalg.norm(stock, axis=-1)
+            assert np.median(errors) < 0.08, variant.name
+            assert sum(graphs.own.packing.formats.values()) == sum(
+                own.parameters for own in variant.audit.layers
+            )
+    scoring = {"data": built.scoring, "window": 32, "windows": 2, "results": tmp_path}
+    (row,) = ovbench.evaluate(fp32, **scoring)
+    assert row["kl_divergence"] < 1e-5 and row["perplexity"] == pytest.approx(
+        row["reference_perplexity"], 1e-3
+    )
+    sizes, audit = Sizes.of(json.loads((checkpoint / "config.json").read_text())), Variant.open(fp32).audit
+    assert sizes.block_weights == sum(layer.parameters for layer in audit.layers if not layer.is_head)
+    if others[0].name == "w4a8" or os.environ.get("OVBENCH_TEST_EVERY_RECIPE"):
+        check_timing(next(own for own in others if own.name == "w4a8"), tmp_path)
+
+
+def check_timing(folder, results):
+    lengths = {"context": 12, "new_tokens": 3, "seconds": 0, "rounds": 1, "users": 2, "requests": 2}
+    rows = ovbench.run(folder, workload="generate,serve", results=results, **lengths)
+    assert {row["status"] for row in rows} == {"ok"}, [row["reason"] for row in rows]
+    audit = Variant.open(folder).audit
+    if experts := [layer for layer in audit.layers if layer.experts > 1]:
+        assert {(layer.experts, layer.chosen) for layer in experts} == {(6, 2)} and len(experts) == 6
+        unread = sum(layer.weight_bytes for layer in experts) * 2 / 3
+        read = (
+            sum(layer.weight_bytes for layer in audit.layers) - unread + 2 * 6 * 64 * 4
+        )  # With the routers.
+        assert rows[0]["active_weight_bytes"] == pytest.approx(read, abs=6)
+        assert "every expert" not in (rows[0]["notes"] or "")
+
+
+def hollow(reference):
+    model = HollowModel(resolve_source(str(reference)), False)
+    model.attach(open_weights(model))
+    return model
+
+
+@torch.no_grad()
+def test_calibration_sees_an_expert_that_no_token_chooses(tmp_path):
+    def shun(model):
+        model.model.layers[0].mlp.router.bias[3] = -1e4
+
+    model, tokens = (
+        hollow(tiny.make_checkpoint(tmp_path, "gpt_oss", shun)),
+        torch.from_numpy(tiny.some_tokens(1)),
+    )
+    activations, block = Activations(model, tokens), model.blocks[0]
+    with model.filled(block.slots):
+        outputs = [activations.run(block, activations.hidden[0])]
+        seen = sum_over_inputs(
+            block.slots,
+            lambda x: torch.tensor(len(x)),
+            lambda: outputs.append(activations.run(block, activations.hidden[0])),
+        )
+    assert set(map(int, seen.values())) == {20} and len(seen) == 4 + 3 * 6
+    assert torch.allclose(*outputs, atol=1e-6)
+
+
+@torch.no_grad()
+def test_synthetic_weights_route_evenly(tmp_path):
+    sizes = "hidden_size: 256, moe_intermediate_size: 64, num_hidden_layers: 12, num_attention_heads: 4"
+    sizes += ", vocab_size: 4096"
+    (card := tmp_path / "card.yaml").write_text(
+        f"config: {{model_type: qwen3_moe, {sizes}, num_experts: 16, num_experts_per_tok: 2}}"
+    )
+    model, counts = hollow(card), []
+    activations = Activations(
+        model, torch.randint(4096, (1, 512), generator=torch.Generator().manual_seed(0))
+    )
+    for block, mixture in zip(model.blocks, model.mixtures, strict=True):
+        mixture.register_forward_pre_hook(
+            lambda _, given: counts.append(given[1].flatten().bincount(minlength=16))
+        )
+        with model.filled(block.slots):
+            activations.advance(block)
+    assert torch.stack(counts).min() > 64 / 3 and torch.stack(counts).max() < 2 * 64, counts
+
+
+def test_gemma_3_is_read_from_beside_its_vision_model(built, tmp_path):
+    from ovbench.models.architecture import load_pretrained
+
+    source, tokens = tiny.make_checkpoint(tmp_path / "Gemma", "gemma3_text"), tiny.some_tokens()
+    expected, weights = tiny.torch_logits(source, tokens), source / "model.safetensors"
+    renamed = {f"language_model.{name}": own for name, own in load_file(weights).items()}
+    save_file(renamed | {"vision_tower.vision_model.post_layernorm.weight": torch.ones(8)}, weights)
+    text = json.loads((source / "config.json").read_text())
+    whole = {"model_type": "gemma3", "architectures": ["Gemma3ForConditionalGeneration"], "text_config": text}
+    (source / "config.json").write_text(json.dumps(whole))
+    (folder,) = built.compress("fp32", source, out=tmp_path)
+    assert (
+        tiny.relative_error(tiny.openvino_logits(folder / "openvino_model.xml", tokens, 20), expected) < 1e-3
+    )
+    assert Variant.open(folder).config["model_type"] == "gemma3_text"
+    itself = load_pretrained(source, None, resolve_source(str(source)).config, "f32", False)
+    assert tiny.relative_error(itself(torch.from_numpy(tokens)).logits.detach().numpy(), expected) < 1e-5
+
+
+def test_another_architecture_is_refused_without_its_weights_and_the_advice_works(tmp_path):
+    source = tiny.make_checkpoint(
+        tmp_path / "Other",
+        "olmoe",
+        config={"num_experts": 4, "num_experts_per_tok": 2, "num_key_value_heads": 6},
+    )
+    quick = {"workload": "generate", "context": 8, "new_tokens": 3, "seconds": 0, "rounds": 1}
+    rows = ovbench.run(
+        source, engine="torch", torch_mode="dynamic", attention="sdpa", results=tmp_path, **quick
+    )
+    assert [row["status"] for row in rows] == ["ok", "ok"]
+    (source / "model.safetensors").write_text("not read")
+    with pytest.raises(ovbench.InputError, match=r"Olmoe.*--engine torch"):
+        ovbench.compress(source, "fp32", out=tmp_path)
