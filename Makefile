@@ -3,6 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv
 INSTALLED := $(VENV)/.installed
+PLAIN_INSTALLED := $(VENV)/.plain-installed
 LLAMA_INSTALLED := $(VENV)/.llama-installed
 GPU_VENV := .venv-gpu
 GPU_INSTALLED := $(GPU_VENV)/.installed
@@ -30,11 +31,13 @@ $(LLAMA_INSTALLED): $(INSTALLED)
 	$(UV) pip install --quiet --python $(BIN)/python --constraint requirements.lock --editable '.[llama]'
 	touch $@
 
-# Smaller budgets than the defaults keep the demo to ten or twenty minutes on two cores.
-demo: $(INSTALLED)
-	$(BIN)/ovbench compress HuggingFaceTB/SmolLM2-135M --recipe fp32,w8a8,w8a8-sparse70 --set calibration.samples=16
-	$(BIN)/ovbench run models/smollm2-135m --eval --context 128 --windows 2 --seconds 0
-	$(BIN)/ovbench report results --output results/report.html
+# The demo needs none of the extras, and `make install` adds them later.
+$(PLAIN_INSTALLED): pyproject.toml requirements.lock | $(UV)
+	$(UV) pip install --quiet --python $(BIN)/python $(COMPILE) --constraint requirements.lock --editable .
+	touch $@
+
+demo: $(PLAIN_INSTALLED)
+	$(BIN)/python tools/demo.py
 
 # The tests start hundreds of processes, which would each compile the package where writing bytecode is off.
 test: $(LLAMA_INSTALLED)

@@ -2,7 +2,7 @@
 
 import os
 
-from ovbench.api import compress, evaluate, load_results, run, sweep
+from ovbench.api import compare, compress, evaluate, export, load_results, recommend, report, run, sweep
 from ovbench.errors import InputError, OvbenchError
 
 # OpenVINO and NNCF report usage when imported, unless this is set first. Children inherit it.
@@ -10,4 +10,16 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["USE_HUB_KERNELS"] = "0"  # Or transformers runs code from the Hub, where `kernels` is installed.
 
-__all__ = ["InputError", "OvbenchError", "compress", "evaluate", "load_results", "run", "sweep"]
+__all__ = [
+    "InputError",
+    "OvbenchError",
+    "compare",
+    "compress",
+    "evaluate",
+    "export",
+    "load_results",
+    "recommend",
+    "report",
+    "run",
+    "sweep",
+]

@@ -8,11 +8,15 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ovbench.system.scratch import remove_dead_scratch
 from ovbench.system.support import require_supported_system
 
+if TYPE_CHECKING:
+    from ovbench.decision.decision import Decision
+
+PathName = str | os.PathLike[str]
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
@@ -51,9 +55,8 @@ def compress(
 def run(targets: Paths, **options: Any) -> list[dict[str, Any]]:
     """Time the targets, save results and scripts, and return the rows."""
     from ovbench.reporting.selection import add_costs, read_prices
-    from ovbench.settings import as_list
 
-    prices = read_prices(list(map(str, as_list(options.pop("price", None)))))
+    prices = read_prices(options.pop("price", None))
     add_costs(rows := _measure(targets, options, times=True), prices)
     return rows
 
@@ -79,6 +82,140 @@ def load_results(paths: Paths = "results", *, baseline: str | None = None) -> li
     from ovbench.results.readers.files import load_rows
 
     return load_rows(map(Path, _paths(paths)), baseline)
+
+
+def recommend(
+    target: PathName,
+    *,
+    objective: str | None = None,
+    max_perplexity_increase: str | float = "5%",
+    format: str | None = None,
+    output: PathName | None = None,
+    **options: Any,
+) -> Decision:
+    """Build, score and time the candidates, and return the decision. It takes the options of `run`."""
+    from ovbench.decision.decision import FORMATS, decide
+    from ovbench.decision.objectives import OBJECTIVES
+    from ovbench.decision.trying import try_candidates
+    from ovbench.errors import require_choice
+    from ovbench.reporting import formats, reports, selection
+    from ovbench.settings import as_list
+
+    _begin()
+    name = require_choice("format", formats.chosen_format(format, output), FORMATS)
+    usual = "capacity" if as_list(options.get("workload")) == ["serve"] or options.get("slo") else "decode"
+    goal, reference = require_choice("objective", objective or usual, OBJECTIVES), os.fspath(target)
+    keywords = {"max_perplexity_increase": max_perplexity_increase} | {
+        key: own for key, own in options.items() if own is not None
+    }
+    prices = selection.read_prices(keywords.get("price"))
+    if output:
+        reports.require_no_result(Path(output))
+    trials = try_candidates(reference, goal, {key: own for key, own in keywords.items() if key != "price"})
+    decision = decide(trials, reference, goal, keywords, prices)
+    if output:
+        reports.write_text(Path(output), decision.render(name))
+    return decision
+
+
+def export(
+    variant: PathName,
+    *,
+    kernel: str = "stock",
+    out: PathName | None = None,
+    results: PathName = "results",
+    int8_form: str | None = None,
+    last_logits: bool = False,
+    force: bool = False,
+    trust_remote_code: bool = False,
+) -> Path:
+    """Write a variant for deployment, with a README of what `results` knows of it. Returns its folder."""
+    from ovbench.decision.deploying import export_described, usual_export_folder
+    from ovbench.engines.openvino.family import OpenVinoSettings
+    from ovbench.errors import require_choice
+    from ovbench.runtime.graph_set import KERNELS
+    from ovbench.runtime.locks import held
+
+    _begin()
+    kernel, form = (
+        require_choice("kernel", kernel, KERNELS),
+        OpenVinoSettings.take({"int8_form": int8_form}).int8_form,
+    )
+    options = {"last_logits": last_logits, "force": force, "trust_remote_code": trust_remote_code}
+    with held(Path(variant)) as opened:
+        folder = Path(out or usual_export_folder(opened.model, opened.name))
+        export_described(opened, folder, kernel, form, Path(results), **options)
+    return folder
+
+
+def compare(
+    old: PathName,
+    new: PathName,
+    *,
+    interleave: bool = False,
+    fail_slower: str | float | None = None,
+    fail_perplexity: str | float | None = None,
+    **options: Any,
+) -> list[dict[str, Any]]:
+    """Hold new results against old ones, or with `interleave` two variants. See each change's `fails`."""
+    import dataclasses
+
+    from ovbench.decision import comparison, interleaving
+    from ovbench.errors import InputError
+    from ovbench.results.store import load_records
+    from ovbench.settings import flag_name, percent_flag
+
+    given = {"--fail-slower": fail_slower, "--fail-perplexity": fail_perplexity}
+    limits = [None if value is None else percent_flag(flag, value) for flag, value in given.items()]
+    timing = {name: value for name, value in options.items() if value not in (None, [], ())}
+    if interleave:
+        _begin()
+        changes = interleaving.interleave(Path(old), Path(new), timing, *limits)
+    elif timing:
+        raise InputError(f"{flag_name(next(iter(timing)))} is for timing. Add --interleave, or leave it out.")
+    else:
+        before, after = ([record.result for record in load_records([Path(path)])] for path in (old, new))
+        changes = comparison.compare(before, after, *limits)
+    return [dataclasses.asdict(change) for change in changes]
+
+
+def report(
+    paths: Paths = "results",
+    *,
+    format: str | None = None,
+    output: PathName | None = None,
+    details: bool = False,
+    baseline: str | None = None,
+    filter: str | Sequence[str] | None = None,
+    sort: str | Sequence[str] | None = None,
+    group_by: str | Sequence[str] | None = None,
+    pivot: str | None = None,
+    value: str = "tokens_per_s",
+    price: str | float | Sequence[str] | None = None,
+    plots: PathName | None = None,
+    plot_format: str = "png",
+) -> str:
+    """Saved results as a table, a page, CSV or JSON. With `output`, that text is also written there."""
+    from ovbench.errors import require_choice
+    from ovbench.reporting import formats, reports, selection
+    from ovbench.settings import as_list
+
+    plot_format, name = (
+        require_choice("plot format", plot_format, ("png", "svg")),
+        formats.chosen_format(format, output),
+    )
+    render = formats.renderer(name, as_list(group_by), (pivot, value) if pivot else None, details=details)
+    rows = load_results(paths, baseline=baseline)
+    if output:
+        reports.require_no_result(Path(output), rows)
+    selection.add_costs(rows, selection.read_prices(price))
+    rows = selection.filtered(rows, [filter] if isinstance(filter, str) else filter or ())
+    text = render(rows := selection.ordered(rows, as_list(sort)))
+    if output:
+        reports.write_text(Path(output), text)
+    if plots:
+        reports.write_plots(rows, Path(plots), plot_format)
+    return text
 
 
 def _begin() -> None:

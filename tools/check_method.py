@@ -137,7 +137,7 @@ def speed(options: argparse.Namespace, scratch: Path) -> None:
             f"{time.monotonic() - started:.0f} s;",
             *(f"{phase} {width:.1%}" for phase, width in widest.items()),
         )
-        print(renderer("markdown")(rows), flush=True)
+        print(renderer("markdown", details=True)(rows), flush=True)
 
 
 def engines(options: argparse.Namespace, scratch: Path) -> None:

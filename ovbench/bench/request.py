@@ -74,8 +74,8 @@ class Request:
         graphs = measures.results / "graphs"
         return Workspace(building.out, graphs, building.trust_remote_code, measures.time_limit)
 
-    def start_evaluation(self) -> Evaluation:
-        text = self.text if self.scores_text else None
+    def start_evaluation(self, *, with_text: bool = True) -> Evaluation:
+        text = self.text if self.scores_text and with_text else None
         chats = ChatUse(self.building.chat, self.building.calibration)
         return Evaluation(text, chats, self.tasks, self.workspace, with_samples=not self.times)
 

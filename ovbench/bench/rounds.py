@@ -11,14 +11,14 @@ from ovbench.bench.conditions import Watch
 from ovbench.bench.settings import USUAL_ROUNDS, Schedule
 from ovbench.bench.trial import Group, Trial, widest_margin
 from ovbench.system.bandwidth import measure_bandwidth
-from ovbench.system.console import Progress, format_seconds, say
+from ovbench.system.console import Progress, counted, format_seconds, say
 
 _LEAST_ROUNDS_FOR_PRECISION = 5  # With fewer, an interval is too often narrow by luck.
 
 
 def time_in_rounds(groups: Sequence[Group], schedule: Schedule, budget: Budget) -> None:
     trials = list(itertools.chain(*groups))
-    progress = Progress(f"Recording the kernels of {len(trials)} cases", len(trials))
+    progress = Progress(f"Recording the kernels of {counted(len(trials), 'case')}", len(trials))
     for trial in trials:
         with trial.working():
             trial.setup.probe()
@@ -38,7 +38,9 @@ class _Timer:
 
     def run_planned_rounds(self) -> None:
         cases = len(self._going_on())
-        progress = Progress(f"Timing {cases} cases in {self._rounds} rounds", cases * self._rounds)
+        progress = Progress(
+            f"Timing {counted(cases, 'case')} in {counted(self._rounds, 'round')}", cases * self._rounds
+        )
         for done in range(self._rounds):
             if done >= self._owed and not self._has_time():
                 return
@@ -48,7 +50,7 @@ class _Timer:
 
     def tighten(self) -> None:
         while (loose := self._going_on()) and self._has_time():
-            say(f"Adding a round of {len(loose)} cases, for {self._schedule.precision_flag} ...")
+            say(f"Adding a round of {counted(len(loose), 'case')}, for {self._schedule.precision_flag} ...")
             for _ in self._round():
                 pass
         for trial in loose:

@@ -33,31 +33,53 @@ def measure_candidates(
     candidates: Sequence[Candidate], request: Request, evaluation: Evaluation | None
 ) -> list[Record]:
     folder = RunFolder(request.measures.results)
-    timings = _plan(plan_cases, candidates, request) if request.times else []
+    timings = plan_timings(candidates, request) if request.times else []
+    if evaluation:
+        add_scores(evaluation, candidates, request)
+    trials = _trials(timings, request, folder)
+    scores = evaluation.begin(folder) if evaluation else []
+    records = _time(trials, request, folder)
+    if evaluation:
+        evaluation.run(folder)
+    say(f"Results{' and scripts' * request.times} are in {folder.path}.")
+    return records + scores
+
+
+def plan_timings(candidates: Sequence[Candidate], request: Request) -> list[Planned]:
+    timings = _plan(plan_cases, candidates, request)
     for planned in timings:
         planned.require_within_limit()
-    if evaluation:
-        for planned in _plan(plan_scores, [own for own in candidates if not own.is_hybrid], request):
-            evaluation.add(planned.case, planned.candidate, planned.engine)
-    trials = [Trial(planned, folder, request.workspace) for planned in timings]
-    records = [trial.record for trial in trials]
-    baseline = request.measures.baseline and as_known(
-        request.measures.baseline, (own.case.variant for own in timings)
+    return timings
+
+
+def add_scores(evaluation: Evaluation, candidates: Sequence[Candidate], request: Request) -> None:
+    for planned in _plan(plan_scores, [own for own in candidates if not own.is_hybrid], request):
+        evaluation.add(planned.case, planned.candidate, planned.engine)
+
+
+def time_planned(timings: Sequence[Planned], request: Request, folder: RunFolder) -> list[Record]:
+    return _time(_trials(timings, request, folder), request, folder)
+
+
+def _trials(timings: Sequence[Planned], request: Request, folder: RunFolder) -> list[Trial]:
+    trials, named = (
+        [Trial(planned, folder, request.workspace) for planned in timings],
+        request.measures.baseline,
     )
-    for record in records:
-        record.result.baseline = baseline
-    scores = evaluation.begin(folder) if evaluation else []
+    for trial in trials:
+        trial.result.baseline = named and as_known(named, (own.case.variant for own in timings))
+    return trials
+
+
+def _time(trials: Sequence[Trial], request: Request, folder: RunFolder) -> list[Record]:
     try:
         time_trials(trials, request.schedule)
     except KeyboardInterrupt:
         say(f"Cut short. What was measured is in {folder.path}.")
         raise CutShort(make_rows(read_records([folder.path] if folder.path.exists() else [])[0])) from None
-    for disturbance in dict.fromkeys(found for record in records for found in disturbances(record.result)):
+    for disturbance in dict.fromkeys(found for trial in trials for found in disturbances(trial.result)):
         warn(disturbance)
-    if evaluation:
-        evaluation.run(folder)
-    say(f"Results{' and scripts' * request.times} are in {folder.path}.")
-    return records + scores
+    return [trial.record for trial in trials]
 
 
 def _candidates(targets: Sequence[Target], request: Request, holding: ExitStack) -> Iterator[Candidate]:

@@ -10,7 +10,7 @@ from ovbench.bench.settings import Schedule
 from ovbench.bench.trial import Group, Trial
 from ovbench.bench.turns.agenda import time_by_turns
 from ovbench.results.schema import SERVE
-from ovbench.system.console import Progress, say
+from ovbench.system.console import Progress, counted, say
 
 
 def time_trials(trials: Sequence[Trial], schedule: Schedule) -> None:
@@ -35,7 +35,7 @@ def time_trials(trials: Sequence[Trial], schedule: Schedule) -> None:
 
 
 def _prepare(trials: Sequence[Trial], schedule: Schedule) -> list[Group]:
-    progress = Progress(f"Preparing {len(trials)} cases", len(trials))
+    progress = Progress(f"Preparing {counted(len(trials), 'case')}", len(trials))
     for trial in trials:
         trial.prepare(schedule.seconds)
         progress.advance()

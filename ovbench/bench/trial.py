@@ -50,6 +50,7 @@ class Trial:
 
     def finish(self) -> None:
         if not self.has_ended:
+            self._write_script()
             self.record.end("ok")
             self.has_ended = True
 
@@ -62,8 +63,14 @@ class Trial:
             self._pin()
             place = (self._workspace, record.inputs_folder, record.result.pinning)
             self.setup = planned.engine.set_up(Job(record.result.case, planned.candidate, *place, seconds))
-            if script := self.setup.prepare():
-                write_script(record, script)
+            self._script = self.setup.prepare()
+            self._write_script()
+
+    def _write_script(self) -> None:
+        if self._script:
+            write_script(
+                self.record, self._script, {own: self.result.latency_ms(own) for own in self.result.phases}
+            )
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Context, Exit, Option
 
+from ovbench import api
 from ovbench.cli.declared import taking
 from ovbench.cli.shared import TableOrJson
 from ovbench.system.console import say
@@ -34,27 +35,16 @@ def command(
     A limit that you give also fails when there is nothing to hold against it. The flags of `run` are for
     --interleave.
     """
-    import dataclasses
     import json
 
-    from ovbench.decision import comparison, interleaving
     from ovbench.decision.changes import changes_table
-    from ovbench.errors import InputError, require_choice
-    from ovbench.results.store import load_records
-    from ovbench.settings import flag_name, percent_flag
+    from ovbench.decision.comparison import Change
+    from ovbench.errors import require_choice
 
     output_format = require_choice("format", output_format, ("table", "json"))
-    given = {"--fail-slower": fail_slower, "--fail-perplexity": fail_perplexity}
-    limits = [None if value is None else percent_flag(flag, value) for flag, value in given.items()]
-    timing = {name: value for name, value in flags.obj.items() if value}
-    if interleave:
-        changes = interleaving.interleave(old, new, timing, *limits)
-    elif timing:
-        raise InputError(f"{flag_name(next(iter(timing)))} is for timing. Add --interleave, or leave it out.")
-    else:
-        before, after = ([record.result for record in load_records([path])] for path in (old, new))
-        changes = comparison.compare(before, after, *limits)
-    as_json = [dataclasses.asdict(change) for change in changes]
+    limits = {"fail_slower": fail_slower, "fail_perplexity": fail_perplexity}
+    as_json = api.compare(old, new, interleave=interleave, **limits, **flags.obj)
+    changes = [Change(**change) for change in as_json]
     print(
         json.dumps(as_json, indent=1)
         if output_format == "json"

@@ -37,7 +37,7 @@ app = typer.Typer(
 app.command("compress", cls=compress.SETTINGS)(compress.command)
 app.command("run", cls=Timing)(run.command)
 app.command("eval", cls=Scoring)(evaluate.command)
-app.command("recommend", cls=recommend.SETTINGS)(recommend.command)
+app.command("recommend", cls=Timing)(recommend.command)
 app.command("sweep", cls=sweep.SETTINGS)(sweep.command)
 app.command("report")(report.command)
 app.command("compare", cls=compare.SETTINGS)(compare.command)

@@ -1,41 +1,40 @@
+import sys
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Context, Exit, Option
 
-from ovbench.cli.declared import taking
-from ovbench.cli.shared import TableOrJson
-
-SETTINGS = taking(
-    "recipe gguf kernel inference_precision schedule rounds precision time_budget data window windows "
-    "results out calibration chat set force revision trust_remote_code",
-    single="context new_tokens batch threads",
-)
+from ovbench import api
+from ovbench.cli.shared import Price
 
 
 def command(
     flags: Context,
     target: Annotated[str, Argument(help="A source or a model folder.")],
-    max_perplexity_increase: Annotated[str, Option(metavar="PERCENT", help="The quality budget.")] = "5",
-    output_format: TableOrJson = "table",
+    objective: Annotated[
+        str | None, Option(metavar="GOAL", help="decode, prefill, capacity or memory.  [default: decode]")
+    ] = None,
+    price: Price = None,
+    output_format: Annotated[
+        str | None,
+        Option(
+            "--format",
+            metavar="FORMAT",
+            help="table, markdown, html or json.  [default: by --output, else table]",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the decision here, and print it as a table.")
+    ] = None,
 ) -> None:
-    """Name the fastest variant within a quality budget.
+    """Say which variant to deploy, within a quality budget.
 
-    Without --recipe, it tries fp32, int8, w8a8, w8a8-dynamic, w4a8, w8a8-sparse50 and w8a8-sparse70.
-    --gguf adds llama.cpp to these.
+    The budget is --max-perplexity-increase, 5% unless you give it. Without --recipe, it tries int8, w8a8,
+    w8a8-dynamic, w4a8, w8a8-sparse50 and w8a8-sparse70, as far as they have a chance. --gguf adds llama.cpp.
     """
-    import json
-
-    from ovbench.decision.trying import try_candidates
-    from ovbench.errors import require_choice
-    from ovbench.reporting.footnotes import footnotes
-    from ovbench.system.terminal import terminal_table, wrap
-
-    output_format = require_choice("format", output_format, ("table", "json"))
-    found, rows = try_candidates(target, flags.obj | {"max_perplexity_increase": max_perplexity_increase})
-    if output_format == "json":
-        print(json.dumps(found.rows, indent=1))
-    else:
-        print(*map(wrap, found.sentences), "", terminal_table(found.section().columns), "", sep="\n")
-        print(*map(wrap, footnotes([row for row in rows if row["phase"] != "prefill"])), sep="\n")
-    if not found.found:
+    decision = api.recommend(
+        target, objective=objective, price=price, format=output_format, output=output, **flags.obj
+    )
+    sys.stdout.write(decision.render("table" if output else (output_format or "table").lower()))
+    if not decision.best:
         raise Exit(1)

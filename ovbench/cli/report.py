@@ -1,12 +1,11 @@
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from ovbench import api
-from ovbench.cli.shared import Price, Several, several
-from ovbench.system.console import say, warn
+from ovbench.cli.shared import Details, Price, Several, several
 
 
 def command(
@@ -26,6 +25,7 @@ def command(
     pivot: Annotated[str | None, Option(metavar="KEY", help="A column for each value.")] = None,
     value: Annotated[str, Option(metavar="KEY", help="What a pivot's cells hold.")] = "tokens_per_s",
     price: Price = None,
+    details: Details = False,
     output_format: Annotated[
         str | None,
         Option(
@@ -39,37 +39,8 @@ def command(
     plot_format: Annotated[str, Option(metavar="FORMAT", help="png or svg.")] = "png",
 ) -> None:
     """Make tables or a page from saved results."""
-    from ovbench.errors import require_choice
-    from ovbench.reporting import selection
-    from ovbench.reporting.formats import SUFFIXES, renderer
-    from ovbench.settings import as_list
-    from ovbench.system.files import write_atomically
-
-    plot_format = require_choice("plot format", plot_format, ("png", "svg"))
-    name = output_format or SUFFIXES.get(output.suffix.lower() if output else "", "table")
-    render = renderer(name, as_list(group_by), (pivot, value) if pivot else None)
-    rows = api.load_results(paths or ["results"], baseline=baseline)
-    if output:
-        _require_no_input(output, {row["result"] for row in rows})
-    selection.add_costs(rows, selection.read_prices(price or ()))
-    rows = selection.ordered(selection.filtered(rows, conditions or ()), as_list(sort))
-    if output:
-        write_atomically(output, render(rows))
-        say(f"Wrote {output}.")
-    else:
-        sys.stdout.write(render(rows))
-    if plots:
-        from ovbench.reporting.plots import draw_plots
-
-        drawn = draw_plots(rows, plot_format)
-        for plot in drawn:
-            write_atomically(plots / f"{plot.name}.{plot_format}", plot.content)
-        say(f"Wrote {len(drawn)} plots in {plots}.") if drawn else warn("These rows have nothing to plot.")
-
-
-def _require_no_input(output: Path, inputs: set[str]) -> None:
-    from ovbench.errors import InputError
-    from ovbench.results.store import is_result_file
-
-    if output.is_dir() or (output.exists() and (is_result_file(output) or any(map(output.samefile, inputs)))):
-        raise InputError(f"--output {output} would overwrite a folder or a result. Choose another file.")
+    shaping = {"filter": conditions, "sort": sort, "group_by": group_by, "pivot": pivot, "value": value}
+    saving = {"format": output_format, "output": output, "plots": plots, "plot_format": plot_format}
+    options: dict[str, Any] = shaping | saving
+    text = api.report(paths or "results", details=details, baseline=baseline, price=price, **options)
+    sys.stdout.write("" if output else text)

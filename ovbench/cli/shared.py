@@ -25,6 +25,7 @@ Targets = Annotated[
 ]
 VariantFolder = Annotated[Path, Argument(metavar="VARIANT", help="A variant, or an OpenVINO LLM folder.")]
 Format = Annotated[str, Option("--format", metavar="FORMAT", help="table, markdown, csv, json or html.")]
+Details = Annotated[bool, Option("--details", help="Show every table and note.")]
 Price = Annotated[
     Several, Option(metavar="[MACHINE=]AMOUNT", help="Of an hour, for the cost of a million tokens.")
 ]
@@ -36,12 +37,13 @@ def print_measured(
     targets: list[str],
     flags: dict[str, Any],
     output_format: str,
+    details: bool,
 ) -> None:
     """Call `run` or `evaluate` with a command's flags, and print the rows. A failed case exits 1."""
     from ovbench.decision.quality_gate import not_within_limit
     from ovbench.reporting.formats import renderer
 
-    render = renderer(output_format)
+    render = renderer(output_format, details=details)
     try:
         rows = measure(targets, **flags)
     except CutShort as stopped:

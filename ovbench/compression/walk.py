@@ -19,7 +19,7 @@ from ovbench.compression.train.recover import recover_block, recover_logits
 from ovbench.models.activations import Activations
 from ovbench.models.hollow import HollowModel
 from ovbench.models.slots import Block, Group, Slot
-from ovbench.system.console import Progress, say
+from ovbench.system.console import Progress, counted, say
 
 
 def walk(
@@ -37,7 +37,7 @@ def walk(
     fitter = None if windows is None or model.source.synthetic else scheme.block_fitter(model, windows)
     work = "reading" if windows is None else f"{len(windows)} x {windows.shape[1]} tokens through"
     blocks = model.blocks[finished:]
-    progress = Progress(f"{names}: {work} {len(blocks)} blocks and the head", len(blocks) + 1)
+    progress = Progress(f"{names}: {work} {counted(len(blocks), 'block')} and the head", len(blocks) + 1)
     activations = None if windows is None else Activations(model, windows, saved[: len(windows)])
     # What the dense model makes of the same windows.
     dense = (

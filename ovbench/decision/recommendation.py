@@ -1,66 +1,100 @@
-"""The fastest variant within a quality budget, and the frontier of speed against quality."""
+"""The best variant within a quality budget, in sentences, and the frontier of speed against quality."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ovbench.reporting import columns
-from ovbench.reporting.columns import Section, label, shown, tabulate
+from ovbench.decision.objectives import OBJECTIVES, Objective, intervals_overlap, memory_of
+from ovbench.reporting.columns import change, label, nats
 from ovbench.reporting.selection import frontier
 from ovbench.results.fields import Row
-from ovbench.results.speedups import NOT_RESOLVED, SAME
-from ovbench.system.console import number
+from ovbench.results.promise import Promise
+from ovbench.system.console import format_bytes, number
 
 _SPARSE = 0.3
 
 
 @dataclass(frozen=True)
 class Recommendation:
-    rows: list[Row]  # Of decoding, the fastest first, with `on_frontier` and `recommended`.
+    """`rows` has one for each variant, the best first, with `on_frontier` and `recommended`. One that was
+    scored and then not timed comes last, with the phase `quality`."""
+
+    rows: list[Row]
     sentences: list[str]
 
     @property
-    def found(self) -> bool:
-        return any(row["recommended"] for row in self.rows)
-
-    def section(self) -> Section:
-        names = {"variant": columns.variant_name, "recipe": columns.recipe_mark, "kernel": shown("kernel")}
-        figures: dict[str, columns.Cell] = {
-            **columns.cells("tokens_per_s", "speedup", "weight_bytes"),
-            "perplexity": shown("perplexity", lambda value: number(value, 4)),
-            **columns.cells("perplexity_increase"),
-            "frontier": lambda row: "best" if row["recommended"] else "yes" if row["on_frontier"] else None,
-        }
-        return tabulate("Decoding speed against quality", self.rows, names, figures)
+    def best(self) -> Row | None:
+        return next((row for row in self.rows if row["recommended"]), None)
 
 
-def recommend(rows: Sequence[Row], budget: float) -> Recommendation:
-    measured = [row for row in rows if row["phase"] == "decode" and row["perplexity"] is not None]
-    ranked, best = sorted(measured, key=lambda row: row["latency_ms"]), frontier(measured)
-    within = [row for row in ranked if row["degraded"] is False]
-    marked = [row | {"on_frontier": row in best, "recommended": within[:1] == [row]} for row in ranked]
-    if not within:
-        return Recommendation(
-            marked,
-            [
-                f"No variant is known to stay within {budget:.1%} of the source's perplexity.",
-                *_too_close(ranked, budget),
-            ],
-        )
-    winner = within[0]
-    close = [label(row) for row in within[1:] if _overlap(row, winner)]
-    is_settled = not close and (winner["speedup_low"] is not None or len(within) == 1)
-    verb = "decodes fastest on this machine" if is_settled else "had the fastest median decoding"
-    sentences = [
-        f"Within {budget * 100:g}% of the source's perplexity, "
-        f"{label(winner)} {verb}: {number(winner['tokens_per_s'])} tokens/s{_gain(winner)}, "
-        f"at {winner['perplexity_increase']:+z.1%} perplexity."
+def recommend(rows: Sequence[Row], budget: float, objective: str = "decode") -> Recommendation:
+    goal = OBJECTIVES[objective]
+    judged = sorted(filter(goal.is_judged, rows), key=goal.cost)
+    ranked = [row for row in judged if row["perplexity"] is not None]
+    untimed = [row for row in rows if row["phase"] == "quality" and row["perplexity"] is not None]
+    within = [row for row in ranked if row["degraded"] is False and row["capacity"] != 0]
+    best = frontier(ranked, goal.cost)
+    marked = [
+        row | {"on_frontier": row in best, "recommended": within[:1] == [row]} for row in (*ranked, *untimed)
     ]
-    if close:
-        sentences.append(
-            f"Its lead over {', '.join(close)} is within the noise. --precision 3% may settle that."
+    limit = f"{100 * budget:g}% of the source's perplexity"
+    if not within:
+        unserved = next((row for row in ranked if row["degraded"] is False), None)
+        verdict = (
+            f"No variant within {limit} keeps the promise of "
+            f"{Promise.parse(unserved['slo']).in_words}, even for one user."
+            if unserved
+            else f"No variant is known to stay within {limit}."
         )
-    sentences += _too_close(ranked[: ranked.index(winner) + 1], budget)
-    return Recommendation(marked, sentences + _int4_against_sparse(ranked))
+        return Recommendation(marked, [verdict, *_too_close(ranked, budget)])
+    baseline = next(
+        (row for row in judged if row["variant"] == row["baseline"] and row["kernel"] == "stock"), None
+    )
+    sentences = [
+        *_of_winner(within, baseline, goal, limit),
+        *_of_runner_up(within, goal),
+        *_too_close(ranked[: ranked.index(within[0]) + 1], budget),
+    ]
+    return Recommendation(marked, sentences + (_int4_against_sparse(ranked) if objective == "decode" else []))
+
+
+def _of_winner(within: Sequence[Row], baseline: Row | None, goal: Objective, limit: str) -> Iterator[str]:
+    winner, *others = within
+    is_settled = not any(goal.is_close(row, winner) for row in others)
+    claim = f"{goal.claim} on this machine" if is_settled else "measured best"
+    gain = goal.gain(winner, baseline) if baseline and baseline is not winner else ""
+    yield f"Deploy {label(winner)}. Within {limit}, it {claim}: {goal.figure(winner)}{gain}."
+    if winner is baseline:
+        yield "That is the baseline: no compressed variant is both within the budget and better."
+    if winner["slo"]:
+        yield f"The promise is {Promise.parse(winner['slo']).in_words}, at p99."
+    yield f"{_quality(winner)} {_size(winner)}"
+
+
+def _quality(row: Row) -> str:
+    low, high = (row[f"perplexity_increase_{end}"] for end in ("low", "high"))
+    interval = "" if low is None or change(low) == change(high) else f" ({change(low)} to {change(high)})"
+    costs = [f"{change(row['perplexity_increase'])} perplexity{interval}"]
+    if row["kl_divergence"] is not None:
+        agreement = f"the same top token {row['top_token_agreement']:.0%} of the time"
+        costs = [f"{costs[0]}, with a KL divergence of {nats(row['kl_divergence'])} and {agreement}"]
+    return f"It costs {costs[0]}."
+
+
+def _size(row: Row) -> str:
+    sizes = [f"{format_bytes(row['weight_bytes'])} of disk"] if row["weight_bytes"] else []
+    sizes += [f"{memory_of(row)} of memory"] if row["peak_rss_mb"] else []
+    return f"It takes {' and '.join(sizes)}." if sizes else ""
+
+
+def _of_runner_up(within: Sequence[Row], goal: Objective) -> Iterator[str]:
+    if len(within) > 1:
+        winner, second = within[:2]
+        sentence = (
+            f"The runner-up is {label(second)}: {goal.figure(second)}, at "
+            f"{change(second['perplexity_increase'])} perplexity."
+        )
+        remedy = ", and --precision 3% may settle that" * (goal.is_close is intervals_overlap)
+        yield sentence + f" The two cannot be told apart{remedy}." * goal.is_close(second, winner)
 
 
 def _too_close(deciding: Sequence[Row], budget: float) -> list[str]:
@@ -70,24 +104,7 @@ def _too_close(deciding: Sequence[Row], budget: float) -> list[str]:
         for row in deciding
         if (low := row["perplexity_increase_low"]) is not None
         and low <= budget < (high := row["perplexity_increase_high"])
-    ]
-
-
-def _gain(row: Row) -> str:
-    if row["speedup"] in (None, 1):
-        return ""
-    if row["speedup_low"] is None:
-        return f", which one round cannot tell from {row['baseline']}"
-    if row["verdict"] in (SAME, NOT_RESOLVED):
-        return f", which against {row['baseline']} is {row['verdict']}"
-    return f", {columns.times(row)} as fast as {row['baseline']}"
-
-
-def _overlap(slower: Row, faster: Row) -> bool:
-    return (
-        None not in (slower["speedup_high"], faster["speedup_low"])
-        and slower["speedup_high"] >= faster["speedup_low"]
-    )
+    ][:2]
 
 
 def _int4_against_sparse(ranked: Sequence[Row]) -> list[str]:
@@ -98,7 +115,7 @@ def _int4_against_sparse(ranked: Sequence[Row]) -> list[str]:
         return []
     scores = f"perplexity {number(int4['perplexity'])} against {number(sparse['perplexity'])}"
     faster, slower = sorted((int4, sparse), key=lambda row: row["latency_ms"])
-    if _overlap(slower, faster) or faster["speedup_low"] is None:
+    if intervals_overlap(slower, faster):
         return [
             f"Dense {label(int4)} beats the fastest sparse variant, {label(sparse)}, in quality: {scores}. "
             "Their speeds are within the noise."

@@ -1,55 +1,196 @@
-"""The work of `recommend`: build, time and score the candidates."""
+"""The work of `recommend`: build and score the candidates, cheap ones first, and time those that stay in."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ovbench.bench.checking import check_request
-from ovbench.bench.request import Request
-from ovbench.bench.running import measure
-from ovbench.compression.recipe.loading import load_recipes
-from ovbench.compression.settings import Building
-from ovbench.decision.recommendation import Recommendation, recommend
+from ovbench.bench.request import Request, require_use
+from ovbench.bench.running import add_scores, plan_timings, time_planned
+from ovbench.compression.recipe.loading import NamedRecipe
+from ovbench.decision import candidates
+from ovbench.decision.objectives import OBJECTIVES
+from ovbench.engines.base import Candidate
 from ovbench.errors import InputError, OvbenchError
-from ovbench.results.fields import Row
+from ovbench.evaluation.scoring import Evaluation
+from ovbench.evaluation.settings import TaskScoring
+from ovbench.models.sizes import Sizes
 from ovbench.results.rows import make_rows
-from ovbench.system.console import warn
-from ovbench.targets.ggufs import gguf_files
+from ovbench.results.schema import AUTO_USERS
+from ovbench.results.store import Record, RunFolder
+from ovbench.runtime.graph_set import suits
+from ovbench.settings import as_list, flag_name
+from ovbench.system.console import format_seconds, say, warn
+from ovbench.system.scratch import scratch_folder
+from ovbench.targets.ggufs import gguf_files, made_candidates
 from ovbench.targets.orders import Order
+from ovbench.targets.target import resolve_target
 
-CANDIDATES = ("fp32", "int8", "w8a8", "w8a8-dynamic", "w4a8", "w8a8-sparse50", "w8a8-sparse70")
+_SINGLE = (
+    "context",
+    "new_tokens",
+    "batch",
+    "threads",
+    "sockets",
+    "streams",
+    "kv_dtype",
+    "engine",
+    "workload",
+)
+_TIMING_SECONDS = {"generate": 20, "serve": 120}  # Of a small model's case.
 
 
-def try_candidates(target: str, keywords: dict[str, Any]) -> tuple[Recommendation, list[Row]]:
+@dataclass(frozen=True)
+class Trials:
+    request: Request
+    records: list[Record]
+    untried: dict[str, str]  # The reasons, by recipe.
+
+
+def try_candidates(target: str, objective: str, keywords: dict[str, Any]) -> Trials:
+    request = _request(target, objective, keywords)
+    (order,), _, _ = check_request([target], request)
+    with ExitStack() as holding:
+        trying = _Trying(order, request, holding, is_usual=not keywords.get("recipe"))
+        trying.score()
+        trying.time()
+    return Trials(request, trying.records, trying.untried)
+
+
+def _request(target: str, objective: str, keywords: dict[str, Any]) -> Request:
     if gguf_files(target):
         raise InputError(
             f"{target} is a GGUF file. Give its source with --gguf, or use `ovbench run --eval`."
         )
-    own = {"workload": "generate", "seconds": 1, "eval": True, "recipe": keywords.get("recipe") or CANDIDATES}
-    request = Request.of(keywords | own, times=True)
-    if not keywords.get("recipe"):
-        (order,), _, _ = check_request([target], request)
-        request = replace(request, building=_without_unsuitable(order, request.building))
-    rows = make_rows(measure([target], request))
-    assert request.text.max_perplexity_increase is not None
-    return recommend(rows, request.text.max_perplexity_increase), rows
+    for name in (name for name in _SINGLE if len(as_list(keywords.get(name))) > 1):
+        raise InputError(f"A decision is for one {flag_name(name)}. Give one, or use `ovbench run`.")
+    workload = OBJECTIVES[objective].workload
+    if keywords.get("rate") or str(*as_list(keywords.get("users") or AUTO_USERS)[-1:]).lower() != AUTO_USERS:
+        raise InputError(
+            "`recommend --objective capacity` finds the users itself. For a fixed load, use `ovbench run`."
+        )
+    if as_list(keywords.get("workload") or workload) != [workload]:
+        raise InputError(f"--objective {objective} times the workload {workload}. Leave out --workload.")
+    own = {"seconds": 1, **keywords, "workload": workload, "eval": True} | (
+        {"users": AUTO_USERS} if workload == "serve" else {}
+    )
+    request = Request.of(own, times=True)
+    require_use(own, request)
+    if not request.engines_for("variants"):
+        raise InputError(
+            "`recommend` chooses among OpenVINO's variants. Leave out --engine, or add llama.cpp with --gguf."
+        )
+    building, baseline = request.building, request.measures.baseline
+    recipes = building.recipe or candidates.USUAL
+    if not set(recipes) & set(candidates.UNTOUCHED) and not (
+        baseline and baseline.lower() not in candidates.UNTOUCHED
+    ):
+        source = resolve_target(target, recipes, building.out, building.source_overrides).source()
+        recipes = (baseline or candidates.untouched_recipe(source), *recipes)
+    return Request.of(own | {"recipe": recipes}, times=True)
 
 
-def _without_unsuitable(order: Order, building: Building) -> Building:
-    """Builds the recipes that the target lacks, and leaves out those that do not suit it."""
-    kept = list(building.recipe)
-    for named in order.recipes:
+class _Trying:
+    def __init__(self, order: Order, request: Request, holding: ExitStack, *, is_usual: bool) -> None:
+        self._order, self._request, self._holding, self._is_usual = order, request, holding, is_usual
+        self._budget = request.text.max_perplexity_increase or 0
+        self._folder, self._built = RunFolder(request.measures.results), list[Candidate]()
+        self._stages = candidates.in_stages(order.recipes)
+        self.records: list[Record] = []
+        self.untried: dict[str, str] = {}
+
+    def score(self) -> None:
+        request, target = self._request, self._order.target
+        self._announce()
+        request.measures.results.mkdir(parents=True, exist_ok=True)
+        evaluation = replace(request, tasks=TaskScoring()).start_evaluation()
+        missing = {named.name for named in self._order.recipes}
+        with scratch_folder(request.measures.results) as references:
+            for index, stage in enumerate(self._stages):
+                names = self._build(stage) | (set() if index else set(target.names) - missing)
+                folders = [own for own in target.folders if own.absolute().name in names]
+                new = list(
+                    map(
+                        _with_our_kernel,
+                        replace(target, folders=folders, hybrids={}).candidates(self._holding),
+                    )
+                )
+                if not index:
+                    replace(self._order, recipes=[]).build(request.building)
+                    new += made_candidates(target, request.building.gguf, self._holding)
+                self._built += new
+                self._score(evaluation, new)
+                evaluation.run(self._folder, references)
+
+    def time(self) -> None:
+        request, scores = self._request, make_rows(self.records)
+        out = {
+            (row["variant"], row["kernel"]) for row in scores if candidates.is_clearly_out(row, self._budget)
+        }
+        baseline = (request.measures.baseline or request.building.recipe[0]).lower()
+        planned = [
+            own
+            for own in plan_timings(self._built, request)
+            if (own.case.variant, own.case.kernel) not in out
+            or (own.case.variant.lower(), own.case.kernel) == (baseline, "stock")
+        ]
+        self.records += time_planned(planned, request, self._folder)
+        if request.tasks.tasks:
+            evaluation = request.start_evaluation(with_text=False)
+            self._score(
+                evaluation, [own for own in self._built if any(one.candidate is own for one in planned)]
+            )
+            evaluation.run(self._folder)
+        say(f"Results and scripts are in {self._folder.path}.")
+
+    def _score(self, evaluation: Evaluation, new: Sequence[Candidate]) -> None:
+        add_scores(evaluation, new, self._request)
+        self.records += evaluation.begin(self._folder)
+
+    def _build(self, stage: Sequence[NamedRecipe]) -> set[str]:
+        """Of the usual candidates, it leaves out those that are hopeless or do not suit the model."""
+        scores = make_rows(self.records)
+        for named in stage if self._is_usual else ():
+            if reason := candidates.why_hopeless(named.name, scores, self._budget):
+                self.untried[named.name] = reason
+                say(f"{named.name} is not built, as {reason}.")
+        wanted = [named for named in stage if named.name not in self.untried]
         try:
-            replace(order, recipes=[named], gguf_types=()).build(building)
+            replace(self._order, recipes=wanted, gguf_types=()).build(self._request.building)
         except OvbenchError as error:
-            if named.name == building.recipe[0]:
+            if not self._is_usual or [named.name for named in wanted] == [self._request.building.recipe[0]]:
                 raise
-            warn(f"{named.name} is left out. {error}")
-            kept.remove(named.name)
-    idle = building.recipe_overrides.keys() - {
-        key
-        for named in load_recipes(building.recipe, building.recipe_overrides)
-        if named.name in kept
-        for key in named.overrides
-    }
-    used = {key: value for key, value in building.set.items() if key not in idle}
-    return building.model_copy(update={"recipe": tuple(kept), "set": used})
+            if len(wanted) > 1:
+                return {name for named in wanted for name in self._build([named])}
+            warn(f"{wanted[0].name} is left out. {error}")
+            self.untried[wanted[0].name] = (
+                f"it could not be built ({str(error).partition('. ')[0].rstrip('.')})"
+            )
+            return set()
+        return {named.name for named in wanted}
+
+    def _announce(self) -> None:
+        request, sizes = self._request, Sizes.of(next(iter(self._order.configs()), {}))
+        if not sizes:
+            return
+        tokens = (request.text.window or 512) * (request.text.windows or 16)
+        cases = 1.7 * len(self._order.target.names) + len(request.building.gguf)  # Most run on two kernels.
+        each = _TIMING_SECONDS[request.workloads.workload[0]] * max(1, sizes.active_weights / 5e8)
+        measuring = (cases + 2) * candidates.score_seconds(sizes, tokens) + min(
+            cases * each, 1.3 * request.schedule.time_budget
+        )
+        cheap, *dear = (
+            sum(candidates.build_seconds(named.recipe, sizes) for named in stage) for stage in self._stages
+        )
+        names = ", ".join(named.name for stage in self._stages[1:] for named in stage)
+        if dear and self._is_usual:
+            more = f", and up to {format_seconds(sum(dear))} more for {names} if they still have a chance"
+        else:
+            cheap, more = cheap + sum(dear), ""
+        say(f"This takes roughly {format_seconds(cheap + measuring)}{more}.")
+
+
+def _with_our_kernel(candidate: Candidate) -> Candidate:
+    is_packable = not candidate.own_kernel and suits(candidate.variants[-1], "packed")
+    return replace(candidate, own_kernel="packed") if is_packable else candidate

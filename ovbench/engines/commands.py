@@ -21,9 +21,27 @@ Argument = str | Joined | Path  # A Path is written relative to the folder that 
 
 
 @dataclass(frozen=True)
+class Figure:
+    """A line of a script's summary: the median of the numbers that `filter` takes from a command's output."""
+
+    key: str  # A phase, for its latency, or else the key of a row.
+    filter: str
+
+    @classmethod
+    def in_json(cls, key: str) -> "Figure":
+        numbers = "grep -Eo ' [[]?[0-9][0-9.e-]*' | tr -d ' ['"
+        return cls(
+            key,
+            f"""grep -Eo '"{key}": ([{{]"latencies_ms": [[][^]]*|[0-9.]+)' | {numbers}""",
+        )
+
+
+@dataclass(frozen=True)
 class Command:
     comment: str
     flags: Sequence[Sequence[Argument]]  # Each flag with its values.
+    figures: Sequence[Figure] = ()
+    prints_json: bool = False  # Its summary then goes to stderr, so that the output can be parsed.
 
     def arguments(self, cwd: Path) -> list[str]:
         return [as_text(argument, cwd) for flag in self.flags for argument in flag]

@@ -6,14 +6,14 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from ovbench.engines.commands import Argument, Command, Program
+from ovbench.engines.commands import Argument, Command, Figure, Program
 from ovbench.engines.workloads import WARM_STEPS, Session, Timed, time_workload
 from ovbench.errors import Skipped, explain
 from ovbench.results.schema import Case
@@ -134,16 +134,17 @@ def remote_session(name: str, command: list[str], folder: Path) -> Iterator[Remo
 
 def loop_command(module: str, case: Case, seconds: int, values: Values) -> Command:
     shared = {f"--{key.replace('_', '-')}": getattr(case, key) for key in _WORK} | {"--seconds": seconds}
-    return module_command(module, "Prints each phase's latencies as JSON.", {**shared, **values})
+    phases = ("step",) if case.workload == "step" else ("prefill", "decode")
+    return module_command(module, "Prints each phase's latencies as JSON.", {**shared, **values}, phases)
 
 
-def module_command(module: str, comment: str, values: Values) -> Command:
+def module_command(module: str, comment: str, values: Values, figures: Sequence[str]) -> Command:
     flags: list[list[Argument]] = [
         [flag] if value is True else [flag, str(value) if isinstance(value, int) else value]
         for flag, value in values.items()
         if value is not None and value is not False
     ]
-    return Command(comment, [["-m", module], *flags])
+    return Command(comment, [["-m", module], *flags], list(map(Figure.in_json, figures)), prints_json=True)
 
 
 def loop_parser(description: str | None) -> argparse.ArgumentParser:

@@ -105,11 +105,14 @@ class Evaluation:
             record = folder.new_record(case, subject, (kind, case.variant, detail))
             record.save_unfinished("it was not scored")
             self._begun.append((entry, kind, record))
+        self._entries = []
         return [record for *_, record in self._begun]
 
-    def run(self, folder: RunFolder) -> None:
-        with scratch_folder(folder.results) as scratch:
-            for entry, kind, record in self._begun:
+    def run(self, folder: RunFolder, kept: Path | None = None) -> None:
+        """More may be added and run afterwards, if the source's logits are `kept` in a folder meanwhile."""
+        begun, self._begun = self._begun, []
+        with contextlib.nullcontext(kept) if kept else scratch_folder(folder.results) as scratch:
+            for entry, kind, record in begun:
                 with _ending(record), TimeLimit(self._workspace.time_limit).running():
                     if kind == "quality":
                         self._score_text(scratch, entry, record)

@@ -34,9 +34,10 @@ def run_tasks(
 ) -> tuple[list[TaskScore], dict[str, Any]]:
     """The scores of the tasks and groups that were asked for, and all of lm-eval's results."""
     manager, tasks = _find_tasks(options)
-    from lm_eval import simple_evaluate
+    from lm_eval import evaluator, simple_evaluate
     from lm_eval.models.huggingface import HFLM
 
+    evaluator.get_git_commit_hash = lambda: None  # Outside a repository, git would complain.
     loaded = model.load_language_model()
     # lm-eval limits a task's answer with max_length, which a checkpoint's own limit would override.
     loaded.generation_config.max_new_tokens = None

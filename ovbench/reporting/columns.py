@@ -1,5 +1,6 @@
 """How each figure of a row reads in a table."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +14,15 @@ from ovbench.system.terminal import Column
 Cell = Callable[[Row], str | None]
 
 _MOST_LISTED_FAILURES = 12
-_DISPENSABLE = ("zeros", "int8 math", "load s", "compile s", "goodput", "memory")
+_DISPENSABLE = ("zeros", "int8 math", "load s", "compile s", "goodput", "memory", "active")
+_WIDEST_PLUS_MINUS = 1.35  # From the low end to the high. A wider interval is too lopsided.
 
 
 @dataclass(frozen=True)
 class Section:
     heading: str
     columns: list[Column]
+    is_detail: bool = False  # It shows only when asked for, and on the page after the plots.
 
 
 def tabulate(heading: str, rows: Sequence[Row], names: dict[str, Cell], figures: dict[str, Cell]) -> Section:
@@ -28,7 +31,7 @@ def tabulate(heading: str, rows: Sequence[Row], names: dict[str, Cell], figures:
         Column(
             title,
             [cell(row) or "" for row in rows],
-            title in figures and title != "speed-up",
+            title in figures and title not in ("speed-up", "prefill gain", "decode gain"),
             title in _DISPENSABLE or (title == "latency ms" and _rates_tell_all(rows)),
         )
         for title, cell in (names | figures).items()
@@ -74,6 +77,18 @@ def is_summarised(rows: Sequence[Row]) -> bool:
 
 def label(row: Row) -> str:
     return variant_name(row) + (f" ({row['kernel']} kernel)" if row["kernel"] != "stock" else "")
+
+
+def short_label(row: Row) -> str:
+    return variant_name(row) + f" {row['kernel']}" * (row["kernel"] != "stock")
+
+
+def change(share: float) -> str:
+    return f"{share:+z,.{1 if share < 1 else 0}%}"
+
+
+def nats(value: float) -> str:
+    return f"{value:.{3 if value < 1 else 2}f}"
 
 
 def model_name(row: Row) -> str:
@@ -127,6 +142,15 @@ def speedup(row: Row) -> str | None:
     return SAME if row["verdict"] == SAME else f"{row['speedup']:.2f}x {interval}"
 
 
+def short_speedup(row: Row) -> str | None:
+    low, high = row["speedup_low"], row["speedup_high"]
+    if row["verdict"] in (SAME, NOT_RESOLVED):
+        return "the same" if row["verdict"] == SAME else NOT_RESOLVED
+    if row["verdict"] and high <= _WIDEST_PLUS_MINUS * low:
+        return f"{row['speedup']:.2f}x \u00b1{math.ceil(100 * (high / row['speedup'] - 1) - 1e-9)}%"
+    return speedup(row)
+
+
 def marked(cell: Cell, texts: Sequence[str]) -> Cell:
     """A perplexity, with its text's number when there are several, and a flag when it is badly degraded."""
 
@@ -155,16 +179,16 @@ _BY_UNIT: dict[str, Callable[[float], str]] = {
     "long ms": lambda ms: number(ms / 1000, 2),
     "share": "{:.0%}".format,
     "fine share": "{:.1%}".format,
-    "change": lambda share: f"{share:+z,.{1 if share < 1 else 0}%}",
+    "change": change,
     "ratio": lambda ratio: f"{number(ratio)}x",
     "margin": lambda error: f"+-{number(error)}",
-    "nats": lambda value: f"{value:.{3 if value < 1 else 2}f}",
+    "nats": nats,
     "money": lambda cost: number(cost, 3 if cost >= 0.1 else 5),
 }
 TIMING = cells("latency_ms", "tokens_per_s", "fps", "speedup", "cost_per_million_tokens")
 TIMING |= cells("weight_bytes", "active_weight_bytes", "sparsity", "int8_share")
-DECODING = cells("p50_ms", "p90_ms", "p99_ms", "bandwidth_share", "joules_per_token", "load_ms", "compile_ms")
-DECODING |= cells("peak_rss_mb", "peak_gpu_reserved_mb")
+DECODING = cells("p50_ms", "p90_ms", "p99_ms", "bandwidth_share", "joules_per_token", "peak_rss_mb")
+DECODING |= cells("peak_gpu_reserved_mb", "sparsity", "int8_share", "load_ms", "compile_ms")
 GPU_GAP: dict[str, Cell] = {
     "CPU tokens/s": _cell("tokens_per_s"),
     "GPU tokens/s": lambda row: number(row["tokens_per_s"] * row["gpu_ratio"]),

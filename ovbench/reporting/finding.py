@@ -8,7 +8,17 @@ from ovbench.results.fields import Row
 from ovbench.results.speedups import NOT_RESOLVED
 from ovbench.system.console import number
 
-_VERBS = {"decode": "decodes", "step": "runs a step", "prefill": "reads a prompt"}
+_VERBS = {"decode": "decodes", "prefill": "reads a prompt", "step": "runs a step"}
+_MOST_MODELS = 40
+
+
+def findings(rows: Sequence[Row]) -> list[str]:
+    """One for each model, unless there are very many."""
+    by_model: dict[str, list[Row]] = {}
+    for row in (row for row in rows if row["status"] == "ok"):
+        by_model.setdefault(row["model"], []).append(row)
+    parts = by_model.values() if 0 < len(by_model) <= _MOST_MODELS else [rows]
+    return list(filter(None, map(finding, parts)))
 
 
 def finding(rows: Sequence[Row]) -> str:
@@ -34,17 +44,25 @@ def finding(rows: Sequence[Row]) -> str:
             )
     if compared := [row for row in rows if row["speedup"] not in (None, 1)]:
         unresolved = ", and some are not resolved" * any(row["verdict"] == NOT_RESOLVED for row in compared)
-        return f"No variant is shown to be faster than {compared[0]['baseline']} here{unresolved}."
+        return (
+            f"On {model_name(compared[0])}, no variant is shown to be faster than "
+            f"{compared[0]['baseline']}{unresolved}."
+        )
     if decoding := [row for row in rows if row["phase"] == "decode" and row["tokens_per_s"]]:
         best = max(decoding, key=lambda row: row["tokens_per_s"])
         return (
-            f"The fastest decoding here is {model_name(best)} as {label(best)}, "
-            f"at {number(best['tokens_per_s'])} tokens a second."
+            f"On {model_name(best)}, {label(best)} decodes {number(best['tokens_per_s'])} tokens a second"
+            f"{', the most of these' * (len(decoding) > 1)}."
         )
-    return (
-        f"{sum(row['status'] == 'ok' for row in rows):,} of these {len(rows):,} rows have results, "
-        "and none has a baseline to compare with."
-    )
+    if scored := [
+        row for row in rows if row["perplexity_increase"] is not None and (row["weight_bits"] or 0) < 16
+    ]:
+        best = min(scored, key=lambda row: row["perplexity_increase"])
+        return (
+            f"On {model_name(best)}, {label(best)} "
+            f"{'loses the least' if len(scored) > 1 else 'is compressed'}{quality_cost(best)}."
+        )
+    return ""
 
 
 def _slower_decoding(best: Row, rows: Sequence[Row]) -> str:

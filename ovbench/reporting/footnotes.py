@@ -1,97 +1,163 @@
-"""What a reader must know beside the tables."""
+"""What a reader must know beside the tables, the most pressing first."""
 
+import re
 from collections.abc import Iterator, Sequence
+from enum import IntEnum
 
 from ovbench.reporting.columns import distinct, is_summarised, label, protocol
 from ovbench.results.fields import Row
 from ovbench.results.schema import LLAMA_CPP
 from ovbench.results.speedups import NOT_RESOLVED
+from ovbench.system.console import counted, format_seconds
 
-_MOST_LABELS = 6
+MOST_NOTES = 4
+_MOST_LABELS = 4
+# Notes of rows that only describe how they ran.
+_ROUTINE = re.compile(
+    r"Of the linear weights, the kernel|For `\w+`, its int8|PyTorch ran|The requests are|A Llama-style"
+    r"|OpenVINO's sparse decompression|`step` runs its|Its \w+ weights are widened, and"
+    r"|.* ran with \w+ attention and a cache in|Its linear weights are"
+)
+
+
+class _Bearing(IntEnum):
+    FAILURE = 0
+    QUALITY = 1
+    DOUBT = 2
+    CAUTION = 3
+    METHOD = 4  # It does not bear on a decision.
+
+
+_Note = tuple[_Bearing, str]
+
+
+def circumstances(rows: Sequence[Row]) -> list[str]:
+    """Where the figures were measured, and on what text."""
+    texts = distinct(protocol(row) for row in rows if row["text"])
+    return [
+        *distinct(f"Machine: {row['machine']}." for row in rows if row["machine"]),
+        *distinct(
+            f"GPU: {row['gpu']}" + (f", driver {row['gpu_driver']}." if row["gpu_driver"] else ".")
+            for row in rows
+            if row["gpu"]
+        ),
+        *(f"Perplexity{f' [{at}]' * (len(texts) > 1)}: {text}." for at, text in enumerate(texts, start=1)),
+    ]
 
 
 def footnotes(rows: Sequence[Row]) -> list[str]:
-    return [*_general(rows), *_of_method(rows), *_of_quality(rows), *_of_rows(rows)]
+    return [note for _, note in _ranked(rows)]
 
 
-def _general(rows: Sequence[Row]) -> Iterator[str]:
-    yield from distinct(f"Machine: {row['machine']}." for row in rows if row["machine"])
-    yield from distinct(
-        f"GPU: {row['gpu']}" + (f", driver {row['gpu_driver']}." if row["gpu_driver"] else ".")
-        for row in rows
-        if row["gpu"]
-    )
+def pressing_notes(rows: Sequence[Row], remedy: str) -> list[str]:
+    """The last also says how many are left out, and `remedy` how to see them."""
+    ranked = _ranked(rows)
+    kept = [note for bearing, note in ranked if bearing < _Bearing.METHOD][:MOST_NOTES]
+    hidden = sum(bearing < _Bearing.METHOD for bearing, _ in ranked) - len(kept)
+    return [*kept[:-1], f"{kept[-1]} ({remedy} {counted(hidden, 'more note')}.)"] if hidden else kept
+
+
+def _ranked(rows: Sequence[Row]) -> list[_Note]:
+    return sorted([*_of_rows(rows), *_of_figures(rows), *_of_method(rows)], key=lambda note: note[0])
+
+
+def _of_figures(rows: Sequence[Row]) -> Iterator[_Note]:
+    timed = [row for row in rows if row["latency_ms"] is not None]
+    if any(row["synthetic"] for row in rows):
+        yield _Bearing.QUALITY, "Synthetic weights are right for timing, and say nothing of quality."
+    if len(distinct(protocol(row) for row in rows if row["text"])) > 1:
+        yield _Bearing.QUALITY, "Perplexities with different numbers cannot be compared."
     if others := distinct(row["tool"] for row in rows if row["tool"] not in (None, "ovbench")):
         yield (
-            f"Rows of {', '.join(others)} were measured by that tool's own method, "
-            "and get no speed-up unless --baseline asks."
+            _Bearing.CAUTION,
+            (
+                f"Rows of {', '.join(others)} were measured by that tool's own method, "
+                "and get no speed-up unless --baseline asks."
+            ),
         )
     if any(row["fps"] and not row["tokens_per_s"] for row in rows):
-        yield "FPS is not tokens/s, and a log without the shape of input_ids gives none."
-    if any(row["synthetic"] for row in rows):
-        yield "Synthetic weights are right for timing, and say nothing of quality."
-
-
-def _of_method(rows: Sequence[Row]) -> Iterator[str]:
-    timed = [row for row in rows if row["latency_ms"] is not None]
-    if schedules := distinct(row["schedule"] for row in timed if row["verdict"]):
-        yield f"Speed-ups come from paired {' or '.join(schedules)}, with a 95% interval."
-    if any(row["verdict"] == NOT_RESOLVED for row in timed):
-        yield "Not resolved: it may be faster or slower. Give --precision 1% and that much --time-budget."
-    if any(row["paired"] and row["speedup_low"] is None for row in timed):
-        yield "One round gives no interval. Use --rounds 3 or more."
-    if any(row["paired"] is False for row in timed):
-        yield "An unpaired speed-up compares separate runs, so drift of the machine is in it."
-    if any(row["speedup"] is None and row["engine"] != "torch" and row["tool"] == "ovbench" for row in timed):
-        yield "A row has no speed-up when the baseline has no row with the same settings." + (
-            " Two engines are compared in `generate` only." * any(row["engine"] == LLAMA_CPP for row in timed)
-        )
-    if any(row["int8_share"] == 0 and 0 < (row["weight_bits"] or 0) < 16 for row in timed):
-        yield "int8 math: the linear weights that met int8 activations. Compressed weights alone give 0%."
-    if any(row["phase"] == "step" for row in timed):
+        yield _Bearing.CAUTION, "FPS is not tokens/s, and a log without the shape of input_ids gives none."
+    if unresolved := [row["seconds_to_resolve"] or 0 for row in timed if row["verdict"] == NOT_RESOLVED]:
+        budget = f"about {format_seconds(max(unresolved))} of" if any(unresolved) else "more"
         yield (
+            _Bearing.CAUTION,
+            f"Not resolved: it may be faster or slower. Give --precision 1% and {budget} --time-budget.",
+        )
+    if any(row["paired"] and row["speedup_low"] is None for row in timed):
+        yield _Bearing.DOUBT, "One round gives no interval. Use --rounds 3 or more."
+    if any(row["paired"] is False for row in timed):
+        yield _Bearing.DOUBT, "An unpaired speed-up compares separate runs, so drift of the machine is in it."
+    own = [
+        row
+        for row in timed
+        if row["engine"] != "torch" and row["tool"] == "ovbench" and row["capacity"] is None
+    ]
+    if any(row["speedup"] is None for row in own):
+        across = " Two engines are compared in `generate` only." * any(
+            row["engine"] == LLAMA_CPP for row in own
+        )
+        yield (
+            _Bearing.CAUTION,
+            f"A row has no speed-up when the baseline has no row with the same settings.{across}",
+        )
+    if any(row["rate"] and row["verdict"] for row in timed):
+        yield (
+            _Bearing.CAUTION,
+            "A rate (N/s) sets the throughput, so there the speed-up is of the requests' latency.",
+        )
+
+
+def _of_method(rows: Sequence[Row]) -> Iterator[_Note]:
+    timed, notes = [row for row in rows if row["latency_ms"] is not None], []
+    if schedules := distinct(row["schedule"] for row in timed if row["verdict"]):
+        notes.append(f"Speed-ups come from paired {' or '.join(schedules)}, with a 95% interval.")
+    if any(row["int8_share"] == 0 and 0 < (row["weight_bits"] or 0) < 16 for row in timed):
+        notes.append(
+            "int8 math: the linear weights that met int8 activations. Compressed weights alone give 0%."
+        )
+    if any(row["phase"] == "step" for row in timed):
+        notes.append(
             "`step` copies the whole KV cache in and out, which hides much of any gain. `generate` does not."
         )
     if any(row["phase"] == "serve" for row in timed):
-        yield (
+        notes.append(
             "TTFT is the time to the first token and TPOT for each later one, as median / p99. "
             "Goodput is the requests a second that kept the promise."
         )
-    if any(row["rate"] and row["verdict"] for row in timed):
-        yield "A rate (N/s) sets the throughput, so there the speed-up is of the requests' latency."
     if limits := [row["bandwidth_gb_s"] for row in timed if row["bandwidth_gb_s"]]:
         span = " to ".join(distinct(f"{limit:.0f}" for limit in (min(limits), max(limits))))
-        yield f"Of bandwidth: how close reading the weights and cache comes to the memory's {span} GB/s."
+        notes.append(
+            f"Of bandwidth: how close reading the weights and cache comes to the memory's {span} GB/s."
+        )
+    if any(row["kl_divergence"] is not None for row in rows):
+        notes.append(
+            "The increase in perplexity, the KL divergence and the agreement on the top token are "
+            "against the "
+            "source. Their intervals are 95%, over windows."
+        )
+    notes += distinct(f"{row['task']}: {row['task_settings']}." for row in rows if row["task_settings"])
+    return ((_Bearing.METHOD, note) for note in notes)
 
 
-def _of_quality(rows: Sequence[Row]) -> Iterator[str]:
-    texts = distinct(protocol(row) for row in rows if row["text"])
-    for number, text in enumerate(texts, start=1):
-        yield f"Perplexity{f' [{number}]' if len(texts) > 1 else ''}: {text}."
-    if len(texts) > 1:
-        yield "Perplexities with different numbers cannot be compared."
-    if any(row["phase"] == "quality" and row["kl_divergence"] is not None for row in rows):
-        yield "Increase, KL divergence and top token are against the source. Intervals are 95%, over windows."
-    yield from distinct(f"{row['task']}: {row['task_settings']}." for row in rows if row["task_settings"])
-
-
-def _of_rows(rows: Sequence[Row]) -> Iterator[str]:
-    several_models = len({row["model"] for row in rows}) > 1
-    counted = is_summarised(rows)
-    subjects: dict[str, dict[str, None]] = {}
+def _of_rows(rows: Sequence[Row]) -> Iterator[_Note]:
+    several_models, is_counted = len({row["model"] for row in rows}) > 1, is_summarised(rows)
+    subjects: dict[_Note, dict[str, None]] = {}
+    names = {id(row): f"{row['model']}/{label(row)}" if several_models else label(row) for row in rows}
     for row in rows:
-        remarks = [row["sparse_decompression"], *(row["notes"] or "").splitlines()]
-        remarks += [f"Warning. {warning}" for warning in (row["warnings"] or "").splitlines()]
-        if row["status"] != "ok" and not counted:
-            remarks.append(f"{row['workload'] or 'scoring'} {row['status']}. {row['reason']}")
-        if row["degraded"]:
-            remarks.append(
-                f"! Degraded: its perplexity is {row['perplexity_increase']:,.1%} above the source's."
-            )
-        for remark in filter(None, remarks):
-            subjects.setdefault(remark, {})[
-                f"{row['model']}/{label(row)}" if several_models else label(row)
-            ] = None
-    for remark, labels in subjects.items():
+        for remark in _remarks(row, is_counted):
+            subjects.setdefault(remark, {})[names[id(row)]] = None
+    everyone = len(set(names.values()))
+    for (bearing, text), labels in subjects.items():
         more = f" and {len(labels) - _MOST_LABELS} more" if len(labels) > _MOST_LABELS else ""
-        yield f"{', '.join(list(labels)[:_MOST_LABELS])}{more}: {remark}"
+        named = "All" if len(labels) == everyone > 2 else ", ".join(list(labels)[:_MOST_LABELS]) + more
+        yield bearing, f"{named}: {text}"
+
+
+def _remarks(row: Row, is_counted: bool) -> Iterator[_Note]:
+    if row["status"] != "ok" and not is_counted:
+        yield _Bearing.FAILURE, f"{row['workload'] or 'scoring'} {row['status']}. {row['reason']}"
+    if row["degraded"]:
+        yield _Bearing.QUALITY, "! Degraded: the perplexity is too far above the source's."
+    yield from ((_Bearing.DOUBT, f"Warning. {warning}") for warning in (row["warnings"] or "").splitlines())
+    for note in filter(None, [row["sparse_decompression"], *(row["notes"] or "").splitlines()]):
+        yield _Bearing.METHOD if _ROUTINE.match(note) else _Bearing.CAUTION, note

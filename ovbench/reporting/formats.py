@@ -4,12 +4,15 @@ import csv
 import io
 import itertools
 import json
-import re
+import os
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from ovbench.errors import require_choice
+from ovbench.reporting import markdown
 from ovbench.reporting.columns import Section
-from ovbench.reporting.footnotes import footnotes
+from ovbench.reporting.finding import findings
+from ovbench.reporting.footnotes import circumstances, footnotes, pressing_notes
 from ovbench.reporting.layout import sections
 from ovbench.reporting.optimum_csv import optimum_records
 from ovbench.reporting.reshaping import grouped, pivoted
@@ -18,11 +21,15 @@ from ovbench.results.fields import Row
 from ovbench.system.console import printable
 from ovbench.system.terminal import terminal_table, wrap
 
-SUFFIXES = {".md": "markdown", ".csv": "csv", ".json": "json", ".html": "html"}
+_SUFFIXES = {".md": "markdown", ".csv": "csv", ".json": "json", ".html": "html"}
+
+
+def chosen_format(name: str | None, output: str | os.PathLike[str] | None) -> str:
+    return name or _SUFFIXES.get(Path(output or "").suffix.lower(), "table")
 
 
 def renderer(
-    name: str, group_by: Sequence[str] = (), pivot: tuple[str, str] | None = None
+    name: str, group_by: Sequence[str] = (), pivot: tuple[str, str] | None = None, *, details: bool = False
 ) -> Callable[[Sequence[Row]], str]:
     """`pivot` is the key across, and the key of the cells."""
     name = require_choice("format", name, ("table", "markdown", "csv", "json", "html", "optimum-csv"))
@@ -34,16 +41,17 @@ def renderer(
             if pivot
             else grouped(rows, group_by)
             if group_by
-            else sections(rows)
+            else sections(rows, details=details or name == "html")
         )
 
     def render(rows: Sequence[Row]) -> str:
         if name == "html":
             from ovbench.reporting.page import render_page
 
-            return render_page(rows, tables(rows), footnotes(rows))
+            return render_page(rows, findings(rows), tables(rows), footnotes(rows), circumstances(rows))
         if name in ("table", "markdown"):
-            return text_of(name, tables(rows), footnotes(rows))
+            notes = footnotes(rows) if details else pressing_notes(rows, "--details shows")
+            return text_of(name, tables(rows), notes, [*findings(rows), *circumstances(rows)])
         if name == "optimum-csv":
             return _csv(optimum_records(rows))
         if pivot:
@@ -61,32 +69,15 @@ def _records(table: Section, *, named: bool) -> Iterator[Row]:
         yield {"group": table.heading} | record if named else record
 
 
-def text_of(name: str, tables: Sequence[Section], notes: Sequence[str]) -> str:
+def text_of(name: str, tables: Sequence[Section], notes: Sequence[str], opening: Sequence[str] = ()) -> str:
     """As `table` or `markdown`."""
     if name == "markdown":
-        return _markdown(tables, notes)
-    drawn = [f"{wrap(table.heading)}\n{terminal_table(table.columns)}" for table in tables]
-    return "\n\n".join([*drawn, "\n".join(map(wrap, notes))]).rstrip() + "\n"
-
-
-def _markdown(tables: Sequence[Section], notes: Sequence[str]) -> str:
-    parts = []
-    for section in tables:
-        lines = [
-            [_escape(column.title) for column in section.columns],
-            ["--:" if column.numeric else "---" for column in section.columns],
-            *(
-                [_escape(cell) for cell in cells]
-                for cells in zip(*(column.cells for column in section.columns), strict=True)
-            ),
-        ]
-        parts += [f"**{_escape(section.heading)}**", "\n".join(f"| {' | '.join(cells)} |" for cells in lines)]
-    return "\n\n".join([*parts, "\n".join(f"- {_escape(note)}" for note in notes)]) + "\n"
-
-
-def _escape(text: str) -> str:
-    escaped = re.sub(r"([\\`*\[\]|~$]|(?<![A-Za-z0-9])_|^[#+-])", r"\\\1", printable(text))
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+        parts = (
+            part for own in tables for part in (f"**{markdown.escaped(own.heading)}**", markdown.table(own))
+        )
+        return markdown.document("\n".join(map(markdown.prose, opening)), *parts, markdown.bullets(notes))
+    drawn = (f"{wrap(table.heading)}\n{terminal_table(table.columns)}" for table in tables)
+    return markdown.document("\n".join(map(wrap, opening)), *drawn, "\n".join(map(wrap, notes)))
 
 
 def _csv(rows: Sequence[Row]) -> str:

@@ -3,8 +3,9 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from ovbench.reporting import columns
+from ovbench.reporting import columns, side_by_side
 from ovbench.reporting.columns import Cell, Section, distinct, shown, tabulate
 from ovbench.reporting.serving import LOAD, SERVING
 from ovbench.results.fields import Row
@@ -55,7 +56,7 @@ _UNREMARKABLE = {
 }
 
 
-def sections(rows: Sequence[Row]) -> list[Section]:
+def sections(rows: Sequence[Row], *, details: bool = False) -> list[Section]:
     grouped: dict[tuple[object, ...], list[Row]] = {}
     counted = columns.is_summarised(rows)
     for row in (row for row in rows if row["status"] == "ok" or not counted):
@@ -63,13 +64,16 @@ def sections(rows: Sequence[Row]) -> list[Section]:
     machines_differ = len(distinct(row["machine"] for row in rows)) > 1
     texts = distinct(columns.protocol(row) for row in rows if row["text"])
     found: list[Section] = []
-    for members in grouped.values():
+    models = {model: index for index, model in enumerate(distinct(row["model"] for row in rows))}
+    for members in sorted(
+        grouped.values(), key=lambda own: (models[own[0]["model"]], own[0]["workload"] == "step")
+    ):
         members.sort(key=lambda row: _PHASE_ORDER.index(row["phase"]))
-        heading, names = _describe(members, machines_differ)
+        heading, names = describe(members, machines_differ=machines_differ)
         tables = {None: _scores, SERVE: _loads}.get(members[0]["workload"], _timings)
         found += tables(heading, members, names, texts)
     found += [_failures(rows)] if counted else []
-    return [section for section in found if section.columns]
+    return [section for section in found if section.columns and (details or not section.is_detail)]
 
 
 def _failures(rows: Sequence[Row]) -> Section:
@@ -94,7 +98,7 @@ def _failures(rows: Sequence[Row]) -> Section:
     )
 
 
-def _describe(rows: list[Row], machines_differ: bool) -> tuple[str, dict[str, Cell]]:
+def describe(rows: list[Row], *, machines_differ: bool) -> tuple[str, dict[str, Cell]]:
     """What the rows share, and columns for what tells them apart."""
     finished = [row for row in rows if row["status"] == "ok"] or rows
     # The names of other engines' rows say what ran them, and OpenVINO's settings do not apply to those.
@@ -111,7 +115,7 @@ def _describe(rows: list[Row], machines_differ: bool) -> tuple[str, dict[str, Ce
     ) == len(rows):
         values["run"] = []
     values["threads"] = distinct(row["threads"] for row in finished)
-    values["kernel"] = distinct(row["kernel"] for row in rows)
+    values["kernel"] = []  # The names say it.
     values |= {key: distinct(row[key] for row in finished if row[key]) for key in ("attention", "torch_mode")}
     first = rows[0]
     model = first["model"] + (" (synthetic weights)" if first["synthetic"] else "")
@@ -128,24 +132,32 @@ def _describe(rows: list[Row], machines_differ: bool) -> tuple[str, dict[str, Ce
     ]
     words += [f"on {first['machine'] or 'an unknown machine'}"] if machines_differ else []
     varying = {title: shown(key) for key, (title, _) in _SETTINGS.items() if len(values[key]) > 1}
-    return ", ".join(words), {"variant": columns.variant_name, "recipe": columns.recipe_mark, **varying}
+    return ", ".join(words), {"variant": columns.short_label, "recipe": columns.recipe_mark, **varying}
 
 
 def _timings(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[str]) -> Iterator[Section]:
     with_phase = names | {"phase": lambda row: row["phase"] if row["status"] == "ok" else row["status"]}
-    quality = {"perplexity": columns.marked(shown("perplexity", lambda value: number(value, 4)), texts)}
-    quality |= {task: _task_score(task) for row in rows for task in row["task_scores"] or ()}
-    yield tabulate(heading, rows, with_phase, columns.TIMING | quality)
+    quality = side_by_side.quality(rows, texts)
+    if rows[0]["workload"] == "generate" and all(row["phase"] != "mixed" for row in rows):
+        figures = side_by_side.SPEED | side_by_side.SIZE | quality
+        yield tabulate(heading, side_by_side.lines_of(rows), names | side_by_side.STATUS, figures)
+    else:
+        has_phases = len({row["phase"] for row in rows} - {None}) > 1
+        shown_names = with_phase if has_phases else names | side_by_side.STATUS
+        yield tabulate(heading, rows, shown_names, columns.TIMING | {"perplexity": quality["perplexity"]})
     for row in (row for row in rows if row["shape_groups"]):
         figures = {"median ms": _of_group("latency_ms"), "average ms": _of_group("average_ms")}
         yield tabulate(
             f"Shape groups of {row['variant']}", row["shape_groups"], {"shapes": shown("shapes")}, figures
         )
     details = tabulate(
-        "Decoding in detail", [row for row in rows if row["phase"] == "decode"], names, columns.DECODING
+        f"Decoding in detail: {heading}",
+        [row for row in rows if row["phase"] == "decode"],
+        names,
+        columns.DECODING,
     )
     if any(column.title in columns.DECODING for column in details.columns):
-        yield details
+        yield replace(details, is_detail=True)
     for reference in distinct(row["gpu_reference"] for row in rows if row["gpu_reference"]):
         compared = [row for row in rows if row["gpu_reference"] == reference]
         yield tabulate(
@@ -157,16 +169,15 @@ def _timings(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[
 
 
 def _loads(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[str]) -> Iterator[Section]:
-    quality = {"perplexity": columns.marked(shown("perplexity", lambda value: number(value, 4)), texts)}
-    yield tabulate(heading, rows, names | LOAD, SERVING | quality)
+    quality = {"perplexity": side_by_side.quality(rows, texts)["perplexity"]}
+    yield tabulate(heading, rows, names | LOAD | side_by_side.STATUS, SERVING | quality)
 
 
 def _scores(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[str]) -> Iterator[Section]:
-    status: dict[str, Cell] = {"status": lambda row: row["status"] if row["status"] != "ok" else None}
     figures = {
         "perplexity": columns.marked(columns.with_interval("perplexity", number), texts)
     } | columns.AGREEMENT
-    yield tabulate(heading, [row for row in rows if not row["task"]], names | status, figures)
+    yield tabulate(heading, [row for row in rows if not row["task"]], names | side_by_side.STATUS, figures)
     on_tasks = sorted((row for row in rows if row["task"]), key=lambda row: (row["task"], row["metric"]))
     yield tabulate(
         f"{heading}: tasks",
@@ -184,10 +195,6 @@ def _scores(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[s
 
 def _of_group(key: str) -> Cell:
     return lambda group: number(group[key]) if key in group else None
-
-
-def _task_score(task: str) -> Cell:
-    return lambda row: number(row["task_scores"][task]) if task in (row["task_scores"] or ()) else None
 
 
 def _quoted(text: str) -> str:

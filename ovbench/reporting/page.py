@@ -3,15 +3,15 @@
 import base64
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from ovbench.errors import InputError
 from ovbench.reporting.columns import Section, label
-from ovbench.reporting.finding import finding
+from ovbench.reporting.markdown import CODE_SPAN
 from ovbench.reporting.plots import INK, draw_plots
 from ovbench.results.fields import Row
 from ovbench.system.console import printable
@@ -21,7 +21,15 @@ _FILES = Path(__file__).with_name("assets")
 _MOST_SCRIPTS = 500
 
 
-def render_page(rows: Sequence[Row], tables: Sequence[Section], notes: Sequence[str]) -> str:
+def render_page(
+    rows: Sequence[Row],
+    findings: Sequence[str],
+    tables: Sequence[Section],
+    notes: Sequence[str],
+    circumstances: Sequence[str],
+    commands: Mapping[str, str | None] | None = None,
+) -> str:
+    """With `commands`, each under its title, it is the page of a decision, whose first finding leads."""
     code = (_FILES / "page.js").read_text()
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FILES),
@@ -32,19 +40,25 @@ def render_page(rows: Sequence[Row], tables: Sequence[Section], notes: Sequence[
     )
     by_script = {row["script"]: row for row in rows if row["script"]}
     return environment.get_template("page.html").render(
-        finding=printable(finding(rows)),
+        findings=list(map(_sentence, findings)),
+        is_decision=commands is not None,
+        commands={title: own for title, own in (commands or {}).items() if own},
         plots=[
             (plot, _inline(plot.content, plot.name)) for plot in draw_plots(rows, "svg", transparent=True)
         ],
         tables=[(table, zip(*(column.cells for column in table.columns), strict=True)) for table in tables],
-        machines=[note for note in notes if note.startswith(("Machine: ", "GPU: "))],
-        notes=[note for note in notes if not note.startswith(("Machine: ", "GPU: "))],
+        circumstances=circumstances,
+        notes=list(map(_sentence, notes)),
         scripts=[(_title(row), path, _script(path)) for path, row in list(by_script.items())[:_MOST_SCRIPTS]],
         scripts_left_out=max(0, len(by_script) - _MOST_SCRIPTS),
         style=Markup((_FILES / "page.css").read_text()),
         code=Markup(code),
         code_hash=base64.b64encode(hashlib.sha256(code.encode()).digest()).decode(),
     )
+
+
+def _sentence(text: str) -> Markup:
+    return Markup(CODE_SPAN.sub(r"<code>\1</code>", str(escape(printable(text)))))
 
 
 def _inline(svg: bytes, name: str) -> Markup:
@@ -56,7 +70,8 @@ def _inline(svg: bytes, name: str) -> Markup:
 
 
 def _title(row: Row) -> str:
-    return f"{row['model']} / {label(row)}: {row['workload']}, context {row['context']}, {row['engine']}"
+    sizes = "".join(f", {key} {row[key]}" for key in ("context", "users", "rate") if row[key])
+    return f"{row['model']} / {label(row)}: {row['workload']}{sizes}, {row['engine']}"
 
 
 def _script(path: str) -> str | None:

@@ -19,8 +19,21 @@ from ovbench.results.promise import Promise
 from ovbench.system.console import number, printable
 
 INK = "#334155"  # The page swaps it for the reader's text colour.
-_BLUE, _ORANGE, _GREY = "#3b82f6", "#ea7317", "#94a3b8"
-_LINES = (_BLUE, _ORANGE, "#10b981", "#a855f7", "#ef4444", "#14b8a6", "#eab308", _GREY)
+_GREY = "#94a3b8"
+_COLOURS = (
+    "#3b82f6", "#ea7317", "#10b981", "#a855f7", "#ef4444", "#0e9bb5", "#ca9a04", "#ec4899", "#65a30d",
+    "#6366f1", "#a16207", "#64748b",
+)  # fmt: skip
+_CAPTIONS = {
+    "tpot": "Lower and further right is better. Each point names its load.",
+    "ttft": "Lower and further right is better. Each point names its load.",
+    "speedup": "A longer bar is faster than the baseline. The thin line is its 95% interval.",
+    "frontier": "Lower and further right is better. The grey line joins those that no other beats in both.",
+    "context": "How the time of this phase grows with the prompt.",
+    "bandwidth": "Near 100%, only smaller weights or faster memory can speed decoding up.",
+    "gpu": "The last bar is the GPU on the same work.",
+    "speed": "A longer bar is faster. These rows have no baseline.",
+}
 _MOST_OF_A_KIND = 3
 _MOST_ROWS = 14
 _STYLE = {
@@ -56,11 +69,16 @@ class Plot:
     name: str
     title: str
     subject: str
+    caption: str
     content: bytes
 
 
 def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = False) -> list[Plot]:
-    timed = sorted((row for row in rows if row["latency_ms"]), key=lambda row: row["phase"] != "decode")
+    colours = dict(zip(dict.fromkeys(map(label, rows)), itertools.cycle(_COLOURS)))
+    timed = sorted(
+        (row | {"colour": colours[label(row)]} for row in rows if row["latency_ms"]),
+        key=lambda row: row["phase"] != "decode",
+    )
     decoding = [row for row in timed if row["phase"] == "decode"]
     over_context = _alike(
         (row for row in timed if row["context"] and row["phase"] != "serve"),
@@ -73,7 +91,7 @@ def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = Fal
             for name, what in (("tpot", "the time for a token"), ("ttft", "the time to the first token"))
         },
         "speedup": (
-            "Speed-up, with 95% intervals",
+            "Speed-up",
             _several(row for row in timed if row["speedup"]),
             _speedups,
         ),
@@ -107,13 +125,15 @@ def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = Fal
                 subject = _subject(
                     group, with_context=name != "context", with_load=name not in _CURVES
                 ) + f"; {len(shown)} of {len(group)} rows" * (shown != group)
+                is_hatched = name in ("speedup", "speed") and any(row["degraded"] for row in shown)
+                caption = _CAPTIONS[name] + " Hatched bars are degraded in quality." * is_hatched
                 figure = Figure(
                     figsize=(4.8, 3 if name in ("frontier", *_CURVES) else 1 + 0.34 * len(shown)),
                     layout="constrained",
                 )
                 draw(figure.subplots(), shown)
                 if not transparent:
-                    figure.suptitle(f"{title}\n{subject}", fontsize=8)
+                    figure.suptitle(f"{_title(name, title, group[0])}\n{subject}", fontsize=8)
                 content = io.BytesIO()
                 figure.savefig(
                     content,
@@ -124,8 +144,19 @@ def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = Fal
                     if file_format == "svg"
                     else None,
                 )
-                plots.append(Plot(f"{name}-{index}", title, subject, content.getvalue()))
+                plots.append(
+                    Plot(
+                        f"{name}-{index}", _title(name, title, group[0]), subject, caption, content.getvalue()
+                    )
+                )
     return plots
+
+
+def _title(kind: str, title: str, row: Row) -> str:
+    phase = {"decode": "decoding", "prefill": "the prompt", "step": "one step", "serve": "serving"}.get(
+        row["phase"]
+    )
+    return f"{title}: {phase}" if phase and kind in ("speedup", "context", "gpu", "speed") else title
 
 
 def _alike(rows: Iterable[Row], keys: Sequence[str] = _SHAPE) -> list[list[Row]]:
@@ -163,14 +194,22 @@ def _name(row: Row) -> str:
 
 def _bars(
     axes: Axes,
-    names: Sequence[str],
+    rows: Sequence[Row],
     values: Sequence[float],
-    colours: Sequence[str],
     texts: Sequence[str],
     ends: Sequence[float] = (),
 ) -> None:
-    axes.barh(range(len(names)), values, 0.62, color=colours)
-    axes.set_yticks(range(len(names)), names)
+    for position, (row, value) in enumerate(zip(rows, values, strict=True)):
+        axes.barh(
+            position,
+            value,
+            0.62,
+            color=row["colour"],
+            hatch="///" * bool(row["degraded"]),
+            edgecolor="white",
+            linewidth=0,
+        )
+    axes.set_yticks(range(len(rows)), list(map(_name, rows)))
     axes.invert_yaxis()
     axes.tick_params(axis="y", length=0)
     for position, (end, text) in enumerate(zip(ends or values, texts, strict=True)):
@@ -178,39 +217,32 @@ def _bars(
     axes.set_xlim(0, 1.2 * max(ends or values))
 
 
-def _colour(row: Row) -> str:
-    return _ORANGE if row["degraded"] else _BLUE
-
-
 def _speedups(axes: Axes, rows: list[Row]) -> None:
     values = [row["speedup"] for row in rows]
     lows, highs = ([row[f"speedup_{end}"] or row["speedup"] for row in rows] for end in ("low", "high"))
     edge = 3 * max(values)
     ends = [min(high, edge) for high in highs]
-    colours = [
-        _GREY if low <= 1 <= high else _colour(row) for row, low, high in zip(rows, lows, highs, strict=True)
-    ]
     texts = [
         "unclear" if low < 1 < high else f"{value:.2f}x"
         for value, low, high in zip(values, lows, highs, strict=True)
     ]
-    _bars(axes, list(map(_name, rows)), values, colours, texts, ends)
+    _bars(axes, rows, values, texts, ends)
     axes.hlines(range(len(rows)), lows, ends, color=INK, linewidth=1.2)
     cut = [position for position, high in enumerate(highs) if high > edge]
     axes.plot([edge] * len(cut), cut, ">", color=INK, markersize=4)
     axes.axvline(1, color=INK, linewidth=0.6, linestyle=":")
-    axes.set_xlabel(f"times {printable(rows[0]['baseline'])}" + " (orange: degraded)" * (_ORANGE in colours))
+    axes.set_xlabel(f"times {printable(rows[0]['baseline'])}")
 
 
 def _speeds(axes: Axes, rows: list[Row]) -> None:
     values = [row["tokens_per_s"] for row in rows]
-    _bars(axes, list(map(_name, rows)), values, list(map(_colour, rows)), list(map(number, values)))
+    _bars(axes, rows, values, list(map(number, values)))
     axes.set_xlabel("tokens/s")
 
 
 def _bandwidth(axes: Axes, rows: list[Row]) -> None:
     shares = [row["bandwidth_share"] for row in rows]
-    _bars(axes, list(map(_name, rows)), shares, [_BLUE] * len(rows), [f"{share:.0%}" for share in shares])
+    _bars(axes, rows, shares, [f"{share:.0%}" for share in shares])
     axes.set_xlim(0, 1.15 * max(1, *shares))
     axes.axvline(1, color=INK, linewidth=0.6, linestyle=":")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -219,14 +251,9 @@ def _bandwidth(axes: Axes, rows: list[Row]) -> None:
 
 def _gpu(axes: Axes, rows: list[Row]) -> None:
     values = [*(row["tokens_per_s"] for row in rows), rows[0]["tokens_per_s"] * rows[0]["gpu_ratio"]]
-    reference = printable(rows[0]["gpu_reference"]).rpartition(" (")[0].replace(" on ", "\non ")[:60]
-    _bars(
-        axes,
-        [*map(_name, rows), reference],
-        values,
-        [*[_BLUE] * len(rows), _LINES[2]],
-        list(map(number, values)),
-    )
+    name = rows[0]["gpu_reference"].rpartition(" (")[0].replace(" on ", " (") + ")"
+    gpu = {"variant": name, "engine": "", "device": "", "kernel": "stock", "colour": _GREY, "degraded": False}
+    _bars(axes, [*rows, gpu], values, list(map(number, values)))
     axes.set_xlabel("tokens/s")
 
 
@@ -240,11 +267,11 @@ def _frontier(axes: Axes, rows: list[Row]) -> None:
         zorder=1,
         label="frontier",
     )
-    for colour, row in zip(itertools.cycle(_LINES), rows):
+    for row in rows:
         axes.scatter(
             row["tokens_per_s"],
             row["perplexity"],
-            color=colour,
+            color=row["colour"],
             zorder=2,
             label=" " + _name(row).replace("\n", " "),
         )
@@ -254,9 +281,8 @@ def _frontier(axes: Axes, rows: list[Row]) -> None:
 
 
 def _context(axes: Axes, rows: list[Row]) -> None:
-    for colour, own in zip(
-        _LINES, _alike(sorted(rows, key=lambda row: row["context"]), ("variant", "kernel")), strict=False
-    ):
+    for own in _alike(sorted(rows, key=lambda row: row["context"]), ("variant", "kernel"))[: len(_COLOURS)]:
+        colour = own[0]["colour"]
         lengths, latencies = ([row[key] for row in own] for key in ("context", "latency_ms"))
         axes.plot(lengths, latencies, "o-", color=colour, label=" " + _name(own[0]).replace("\n", " "))
     _logarithmic(axes, "x", [row["context"] for row in rows])
@@ -267,13 +293,9 @@ def _context(axes: Axes, rows: list[Row]) -> None:
 def _serving(name: str, axes: Axes, rows: list[Row]) -> None:
     key = f"{name}_p99_ms"
     rows = sorted((row for row in rows if row[key]), key=lambda row: row["users"] or row["rate"])
-    for colour, own in zip(
-        itertools.cycle(_LINES),
-        _alike(
-            rows,
-            ("result",) if any(row["capacity"] is not None for row in rows) else ("variant", "kernel", "run"),
-        ),
-    ):
+    is_search = any(row["capacity"] is not None for row in rows)
+    for own in _alike(rows, ("result",) if is_search else ("variant", "kernel", "run")):
+        colour = own[0]["colour"]
         points = [(row["tokens_per_s"], row[key]) for row in own]
         axes.plot(
             *zip(*points, strict=True),
@@ -290,7 +312,7 @@ def _serving(name: str, axes: Axes, rows: list[Row]) -> None:
     if rows and rows[0]["slo"] and (limit := getattr(Promise.parse(rows[0]["slo"]), f"{name}_ms")):
         axes.axhline(limit, color=INK, linewidth=0.8, linestyle="--", label="the promise")
     axes.set(
-        xlabel="tokens/s (each point names its load)",
+        xlabel="tokens/s",
         ylabel=f"{name.upper()} at p99, ms",
         xlim=(0, None),
         ylim=(0, None),

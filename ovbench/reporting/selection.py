@@ -4,6 +4,7 @@ import fnmatch
 import operator
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ovbench.errors import InputError, require_choice
 from ovbench.results.fields import FIELDS, Row
@@ -36,10 +37,10 @@ def ordered(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
     return rows
 
 
-def read_prices(prices: Sequence[str]) -> dict[str, float]:
+def read_prices(prices: str | float | Sequence[str] | None) -> dict[str, float]:
     """Each is `NAME=AMOUNT`, for the machines or GPUs whose name holds NAME, or an amount for all others."""
     amounts = {}
-    for price in prices:
+    for price in [str(prices)] if isinstance(prices, str | int | float) else prices or ():
         name, _, amount = price.rpartition("=")
         if not re.fullmatch(r"\$?(\d+\.?\d*|\.\d+)", amount.strip()):
             raise InputError(
@@ -97,10 +98,12 @@ def _test(condition: str) -> Callable[[Row], bool]:
     return equals
 
 
-def frontier(rows: Sequence[Row]) -> list[Row]:
-    """The rows that no other beats in both speed and perplexity, the fastest first."""
+def frontier(
+    rows: Sequence[Row], cost: Callable[[Row], Any] = operator.itemgetter("latency_ms")
+) -> list[Row]:
+    """The rows that no other beats in both cost and perplexity, the cheapest first."""
     kept: list[Row] = []
-    for row in sorted(rows, key=lambda row: (row["latency_ms"], row["perplexity"])):
+    for row in sorted(rows, key=lambda row: (cost(row), row["perplexity"])):
         if not kept or row["perplexity"] < kept[-1]["perplexity"]:
             kept.append(row)
     return kept

@@ -2,7 +2,16 @@
 
 from collections.abc import Sequence
 
-from ovbench.reporting.columns import Cell, cells, label, model_name, quality_cost, shown, times
+from ovbench.reporting.columns import (
+    Cell,
+    cells,
+    label,
+    model_name,
+    quality_cost,
+    short_speedup,
+    shown,
+    times,
+)
 from ovbench.results.fields import Row
 from ovbench.results.promise import Promise
 from ovbench.results.serving import REQUESTS_FOR_P99
@@ -27,10 +36,10 @@ def _promise(row: Row) -> str | None:
 
 LOAD: dict[str, Cell] = {
     "users": lambda row: f"{row['rate']:g}/s" if row["rate"] else shown("users")(row),
-    "status": lambda row: None if row["status"] == "ok" else row["status"],
 }
 SERVING: dict[str, Cell] = {
-    **cells("tokens_per_s", "speedup"),
+    **cells("tokens_per_s"),
+    "speed-up": short_speedup,
     "TTFT ms": _latency("ttft"),
     "TPOT ms": _latency("tpot"),
     "promise": _promise,

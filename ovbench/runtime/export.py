@@ -1,6 +1,7 @@
 """Writes the stateful form of a variant as a folder that stands alone."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from ovbench.errors import InputError, OvbenchError
@@ -12,7 +13,7 @@ from ovbench.runtime.variant import MODEL_XML, Variant
 from ovbench.sources.source import copy_model_files, has_tokenizer
 from ovbench.system.child import call_in_child
 from ovbench.system.console import warn
-from ovbench.system.files import staged_folder
+from ovbench.system.files import staged_folder, write_atomically
 from ovbench.system.machine import require_disk
 from ovbench.system.scratch import scratch_folder
 
@@ -22,11 +23,14 @@ def export_variant(
     out: Path,
     kernel: str,
     int8_form: str | None,
+    settings: dict[str, str],
+    describe: Callable[[Path], str],
     *,
     last_logits: bool,
     force: bool,
     trust_remote_code: bool,
 ) -> None:
+    """`settings` are OpenVINO's properties for its code, and `describe` gives the README of the folder."""
     out = out.resolve()
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         is_export = (
@@ -57,12 +61,13 @@ def export_variant(
         if has_tokenizer(draft):
             try:
                 call_in_child(_convert_tokenizer, draft, trust_remote_code)
-                write_snippets(draft, graph_set.library, _properties(variant, graph_set))
+                write_snippets(draft, graph_set.library, _properties(variant, graph_set) | settings)
             except OvbenchError as error:
                 warn(
                     "The tokenizer was not converted for OpenVINO GenAI; "
                     f"optimum-intel does not need that. {error}"
                 )
+        write_atomically(draft / "README.md", describe(draft))
 
 
 def _properties(variant: Variant, graph_set: GraphSet) -> dict[str, str]:

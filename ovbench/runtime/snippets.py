@@ -5,6 +5,7 @@ from pathlib import Path
 from ovbench.system.files import write_atomically
 
 BATCHING_FOLDER = "batching"
+GENERATE_FILE, SERVE_FILE = "generate.py", "serve.py"
 
 _OPENING = '''"""{purpose}"""
 
@@ -37,9 +38,9 @@ def write_snippets(folder: Path, library: Path | None, properties: dict[str, str
     entries += [f'"extensions": [str(folder / "{library.name}")]'] if library else []
     model = f'folder / "{BATCHING_FOLDER}"' if (folder / BATCHING_FOLDER).exists() else "folder"
     for name, purpose, body in (
-        ("generate.py", "Answers one prompt: python generate.py PROMPT", _GENERATE),
+        (GENERATE_FILE, "Answers one prompt: python generate.py PROMPT", _GENERATE),
         (
-            "serve.py",
+            SERVE_FILE,
             "Answers many at once, by continuous batching: python serve.py PROMPT...",
             _SERVE.format(model=model),
         ),

@@ -5,7 +5,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rich.cells import cell_len
 
@@ -22,6 +22,9 @@ class Column:
     cells: list[str]
     numeric: bool
     dispensable: bool = False  # Left out when the terminal is too narrow for all.
+
+    def first(self, count: int) -> "Column":
+        return replace(self, cells=self.cells[:count])
 
 
 def terminal_table(columns: Sequence[Column]) -> str:

@@ -42,7 +42,9 @@ def test_both_kernels_and_a_quantized_cache(copy):
         ("sparse", "u8", True),
     ]
     subprocess.run([TOOLS / "shellcheck", rows[-1]["script"]], check=True)
-    assert json.loads(run_script(rows[-1]["script"]).stdout)["phases"]["decode"]["passes"] == 3
+    done = run_script(rows[-1]["script"])
+    _, middle, _ = sorted(json.loads(done.stdout)["phases"]["decode"]["latencies_ms"])
+    assert f"{middle:.2f} ms, stored {rows[-1]['latency_ms']:.2f}" in done.stderr.splitlines()[-1]
 
 
 def test_a_hybrid_decodes_on_the_cache_of_its_first_variant(copy):

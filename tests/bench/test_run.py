@@ -1,6 +1,8 @@
 import json
 import os
+import re
 import shutil
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -163,7 +165,15 @@ def test_scripts_pass_shellcheck_survive_a_move_and_notice_a_changed_model(main_
     for script in scripts:
         done = run_script(script, PATH="/usr/bin:/bin")
         assert done.returncode == 0, done.stdout + done.stderr
-        assert parse_log(done.stdout).median_ms > 0
+        *_, heading, summary = done.stdout.partition("Medians of this run")[1:]
+        logs = [parse_log(part) for part in done.stdout.split("[Step 1/11]")[1:]]
+        last, _, _, *earlier = logs[-1].group_medians_ms or [0] * 3
+        medians = [logs[0].median_ms, *([statistics.median([*earlier, last])] if earlier else [])]
+        stored = [row["latency_ms"] for row in rows if moved / row["script"] == script]
+        shown = [float(own) for pair in re.findall(r"([\d.]+) ms, stored ([\d.]+)", summary) for own in pair]
+        assert heading and shown == pytest.approx(
+            [own for pair in zip(medians, stored, strict=True) for own in pair], abs=0.0051
+        )
     shutil.copy(moved / "models/tiny/w8a8/ovbench.json", moved / "models/tiny/w8a8-sparse70")
     done = run_script(scripts[0])
     assert (done.returncode, done.stdout) == (1, "")

@@ -87,3 +87,36 @@ def test_out_of_memory_is_a_failed_row(tmp_path, device):
     (row,) = ovbench.run(tmp_path / "huge.yaml", results=tmp_path, workload="step", device=device, **PLAIN)
     assert row["status"] == "failed"
     assert "Out of memory" in row["reason"]
+
+
+def test_a_sliding_window_compiles_once_and_flash_attention_fetches_nothing(tmp_path, monkeypatch):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    from ovbench.engines.torch.generator import TorchGenerator
+
+    checkpoint, graphs = tiny.make_checkpoint(tmp_path, "mistral", config={"sliding_window": 8}), []
+    model, prompt, compile_with = (
+        AutoModelForCausalLM.from_pretrained(checkpoint),
+        tiny.some_tokens(1, 5),
+        torch.compile,
+    )
+
+    def count(graph, _inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    monkeypatch.setattr(torch, "compile", lambda work, **_: compile_with(work, backend=count))
+    with torch.no_grad():
+        generator = TorchGenerator(model, "sdpa", "compiled", 16)
+        generator.reset()
+        generator.prefill(prompt)
+        for _ in range(7):
+            generator.decode()
+    assert (
+        torch.cat(generator.tokens, 1).tolist() == tiny.greedy_tokens(checkpoint, prompt, 8)
+        and len(graphs) == 1
+    )
+    monkeypatch.setattr("ovbench.engines.torch.generator.find_spec", lambda _: None)
+    with pytest.raises(ovbench.OvbenchError, match="not installed"):
+        TorchGenerator(model, "flash_attention_2", "dynamic", 16)

@@ -2,7 +2,7 @@ import json
 import os
 import subprocess
 import sys
-import zipfile
+import types
 from pathlib import Path
 
 import pytest
@@ -80,19 +80,37 @@ def test_shapes_list_and_doctor(built):
     assert "INT8" in json.loads(tiny.cli("doctor", "--format", "json", cwd=built.root).stdout)["OpenVINO"]
 
 
-def test_the_wheel_ships_recipes_and_cards_and_works_alone(tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
-        cwd=REPOSITORY,
-        check=True,
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_install_outside_the_checkout_runs_the_main_job_with_the_kernel(built, tmp_path, way):
+    if way == "wheel":
+        subprocess.run(
+            [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
+            cwd=REPOSITORY,
+            check=True,
+        )
+    elif not (REPOSITORY / ".git").exists():
+        pytest.skip("needs a clone")
+    package = next(tmp_path.glob("*.whl"), f"git+{REPOSITORY.as_uri()}")
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--quiet", "--target", tmp_path / "site"]
+    subprocess.run([sys.executable, "-m", "pip", "install", *offline, package], cwd=tmp_path, check=True)
+    builtin, env = tmp_path / "site/ovbench/builtin", {"PYTHONPATH": str(tmp_path / "site")}
+    assert {path.name for path in (builtin / "models").rglob("*") if path.is_file()} == {"model.yaml"}
+    (builtin / "recipes/only-here.yaml").write_text("quantize: {scheme: int8}")  # It proves which copy runs.
+    scoring = ["--data", built.scoring, "--window", 16, "--windows", 2, "--no-reference"]
+    timing = ["--context", 8, "--new-tokens", 3, "--rounds", 1, "--seconds", 0, "--kernel", "packed"]
+    own = ["--recipe", "only-here", "--workload", "generate", "--eval", "--format", "json"]
+    rows = json.loads(
+        tiny.cli("run", built.checkpoint, *own, *scoring, *timing, cwd=tmp_path, env=env).stdout
     )
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    assert {
-        path.name for path in (tmp_path / "site/ovbench/builtin/models").rglob("*") if path.is_file()
-    } == {"model.yaml"}
-    (tmp_path / "site/ovbench/builtin/recipes/only-here.yaml").write_text(
-        "description: proves which copy runs"
+    assert len(rows) == 2 and all(
+        row["kernel_path"] and row["perplexity"] and row["latency_ms"] for row in rows
     )
-    listing = tiny.cli("list", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")}).stdout
-    assert all(name in listing for name in ("only-here", "w8a8-sparse70", "smollm2-135m"))
+
+
+def test_windows_gets_a_clear_message_and_can_still_report(tmp_path, monkeypatch):
+    from ovbench.system import support
+
+    support.require_supported_system.cache_clear()
+    monkeypatch.setattr(support, "sys", types.SimpleNamespace(platform="win32"))
+    assert "Use WSL 2" in tiny.cli("run", "tiny-llama", cwd=tmp_path, expect=2).stderr
+    assert "does not exist" in tiny.cli("report", cwd=tmp_path, expect=2).stderr

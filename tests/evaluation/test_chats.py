@@ -183,3 +183,11 @@ def test_a_candidate_near_the_budget_is_too_close_to_call(budget, is_close):
     }  # fmt: skip
     said = " ".join(recommend([row], budget).sentences)
     assert ("w4a8 is too close to the budget to call: its perplexity is +3.0% to +7.0%" in said) == is_close
+
+
+def test_typed_spaces_are_no_content_and_a_message_without_content_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text('prompt, response\nWhy?, "So, so."\n')
+    assert load_chats(tmp_path / "a.csv", "on", "chats", 99).content == "So, so."
+    (tmp_path / "a.jsonl").write_text(json.dumps({"messages": [{"role": "user"}, MESSAGES[1]]}))
+    with pytest.raises(ovbench.InputError, match="record 1: a message of the user has no content"):
+        load_chats(tmp_path / "a.jsonl", "auto", "chats", 99)

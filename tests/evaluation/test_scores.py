@@ -1,6 +1,5 @@
 import csv
 import json
-import re
 import tempfile
 
 import numpy as np
@@ -11,16 +10,13 @@ from scipy import stats
 
 import ovbench
 from ovbench import InputError
-from ovbench.decision.recommendation import recommend
 from ovbench.evaluation.local_tasks import read_documents
 from ovbench.evaluation.settings import TaskScoring
 from ovbench.evaluation.tasks import check_tasks
-from ovbench.results.rows import make_rows
 from ovbench.sources import overlap
 from ovbench.sources.text import load_text
 from ovbench.system.child import call_in_child
 from tests import tiny
-from tests.results.factory import generated, scored
 
 WINDOWS = ("--window", 48, "--windows", 3)
 
@@ -187,58 +183,3 @@ def test_overlap_is_estimated_from_a_sketch():
     sketched = overlap.sketch(known)
     assert overlap.share_in(sketched, other) == 0
     assert overlap.share_in(sketched, other + known[5000 : 5000 + len(other)]) == pytest.approx(0.5, abs=0.1)
-
-
-def test_the_recommendation_is_the_fastest_within_the_budget():
-    measured = {
-        "fp32": (40, 20.0),
-        "w8a8": (20, 20.4),
-        "int8": (25, 20.6),
-        "int4": (14, 23.0),
-        "sparse": (15, 60.0),
-    }
-    records = []
-    for name, (ms, perplexity) in measured.items():
-        records += [generated(name, [ms, ms * 1.01]), scored(name, perplexity, "t", "1")]
-        records[-2].result.subject.sparsity = 0.7 if name == "sparse" else 0
-        records[-2].result.subject.weight_bits = {"fp32": 32, "int4": 4.5}.get(name, 8)
-        records[-1].result.quality.allowed_increase = 0.05
-    found = recommend(make_rows(records), 0.05)
-    assert [row["variant"] for row in found.rows if row["recommended"]] == ["w8a8"]
-    assert [row["variant"] for row in found.rows if row["on_frontier"]] == ["int4", "w8a8", "fp32"]
-    assert "Dense int4 beats the fastest sparse variant, sparse, in speed" in found.sentences[-1]
-    noisy = [
-        row | {"speedup_low": 1.0, "speedup_high": 4.0, "verdict": "not resolved"}
-        for row in make_rows(records)
-    ]
-    assert "speeds are within the noise" in recommend(noisy, 0.05).sentences[-1]
-    assert re.search(r"decodes fastest .* 2.00 times \(2.00 to 2.00\) as fast as fp32", found.sentences[0])
-    headline = recommend(noisy, 0.05).sentences[0]
-    assert "against fp32 is not resolved" in headline and "times" not in headline
-
-
-def test_recommend_measures_and_names_a_variant(copy):
-    flags = (
-        "--recipe",
-        "fp32,w8a8",
-        "--context",
-        16,
-        "--new-tokens",
-        4,
-        "--rounds",
-        1,
-        "--data",
-        "scoring.txt",
-        *WINDOWS,
-    )
-    loose = tiny.cli("recommend", "models/tiny", *flags, cwd=copy.root).stdout
-    decoding = [row for row in ovbench.load_results(copy.root / "results") if row["phase"] == "decode"]
-    best = min(
-        (row for row in decoding if row["perplexity_increase"] < 0.05), key=lambda row: row["latency_ms"]
-    )
-    claim = "(decodes fastest on this machine|had the fastest median decoding)"
-    assert re.search(
-        f"{best['variant']} {claim}: {best['tokens_per_s']:,.0f} tokens/s", " ".join(loose.split())
-    )
-    assert re.search(rf"^{best['variant']} .* best$", loose, re.MULTILINE)
-    assert loose.count(" best\n") == 1

@@ -4,7 +4,7 @@ import io
 from ovbench.reporting.formats import renderer
 from ovbench.results.rows import make_rows
 from ovbench.results.schema import Gpu
-from tests.results.factory import MACHINE, timed
+from tests.results.factory import MACHINE, generated, scored, timed
 
 HOSTILE = "=1+1|<b>[red]\x1b[2J"
 
@@ -24,7 +24,7 @@ def test_names_stay_text():
 def test_a_setting_gets_a_column_only_when_it_varies():
     assert "threads" not in render("table", timed("w8a8", [20, 22]))
     table = render("table", timed("w8a8", [20, 22], threads=1))
-    assert "threads" in table.splitlines()[1]
+    assert "threads" in next(line for line in table.splitlines() if line.startswith("variant"))
     assert "no speed-up" in table
 
 
@@ -46,3 +46,38 @@ def test_cpu_against_gpu_names_both_machines():
     assert "CPU against GPU: Test CPU, 2 CPUs, avx2, against fp16 on Test GPU (Far host" in render(
         "table", gpu
     )
+
+
+def test_a_table_leads_with_the_finding_and_has_one_line_for_each_variant():
+    records = [timed("fp32", [50, 51]), generated("fp32", [40, 40.4, 40.2])]
+    records += [generated("w8a8-sparse70", [20, 20.4, 20.2], kernel="sparse"), scored("fp32", 20, "t", "1")]
+    records.append(scored("w8a8-sparse70", 21, "t", "1"))
+    records[-1].result.case = records[-1].result.case.model_copy(update={"kernel": "sparse"})
+    records[-1].result.quality = records[-1].result.quality.model_copy(
+        update={"window_divergences": [0.05], "window_agreements": [0.9]}
+    )
+    records[1].result.notes = ["PyTorch ran it.", *(f"Caution {number}." for number in range(5))]
+    rows = make_rows(records)
+    opening, main, step, notes = renderer("table")(rows).split("\n\n")
+    assert opening.startswith("On m, w8a8-sparse70 (sparse kernel) decodes 1.99 times") and step.startswith(
+        "m: step"
+    )
+    assert main.splitlines()[-1].split() == [
+        "w8a8-sparse70",
+        "sparse",
+        "404",
+        "1.99x",
+        "±2%",
+        "49.5",
+        "1.99x",
+        "±2%",
+        "1",
+        "MB",
+        "21.00",
+        "+5.0%",
+        "0.050",
+        "90%",
+    ]
+    assert len(notes.splitlines()) == 4 and "--details shows 1 more note" in notes and "PyTorch" not in notes
+    detailed = renderer("markdown", details=True)(rows)
+    assert "Caution 4" in detailed and "in detail" in detailed and "- `step` copies" in detailed

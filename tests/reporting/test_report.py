@@ -110,7 +110,7 @@ def test_the_page_sorts_keeps_names_as_text_and_fits_a_phone(folder, tmp_path):
     (tmp_path / "probe.html").write_text(
         """<iframe src="page.html" width="360"></iframe><pre></pre><script>onload = () => {
         const page = frames[0].document, table = page.querySelector("table");
-        const header = [...table.tHead.rows[0].cells].find((cell) => cell.textContent == "latency ms");
+        const header = [...table.tHead.rows[0].cells].find((cell) => cell.textContent == "prefill ms");
         header.click(); header.click();
         document.querySelector("pre").textContent = encodeURIComponent(JSON.stringify({
           sorted: [...table.tBodies[0].rows].map((row) => row.cells[header.cellIndex].textContent),
@@ -138,6 +138,6 @@ def test_the_page_sorts_keeps_names_as_text_and_fits_a_phone(folder, tmp_path):
         timeout=120,
     ).stdout
     seen = json.loads(unquote(re.search("<pre>(.*)</pre>", dom)[1]))
-    assert seen["sorted"] == ["3,036", "1,518", "228", "152", "75.9", "11.4"]
+    assert seen["sorted"] == ["3,036", "1,518", "228"]
     assert HOSTILE in seen["names"]
     assert (seen["script"], seen["overflow"]) == ("echo '</pre>0'\n", 0)

@@ -49,8 +49,10 @@ def test_loads_give_paired_rows_with_scripts_a_page_and_a_gate(here):
         assert "fewer than 100 requests" in row["notes"] and row["prefix_caching"] is False
     assert rows[2]["speedup"] == pytest.approx(rows[2]["tokens_per_s"] / rows[0]["tokens_per_s"])
     assert rows[0]["requests"] == rows[2]["requests"] == 18
-    assert subprocess.run([rows[2]["script"]], capture_output=True, text=True, check=True).stdout.count(
-        "tokens"
+    done = subprocess.run([rows[2]["script"]], capture_output=True, text=True, check=True)
+    assert (
+        f"{json.loads(done.stdout)['tokens_per_s']:.2f} tokens/s, stored {rows[2]['tokens_per_s']:.0f}"[:-1]
+        in done.stderr
     )
     page = renderer("html")(rows)
     assert "Throughput against the time to the first token" in page and "the promise" in page

@@ -11,7 +11,6 @@ from ovbench import InputError
 from ovbench.bench.request import Request
 from ovbench.bench.running import check_request
 from ovbench.compression.recipe.loading import load_recipes
-from ovbench.decision.trying import try_candidates
 from ovbench.runtime.locks import held
 from ovbench.runtime.variant import Variant
 from ovbench.system import checksums
@@ -54,9 +53,10 @@ def test_set_adds_no_step_in_recommend(copy, monkeypatch):
 
     asked = {}
     monkeypatch.setattr(orders, "make_variants", build)
+    monkeypatch.setattr("ovbench.targets.target.Target.candidates", lambda *_: [])
     given = {"set": {"quantize.max_activation_error": 0.1}, "data": copy.scoring, "out": copy.root / "new"}
     with pytest.raises(Enough):
-        try_candidates(str(copy.checkpoint), given | {"context": 8})
+        ovbench.recommend(copy.checkpoint, context=8, results=copy.root / "results", **given)
     assert asked["fp32"] == {}
     changed = {
         name for name, own in asked.items() if own.get("quantize", {}).get("max_activation_error") == 0.1

@@ -15,7 +15,7 @@ from ovbench.bench.trial import Trial
 from ovbench.engines.genai.setup import ServingSetup
 from ovbench.errors import OvbenchError
 from ovbench.results.schema import AUTO_USERS, Round
-from ovbench.results.serving import REQUESTS_FOR_P99, loads_of
+from ovbench.results.serving import REQUESTS_FOR_P99, Load, loads_of
 from ovbench.system.console import StatusLine, say
 
 _STRETCH_SECONDS = 0.25
@@ -68,8 +68,9 @@ class _Seat:
         assert measured.served
         if all(request.failure for request in measured.served.requests) and not record.result.rounds:
             raise OvbenchError(f"Every request failed. {measured.served.requests[0].failure}")
+        figures = Load(self.setup.users, [measured], None).figures()
         part = f"_u{self.setup.users}" * (record.result.case.users == AUTO_USERS)
-        measured.served.script = write_script(record, self.setup.script(self.requests), part).name
+        measured.served.script = write_script(record, self.setup.script(self.requests), figures, part).name
         record.result.rounds.append(measured)
         saved.append(measured)
 

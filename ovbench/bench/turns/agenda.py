@@ -15,7 +15,7 @@ from ovbench.bench.turns.table import Share, Table
 from ovbench.engines.workloads import LEAST_STEPS
 from ovbench.results.schema import Phase
 from ovbench.results.speedups import is_close_call, paired_ratio
-from ovbench.system.console import StatusLine, format_bytes, format_seconds, say
+from ovbench.system.console import StatusLine, counted, format_bytes, format_seconds, say
 
 _SHARP = 0.04
 _TELLING_SPAN = 4  # Of an interval so far. The first few cycles give one that says nothing.
@@ -72,7 +72,10 @@ class _Agenda:
         trials = dict.fromkeys(trial for topic in self._topics for trial in itertools.chain(*topic.groups))
         for trial in trials:
             trial.result.schedule = "turns"
-        say(f"Timing {len(trials)} cases by turns, in roughly {format_seconds(self._seconds_left())} ...")
+        say(
+            f"Timing {counted(len(trials), 'case')} by turns, in roughly "
+            f"{format_seconds(self._seconds_left())} ..."
+        )
         while topic := min(filter(self._is_next, self._topics), key=lambda own: own.done, default=None):
             self._run_round(topic)
         for topic in filter(self._is_due, self._topics):

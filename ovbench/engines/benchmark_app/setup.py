@@ -11,7 +11,7 @@ from ovbench.engines.base import Job
 from ovbench.engines.benchmark_app import extra_args
 from ovbench.engines.benchmark_app.input_files import write_inputs
 from ovbench.engines.benchmark_app.session import LAUNCHER, PausedBenchmarkApp
-from ovbench.engines.commands import Argument, Command, Joined, Program, Script
+from ovbench.engines.commands import Argument, Command, Figure, Joined, Program, Script
 from ovbench.engines.openvino.setup import CONFIG_FILE, VariantSetup
 from ovbench.engines.shapes import ShapeGroup, data_shape_entries, decode_groups, shape_group, step_group
 from ovbench.errors import InputError, OvbenchError, ProgramFailed
@@ -169,7 +169,16 @@ class BenchmarkAppSetup(VariantSetup):
     def _add(
         self, phase: Phase, comment: str, ir: IR, groups: Sequence[ShapeGroup], flags: list[list[str]]
     ) -> None:
-        self._commands[phase] = (Command(comment, [*self._model_flags(phase, ir, groups), *flags]), groups)
+        # The first median is of all passes, and one for each group follows.
+        untimed = " ".join(str(at) for at, group in enumerate(groups, 2) if not group.is_timed)
+        chosen = f'!index(" 1 {untimed} ", " " n " ")' if phase == "decode" else "n == 1"
+        figure = Figure(
+            phase, f"""awk '/Median:/ {{ n++; if ({chosen}) print $(NF-1) / ($NF == "us" ? 1000 : 1) }}'"""
+        )
+        self._commands[phase] = (
+            Command(comment, [*self._model_flags(phase, ir, groups), *flags], [figure]),
+            groups,
+        )
 
     def _model_flags(self, name: str, ir: IR, groups: Sequence[ShapeGroup]) -> list[Sequence[Argument]]:
         case, library = self._case, self._graph_set.library

@@ -24,6 +24,7 @@ from ovbench.system.console import counted, format_bytes
 from ovbench.system.files import write_atomically
 from ovbench.system.machine import available_memory
 
+_FIGURES = ("tokens_per_s", "ttft_ms", "tpot_ms")
 _REQUESTS_FILE = "requests.json"
 _BLOCK_TOKENS = 32  # Of GenAI's cache on the CPU.
 _USUAL_BATCHED_TOKENS = 256
@@ -115,7 +116,9 @@ class ServingSetup(VariantSetup):
             "--batched-tokens": self._batched_tokens,
             "--prefix-caching": case.prefix_caching,
         }
-        command = module_command("ovbench.engines.genai.loop", "Prints the load's figures as JSON.", values)
+        command = module_command(
+            "ovbench.engines.genai.loop", "Prints the load's figures as JSON.", values, _FIGURES
+        )
         return Script(PYTHON, [command], [self._variant])
 
     def take_report(self, report: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ovbench.engines.commands import Argument, Command, Program
+from ovbench.engines.commands import Argument, Command, Figure, Program
 from ovbench.results.schema import Case
 from ovbench.runtime.llama.contents import whole_name
 from ovbench.runtime.llama.gguf_file import GgufFile
@@ -15,6 +15,7 @@ _REPETITIONS = "3"
 def bench_commands(case: Case, file: GgufFile, folder: Path) -> tuple[Program, list[Command]]:
     assert case.batch and case.context
     cached, new = (case.context, case.new_tokens - 1) if case.new_tokens else (case.context - 1, 1)
+    decoding = "decode" if case.new_tokens else "step"
     shared: list[list[Argument]] = [
         ["-m", _without_commas(file, folder)],
         ["-t", str(case.threads)],
@@ -27,18 +28,31 @@ def bench_commands(case: Case, file: GgufFile, folder: Path) -> tuple[Program, l
         room = ["-c", str(case.batch * (cached + new))]
         comment = "llama-bench runs one sequence only. S_PP is the prompts' tokens/s, and S_TG decoding's."
         program = Program("llama-batched-bench", "LLAMA_BATCHED_BENCH", None, _REMEDY)
-        return program, [Command(comment, [*shared, lengths, room])]
+        seconds = {"prefill": "$6", decoding: f"$8 / {new}"} if case.new_tokens else {decoding: "$8"}
+        figures = [
+            Figure(phase, f"awk -F'|' '$2 + 0 > 0 {{ print 1000 * {own} }}'")
+            for phase, own in seconds.items()
+        ]
+        return program, [Command(comment, [*shared, lengths, room], figures)]
     shared.append(["-r", _REPETITIONS])
     prefill = Command(
-        f"Prefill: {cached} tokens on an empty cache.", [*shared, ["-p", str(cached), "-n", "0"]]
+        f"Prefill: {cached} tokens on an empty cache.",
+        [*shared, ["-p", str(cached), "-n", "0"]],
+        [_figure("prefill", cached)],
     )
     decode = Command(
         f"Decode: {new} after {cached} cached tokens.",
         [*shared, ["-p", "0", "-n", str(new), "-d", str(cached)]],
+        [_figure(decoding, 1)],
     )
     return Program("llama-bench", "LLAMA_BENCH", None, _REMEDY), [prefill, decode] if case.new_tokens else [
         decode
     ]
+
+
+def _figure(phase: str, tokens: int) -> Figure:
+    """Its table ends in tokens a second."""
+    return Figure(phase, f"awk -F'|' '/[|] +(pp|tg)[0-9]/ {{ print {1000 * tokens} / $(NF-1) }}'")
 
 
 def _without_commas(file: GgufFile, folder: Path) -> Argument:

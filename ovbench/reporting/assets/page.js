@@ -1,7 +1,7 @@
 const UNITS = { kB: 1e3, MB: 1e6, GB: 1e9 };
 
 function sortValue(text) {
-  if (/^(baseline|reference|the same within \d+%|not resolved \(.*)$/.test(text)) return 1;
+  if (/^(baseline|reference|the same.*|not resolved.*)$/.test(text)) return 1;
   const found = text.match(/^(?:! )?(?:\+-)?([+-]?[\d,]*\.?\d+(?:e[+-]?\d+)?)(?: (kB|MB|GB))?(?:[x%]| |$)/);
   return found ? Number(found[1].replaceAll(",", "")) * (UNITS[found[2]] ?? 1) : text;
 }
@@ -21,7 +21,7 @@ function sortBy(header) {
 }
 
 async function copyScript(button) {
-  const script = button.closest("details").querySelector("pre");
+  const script = button.closest("details, .command").querySelector("pre");
   try {
     await navigator.clipboard.writeText(script.textContent);
     button.textContent = "Copied";

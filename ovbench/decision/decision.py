@@ -1,0 +1,165 @@
+"""What `recommend` returns: the choice with all that a colleague needs, as text, Markdown, HTML or JSON."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ovbench.bench.request import all_settings
+from ovbench.decision.deploying import usual_export_folder
+from ovbench.decision.recommendation import Recommendation, recommend
+from ovbench.decision.trying import Trials
+from ovbench.reporting import columns, markdown, side_by_side
+from ovbench.reporting.columns import Cell, Section, tabulate
+from ovbench.reporting.footnotes import circumstances, footnotes, pressing_notes
+from ovbench.reporting.layout import describe, sections
+from ovbench.reporting.selection import add_costs
+from ovbench.reporting.serving import SERVING, is_at_capacity
+from ovbench.results.fields import Row
+from ovbench.results.rows import make_rows
+from ovbench.results.schema import LLAMA_CPP
+from ovbench.settings import as_list, flag_name
+from ovbench.system.console import printable
+from ovbench.system.files import shown_path
+from ovbench.system.terminal import terminal_table, wrap
+
+FORMATS = ("table", "markdown", "html", "json")
+_MOST_LINES = 12  # Of the table in Markdown, which must fit a ticket.
+_VERSIONS = ("ovbench", "openvino", "nncf", "transformers")
+
+
+@dataclass(frozen=True)
+class Decision(Recommendation):
+    measured: list[Row]  # Every row of the run.
+    folder: Path | None  # Of the chosen variant, or its GGUF file.
+    export_command: str | None
+    command: str  # That repeats the decision.
+    provenance: str
+
+    def render(self, name: str = "table") -> str:
+        if name == "json":
+            return json.dumps(self.rows, indent=1) + "\n"
+        notes = pressing_notes(self._noted, "`ovbench report --details` shows")
+        table, facts = self._table(), [self.provenance, *circumstances(self.measured)]
+        commands = {"To export it:": self.export_command, "To repeat this:": self.command}
+        if name == "html":
+            from ovbench.reporting.page import render_page
+
+            details = [own for own in sections(self.measured, details=True) if own.is_detail]
+            return render_page(
+                self.measured, self.sentences, [table, *details], footnotes(self.measured), facts, commands
+            )
+        if name == "markdown":
+            shown = Section("", [own.first(_MOST_LINES) for own in table.columns])
+            return markdown.document(
+                f"## {markdown.escaped(table.heading.partition(':')[0])}: what to deploy",
+                markdown.bullets(self.sentences),
+                *([f"To export it:\n\n{markdown.code(self.export_command)}"] if self.export_command else []),
+                markdown.table(shown),
+                markdown.bullets(notes),
+                markdown.prose(" ".join([f"{table.heading}.", *facts, "To repeat this:"])),
+                markdown.code(self.command),
+            )
+        exporting = [f"To export it:\n  {self.export_command}"] if self.export_command else []
+        parts = [self.sentences, [table.heading], [*notes, *facts]]
+        said, heading, noted = ("\n".join(map(wrap, part)) for part in parts)
+        return markdown.document(said, *exporting, f"{heading}\n{terminal_table(table.columns)}", noted)
+
+    @property
+    def _noted(self) -> list[Row]:
+        """The table and the sentences say which are out."""
+        return [
+            row | {"degraded": None}
+            for row in self.measured
+            if row["capacity"] is None or is_at_capacity(row)
+        ]
+
+    def _table(self) -> Section:
+        timed = [
+            row
+            for row in self.measured
+            if row["workload"] and (row["capacity"] is None or is_at_capacity(row))
+        ]
+        lines = {line["result"]: line for line in side_by_side.lines_of(timed)}
+        ranked = [lines.pop(row["result"], {}) | row for row in self.rows] + list(lines.values())
+        heading, _ = describe(timed or self.measured, machines_differ=False)
+        speed = side_by_side.SPEED
+        if any(row["capacity"] is not None for row in ranked):
+            speed = columns.cells("capacity") | {
+                title: _unless_untimed(SERVING[title])
+                for title in ("tokens/s", "TTFT ms", "TPOT ms", "cost of 1M")
+            }
+        names = {"variant": columns.short_label}
+        texts = columns.distinct(columns.protocol(row) for row in ranked if row["text"])
+        figures = speed | side_by_side.SIZE | side_by_side.quality(ranked, texts)
+        return (
+            tabulate(heading, ranked, names | side_by_side.STATUS, figures)
+            if ranked
+            else Section(heading, [])
+        )
+
+
+def _unless_untimed(cell: Cell) -> Cell:
+    return lambda row: cell(row) if row["phase"] == "serve" else None
+
+
+def decide(
+    trials: Trials, target: str, objective: str, keywords: Mapping[str, Any], prices: dict[str, float]
+) -> Decision:
+    rows, request = make_rows(trials.records), trials.request
+    add_costs(rows, prices)
+    found = recommend(rows, request.text.max_perplexity_increase or 0, objective)
+    sentences, folder, exporting = [*found.sentences, *_left_out(found, trials.untried)], None, None
+    if best := found.best:
+        (result,) = (own.result for own in trials.records if own.shown_path == best["result"])
+        folder = Path(shown_path(Path(result.subject.path)))
+        if best["engine"] == LLAMA_CPP:
+            sentences.insert(1, f"It needs no export: its file is {folder}.")
+        else:
+            out = usual_export_folder(best["model"], best["variant"], best["kernel"])
+            shared = {name: keywords.get(name) for name in ("results", "int8_form", "trust_remote_code")}
+            own = {
+                "kernel": None if best["kernel"] == "stock" else best["kernel"],
+                "out": out,
+                "force": out.exists(),
+            }
+            exporting = _command("export", str(folder), own | shared)
+    first = trials.records[0].result
+    versions = ", ".join(
+        f"{name} {first.machine.versions[name]}" for name in _VERSIONS if name in first.machine.versions
+    )
+    repeating = _command(
+        "recommend", target, {**keywords, "objective": None if objective == "decode" else objective}
+    )
+    provenance = f"Measured on {first.created[:10]} with {versions}."
+    return Decision(found.rows, sentences, rows, folder, exporting, repeating, provenance)
+
+
+def _left_out(found: Recommendation, untried: Mapping[str, str]) -> Iterator[str]:
+    out = columns.distinct(columns.label(row) for row in found.rows if row["phase"] == "quality")
+    sentences = [f"Clearly over the budget (marked !), and so not timed: {', '.join(out)}."] * bool(out)
+    for reason in columns.distinct(untried.values()):
+        sentences.append(
+            f"Not tried, as {reason}: {', '.join(name for name in untried if untried[name] == reason)}."
+        )
+    yield from [" ".join(sentences)] * bool(sentences)
+
+
+def _command(name: str, argument: str, keywords: Mapping[str, Any]) -> str:
+    words, settings, passed = ["ovbench", name, argument], all_settings(), keywords.get("benchmark_app_args")
+    for key, value in keywords.items():
+        flag, default = flag_name(key), settings[key].field.default if key in settings else False
+        if isinstance(value, bool):
+            words += [] if value == default else [flag if value else f"--no-{flag[2:]}"]
+        elif isinstance(value, Mapping):
+            words += [word for own in value.items() for word in (flag, "{}={}".format(*own))]
+        elif value not in (None, [], ()) and key != "benchmark_app_args":
+            items = list(map(str, value if isinstance(value, list | tuple) else [value]))
+            words += [
+                word
+                for own in (items if key in ("set", "price") else [",".join(items)])
+                for word in (flag, own)
+            ]
+    return printable(shlex.join([*words, *(["--", *as_list(passed)] if passed else [])]))

@@ -1,0 +1,83 @@
+"""What `recommend` can seek the best of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ovbench.reporting import columns
+from ovbench.reporting.serving import capacity_of, is_at_capacity
+from ovbench.results.fields import Row
+from ovbench.results.speedups import NOT_RESOLVED, SAME
+from ovbench.system.console import format_bytes, number
+
+_SAME_MEMORY = 1.03
+_SAME_CAPACITY = 1.1
+
+
+@dataclass(frozen=True)
+class Objective:
+    workload: str
+    is_judged: Callable[[Row], bool]  # One row of each variant is.
+    cost: Callable[[Row], tuple[float, ...]]  # The least is the best.
+    is_close: Callable[[Row, Row], bool]  # Whether the first, which is worse, may as well be the better.
+    claim: str
+    figure: Callable[[Row], str]
+    gain: Callable[[Row, Row], str]  # Over the baseline's row.
+
+
+def intervals_overlap(slower: Row, faster: Row) -> bool:
+    return (
+        None in (slower["speedup_high"], faster["speedup_low"])
+        or slower["speedup_high"] >= faster["speedup_low"]
+    )
+
+
+def _speed_gain(row: Row, baseline: Row) -> str:
+    if row["speedup"] is None:
+        return ""
+    if row["speedup_low"] is None:
+        return f", which one round cannot tell from {baseline['variant']}"
+    if row["verdict"] in (SAME, NOT_RESOLVED):
+        return f", which against {baseline['variant']} is {row['verdict']}"
+    return f", {columns.times(row)} as fast as {baseline['variant']}"
+
+
+def _of_speed(phase: str, claim: str, figure: Callable[[Row], str]) -> Objective:
+    def cost(row: Row) -> tuple[float, ...]:
+        """The paired ratio knows better than the two latencies."""
+        return (-(row["speedup"] or 0), row["latency_ms"])
+
+    return Objective(
+        "generate", lambda row: row["phase"] == phase, cost, intervals_overlap, claim, figure, _speed_gain
+    )
+
+
+def memory_of(row: Row) -> str:
+    return format_bytes(1e6 * row["peak_rss_mb"])
+
+
+OBJECTIVES = {
+    "decode": _of_speed("decode", "decodes fastest", lambda row: f"{number(row['tokens_per_s'])} tokens/s"),
+    "prefill": _of_speed(
+        "prefill",
+        "reads a prompt fastest",
+        lambda row: f"{number(row['latency_ms'])} ms for {row['context']} tokens",
+    ),
+    "capacity": Objective(
+        "serve",
+        is_at_capacity,
+        lambda row: (-row["capacity"], -row["tokens_per_s"]),
+        lambda fewer, more: more["capacity"] <= _SAME_CAPACITY * fewer["capacity"],
+        "serves the most users",
+        lambda row: f"{capacity_of(row)} at {number(row['tokens_per_s'])} tokens/s",
+        lambda _, baseline: f", against {capacity_of(baseline)} for {baseline['variant']}",
+    ),
+    "memory": Objective(
+        "generate",
+        lambda row: row["phase"] == "decode" and bool(row["peak_rss_mb"]),
+        lambda row: (row["peak_rss_mb"],),
+        lambda more, less: more["peak_rss_mb"] <= _SAME_MEMORY * less["peak_rss_mb"],
+        "takes the least memory",
+        memory_of,
+        lambda _, baseline: f", against {memory_of(baseline)} for {baseline['variant']}",
+    ),
+}

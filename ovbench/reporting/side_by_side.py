@@ -1,0 +1,54 @@
+"""One line for each variant, with its prompt, its decoding, its size and its quality."""
+
+from collections.abc import Sequence
+
+from ovbench.reporting import columns
+from ovbench.reporting.columns import Cell, cells, shown
+from ovbench.results.fields import Row
+from ovbench.results.schema import Case
+from ovbench.system.console import number
+
+_MEASUREMENT = (*Case.model_fields, "result", "run", "gpu")
+
+
+def lines_of(rows: Sequence[Row]) -> list[Row]:
+    """Each case's rows as one, which also holds them under their phases. Its own keys are its last row's."""
+    lines: dict[object, Row] = {}
+    for row in rows:
+        key = tuple(map(row.get, _MEASUREMENT))
+        lines[key] = lines.get(key, {}) | row | {row["phase"] or "": row}
+    return list(lines.values())
+
+
+def _of_phase(phase: str, cell: Cell) -> Cell:
+    return lambda line: cell(line[phase]) if phase in line else None
+
+
+STATUS: dict[str, Cell] = {"status": lambda row: None if row["status"] == "ok" else row["status"]}
+SPEED: dict[str, Cell] = {
+    "prefill ms": _of_phase("prefill", shown("latency_ms", number)),
+    "prefill gain": _of_phase("prefill", columns.short_speedup),
+    "tokens/s": _of_phase("decode", shown("tokens_per_s", number)),
+    "decode gain": _of_phase("decode", columns.short_speedup),
+    **cells("cost_per_million_tokens"),
+}
+SIZE = cells("weight_bytes", "active_weight_bytes", "peak_rss_mb")
+
+
+def quality(rows: Sequence[Row], texts: Sequence[str]) -> dict[str, Cell]:
+    """`texts` are all that the report's perplexities are of."""
+
+    def perplexity(row: Row) -> str:
+        increase = row["perplexity_increase"]
+        return number(row["perplexity"], 4) + ("" if increase is None else f" {columns.change(increase)}")
+
+    return {
+        "perplexity": columns.marked(perplexity, texts),
+        "KL": shown("kl_divergence", columns.nats),
+        "top 1": shown("top_token_agreement", "{:.0%}".format),
+        **{task: _task_score(task) for row in rows for task in row["task_scores"] or ()},
+    }
+
+
+def _task_score(task: str) -> Cell:
+    return lambda row: number(row["task_scores"][task]) if task in (row["task_scores"] or ()) else None

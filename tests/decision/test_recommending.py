@@ -1,0 +1,201 @@
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import ovbench
+from ovbench.decision.candidates import why_hopeless
+from ovbench.decision.recommendation import recommend
+from ovbench.results.fields import FIELDS
+from ovbench.results.rows import make_rows
+from tests import tiny
+from tests.results.factory import generated, scored
+
+QUICK = {
+    "context": 16,
+    "new_tokens": 4,
+    "rounds": 1,
+    "seconds": 0,
+    "data": "scoring.txt",
+    "window": 48,
+    "windows": 3,
+}
+
+
+def test_the_recommendation_is_the_fastest_within_the_budget():
+    measured = {
+        "fp32": (40, 20.0),
+        "w8a8": (20, 20.4),
+        "int8": (25, 20.6),
+        "int4": (14, 23.0),
+        "sparse": (15, 60.0),
+    }
+    records = []
+    for name, (ms, perplexity) in measured.items():
+        records += [generated(name, [ms, ms * 1.01]), scored(name, perplexity, "t", "1")]
+        records[-2].result.subject.sparsity = 0.7 if name == "sparse" else 0
+        records[-2].result.subject.weight_bits = {"fp32": 32, "int4": 4.5}.get(name, 8)
+        records[-1].result.quality.allowed_increase = 0.05
+    found = recommend(make_rows(records), 0.05)
+    assert [row["variant"] for row in found.rows if row["recommended"]] == ["w8a8"]
+    assert [row["variant"] for row in found.rows if row["on_frontier"]] == ["int4", "w8a8", "fp32"]
+    assert "Dense int4 beats the fastest sparse variant, sparse, in speed" in found.sentences[-1]
+    noisy = [
+        row | {"speedup_low": 1.0, "speedup_high": 4.0, "verdict": "not resolved"}
+        for row in make_rows(records)
+    ]
+    assert "speeds are within the noise" in recommend(noisy, 0.05).sentences[-1]
+    assert "runner-up is int8: 39.8 tokens/s, at +3.0% perplexity." in found.sentences[2]
+    assert "cannot be told apart" in recommend(noisy, 0.05).sentences[-2]
+    assert (
+        "No variant is known to stay"
+        in recommend([row | {"degraded": True} for row in noisy], 0).sentences[0]
+    )
+    assert re.search(r"decodes fastest .* 2.00 times \(2.00 to 2.00\) as fast as fp32", found.sentences[0])
+    headline = recommend(noisy, 0.05).sentences[0]
+    assert "against fp32 is not resolved" in headline and "times" not in headline
+
+
+@pytest.mark.parametrize(
+    ("objective", "best", "words"),
+    [
+        ("decode", "a", "100 tokens/s"),
+        ("prefill", "b", "50.0 ms for 512 tokens"),
+        ("memory", "c", "against 900 MB for fp32"),
+    ],
+)
+def test_each_objective_has_its_own_winner(objective, best, words):
+    records = []
+    for name, (token, prompt, memory) in {
+        "fp32": (40, 400, 900),
+        "a": (10, 300, 500),
+        "b": (20, 50, 500),
+        "c": (30, 300, 200),
+    }.items():
+        records += [generated(name, [token] * 3), scored(name, 20, "t", "1")]
+        for own in records[-2].result.rounds:
+            own.peak_rss_mb, samples = memory, own.phases["prefill"]
+            samples.latencies_ms, samples.tokens_per_s = [prompt], 1 / prompt
+    found = recommend(make_rows(records), 0.05, objective)
+    assert found.best["variant"] == best and words in found.sentences[0]
+
+
+def test_a_recipe_is_hopeless_when_a_milder_one_is_clearly_out():
+    row = dict.fromkeys(FIELDS) | {
+        "variant": "w4a8",
+        "perplexity": 9,
+        "perplexity_increase": 0.07,
+        "perplexity_increase_low": 0.06,
+    }
+    assert "w4a8 already costs +7.0%" in why_hopeless("w8a8-sparse70", [row], 0.1)
+    assert not why_hopeless("w8a8-sparse50", [row], 0.13) and not why_hopeless("w4a8", [row], 0.01)
+
+
+def test_a_decision_fits_a_ticket_and_its_commands_run_as_printed(copy, monkeypatch):
+    monkeypatch.chdir(copy.root)
+    decision = ovbench.recommend("models/tiny", recipe="w8a8", output="decision.html", **QUICK)
+    assert [
+        (row["variant"], row["kernel"])
+        for row in sorted(decision.rows, key=lambda row: row["kernel"] + row["variant"])
+    ] == [
+        ("w8a8", "packed"),
+        ("fp32", "stock"),
+        ("w8a8", "stock"),
+    ]
+    best, text = decision.best, decision.render("markdown")
+    assert best["speedup"] == max(row["speedup"] for row in decision.rows)
+    assert len(text.splitlines()) <= 40 and text.splitlines()[2].startswith(f"- Deploy {best['variant']}")
+    assert all(
+        words in text
+        for words in ("runner-up", "of memory", "Measured on 20", "openvino 20", "scoring.txt", "Machine: ")
+    )
+    exporting, repeating = (
+        shlex.split(line)[1:] for line in text.splitlines() if line.startswith("    ovbench")
+    )
+    folder = Path(tiny.cli(*exporting, cwd=copy.root).stdout.strip())
+    readme = (folder / "README.md").read_text()
+    assert all(
+        words in readme
+        for words in (str(copy.checkpoint), f"{best['perplexity']:.1f}", "decode gain", "LLMPipeline")
+    )
+    assert "Warning." not in readme.partition("##")[0] and "not measured" not in readme
+    page = Path("decision.html").read_text()
+    assert page.index("Deploy") < page.index("ovbench export") < page.index("<table") < page.index("<figure")
+    again = tiny.cli(*repeating, "--kernel", "stock", "--format", "json", cwd=copy.root)
+    assert (
+        again.stderr.startswith("This takes roughly")
+        and sum(row["recommended"] for row in json.loads(again.stdout)) == 1
+    )
+
+
+def test_what_is_clearly_out_is_neither_timed_nor_built(copy, monkeypatch):
+    monkeypatch.chdir(copy.root)
+    monkeypatch.setattr("ovbench.decision.candidates.USUAL", ("w8a8", "w8a8-sparse50"))
+    monkeypatch.setattr("ovbench.decision.candidates._MILDER", {"w8a8-sparse50": ("w8a8", 1)})
+    monkeypatch.setattr("ovbench.decision.candidates.is_clearly_out", lambda row, _: row["variant"] != "fp32")
+    decision = ovbench.recommend("models/tiny", kernel="stock", **QUICK)
+    assert [(row["variant"], row["phase"]) for row in decision.rows] == [
+        ("fp32", "decode"),
+        ("w8a8", "quality"),
+    ]
+    assert re.search(
+        r"not timed: w8a8\. Not tried, as the milder w8a8 .*: w8a8-sparse50", decision.sentences[-1]
+    )
+    assert not Path("models/tiny/w8a8-sparse50").exists() and "perplexity" in decision.render()
+
+
+def test_capacity_as_the_objective(copy, monkeypatch):
+    monkeypatch.chdir(copy.root)
+    given = QUICK | {
+        "recipe": "fp32",
+        "objective": "capacity",
+        "requests": 2,
+        "batched_tokens": 2,
+        "slo": "ttft=99s",
+    }
+    text = ovbench.recommend("models/tiny", **given).render()
+    assert "at least 2 users" in text and "99 s for the first token" in text and "TPOT ms" in text
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--context 8,16", "for one --context"),
+        ("--objective speed", "Unknown objective"),
+        ("--workload step", "Leave out --workload"),
+        ("--objective capacity --users 4", "finds the users itself"),
+        ("--engine torch", "Leave out --engine"),
+        ("--format csv", "Unknown format"),
+    ],
+)
+def test_a_request_without_one_answer_is_refused(built, tmp_path, flags, words):
+    assert words in tiny.cli("recommend", built.model, *flags.split(), cwd=tmp_path, expect=2).stderr
+
+
+def test_a_synthetic_or_degraded_export_warns(toy, copy, capfd):
+    folder = ovbench.export("models/toy/fp32")
+    assert (
+        "synthetic weights" in capfd.readouterr().err and "**Warning.**" in (folder / "README.md").read_text()
+    )
+    (row,) = ovbench.evaluate(copy.model / "fp32", data=copy.scoring, window=16, windows=2)
+    result = json.loads(Path(row["result"]).read_text())
+    result["quality"]["perplexity"] *= 2
+    Path(row["result"]).write_text(json.dumps(result))
+    readme = (ovbench.export(copy.model / "fp32") / "README.md").read_text()
+    assert (
+        "is degraded: its perplexity is +100" in capfd.readouterr().err
+        and "Its speed was not measured" in readme
+    )
+
+
+def test_report_and_compare_from_python(tmp_path):
+    for name, ms in (("old", 10), ("new", 20)):
+        (tmp_path / f"{name}.json").write_text(
+            generated("fp32", [ms, ms * 1.01, ms * 0.99]).result.model_dump_json()
+        )
+    changes = ovbench.compare(tmp_path / "old.json", tmp_path / "new.json", fail_slower="10%")
+    assert [(own["fails"], round(own["change"], 2)) for own in changes] == [(True, 1), (True, 1)]
+    text = ovbench.report(tmp_path / "old.json", filter="phase=decode", output=tmp_path / "a.md")
+    assert "| fp32 | 100 | baseline |" in text == (tmp_path / "a.md").read_text()
