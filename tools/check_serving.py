@@ -1,4 +1,4 @@
-"""Holds the figures of `serve` against `generate`, and against a client that times the token streams itself."""
+"""Holds the figures of `serve` against `generate`, and against a client that times the streams itself."""
 
 import argparse
 import json
@@ -18,7 +18,7 @@ CONTEXT, NEW_TOKENS = 512, 32
 
 
 def client(folder: Path, users: int, requests: int) -> dict[str, float]:
-    """A thread for each user, on the wall clock, beside one that steps the pipeline. It uses none of ovbench."""
+    """A thread for each user, on the wall clock, beside one that steps the pipeline."""
     import numpy as np
     import openvino as ov
     import openvino_genai as genai
