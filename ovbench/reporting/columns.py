@@ -14,7 +14,7 @@ from ovbench.system.terminal import Column
 Cell = Callable[[Row], str | None]
 
 _MOST_LISTED_FAILURES = 12
-_DISPENSABLE = ("zeros", "int8 math", "load s", "compile s", "goodput", "memory", "active")
+_DISPENSABLE = ("zeros", "int8 math", "load s", "compile s", "goodput", "memory", "active", "prefill ms")
 _WIDEST_PLUS_MINUS = 1.35  # From the low end to the high. A wider interval is too lopsided.
 
 

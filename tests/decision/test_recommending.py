@@ -93,7 +93,7 @@ def test_a_recipe_is_hopeless_when_a_milder_one_is_clearly_out():
     assert not why_hopeless("w8a8-sparse50", [row], 0.13) and not why_hopeless("w4a8", [row], 0.01)
 
 
-def test_a_decision_fits_a_ticket_and_its_commands_run_as_printed(copy, monkeypatch):
+def test_a_decision_fits_a_ticket_and_its_commands_run_as_printed(built, copy, monkeypatch):
     monkeypatch.chdir(copy.root)
     decision = ovbench.recommend("models/tiny", recipe="w8a8", output="decision.html", **QUICK)
     assert [
@@ -118,7 +118,7 @@ def test_a_decision_fits_a_ticket_and_its_commands_run_as_printed(copy, monkeypa
     readme = (folder / "README.md").read_text()
     assert all(
         words in readme
-        for words in (str(copy.checkpoint), f"{best['perplexity']:.1f}", "decode gain", "LLMPipeline")
+        for words in (str(built.checkpoint), f"{best['perplexity']:.1f}", "decode gain", "LLMPipeline")
     )
     assert "Warning." not in readme.partition("##")[0] and "not measured" not in readme
     page = Path("decision.html").read_text()
@@ -155,7 +155,7 @@ def test_capacity_as_the_objective(copy, monkeypatch):
         "batched_tokens": 2,
         "slo": "ttft=99s",
     }
-    text = ovbench.recommend("models/tiny", **given).render()
+    text = " ".join(ovbench.recommend("models/tiny", **given).render().split())
     assert "at least 2 users" in text and "99 s for the first token" in text and "TPOT ms" in text
 
 

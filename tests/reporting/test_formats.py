@@ -62,22 +62,9 @@ def test_a_table_leads_with_the_finding_and_has_one_line_for_each_variant():
     assert opening.startswith("On m, w8a8-sparse70 (sparse kernel) decodes 1.99 times") and step.startswith(
         "m: step"
     )
-    assert main.splitlines()[-1].split() == [
-        "w8a8-sparse70",
-        "sparse",
-        "404",
-        "1.99x",
-        "±2%",
-        "49.5",
-        "1.99x",
-        "±2%",
-        "1",
-        "MB",
-        "21.00",
-        "+5.0%",
-        "0.050",
-        "90%",
-    ]
+    line = " ".join(main.splitlines()[-1].split())
+    assert line == "w8a8-sparse70 sparse 1.99x ±2% 49.5 1.99x ±2% 1.0 MB 21.00 +5.0% 0.050 90%"
+    assert max(map(len, main.splitlines())) <= 100 and "sparse | 404 |" in renderer("markdown")(rows)
     assert len(notes.splitlines()) == 4 and "--details shows 1 more note" in notes and "PyTorch" not in notes
     detailed = renderer("markdown", details=True)(rows)
     assert "Caution 4" in detailed and "in detail" in detailed and "- `step` copies" in detailed

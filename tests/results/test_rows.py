@@ -116,5 +116,5 @@ def test_the_work_of_rows_grows_as_their_number(runs):
 def test_compressed_weights_without_int8_math_are_explained():
     record = timed("int8", [5])
     record.result.executed.int8_share = 0
-    table = renderer("table")(make_rows([record]))
+    table = renderer("table", details=True)(make_rows([record]))
     assert re.search(r"int8 math\n-+\nint8 .* 0%", table) and "Compressed weights alone give 0%" in table
