@@ -1,6 +1,7 @@
 """Exports the graph once, with stand-ins for its matrices, and later puts the real layers in."""
 
 import contextlib
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,9 @@ from ovbench.system.child import importing
 # Its plain patcher exports them, and the tests hold the result against transformers.
 _PLAINLY_EXPORTED = ("gemma", "gemma2", "gemma3_text", "granitemoe", "gpt_oss")
 _TASK = "text-generation-with-past"
+
+# It logs an error when it cannot wrap a model such as GPT-2, and then traces it rightly without the wrapper.
+logging.getLogger("openvino.frontend.pytorch.utils").setLevel(logging.CRITICAL)
 
 
 def require_exportable(model: HollowModel) -> Any:
