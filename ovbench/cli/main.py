@@ -69,7 +69,7 @@ def _global_options(
 
     if context.invoked_subcommand not in ("report", "list") and not {"-h", "--help"} & set(sys.argv):
         require_supported_system()
-        remove_dead_scratch()
+    remove_dead_scratch()
 
 
 def main() -> None:

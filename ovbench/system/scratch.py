@@ -1,12 +1,15 @@
 """Temporary folders. Each is locked while its process lives, so a later command clears what a kill left."""
 
 import contextlib
-import fcntl
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+
+if sys.platform != "win32":  # There, `import ovbench` and `report` must still work.
+    import fcntl
 
 _PREFIX = "ovbench-"
 _MARK = "ovbench.alive"
@@ -29,6 +32,8 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 
 def remove_dead_scratch() -> None:
+    if sys.platform == "win32":
+        return
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         _remove_if_dead(folder)
 

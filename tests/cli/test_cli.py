@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-import types
 from pathlib import Path
 
 import pytest
@@ -107,10 +106,26 @@ def test_an_install_outside_the_checkout_runs_the_main_job_with_the_kernel(built
     )
 
 
-def test_windows_gets_a_clear_message_and_can_still_report(tmp_path, monkeypatch):
-    from ovbench.system import support
+AS_ON_WINDOWS = """
+import multiprocessing.connection, os, signal, subprocess, sys, sysconfig
+import filelock, numpy, psutil, pydantic, rich.console, typer  # These look at the real system.
+sysconfig.get_config_vars()
+sys.platform, sys.modules["fcntl"], sys.modules["resource"] = "win32", None, None
+del signal.SIGKILL, signal.SIGSTOP, os.getuid, os.killpg, os.sched_getaffinity
+from ovbench.cli.main import main
+main()
+"""
 
-    support.require_supported_system.cache_clear()
-    monkeypatch.setattr(support, "sys", types.SimpleNamespace(platform="win32"))
-    assert "Use WSL 2" in tiny.cli("run", "tiny-llama", cwd=tmp_path, expect=2).stderr
-    assert "does not exist" in tiny.cli("report", cwd=tmp_path, expect=2).stderr
+
+def test_windows_gets_a_clear_message_and_can_still_report(toy):
+    def on_windows(*arguments):
+        done = subprocess.run(
+            [sys.executable, "-c", AS_ON_WINDOWS, *arguments], capture_output=True, text=True
+        )
+        return done.returncode, done.stdout + done.stderr
+
+    code, said = on_windows("run", "tiny-llama")
+    assert code == 2 and "Use WSL 2" in said, said
+    for command in ("report", "list"):
+        code, said = on_windows(command)
+        assert code == 0 and "toy" in said, said

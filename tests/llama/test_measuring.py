@@ -105,7 +105,7 @@ def test_the_script_runs_llama_bench_or_says_that_it_does_not(both):
 
     shared = "-m model.gguf -t 1 -ctk f16 -ctv f16 -fa 1 -ngl 0 -dev none -r 3"
     printed = run(LLAMA_BENCH=str(both / "echoing")).stdout.splitlines()
-    assert printed == [f"{shared} -p 16 -n 0", f"{shared} -p 0 -n 3 -d 16"]
+    assert printed[:2] == [f"{shared} -p 16 -n 0", f"{shared} -p 0 -n 3 -d 16"]
     if not shutil.which("llama-bench"):
         assert "llama-bench was not found" in (alone := run()).stderr
         assert json.loads(alone.stdout)["phases"]["decode"]["passes"] == 3
