@@ -39,11 +39,11 @@ def compress(
 
     The files of the `gguf` types follow them.
     """
+    _begin()
     from ovbench.compression.settings import Building
     from ovbench.compression.variants import compress_source
     from ovbench.targets.orders import gguf_maker
 
-    _begin()
     building, reference = Building.take(locals()), os.fspath(source or "")
     make_files = gguf_maker(reference, building) if building.gguf else list
     folders = (
@@ -68,11 +68,11 @@ def evaluate(targets: Paths, **options: Any) -> list[dict[str, Any]]:
 
 def sweep(file: str | os.PathLike[str], *, dry_run: bool = False, **options: Any) -> list[dict[str, Any]]:
     """Run or resume a sweep, and return the rows of all its cases."""
+    _begin()
     from ovbench.results.rows import make_rows
     from ovbench.sweeping.preview import planned_rows
     from ovbench.sweeping.running import open_sweep, run_sweep
 
-    _begin()
     opened = open_sweep(file, **options)
     return planned_rows(*opened) if dry_run else make_rows(run_sweep(*opened))
 
@@ -94,6 +94,7 @@ def recommend(
     **options: Any,
 ) -> Decision:
     """Build, score and time the candidates, and return the decision. It takes the options of `run`."""
+    _begin()
     from ovbench.decision.decision import FORMATS, decide
     from ovbench.decision.objectives import OBJECTIVES
     from ovbench.decision.trying import try_candidates
@@ -101,7 +102,6 @@ def recommend(
     from ovbench.reporting import formats, reports, selection
     from ovbench.settings import as_list
 
-    _begin()
     name = require_choice("format", formats.chosen_format(format, output), FORMATS)
     usual = "capacity" if as_list(options.get("workload")) == ["serve"] or options.get("slo") else "decode"
     goal, reference = require_choice("objective", objective or usual, OBJECTIVES), os.fspath(target)
@@ -130,13 +130,13 @@ def export(
     trust_remote_code: bool = False,
 ) -> Path:
     """Write a variant for deployment, with a README of what `results` knows of it. Returns its folder."""
+    _begin()
     from ovbench.decision.deploying import export_described, usual_export_folder
     from ovbench.engines.openvino.family import OpenVinoSettings
     from ovbench.errors import require_choice
     from ovbench.runtime.graph_set import KERNELS
     from ovbench.runtime.locks import held
 
-    _begin()
     kernel, form = (
         require_choice("kernel", kernel, KERNELS),
         OpenVinoSettings.take({"int8_form": int8_form}).int8_form,
@@ -219,16 +219,17 @@ def report(
 
 
 def _begin() -> None:
+    """Before the imports, as some of them fail on other systems."""
     require_supported_system()
     remove_dead_scratch()
 
 
 def _measure(targets: Paths, keywords: dict[str, Any], *, times: bool) -> list[dict[str, Any]]:
+    _begin()
     from ovbench.bench.request import Request, require_use
     from ovbench.bench.running import measure
     from ovbench.results.rows import make_rows
 
-    _begin()
     request = Request.of(keywords, times=times)
     require_use(keywords, request)
     return make_rows(measure(_paths(targets), request))
