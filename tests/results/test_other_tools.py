@@ -49,6 +49,7 @@ def as_sql(test):
         "[\n" + json.dumps(TEST) + ",\nggml: out of memory\n",
         START + as_csv(TEST | {"flash_attn": 0}, quoting=csv.QUOTE_ALL),
         as_csv(TEST | {"avg_ts": "25,0"}, delimiter=";"),
+        as_csv(TEST, {"build_commit": "Total", "n_gen": 100, "avg_ts": 25.0}, {}),
         START + as_sql(TEST | {"flash_attn": 0}),
     ],
 )
@@ -57,6 +58,12 @@ def test_llama_bench_reads_alike_in_every_format(tmp_path, content):
     assert read(tmp_path, {"a.txt": content}, keys) == [
         ("small", "Q4_0", "cpu", 4, None, "decode", 100, 40, 25, 5e6)
     ]
+
+
+def test_a_llama_bench_row_that_is_cut_off_is_not_passed_over(tmp_path):
+    whole = as_csv({"build_commit": "0a1b2c3", "build_number": 1} | TEST)
+    with pytest.raises(InputError, match="a row of 17 cells"):
+        read(tmp_path, {"a.csv": whole + "0a1b2c3,1,Some CPU"}, "")
 
 
 def test_llama_benchs_table(tmp_path):

@@ -127,9 +127,11 @@ def _csv(text: str) -> Iterator[dict[str, Any]]:
             header
             and len(cells := next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])) > 2
         ):
-            if len(cells) == len(header) and any(cells):
-                yield dict(zip(header, cells, strict=True))
-            elif line.startswith('"'):
+            if len(cells) == len(header):
+                # A spreadsheet's sum or empty row names no model.
+                if (test := dict(zip(header, cells, strict=True))).get("model_type", any(cells)):
+                    yield test
+            elif line.startswith('"') or cells[1].isdigit():  # The second is the build's number.
                 raise ValueError(f"a row of {len(header)} cells")
 
 
