@@ -9,6 +9,7 @@ import torch
 
 from ovbench.compression.assemble.draft import Draft
 from ovbench.compression.assemble.skeleton import export_skeleton, require_exportable
+from ovbench.compression.duration import build_seconds
 from ovbench.compression.estimate import require_room
 from ovbench.compression.plan import Job, must_build
 from ovbench.compression.prune.blocks import is_already_sparse, require_pattern_fits
@@ -20,9 +21,10 @@ from ovbench.compression.windows import random_windows, sample_windows
 from ovbench.errors import InputError, OvbenchError
 from ovbench.models.config import context_limit
 from ovbench.models.hollow import HollowModel, open_weights
+from ovbench.models.sizes import Sizes
 from ovbench.sources.source import Source
 from ovbench.sources.text import Text, load_tokenizer, tokenize
-from ovbench.system.console import format_bytes, say, warn
+from ovbench.system.console import format_bytes, format_seconds, say, warn
 from ovbench.system.files import folder_lock
 from ovbench.system.machine import usable_cpus
 from ovbench.system.scratch import scratch_folder
@@ -78,6 +80,7 @@ class _Builder:
     def build(self, drafts: Sequence[Draft], scratch: Path) -> None:
         memory, disk = format_bytes(self._estimate.memory), format_bytes(self._estimate.disk)
         say(f"This takes about {memory} of memory and {disk} of disk.")
+        self._say_duration(drafts)
         say("Exporting the graph ...")
         self._skeleton = export_skeleton(self._another_model(), scratch)
         self._choose_device(drafts)
@@ -112,6 +115,13 @@ class _Builder:
                 student.final.finish(model, self._skeleton, pruned_here=prune is not None)
                 student.draft.discard()
                 model.replacements = {}
+
+    def _say_duration(self, drafts: Sequence[Draft]) -> None:
+        """Progress gives an estimate only after a block, and one block of a large model takes minutes."""
+        source = self._model.source
+        if (sizes := Sizes.of(source.config)) and not source.synthetic and not torch.cuda.is_available():
+            seconds = sum(build_seconds(draft.job.recipe, sizes) for draft in drafts)
+            say(f"From the start, it takes roughly {format_seconds(seconds)}.")
 
     def _another_model(self) -> HollowModel:
         model = HollowModel(self._model.source, self._trust_remote_code)

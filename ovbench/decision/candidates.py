@@ -2,22 +2,17 @@
 
 from collections.abc import Sequence
 
+from ovbench.compression.duration import START_SECONDS, pass_seconds, passes
 from ovbench.compression.recipe.loading import NamedRecipe
-from ovbench.compression.recipe.schema import Recipe
 from ovbench.models.sizes import Sizes
 from ovbench.results.fields import Row
 from ovbench.sources.source import Source
-from ovbench.system.machine import this_machine, usable_cpus
+from ovbench.system.machine import this_machine
 
 USUAL = ("int8", "w8a8", "w8a8-dynamic", "w4a8", "w8a8-sparse50", "w8a8-sparse70")
 UNTOUCHED = ("fp32", "fp16", "bf16", "keep")
 # A recipe has always lost at least so many times as much as this milder one.
 _MILDER = {"w4a8": ("int8", 1), "w8a8-sparse50": ("w4a8", 2), "w8a8-sparse70": ("w8a8-sparse50", 1)}
-
-# These give times that are good to a factor of two or so.
-_PRODUCTS_A_CORE_SECOND = 2.3e10
-_WRITTEN_WEIGHTS_A_SECOND = 5e7
-_START_SECONDS = 8
 
 
 def untouched_recipe(source: Source) -> str:
@@ -31,9 +26,9 @@ def untouched_recipe(source: Source) -> str:
 
 def in_stages(missing: Sequence[NamedRecipe]) -> list[list[NamedRecipe]]:
     """The cheap ones together, as they share their export. Then each dear one, the mildest first."""
-    dear = [named for named in missing if _passes(named.recipe) > 2]
+    dear = [named for named in missing if passes(named.recipe) > 2]
     dear.sort(
-        key=lambda named: (named.recipe.prune.sparsity if named.recipe.prune else 0, _passes(named.recipe))
+        key=lambda named: (named.recipe.prune.sparsity if named.recipe.prune else 0, passes(named.recipe))
     )
     return [[named for named in missing if named not in dear], *([named] for named in dear)]
 
@@ -63,26 +58,5 @@ def why_hopeless(name: str, scores: Sequence[Row], budget: float) -> str | None:
     return None
 
 
-def build_seconds(recipe: Recipe, sizes: Sizes) -> float:
-    tokens = recipe.calibration.samples * recipe.calibration.length
-    writing = (sizes.block_weights + sizes.embedding_weights) / _WRITTEN_WEIGHTS_A_SECOND
-    distilling = 60 * recipe.distill.minutes if recipe.distill else 0
-    return (
-        _START_SECONDS + writing + _passes(recipe) * _pass_seconds(sizes.active_weights, tokens) + distilling
-    )
-
-
 def score_seconds(sizes: Sizes, tokens: int) -> float:
-    return _START_SECONDS / 2 + _pass_seconds(sizes.active_weights + sizes.embedding_weights, tokens) / 2
-
-
-def _pass_seconds(weights: int, tokens: int) -> float:
-    return weights * tokens / _PRODUCTS_A_CORE_SECOND / usable_cpus()
-
-
-def _passes(recipe: Recipe) -> float:
-    """Its work, in forward passes of its calibration text."""
-    if not recipe.needs_text:
-        return 0
-    rounding = 7 if recipe.scheme.fits_blocks else 5 if recipe.scheme.observed_tokens else 1.5
-    return rounding + 4 * bool(recipe.prune) + 4 * (recipe.recover.epochs if recipe.recover else 0)
+    return (START_SECONDS + pass_seconds(sizes.active_weights + sizes.embedding_weights, tokens)) / 2

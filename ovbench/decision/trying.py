@@ -8,6 +8,7 @@ from typing import Any
 from ovbench.bench.checking import check_request
 from ovbench.bench.request import Request, require_use
 from ovbench.bench.running import add_scores, plan_timings, time_planned
+from ovbench.compression.duration import build_seconds
 from ovbench.compression.recipe.loading import NamedRecipe
 from ovbench.decision import candidates
 from ovbench.decision.objectives import OBJECTIVES
@@ -180,9 +181,7 @@ class _Trying:
         measuring = (cases + 2) * candidates.score_seconds(sizes, tokens) + min(
             cases * each, 1.3 * request.schedule.time_budget
         )
-        cheap, *dear = (
-            sum(candidates.build_seconds(named.recipe, sizes) for named in stage) for stage in self._stages
-        )
+        cheap, *dear = (sum(build_seconds(named.recipe, sizes) for named in stage) for stage in self._stages)
         names = ", ".join(named.name for stage in self._stages[1:] for named in stage)
         if dear and self._is_usual:
             more = f", and up to {format_seconds(sum(dear))} more for {names} if they still have a chance"

@@ -63,7 +63,8 @@ def test_every_method_and_pattern_and_one_pass_for_equal_pruning(copy, capfd):
     for name, text in recipes.items():
         (copy.root / f"{name}.yaml").write_text(text)
     copy.compress([copy.root / f"{name}.yaml" for name in recipes])
-    assert "wanda, wanda-int8: 8 x 64 tokens" in capfd.readouterr().err
+    said = capfd.readouterr().err
+    assert "wanda, wanda-int8: 8 x 64 tokens" in said and "it takes roughly" in said
     dense = load_file(copy.checkpoint / "model.safetensors")[f"{DOWN}.weight"].numpy()
     wanda, magnitude = weights_of(copy.model / "wanda"), weights_of(copy.model / "magnitude")
     assert ((wanda == 0).sum(axis=1) == 68).all()

@@ -1,0 +1,29 @@
+"""How long a build takes on the CPU, to within a factor of two or so."""
+
+from ovbench.compression.recipe.schema import Recipe
+from ovbench.models.sizes import Sizes
+from ovbench.system.machine import usable_cpus
+
+START_SECONDS = 8
+_PRODUCTS_A_CORE_SECOND = 2.3e10
+_WRITTEN_WEIGHTS_A_SECOND = 5e7
+
+
+def build_seconds(recipe: Recipe, sizes: Sizes) -> float:
+    tokens = recipe.calibration.samples * recipe.calibration.length
+    writing = (sizes.block_weights + sizes.embedding_weights) / _WRITTEN_WEIGHTS_A_SECOND
+    distilling = 60 * recipe.distill.minutes if recipe.distill else 0
+    # Calibration runs every expert, not only the chosen ones.
+    return START_SECONDS + writing + passes(recipe) * pass_seconds(sizes.block_weights, tokens) + distilling
+
+
+def pass_seconds(weights: int, tokens: int) -> float:
+    return weights * tokens / _PRODUCTS_A_CORE_SECOND / usable_cpus()
+
+
+def passes(recipe: Recipe) -> float:
+    """Its work, in forward passes of its calibration text."""
+    if not recipe.needs_text:
+        return 0
+    rounding = 7 if recipe.scheme.fits_blocks else 5 if recipe.scheme.observed_tokens else 1.5
+    return rounding + 4 * bool(recipe.prune) + 4 * (recipe.recover.epochs if recipe.recover else 0)
