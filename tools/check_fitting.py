@@ -12,7 +12,7 @@ from unittest import mock
 import torch
 
 import ovbench
-from ovbench.compression.fit.feedback import Feedback
+from ovbench.compression.fit.feedback import Feedback, HeldOut
 from ovbench.system.scratch import scratch_folder
 
 _of = Feedback.of
@@ -38,6 +38,10 @@ TRIALS = {
     "no tuning": (UNTUNED, contextlib.nullcontext()),
     "no tuning, no 8-bit layers": (UNTUNED | {"quantize.bits": "null"}, contextlib.nullcontext()),
     "no tuning, no aim at the float outputs": (UNTUNED, mock.patch.object(Feedback, "of", _without_drift)),
+    "no tuning, no check of that aim": (
+        UNTUNED,
+        mock.patch.object(HeldOut, "share_that_helps", lambda *_: 1),
+    ),
     "no tuning, no order of importance": (UNTUNED, mock.patch.object(Feedback, "of", _in_plain_order)),
     "no tuning, no clipping": (UNTUNED, mock.patch("ovbench.compression.fit.grid._CLIPPINGS", (1.0,))),
     "no tuning, no error feedback": (UNTUNED, mock.patch.object(Feedback, "round", _to_nearest)),

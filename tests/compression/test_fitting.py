@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ovbench
-from ovbench.compression.fit.feedback import Feedback
+from ovbench.compression.fit.feedback import Feedback, HeldOut
 from ovbench.compression.fit.grid import grid_of_groups, grid_of_rows
 from ovbench.runtime.graph_set import GraphSet
 from ovbench.runtime.manifest import read_manifest
@@ -74,6 +74,21 @@ def test_the_aim_is_the_least_squares_fit_to_the_float_outputs():
     aim = Feedback.of(x.t() @ x, (in_floats - x).t() @ x, 1e-6).aim(matrix)
     expected = torch.linalg.lstsq(x.double(), (in_floats @ matrix.t()).double()).solution.t()
     assert tiny.relative_error(aim, expected) < 1e-3 < 0.02 < tiny.relative_error(matrix, expected)
+
+
+def test_the_aim_follows_a_true_drift_and_not_the_noise_of_few_tokens():
+    torch.manual_seed(0)
+    in_floats, matrix = torch.randn(1400, 160), torch.randn(8, 160)
+
+    def errors(x):
+        feedback = Feedback.of(x[:400].t() @ x[:400], (in_floats - x)[:400].t() @ x[:400], 1e-3)
+        aims = (matrix, feedback.aim(matrix), feedback.aim(matrix, HeldOut(x[400:900], in_floats[400:900])))
+        return [(x[900:] @ aim.t() - in_floats[900:] @ matrix.t()).norm() for aim in aims]
+
+    plain, unchecked, checked = errors(in_floats + 0.1 * torch.randn(1400, 160))
+    assert checked < 1.01 * plain and unchecked > 1.2 * plain
+    plain, _, checked = errors(in_floats @ (torch.eye(160) + 0.01 * torch.randn(160, 160)))
+    assert checked < 0.01 * plain
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,11 @@
 """Rounds the layers of one block in turn, each on the inputs that the rounded ones before it give."""
 
+import itertools
 from collections.abc import Sequence
 
 import torch
 
-from ovbench.compression.fit.feedback import Feedback
+from ovbench.compression.fit.feedback import Feedback, HeldOut
 from ovbench.compression.fit.grid import grid_of_groups, grid_of_rows
 from ovbench.compression.fit.harm import estimate_harm
 from ovbench.compression.fit.head import fit_head
@@ -15,10 +16,15 @@ from ovbench.models.activations import Activations
 from ovbench.models.hollow import HollowModel
 from ovbench.models.slots import Block, Group, Slot, tapped
 
+_HELD_OUT_TOKENS = 1024
+
 
 class BlockFitter:
     def __init__(self, model: HollowModel, windows: torch.Tensor, scheme: FittedInt4) -> None:
-        self._scheme, self._windows = scheme, max(1, FITTED_TOKENS // windows.shape[1])
+        count, length = windows.shape
+        self._scheme = scheme
+        self._held_out = max(1, min(count // 8, _HELD_OUT_TOKENS // length)) if count > 1 else 0
+        self._windows = min(count - self._held_out, max(1, FITTED_TOKENS // length))
         harm = estimate_harm(model, windows, scheme.group_size) if scheme.has_bits_to_spare else {}
         self._in_8_bits = scheme.widest_layers(harm)
 
@@ -28,13 +34,13 @@ class BlockFitter:
         """Leaves the block rounded. It is to do what it now does on `float_hidden`, and its zeros stay."""
         expected: dict[Slot, list[torch.Tensor]] = {group[0]: [] for group in block.groups}
         with tapped({slot: seen.append for slot, seen in expected.items()}):
-            for hidden in float_hidden[: self._windows]:
+            for hidden in float_hidden[: self._windows + self._held_out]:
                 activations.run(block, hidden)
         rounded: dict[Slot, Rounded] = {}
         for group in block.groups:
-            feedback = self._feedback(block, group, activations, expected.pop(group[0]))
+            feedback, held_out = self._feedback(block, group, activations, expected.pop(group[0]))
             for slot in group:
-                rounded[slot] = self._round(slot, feedback)
+                rounded[slot] = self._round(slot, feedback, held_out)
                 slot.values = rounded[slot].weights
         if self._scheme.tuning_epochs and len(activations.hidden) > 1:
             rounded |= tune_block(block, rounded, activations, dense, self._scheme.tuning_epochs)
@@ -54,16 +60,20 @@ class BlockFitter:
 
     def _feedback(
         self, block: Block, group: Group, activations: Activations, expected: list[torch.Tensor]
-    ) -> Feedback:
+    ) -> tuple[Feedback, HeldOut | None]:
         hessian, drift = (expected[0].new_zeros(group[0].inputs, group[0].inputs) for _ in range(2))
-        for hidden, in_floats in zip(activations.hidden, expected, strict=False):
-            x = activations.input_of(group[0], block, hidden).flatten(0, -2)
+        pairs = (
+            (activations.input_of(group[0], block, hidden).flatten(0, -2), in_floats.flatten(0, -2))
+            for hidden, in_floats in zip(activations.hidden, expected, strict=False)
+        )
+        for x, in_floats in itertools.islice(pairs, self._windows):
             hessian.addmm_(x.t(), x)
-            drift.addmm_((in_floats.flatten(0, -2) - x).t(), x)
-        return Feedback.of(hessian, drift, self._scheme.damping)
+            drift.addmm_((in_floats - x).t(), x)
+        rest = [torch.cat(side) for side in zip(*pairs, strict=True)]
+        return Feedback.of(hessian, drift, self._scheme.damping), HeldOut(*rest) if rest else None
 
-    def _round(self, slot: Slot, feedback: Feedback) -> Rounded:
-        scheme, is_kept, aim = self._scheme, slot.matrix != 0, feedback.aim(slot.matrix)
+    def _round(self, slot: Slot, feedback: Feedback, held_out: HeldOut | None) -> Rounded:
+        scheme, is_kept, aim = self._scheme, slot.matrix != 0, feedback.aim(slot.matrix, held_out)
         if slot in self._in_8_bits:
             grid = grid_of_rows(aim * is_kept)
         else:

@@ -11,6 +11,21 @@ _CHUNK = 128  # Inputs whose errors are passed on together.
 
 
 @dataclass(frozen=True)
+class HeldOut:
+    """A layer's inputs, as given and as in the float model, for tokens that its statistics leave out."""
+
+    given: torch.Tensor
+    in_floats: torch.Tensor
+
+    def share_that_helps(self, matrix: torch.Tensor, shift: torch.Tensor) -> float:
+        """With few tokens for each input, much of a shift fits only their noise."""
+        # Each token counts alike, though a few are a thousand times the others.
+        sizes = self.in_floats.norm(dim=1, keepdim=True).clamp(min=1e-20)
+        needed, made = (self.in_floats - self.given) / sizes @ matrix.t(), self.given / sizes @ shift.t()
+        return ((needed * made).sum() / made.square().sum().clamp(min=1e-30)).clamp(0, 1).item()
+
+
+@dataclass(frozen=True)
 class Feedback:
     """What the layers that read one tensor share."""
 
@@ -41,10 +56,11 @@ class Feedback:
         """What an error in each input's weight costs, once the later ones have made up for it."""
         return self.factor.diagonal().pow(-2)[self.order.argsort()]
 
-    def aim(self, matrix: torch.Tensor) -> torch.Tensor:
+    def aim(self, matrix: torch.Tensor, held_out: HeldOut | None = None) -> torch.Tensor:
         """The float matrix that comes nearest to the float model's outputs, on the inputs as they now are."""
         shift = (matrix @ self.drift)[:, self.order] @ self.factor.t() @ self.factor
-        return matrix.index_add(1, self.order, shift)
+        shift = shift[:, self.order.argsort()]
+        return matrix.add(shift, alpha=held_out.share_that_helps(matrix, shift) if held_out else 1)
 
     def round(self, matrix: torch.Tensor, grid: Grid, is_kept: torch.Tensor) -> torch.Tensor:
         """Counts of steps, by groups. The groups stay in place, whatever the order of their inputs."""

@@ -46,7 +46,7 @@ class FittedInt4(FourBits):
         return Widths(max(self.bits or 0, self._bits_in_groups) / 8, 1)
 
     def working_bytes(self, sizes: Footprint) -> int:
-        fitting = 13 * sizes.block + 4 * (FITTED_TOKENS * sizes.inputs + 5 * sizes.widest_input**2)
+        fitting = 17 * sizes.block + 4 * (FITTED_TOKENS * sizes.inputs + 5 * sizes.widest_input**2)
         weighing = 4 * (sizes.head + LOGIT_COPIES * sizes.logits) if self.has_bits_to_spare else 0
         return max(fitting, weighing, _TUNING_BYTES * sizes.block * bool(self.tuning_epochs))
 
