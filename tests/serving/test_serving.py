@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -50,10 +51,9 @@ def test_loads_give_paired_rows_with_scripts_a_page_and_a_gate(here):
     assert rows[2]["speedup"] == pytest.approx(rows[2]["tokens_per_s"] / rows[0]["tokens_per_s"])
     assert rows[0]["requests"] == rows[2]["requests"] == 18
     done = subprocess.run([rows[2]["script"]], capture_output=True, text=True, check=True)
-    assert (
-        f"{json.loads(done.stdout)['tokens_per_s']:.2f} tokens/s, stored {rows[2]['tokens_per_s']:.0f}"[:-1]
-        in done.stderr
-    )
+    shown = re.search(r"([\d.]+) tokens/s, stored ([\d.]+)", done.stderr).groups()
+    expected = [json.loads(done.stdout)["tokens_per_s"], rows[2]["tokens_per_s"]]
+    assert list(map(float, shown)) == pytest.approx(expected, abs=0.06) and "ERROR" not in done.stderr
     page = renderer("html")(rows)
     assert "Throughput against the time to the first token" in page and "the promise" in page
     assert "serve, 3 users" in tiny.cli("compare", "results", "results", cwd=here.root).stdout
