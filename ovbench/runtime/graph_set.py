@@ -69,13 +69,15 @@ class GraphSet:
             return read_ir(self.own.folder / graph_file(name, form))
         return self.variant.graph(name, form, self.cache)
 
-    def linear_bytes(self, graph: IR, tokens: int = 1) -> int:
+    def linear_bytes(self, graph: IR, tokens: int = 1, precision: str = "f32") -> int:
         """What a pass of so many tokens reads of the linear layers."""
         layers = self.variant.audit.layers
+        # To compute in 16 bits, OpenVINO makes a 16-bit copy of f32 weights, and reads only that.
+        sizes = (own.weight_bytes / (2 if own.weight_type == "f32" != precision else 1) for own in layers)
         packed = (graph.constants.get(f"{layer.name}/packed") for layer in layers)
         return self.variant.audit.uncompressed_bytes + sum(
-            round((own.size if own else layer.weight_bytes) * layer.share_read(tokens))
-            for own, layer in zip(packed, layers, strict=True)
+            round((own.size if own else size) * layer.share_read(tokens))
+            for own, size, layer in zip(packed, sizes, layers, strict=True)
         )
 
     def notes(self) -> list[str]:

@@ -11,6 +11,7 @@ from ovbench.runtime.variant import Variant
 from ovbench.system import bandwidth
 from ovbench.system.machine import this_machine, usable_cpus
 from ovbench.system.topology import last_level_cache_bytes, latency_cores, read_cpus
+from tests import tiny
 
 QUICK = {"context": 8, "new_tokens": 4, "seconds": 0, "rounds": 1, "engine": "openvino"}
 
@@ -34,6 +35,9 @@ def test_quality_is_scored_at_each_precision_that_is_timed(copy, monkeypatch):
     assert decode["inference_precision"] == "bf16"
     assert (step["inference_precision"], decode["kv_dtype"], decode["int8_share"]) == ("f32", "bf16", 0)
     assert 0 < abs(decode["perplexity"] / step["perplexity"] - 1) < 0.05
+    weights, cache = 2 * 96 * (2 * 96 + 2 * 48 + 3 * 136) + 96 * tiny.VOCABULARY, 2 * 2 * 48 * (8 + 2)
+    read = decode["bandwidth_share"] * decode["bandwidth_gb_s"] * 1e6 * decode["latency_ms"]
+    assert read == pytest.approx(2 * (weights + cache))
 
 
 def test_half_sparse_variants_get_a_decompression_rate(toy):

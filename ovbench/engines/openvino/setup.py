@@ -1,5 +1,6 @@
 """A variant on its way to being timed in OpenVINO: its graphs, the plugin's settings, and what really ran."""
 
+import functools
 import json
 import math
 from abc import abstractmethod
@@ -121,7 +122,7 @@ class VariantSetup(Setup):
             executed.sparse_decompression = explain_sparse_decompression(
                 executed, audit, rate, this_machine()
             )
-        self._linear_bytes = self._graph_set.linear_bytes(ir, self._case.batch or 1)
+        self._linear_bytes = functools.partial(self._graph_set.linear_bytes, ir, self._case.batch or 1)
         if any(layer.experts > 1 for layer in audit.layers):
             executed.active_bytes = self._graph_set.linear_bytes(ir)
             if not own and "GatherMatmul" not in dumped_graph.read_text():
@@ -142,7 +143,8 @@ class VariantSetup(Setup):
                 )
             compiled["kv_dtype"] = "/".join(dict.fromkeys(types))
             midway = case.batch * (case.context + case.new_tokens // 2)
-            executed.bytes_per_pass = self._linear_bytes + cache_bytes(self._cached_values, midway, *types)
+            weights = self._linear_bytes(properties["INFERENCE_PRECISION_HINT"])
+            executed.bytes_per_pass = weights + cache_bytes(self._cached_values, midway, *types)
         self._note_emulation(properties["INFERENCE_PRECISION_HINT"])
         self._take_properties(properties, **compiled)
 
