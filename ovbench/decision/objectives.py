@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ovbench.reporting import columns
-from ovbench.reporting.serving import capacity_of, is_at_capacity
+from ovbench.reporting.serving import capacity_of, is_at_capacity, most_users
 from ovbench.results.fields import Row
 from ovbench.results.speedups import NOT_RESOLVED, SAME
 from ovbench.system.console import format_bytes, number
@@ -66,7 +66,7 @@ OBJECTIVES = {
         "serve",
         is_at_capacity,
         lambda row: (-row["capacity"], -row["tokens_per_s"]),
-        lambda fewer, more: more["capacity"] <= _SAME_CAPACITY * fewer["capacity"],
+        lambda fewer, more: more["capacity"] <= _SAME_CAPACITY * most_users(fewer),
         "serves the most users",
         lambda row: f"{capacity_of(row)} at {number(row['tokens_per_s'])} tokens/s",
         lambda _, baseline: f", against {capacity_of(baseline)} for {baseline['variant']}",

@@ -13,6 +13,7 @@ from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatte
 
 from ovbench.reporting.columns import label
 from ovbench.reporting.selection import frontier
+from ovbench.reporting.serving import is_at_capacity
 from ovbench.results.baselines import CACHE_BITS
 from ovbench.results.fields import Row
 from ovbench.results.promise import Promise
@@ -25,8 +26,7 @@ _COLOURS = (
     "#6366f1", "#a16207", "#64748b",
 )  # fmt: skip
 _CAPTIONS = {
-    "tpot": "Lower and further right is better. Each point names its load.",
-    "ttft": "Lower and further right is better. Each point names its load.",
+    **dict.fromkeys(("tpot", "ttft"), "Lower and further right is better. The numbers name the loads."),
     "speedup": "A longer bar is faster than the baseline. The thin line is its 95% interval.",
     "frontier": "Lower and further right is better. The grey line joins those that no other beats in both.",
     "context": "How the time of this phase grows with the prompt.",
@@ -305,18 +305,18 @@ def _serving(name: str, axes: Axes, rows: list[Row]) -> None:
             label=" " + _name(own[0]).replace("\n", " "),
         )
         for row, point in zip(own, points, strict=True):
+            # A search's loads crowd around its capacity.
+            if is_search and not (row is own[0] or row is own[-1] or is_at_capacity(row)):
+                continue
             load = str(row["users"] or f"{row['rate']:g}/s")
             axes.annotate(
-                load, point, xytext=(-4, 3), textcoords="offset points", ha="right", fontsize=7, color=colour
+                load, point, xytext=(-4, 3), textcoords="offset points", ha="right", fontsize=8, color=colour
             )
     if rows and rows[0]["slo"] and (limit := getattr(Promise.parse(rows[0]["slo"]), f"{name}_ms")):
         axes.axhline(limit, color=INK, linewidth=0.8, linestyle="--", label="the promise")
-    axes.set(
-        xlabel="tokens/s",
-        ylabel=f"{name.upper()} at p99, ms",
-        xlim=(0, None),
-        ylim=(0, None),
-    )
+    axes.set(xlabel="tokens/s", ylabel=f"{name.upper()} at p99, ms")
+    axes.margins(0.08)
+    _logarithmic(axes, "y", [row[key] for row in rows] or [1])
     _legend(axes)
 
 

@@ -1,5 +1,6 @@
 """How the rows of `serve` read: their columns, and their finding."""
 
+import math
 from collections.abc import Sequence
 
 from ovbench.reporting.columns import (
@@ -14,7 +15,7 @@ from ovbench.reporting.columns import (
 )
 from ovbench.results.fields import Row
 from ovbench.results.promise import Promise
-from ovbench.results.serving import REQUESTS_FOR_P99
+from ovbench.results.serving import REQUESTS_FOR_P99, capacity_step
 from ovbench.system.console import counted, number
 
 
@@ -57,8 +58,17 @@ def by_capacity(rows: Sequence[Row]) -> list[Row]:
     return sorted(filter(is_at_capacity, rows), key=lambda row: (-row["capacity"], -row["tokens_per_s"]))
 
 
+def most_users(row: Row) -> float:
+    """More than its capacity, where the search ended before that was settled."""
+    kept, broken = row["capacity"], row["capacity_broken_at"] or math.inf
+    return float(kept if broken - kept <= capacity_step(kept) else broken - 1)
+
+
 def capacity_of(row: Row) -> str:
-    return "at least " * (not row["capacity_broken_at"]) + counted(row["capacity"], "user")
+    kept, most = row["capacity"], most_users(row)
+    if kept < most < math.inf:
+        return f"{kept:,} to {counted(int(most), 'user')}"
+    return "at least " * (kept < most) + counted(kept, "user")
 
 
 def serving_finding(rows: Sequence[Row]) -> str | None:

@@ -18,6 +18,7 @@ REQUESTS_FOR_P99 = 100
 _OFF_RATE = 0.1
 _FALLING_BEHIND = 0.2  # Of the requests that came.
 _USUAL_BACKLOG = 4
+_RESOLUTION = 20  # Closer than one user in so many, the machine's noise decides.
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,11 @@ def bracket(loads: Sequence[Load]) -> tuple[Load | None, Load | None]:
     broken = next((load for load in loads if load.strain > 1), None)
     kept = loads[: loads.index(broken)] if broken else loads
     return (kept[-1] if kept else None), broken
+
+
+def capacity_step(users: int) -> int:
+    """A capacity is settled when so many more users break the promise."""
+    return max(1, users // _RESOLUTION)
 
 
 def load_ratio(theirs: Load, ours: Load, *, same_run: bool) -> tuple[Ratio, bool] | None:

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from ovbench.results.serving import Load, bracket
+from ovbench.results.serving import Load, bracket, capacity_step
 
 _FAR_BELOW = 0.3  # Of the promise.
-_RESOLUTION = 20  # Closer than one user in so many, the machine's noise decides.
 
 
 def is_far_below(loads: Sequence[Load]) -> bool:
@@ -24,7 +23,7 @@ def next_users(loads: Sequence[Load], most: int, *, leaps: bool) -> int | None:
     if not broken:
         return min(most, kept.users * (4 if leaps else 2)) if kept.users < most else None
     assert broken.users
-    gap, step = broken.users - kept.users, max(1, kept.users // _RESOLUTION)
+    gap, step = broken.users - kept.users, capacity_step(kept.users)
     if gap <= step:
         return None
     share = (1 - kept.strain) / (broken.strain - kept.strain) if broken.strain < math.inf else 0.5
