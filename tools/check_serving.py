@@ -51,6 +51,7 @@ def streams(options: argparse.Namespace, scratch: Path) -> tuple[Figures, Figure
     traffic.stretch(WAVES * users)
     end = time.time()
     traffic.drain()
+    pipeline.close()
     every = pipeline.streams.values()
     counted = [times for times in every if start < times[0] <= end]
     return Load(users, [Round(phases={}, served=traffic.served())], None).figures(), {

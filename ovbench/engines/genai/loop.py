@@ -44,6 +44,9 @@ class WarmLoad(Traffic):
     def report(self) -> dict[str, Any]:
         return {"phases": {}, "served": self.served(), "compile_ms": self._pipeline.compile_ms}
 
+    def close(self) -> None:
+        self._pipeline.close()
+
 
 def _asks(arguments: argparse.Namespace) -> Callable[[int], Ask]:
     if arguments.prompts:
@@ -82,8 +85,8 @@ def main() -> None:
     except Exception as error:
         print(json.dumps({"error": str(explain(error))}))
         sys.exit(1)
-    print(json.dumps(Load(arguments.users, [Round(**load.report())], arguments.slo).figures()), flush=True)
-    os._exit(0)  # GenAI would report the requests that are still in flight as leaked memory.
+    print(json.dumps(Load(arguments.users, [Round(**load.report())], arguments.slo).figures()))
+    load.close()
 
 
 if __name__ == "__main__":

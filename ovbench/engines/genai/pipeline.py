@@ -64,3 +64,11 @@ class Pipeline:
             elif tokens:
                 events.append(Event(request, tokens))
         return events
+
+    def close(self) -> None:
+        """GenAI would report the requests that are still in flight as leaked memory."""
+        for handle in self._handles.values():
+            handle.cancel()
+        self._handles.clear()
+        while self._pipeline.has_non_finished_requests():
+            self._pipeline.step()
