@@ -93,7 +93,10 @@ def _of_runner_up(within: Sequence[Row], goal: Objective) -> Iterator[str]:
             f"The runner-up is {label(second)}: {goal.figure(second)}, at "
             f"{change(second['perplexity_increase'])} perplexity."
         )
-        remedy = ", and --precision 3% may settle that" * (goal.is_close is intervals_overlap)
+        is_timed = goal.is_close is intervals_overlap and winner["speedup"] and second["speedup"]
+        # Two intervals part when each is narrower than half of the gap.
+        percent = int(50 * (winner["speedup"] / second["speedup"] - 1)) if is_timed else 0
+        remedy = f", and --precision {min(percent, 5)}% may settle that" * bool(percent)
         yield sentence + f" The two cannot be told apart{remedy}." * goal.is_close(second, winner)
 
 

@@ -1,6 +1,7 @@
 """What a reader must know beside the tables, the most pressing first."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
@@ -77,8 +78,11 @@ def _of_figures(rows: Sequence[Row]) -> Iterator[_Note]:
         )
     if any(row["fps"] and not row["tokens_per_s"] for row in rows):
         yield _Bearing.CAUTION, "FPS is not tokens/s, and a log without the shape of input_ids gives none."
-    if unresolved := [row["seconds_to_resolve"] or 0 for row in timed if row["verdict"] == NOT_RESOLVED]:
-        budget = f"about {format_seconds(max(unresolved))} of" if any(unresolved) else "more"
+    if unresolved := [row for row in timed if row["verdict"] == NOT_RESOLVED]:
+        # All the rows of a run get their turns from its one budget.
+        sharing = Counter(row["run"] for row in timed)
+        seconds = max((row["seconds_to_resolve"] or 0) * sharing[row["run"]] for row in unresolved)
+        budget = f"about {format_seconds(seconds)} of" if seconds else "more"
         yield (
             _Bearing.CAUTION,
             f"Not resolved: it may be faster or slower. Give --precision 1% and {budget} --time-budget.",

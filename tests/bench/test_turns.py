@@ -92,6 +92,8 @@ def test_what_is_not_resolved_says_how_long_that_would_take(tmp_path):
     spent = sum(own["phases"]["step"]["spent_s"] for own in result["rounds"])
     assert (rows[1]["verdict"], rows[1]["seconds_to_resolve"] > spent) == ("not resolved", True)
     assert "not resolved (needs " in renderer("table")(rows)
+    rows[1]["seconds_to_resolve"] = 40
+    assert "about 80 s of --time-budget" in " ".join(renderer("table")(rows).split())
     rows = playback.run(tmp_path, "ab", lambda _: 20)
     assert (rows[1]["rounds"], "the same within 2%" in renderer("table")(rows)) == (3, True)
 
