@@ -120,7 +120,7 @@ class _Builder:
         """Progress gives an estimate only after a block, and one block of a large model takes minutes."""
         source = self._model.source
         if (sizes := Sizes.of(source.config)) and not source.synthetic and not torch.cuda.is_available():
-            seconds = sum(build_seconds(draft.job.recipe, sizes) for draft in drafts)
+            seconds = build_seconds([draft.job.recipe for draft in drafts], sizes)
             say(f"From the start, it takes roughly {format_seconds(seconds)}.")
 
     def _another_model(self) -> HollowModel:

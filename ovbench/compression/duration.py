@@ -1,5 +1,7 @@
 """How long a build takes on the CPU, to within a factor of two or so."""
 
+from collections.abc import Sequence
+
 from ovbench.compression.recipe.schema import Recipe
 from ovbench.models.sizes import Sizes
 from ovbench.system.machine import usable_cpus
@@ -9,12 +11,16 @@ _PRODUCTS_A_CORE_SECOND = 2.3e10
 _WRITTEN_WEIGHTS_A_SECOND = 5e7
 
 
-def build_seconds(recipe: Recipe, sizes: Sizes) -> float:
+def build_seconds(together: Sequence[Recipe], sizes: Sizes) -> float:
+    return START_SECONDS * bool(together) + sum(_own_seconds(recipe, sizes) for recipe in together)
+
+
+def _own_seconds(recipe: Recipe, sizes: Sizes) -> float:
     tokens = recipe.calibration.samples * recipe.calibration.length
     writing = (sizes.block_weights + sizes.embedding_weights) / _WRITTEN_WEIGHTS_A_SECOND
     distilling = 60 * recipe.distill.minutes if recipe.distill else 0
     # Calibration runs every expert, not only the chosen ones.
-    return START_SECONDS + writing + passes(recipe) * pass_seconds(sizes.block_weights, tokens) + distilling
+    return writing + passes(recipe) * pass_seconds(sizes.block_weights, tokens) + distilling
 
 
 def pass_seconds(weights: int, tokens: int) -> float:

@@ -11,8 +11,8 @@ from ovbench.system.machine import this_machine
 
 USUAL = ("int8", "w8a8", "w8a8-dynamic", "w4a8", "w8a8-sparse50", "w8a8-sparse70")
 UNTOUCHED = ("fp32", "fp16", "bf16", "keep")
-# A recipe has always lost at least so many times as much as this milder one.
-_MILDER = {"w4a8": ("int8", 1), "w8a8-sparse50": ("w4a8", 2), "w8a8-sparse70": ("w8a8-sparse50", 1)}
+# A recipe loses at least so many times as much as this milder one. Half zeros have lost ten times as much.
+_MILDER = {"w4a8": ("int8", 1), "w8a8-sparse50": ("w4a8", 4), "w8a8-sparse70": ("w8a8-sparse50", 1)}
 
 
 def untouched_recipe(source: Source) -> str:

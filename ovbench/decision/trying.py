@@ -51,11 +51,14 @@ class Trials:
 
 def try_candidates(target: str, objective: str, keywords: dict[str, Any]) -> Trials:
     request = _request(target, objective, keywords)
-    (order,), _, _ = check_request([target], request)
+    # Only the variants that stay in get the tasks, but a wrong task is refused now.
+    (order,), _, on_text = check_request([target], replace(request, tasks=TaskScoring()))
+    on_tasks = request.start_evaluation(with_text=False) if request.tasks.tasks else None
+    assert on_text
     with ExitStack() as holding:
         trying = _Trying(order, request, holding, is_usual=not keywords.get("recipe"))
-        trying.score()
-        trying.time()
+        trying.score(on_text)
+        trying.time(on_tasks)
     return Trials(request, trying.records, trying.untried)
 
 
@@ -101,11 +104,10 @@ class _Trying:
         self.records: list[Record] = []
         self.untried: dict[str, str] = {}
 
-    def score(self) -> None:
+    def score(self, evaluation: Evaluation) -> None:
         request, target = self._request, self._order.target
         self._announce()
         request.measures.results.mkdir(parents=True, exist_ok=True)
-        evaluation = replace(request, tasks=TaskScoring()).start_evaluation()
         missing = {named.name for named in self._order.recipes}
         with scratch_folder(request.measures.results) as references:
             for index, stage in enumerate(self._stages):
@@ -124,7 +126,7 @@ class _Trying:
                 self._score(evaluation, new)
                 evaluation.run(self._folder, references)
 
-    def time(self) -> None:
+    def time(self, on_tasks: Evaluation | None) -> None:
         request, scores = self._request, make_rows(self.records)
         out = {
             (row["variant"], row["kernel"]) for row in scores if candidates.is_clearly_out(row, self._budget)
@@ -137,12 +139,11 @@ class _Trying:
             or (own.case.variant.lower(), own.case.kernel) == (baseline, "stock")
         ]
         self.records += time_planned(planned, request, self._folder)
-        if request.tasks.tasks:
-            evaluation = request.start_evaluation(with_text=False)
+        if on_tasks:
             self._score(
-                evaluation, [own for own in self._built if any(one.candidate is own for one in planned)]
+                on_tasks, [own for own in self._built if any(one.candidate is own for one in planned)]
             )
-            evaluation.run(self._folder)
+            on_tasks.run(self._folder)
         say(f"Results and scripts are in {self._folder.path}.")
 
     def _score(self, evaluation: Evaluation, new: Sequence[Candidate]) -> None:
@@ -181,7 +182,7 @@ class _Trying:
         measuring = (cases + 2) * candidates.score_seconds(sizes, tokens) + min(
             cases * each, 1.3 * request.schedule.time_budget
         )
-        cheap, *dear = (sum(build_seconds(named.recipe, sizes) for named in stage) for stage in self._stages)
+        cheap, *dear = (build_seconds([named.recipe for named in stage], sizes) for stage in self._stages)
         names = ", ".join(named.name for stage in self._stages[1:] for named in stage)
         if dear and self._is_usual:
             more = f", and up to {format_seconds(sum(dear))} more for {names} if they still have a chance"

@@ -7,6 +7,7 @@ import pytest
 
 import ovbench
 from ovbench.decision.candidates import why_hopeless
+from ovbench.decision.objectives import OBJECTIVES
 from ovbench.decision.recommendation import recommend
 from ovbench.results.fields import FIELDS
 from ovbench.results.rows import make_rows
@@ -48,7 +49,9 @@ def test_the_recommendation_is_the_fastest_within_the_budget():
     ]
     assert "speeds are within the noise" in recommend(noisy, 0.05).sentences[-1]
     assert "runner-up is int8: 39.8 tokens/s, at +3.0% perplexity." in found.sentences[2]
-    assert "cannot be told apart" in recommend(noisy, 0.05).sentences[-2]
+    for int8, ending in ((1.87, "apart, and --precision 3% may settle that."), (1.99, "told apart.")):
+        close = [row | {"speedup": int8} if row["variant"] == "int8" else row for row in noisy]
+        assert recommend(close, 0.05).sentences[-2].endswith(ending)
     assert (
         "No variant is known to stay"
         in recommend([row | {"degraded": True} for row in noisy], 0).sentences[0]
@@ -82,6 +85,17 @@ def test_each_objective_has_its_own_winner(objective, best, words):
     assert found.best["variant"] == best and words in found.sentences[0]
 
 
+@pytest.mark.parametrize(
+    ("kept", "broken", "words", "may_be_best"),
+    [(15, 16, "15 users", False), (15, 20, "15 to 19 users", True), (15, None, "at least 15 users", True),
+     (40, 42, "40 users", True)],
+)  # fmt: skip
+def test_an_unsettled_capacity_reads_as_a_range_and_may_be_the_best(kept, broken, words, may_be_best):
+    row, goal = {"capacity": kept, "capacity_broken_at": broken, "tokens_per_s": 90}, OBJECTIVES["capacity"]
+    assert goal.figure(row).startswith(f"{words} at ")
+    assert goal.is_close(row, {"capacity": kept + 4}) == may_be_best
+
+
 def test_a_recipe_is_hopeless_when_a_milder_one_is_clearly_out():
     row = dict.fromkeys(FIELDS) | {
         "variant": "w4a8",
@@ -90,7 +104,7 @@ def test_a_recipe_is_hopeless_when_a_milder_one_is_clearly_out():
         "perplexity_increase_low": 0.06,
     }
     assert "w4a8 already costs +7.0%" in why_hopeless("w8a8-sparse70", [row], 0.1)
-    assert not why_hopeless("w8a8-sparse50", [row], 0.13) and not why_hopeless("w4a8", [row], 0.01)
+    assert not why_hopeless("w8a8-sparse50", [row], 0.25) and not why_hopeless("w4a8", [row], 0.01)
 
 
 def test_a_decision_fits_a_ticket_and_its_commands_run_as_printed(built, copy, monkeypatch):
