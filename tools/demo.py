@@ -1,5 +1,7 @@
 """Decides what to deploy of a small chat model, and exports it. The budgets are small, to save time."""
 
+import shlex
+import subprocess
 import sys
 
 import ovbench
@@ -18,10 +20,12 @@ def main() -> None:
         output=PAGE,
     )
     print(decision.render())
-    if not decision.best:
+    if not decision.export_command:
         sys.exit(1)
-    folder = ovbench.export(decision.folder, kernel=decision.best["kernel"], force=True)
-    print(f"The model to deploy is in {folder}, with its README. The decision's page is {PAGE}.")
+    exporting = [sys.executable, "-m", *shlex.split(decision.export_command)]
+    folder = subprocess.run(exporting, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+    print(f"That export is done: the model is in {folder}, with its README.")
+    print(f"The decision's page is {PAGE}.")
 
 
 if __name__ == "__main__":
