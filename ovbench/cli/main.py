@@ -67,7 +67,9 @@ def _global_options(
     from ovbench.system.scratch import remove_dead_scratch
     from ovbench.system.support import require_supported_system
 
-    if context.invoked_subcommand not in ("report", "list") and not {"-h", "--help"} & set(sys.argv):
+    if {"-h", "--help"} & set(sys.argv):
+        return
+    if context.invoked_subcommand not in ("report", "list"):
         require_supported_system()
     remove_dead_scratch()
 

@@ -43,7 +43,8 @@ def test_fp32_has_the_logits_of_transformers_and_each_variant_runs_on_both_kerne
     for variant in map(Variant.open, others):
         stock = tiny.openvino_logits(variant.folder / "graphs/stateful.xml", tokens, prompt)
         # Pruning leaves little of random weights. Unrelated logits would be 1.4 off.
-        limit = 1.2 if variant.audit.sparsity > 0.3 else 0.4 if variant.audit.weight_bits < 8 else 0.15
+        pruned = 1.2 if checkpoint.name.startswith(("gemma3", "phi3")) else 0.9
+        limit = pruned if variant.audit.sparsity > 0.3 else 0.4 if variant.audit.weight_bits < 8 else 0.15
         assert tiny.relative_error(stock, expected) < limit, variant.name
         if variant.audit.weight_bits <= 8 and variant.name != "nf4":
             graphs = GraphSet.open(variant, usual_kernel(variant) or "packed", None, tmp_path)

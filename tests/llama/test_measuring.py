@@ -2,6 +2,7 @@ import json
 import math
 import os
 import random
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -97,15 +98,16 @@ def test_the_script_runs_llama_bench_or_says_that_it_does_not(both):
     shutil.copy(stored("Q4_0"), "it's, mine.gguf")
     script = ovbench.run("it's, mine.gguf", **FIXED)[-1]["script"]
     subprocess.run([Path(sysconfig.get_path("scripts")) / "shellcheck", script], check=True)
-    Path("echoing").write_text('#!/bin/sh\ntest -f "$2" && echo "$@"\n')
+    Path("echoing").write_text('#!/bin/sh\ntest -f "$2" && echo "$@"\necho "| m | pp16 | 80.00 ± 1.00 |"\n')
     Path("echoing").chmod(0o755)
 
     def run(**environment):
         return subprocess.run(["bash", script], capture_output=True, text=True, env=os.environ | environment)
 
     shared = "-m model.gguf -t 1 -ctk f16 -ctv f16 -fa 1 -ngl 0 -dev none -r 3"
-    printed = run(LLAMA_BENCH=str(both / "echoing")).stdout.splitlines()
-    assert printed[:2] == [f"{shared} -p 16 -n 0", f"{shared} -p 0 -n 3 -d 16"]
+    *printed, _, _, prefill, decode = run(LLAMA_BENCH=str(both / "echoing")).stdout.splitlines()
+    assert printed[::2] == [f"{shared} -p 16 -n 0", f"{shared} -p 0 -n 3 -d 16"]
+    assert re.match("prefill.* 200.00 ms.*stored", prefill) and re.match("decode.* 12.50 ms.*stored", decode)
     if not shutil.which("llama-bench"):
         assert "llama-bench was not found" in (alone := run()).stderr
         assert json.loads(alone.stdout)["phases"]["decode"]["passes"] == 3
