@@ -5,6 +5,7 @@ import json
 import math
 import random
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -85,6 +86,22 @@ def test_only_a_close_call_gets_more_rounds(tmp_path):
     assert last_row(1, 0.6, rounds=3)["rounds"] == 3
 
 
+def test_a_large_gain_that_two_prompts_cannot_resolve_gets_another_round(tmp_path):
+    def prefill(noise):
+        factors = itertools.cycle([1 + noise, 1 - noise])
+
+        def latency(case):
+            return 3000 if case.variant == "a" else 1000 * next(factors)
+
+        with mock.patch("ovbench.bench.turns.agenda._WISHED_PROMPTS", 2):
+            return playback.run(tmp_path, "ab", latency, workload="generate", seconds=2)[-2]
+
+    assert [(row["rounds"], row["verdict"]) for row in map(prefill, (0, 0.2))] == [
+        (1, "faster"),
+        (2, "faster"),
+    ]
+
+
 def test_what_is_not_resolved_says_how_long_that_would_take(tmp_path):
     seeded = random.Random(0)
     rows = playback.run(tmp_path, "ab", lambda _: 20 * seeded.lognormvariate(0, 0.3))
@@ -92,8 +109,9 @@ def test_what_is_not_resolved_says_how_long_that_would_take(tmp_path):
     spent = sum(own["phases"]["step"]["spent_s"] for own in result["rounds"])
     assert (rows[1]["verdict"], rows[1]["seconds_to_resolve"] > spent) == ("not resolved", True)
     assert "not resolved (needs " in renderer("table")(rows)
-    rows[1]["seconds_to_resolve"] = 40
-    assert "about 80 s of --time-budget" in " ".join(renderer("table")(rows).split())
+    for seconds, advice in ((40, "about 80 s of --time-budget."), (2000, "too small to find within an hour")):
+        rows[1]["seconds_to_resolve"] = seconds
+        assert advice in " ".join(renderer("table")(rows).split())
     rows = playback.run(tmp_path, "ab", lambda _: 20)
     assert (rows[1]["rounds"], "the same within 2%" in renderer("table")(rows)) == (3, True)
 

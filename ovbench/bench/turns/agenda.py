@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from ovbench.bench.budget import Budget
@@ -14,7 +14,8 @@ from ovbench.bench.turns.room import Room
 from ovbench.bench.turns.table import Share, Table
 from ovbench.engines.workloads import LEAST_STEPS
 from ovbench.results.schema import Phase
-from ovbench.results.speedups import is_close_call, paired_ratio
+from ovbench.results.speedups import NOT_RESOLVED, is_close_call, paired_ratio, verdict
+from ovbench.results.statistics import Ratio
 from ovbench.system.console import StatusLine, counted, format_bytes, format_seconds, say
 
 _SHARP = 0.04
@@ -24,6 +25,7 @@ _PROMPTS_SHARE = 0.2  # Of the time budget.
 _STEP_SHARE = 0.25  # Of --seconds, beside `generate`.
 _DOUBT_SHARE = 0.15  # Of the time budget. Close calls get more rounds until so much of it is spent.
 _MOST_ROUNDS = 8
+_LARGE_RATIO = 1.3
 
 
 @dataclass(eq=False)
@@ -110,11 +112,13 @@ class _Agenda:
         schedule = self._schedule
         if schedule.rounds or schedule.precision or not schedule.seconds:
             return False
+        if topic.done < USUAL_ROUNDS:
+            return any(_has(_is_large_but_unresolved, group, topic.phase) for group in topic.groups)
         spare_seconds = self._budget.seconds_left - (1 - _DOUBT_SHARE) * schedule.time_budget
         return (
-            USUAL_ROUNDS <= topic.done < _MOST_ROUNDS
+            topic.done < _MOST_ROUNDS
             and topic.seconds <= spare_seconds
-            and any(_has_close_call(group, topic.phase) for group in topic.groups)
+            and any(_has(is_close_call, group, topic.phase) for group in topic.groups)
         )
 
     def _seconds_left(self) -> float:
@@ -190,9 +194,14 @@ def _is_beyond_doubt(group: Group, phase: Phase) -> bool:
     )
 
 
-def _has_close_call(group: Group, phase: Phase) -> bool:
+def _is_large_but_unresolved(ratio: Ratio) -> bool:
+    """As with a large model's two prompts, which say too little of their noise."""
+    return verdict(ratio) == NOT_RESOLVED and max(ratio.value, 1 / ratio.value) > _LARGE_RATIO
+
+
+def _has(is_such: Callable[[Ratio], bool], group: Group, phase: Phase) -> bool:
     ratios = (paired_ratio(group[0].result, trial.result, phase) for trial in group[1:])
-    return any(ratio and is_close_call(ratio) for ratio in ratios)
+    return any(ratio and is_such(ratio) for ratio in ratios)
 
 
 def _work(trial: Trial) -> Hashable:
