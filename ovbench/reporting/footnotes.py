@@ -79,14 +79,7 @@ def _of_figures(rows: Sequence[Row]) -> Iterator[_Note]:
     if any(row["fps"] and not row["tokens_per_s"] for row in rows):
         yield _Bearing.CAUTION, "FPS is not tokens/s, and a log without the shape of input_ids gives none."
     if unresolved := [row for row in timed if row["verdict"] == NOT_RESOLVED]:
-        # All the rows of a run get their turns from its one budget.
-        sharing = Counter(row["run"] for row in timed)
-        seconds = max((row["seconds_to_resolve"] or 0) * sharing[row["run"]] for row in unresolved)
-        budget = f"about {format_seconds(seconds)} of" if seconds else "more"
-        yield (
-            _Bearing.CAUTION,
-            f"Not resolved: it may be faster or slower. Give --precision 1% and {budget} --time-budget.",
-        )
+        yield _Bearing.CAUTION, f"Not resolved: it may be faster or slower. {_remedy(unresolved, timed)}"
     if any(row["paired"] and row["speedup_low"] is None for row in timed):
         yield _Bearing.DOUBT, "One round gives no interval. Use --rounds 3 or more."
     if any(row["paired"] is False for row in timed):
@@ -109,6 +102,16 @@ def _of_figures(rows: Sequence[Row]) -> Iterator[_Note]:
             _Bearing.CAUTION,
             "A rate (N/s) sets the throughput, so there the speed-up is of the requests' latency.",
         )
+
+
+def _remedy(unresolved: Sequence[Row], timed: Sequence[Row]) -> str:
+    sharing = Counter(row["run"] for row in timed)  # All the rows of a run take turns within its one budget.
+    needed = [(row["seconds_to_resolve"] or 0) * sharing[row["run"]] for row in unresolved]
+    if not (bearable := [seconds for seconds in needed if seconds <= 3600]):
+        return "The difference is too small to find within an hour on this machine."
+    budget = f"about {format_seconds(max(bearable))} of" if any(bearable) else "more"
+    rest = " Some differences are too small even for that." * (bearable != needed)
+    return f"Give --precision 1% and {budget} --time-budget.{rest}"
 
 
 def _of_method(rows: Sequence[Row]) -> Iterator[_Note]:
