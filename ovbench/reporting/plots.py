@@ -306,7 +306,7 @@ def _serving(name: str, axes: Axes, rows: list[Row]) -> None:
         )
         for row, point in zip(own, points, strict=True):
             # A search's loads crowd around its capacity.
-            if is_search and not (row is own[0] or row is own[-1] or is_at_capacity(row)):
+            if is_search and not (row is own[0] or is_at_capacity(row)):
                 continue
             load = str(row["users"] or f"{row['rate']:g}/s")
             axes.annotate(
