@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 from ovbench.compression.recipe.schema import Recipe
+from ovbench.compression.schemes.w8a8 import W8a8
 from ovbench.models.sizes import Sizes
 from ovbench.system.machine import usable_cpus
 
 START_SECONDS = 8
 _PRODUCTS_A_CORE_SECOND = 2.3e10
 _WRITTEN_WEIGHTS_A_SECOND = 5e7
+_NNCF_SECONDS_A_BLOCK = 0.7
+_PROBED_WINDOWS = 8  # Two for each of a block's four inputs.
 
 
 def build_seconds(together: Sequence[Recipe], sizes: Sizes) -> float:
@@ -20,7 +23,16 @@ def _own_seconds(recipe: Recipe, sizes: Sizes) -> float:
     writing = (sizes.block_weights + sizes.embedding_weights) / _WRITTEN_WEIGHTS_A_SECOND
     distilling = 60 * recipe.distill.minutes if recipe.distill else 0
     # Calibration runs every expert, not only the chosen ones.
-    return writing + passes(recipe) * pass_seconds(sizes.block_weights, tokens) + distilling
+    calibrating = passes(recipe) * pass_seconds(sizes.block_weights, tokens)
+    return writing + calibrating + _choosing_int8_inputs_seconds(recipe, sizes) + distilling
+
+
+def _choosing_int8_inputs_seconds(recipe: Recipe, sizes: Sizes) -> float:
+    """It does not shrink with the text, so it takes most of a quick build."""
+    if not isinstance(recipe.scheme, W8a8):
+        return 0
+    probing = pass_seconds(sizes.block_weights, _PROBED_WINDOWS * recipe.calibration.length)
+    return probing + _NNCF_SECONDS_A_BLOCK * sizes.layers
 
 
 def pass_seconds(weights: int, tokens: int) -> float:

@@ -41,6 +41,7 @@ class Sizes:
     cached_values: int  # For each token.
     width: int
     active_weights: int  # Of the blocks, for one token.
+    layers: int
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> "Sizes | None":
@@ -65,7 +66,7 @@ class Sizes:
         )
         ties = config.get("tie_word_embeddings", config.get("model_type") in _TIED)
         table = (first("word_embed_proj_dim") or width) * first("vocab_size")
-        return cls(every, table, bool(ties), layers * cached, width, active)
+        return cls(every, table, bool(ties), layers * cached, width, active, layers)
 
     def variant_bytes(self, widths: Widths) -> int:
         return widths.total(self.block_weights, self.embedding_weights, self.ties_head)
