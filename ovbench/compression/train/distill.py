@@ -57,7 +57,7 @@ def _train(
     if step:
         say(f"Distilling: resuming after step {step}.")
     started, saved, reported, losses = time.monotonic() - spent, spent, spent, []
-    while (progress := max(spent / (60 * settings.minutes), step / (settings.steps or np.inf))) < 1:
+    while (progress := _progress(settings, step, spent)) < 1:
         expected, dense_features = _forward(teacher, window(step))
         with torch.enable_grad():
             predicted, features = _forward(student, window(step))
@@ -67,7 +67,7 @@ def _train(
         step, spent = step + 1, time.monotonic() - started
         losses.append(divergence.item())
         if spent - reported > _SECONDS_BETWEEN_REPORTS:
-            left = format_seconds(spent / max(progress, 1e-9) - spent)
+            left = format_seconds(max(0, spent / _progress(settings, step, spent) - spent))
             say(f"Distilling: step {step}, KL divergence {np.mean(losses):.3f}, about {left} left")
             reported, losses = spent, []
         if spent - saved > _SECONDS_BETWEEN_CHECKPOINTS:
@@ -75,6 +75,10 @@ def _train(
             saved = spent
     _save(checkpoint, optimizer, step, spent)
     return step
+
+
+def _progress(settings: Distill, step: int, spent: float) -> float:
+    return max(spent / (60 * settings.minutes), step / (settings.steps or np.inf))
 
 
 def _forward(model: HollowModel, window: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
