@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ovbench.compression.recipe.schema import Recipe
-from ovbench.compression.schemes.w8a8 import W8a8
+from ovbench.compression.schemes.base import PROBE_WINDOWS
 from ovbench.models.sizes import Sizes
 from ovbench.system.machine import usable_cpus
 
@@ -11,7 +11,7 @@ START_SECONDS = 8
 _PRODUCTS_A_CORE_SECOND = 2.3e10
 _WRITTEN_WEIGHTS_A_SECOND = 5e7
 _NNCF_SECONDS_A_BLOCK = 0.7
-_PROBED_WINDOWS = 8  # Two for each of a block's four inputs.
+_PROBED_WINDOWS = 4 * PROBE_WINDOWS  # A block has four inputs.
 
 
 def build_seconds(together: Sequence[Recipe], sizes: Sizes) -> float:
@@ -29,7 +29,7 @@ def _own_seconds(recipe: Recipe, sizes: Sizes) -> float:
 
 def _choosing_int8_inputs_seconds(recipe: Recipe, sizes: Sizes) -> float:
     """It does not shrink with the text, so it takes most of a quick build."""
-    if not isinstance(recipe.scheme, W8a8):
+    if not recipe.scheme.measures_activations:
         return 0
     probing = pass_seconds(sizes.block_weights, _PROBED_WINDOWS * recipe.calibration.length)
     return probing + _NNCF_SECONDS_A_BLOCK * sizes.layers

@@ -12,9 +12,10 @@ from ovbench.compression.prune.blocks import prune_block
 from ovbench.compression.prune.rates import block_settings, layer_settings
 from ovbench.compression.recipe.schema import Prune, Recipe, Recover
 from ovbench.compression.resume import Bookmark
+from ovbench.compression.schemes.base import PROBE_WINDOWS
 from ovbench.compression.schemes.encoded import Encoded
 from ovbench.compression.schemes.observed import Observed
-from ovbench.compression.schemes.sensitivity import PROBE_WINDOWS, hidden_distance, logit_distance
+from ovbench.compression.schemes.sensitivity import hidden_distance, logit_distance
 from ovbench.compression.train.recover import recover_block, recover_logits
 from ovbench.models.activations import Activations
 from ovbench.models.hollow import HollowModel

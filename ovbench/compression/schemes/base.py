@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ovbench.models.slots import Group, Slot
 
 LOGIT_COPIES = 6  # While a loss on the logits is computed.
+PROBE_WINDOWS = 2  # On which the cost of int8 activations is measured.
 
 
 class Footprint(NamedTuple):
@@ -50,6 +51,7 @@ class Scheme(Strict):
     integer_bits: ClassVar[int | None] = None  # Of weights that ovbench's kernel can run.
     keeps_checkpoint: ClassVar[bool] = False  # Its types and zeros are not known from the recipe.
     observes_head: ClassVar[bool] = False
+    measures_activations: ClassVar[bool] = False  # It tries int8 on each input of each block.
     fits_blocks: ClassVar[bool] = False  # Later blocks see its rounding, so it shares no pass with others.
 
     @classmethod

@@ -7,8 +7,6 @@ import torch
 from ovbench.compression.schemes.encoded import ACTIVATION_LEVELS, SMALLEST_EXTENT, Encoded
 from ovbench.models.slots import Group, tapped
 
-PROBE_WINDOWS = 2
-
 Forward = Callable[[torch.Tensor], torch.Tensor]
 Distance = Callable[[torch.Tensor, torch.Tensor], float]
 

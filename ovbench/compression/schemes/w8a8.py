@@ -34,6 +34,7 @@ class W8a8(Scheme):
     element_type = "i8"
     integer_bits = 8
     observes_head = True
+    measures_activations = True
 
     @property
     def needs_text(self) -> bool:
