@@ -176,7 +176,11 @@ def test_a_failure_costs_one_row(tmp_path):
 
 
 @pytest.mark.parametrize(("schedule", "passes"), [("turns", 17), ("rounds", 3)])
-def test_ctrl_c_keeps_what_was_measured(toy, schedule, passes):
+def test_ctrl_c_keeps_what_was_measured(toy, schedule, passes, monkeypatch):
+    # Warnings of the real machine's load would take the places of the notes.
+    monkeypatch.setattr("ovbench.results.disturbances._BUSY", math.inf)
+    monkeypatch.setattr("ovbench.results.disturbances._STEAL", math.inf)
+
     def latency(case):
         if next(calls) == passes:
             raise KeyboardInterrupt
