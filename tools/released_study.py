@@ -3,7 +3,8 @@
     python tools/released_study.py COMMIT
 
 It checks COMMIT out in a scratch folder, runs that ovbench with this environment's libraries, and writes
-tests/released/COMMIT.tar.xz: variants, results, a finished sweep, a packed export, and the interface.
+tests/released/COMMIT.tar.xz: variants, GGUF files, results of every workload, finished sweeps, packed
+exports, and the interface. The commands below are those of the newest release.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from pathlib import Path
 REPOSITORY = Path(__file__).parents[1]
 LARGEST_ARCHIVE = 3_000_000
 QUICK = "--context 8 --new-tokens 3 --seconds 0"
+SCORING = "--eval --data scoring.txt --window 16 --windows 2"
 SETTINGS = "--set calibration.samples=4 --set calibration.length=32 --set quantize.max_activation_error=0.2"
 FILES = {
     "mine.yaml": "quantize: {scheme: int4, group_size: 32, symmetric: true, smooth_alpha: 0.6}\n",
@@ -48,45 +50,69 @@ calibration: calibration.txt
 set: {calibration.samples: 4, calibration.length: 32, quantize.max_activation_error: 0.2}
 evaluations: [{data: scoring.txt, window: 16, windows: 2}]
 """,
+    "serving.yaml": """models: Tiny
+recipes: fp32
+workloads: serve
+users: 2
+prompts: chats.jsonl
+requests: 4
+rounds: 1
+seconds: 0
+""",
     "xft.txt": "bash run_benchmark.sh -m toy -d fp16 -kvd int8 -i 1 -in 8 -out 3 -s 1\n",
 }
 COMMANDS = (
     f"compress Tiny --recipe fp32,w8a8,w8a8-sparse70 --calibration calibration.txt {SETTINGS}",
     "compress toy --recipe w8a8,w8a8-dynamic,bf16,int8,keep",
     "compress toy --recipe nf4 --set quantize.group_size=32",
-    f"run models/tiny {QUICK} --rounds 2 --eval --data scoring.txt --window 16 --windows 2",
+    f"run models/tiny {QUICK} --rounds 2 {SCORING}",
     f"run models/tiny --recipe fp32 --engine openvino,torch --torch-mode dynamic {QUICK} --rounds 1",
     "sweep sweep.yaml",
     "sweep scores.yaml",
     "sweep xft.txt",
+    "sweep serving.yaml",
+    f"compress Tiny --recipe w8a8 --name chatty --calibration chats.jsonl {SETTINGS}",
+    "eval models/tiny/chatty --data chats.jsonl --window 64 --kernel stock,packed",
+    f"run Tiny --recipe fp32 --gguf Q8_0,Q4_0 --workload generate {QUICK} --rounds 1 {SCORING}",
+    f"run models/tiny/w8a8 --workload serve --users 1,2 --requests 4 {QUICK} --kernel stock,packed",
+    "export models/tiny/chatty --kernel packed --out export-packed",
     "export models/tiny/w8a8-sparse70 --kernel sparse --out export",
 )
 # Printed by the released code, so that the list owes nothing to today's.
 DESCRIBE = """
 import inspect, json, ovbench, typer.main
 from ovbench.cli.main import app
-from ovbench.options import EvalOptions, RunOptions
-from ovbench.compress.recipe import available_recipes, load_recipes
+from ovbench.bench.request import all_settings
+from ovbench.compression.recipe.loading import available_recipes, load_recipes
 
 def flags(command):
-    options = (option for option in command.params if option.param_type_name == "option")
+    options = (own for own in command.get_params(typer.Context(command)) if own.param_type_name == "option")
     return {name: option.is_flag for option in options for name in option.opts + option.secondary_opts}
 
 functions = {name: getattr(ovbench, name) for name in ovbench.__all__ if name.islower()}
 keywords = {n: [p for p in inspect.signature(f).parameters if p != "options"] for n, f in functions.items()}
 commands = {name: flags(command) for name, command in typer.main.get_command(app).commands.items()}
-keywords["run"] += RunOptions.model_fields
-keywords["evaluate"] += EvalOptions.model_fields
+keywords["run"] += all_settings()
+keywords["evaluate"] += [name for name, setting in all_settings().items() if setting.flag.scores]
 keywords["sweep"] += "results out sockets threads time_limit delete_variants executor address".split()
 keywords["sweep"] += "retry_failed clearml trust_remote_code".split()
 recipes = {named.name: named.recipe.settings() for named in load_recipes(list(available_recipes()))}
 print(json.dumps({"exports": ovbench.__all__, "flags": commands, "keywords": keywords, "recipes": recipes}))
 """
 PREPARE = """
+import json
 from pathlib import Path
 from tests import tiny
-tiny.ARCHITECTURES["llama"] |= {"hidden_size": 48, "intermediate_size": 96, "num_attention_heads": 3}
-tiny.make_checkpoint(Path("Tiny"), "llama")
+sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_key_value_heads": 1}
+tiny.make_checkpoint(Path("Tiny"), "llama", config=sizes)
+Path("Tiny/chat_template.jinja").write_text(
+    "{% for m in messages %}{{ m.role }}: {{ m.content }}<|endoftext|>{% endfor %}"
+    "{% if add_generation_prompt %}assistant: {% endif %}"
+)
+with open("chats.jsonl", "w") as chats:
+    for seed in range(24):
+        turns = {"user": tiny.prose(seed, 3) + "zebra", "assistant": tiny.prose(100 + seed, 4)}
+        print(json.dumps({"messages": [{"role": r, "content": c} for r, c in turns.items()]}), file=chats)
 Path("calibration.txt").write_text(tiny.prose(1, 600))
 Path("scoring.txt").write_text(tiny.prose(2, 600))
 """
