@@ -21,7 +21,7 @@ $(UV):
 
 $(INSTALLED): pyproject.toml requirements.lock | $(UV)
 	$(UV) pip install --quiet --python $(BIN)/python $(COMPILE) \
-	  --constraint requirements.lock --editable '.[dev,serve,tasks,ray,clearml]'
+	  --constraint requirements.lock --editable '.[dev,tasks,ray,clearml]'
 	touch $@
 
 # Apart from the rest, as compiling llama.cpp takes minutes.

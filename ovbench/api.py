@@ -34,6 +34,7 @@ def compress(
     trust_remote_code: bool = False,
     gguf: str | Sequence[str] = (),
     chat: str = "auto",
+    imatrix: str | bool | None = None,
 ) -> list[Path]:
     """Build a variant for each recipe, or reuse one that matches, and return their folders.
 
@@ -90,7 +91,7 @@ def recommend(
     objective: str | None = None,
     max_perplexity_increase: str | float = "5%",
     format: str | None = None,
-    output: PathName | None = None,
+    output: Paths | None = None,
     **options: Any,
 ) -> Decision:
     """Build, score and time the candidates, and return the decision. It takes the options of `run`."""
@@ -102,19 +103,21 @@ def recommend(
     from ovbench.reporting import formats, reports, selection
     from ovbench.settings import as_list
 
-    name = require_choice("format", formats.chosen_format(format, output), FORMATS)
+    outputs = {
+        path: require_choice("format", formats.chosen_format(format, path), FORMATS)
+        for path in reports.output_paths(output)
+    }
+    require_choice("format", format or FORMATS[0], FORMATS)
     usual = "capacity" if as_list(options.get("workload")) == ["serve"] or options.get("slo") else "decode"
     goal, reference = require_choice("objective", objective or usual, OBJECTIVES), os.fspath(target)
     keywords = {"max_perplexity_increase": max_perplexity_increase} | {
         key: own for key, own in options.items() if own is not None
     }
     prices = selection.read_prices(keywords.get("price"))
-    if output:
-        reports.require_no_result(Path(output))
     trials = try_candidates(reference, goal, {key: own for key, own in keywords.items() if key != "price"})
     decision = decide(trials, reference, goal, keywords, prices)
-    if output:
-        reports.write_text(Path(output), decision.render(name))
+    for path, name in outputs.items():
+        reports.write_text(path, decision.render(name))
     return decision
 
 
@@ -125,26 +128,28 @@ def export(
     out: PathName | None = None,
     results: PathName = "results",
     int8_form: str | None = None,
+    kv_dtype: str | None = None,
+    inference_precision: str | None = None,
+    load_config: PathName | None = None,
     last_logits: bool = False,
     force: bool = False,
     trust_remote_code: bool = False,
 ) -> Path:
     """Write a variant for deployment, with a README of what `results` knows of it. Returns its folder."""
     _begin()
-    from ovbench.decision.deploying import export_described, usual_export_folder
+    from ovbench.decision.deploying import export_described
     from ovbench.engines.openvino.family import OpenVinoSettings
     from ovbench.errors import require_choice
+    from ovbench.runtime.export import ExportOptions
+    from ovbench.runtime.export_folder import usual_export_folder
     from ovbench.runtime.graph_set import KERNELS
     from ovbench.runtime.locks import held
 
-    kernel, form = (
-        require_choice("kernel", kernel, KERNELS),
-        OpenVinoSettings.take({"int8_form": int8_form}).int8_form,
-    )
-    options = {"last_logits": last_logits, "force": force, "trust_remote_code": trust_remote_code}
+    kernel, named = require_choice("kernel", kernel, KERNELS), OpenVinoSettings.take(locals())
+    options = ExportOptions(kernel, named.int8_form, last_logits, force, trust_remote_code)
     with held(Path(variant)) as opened:
-        folder = Path(out or usual_export_folder(opened.model, opened.name))
-        export_described(opened, folder, kernel, form, Path(results), **options)
+        folder = Path(out or usual_export_folder(opened.model, opened.name, kernel))
+        export_described(opened, folder, options, named, Path(results))
     return folder
 
 
@@ -183,7 +188,7 @@ def report(
     paths: Paths = "results",
     *,
     format: str | None = None,
-    output: PathName | None = None,
+    output: Paths | None = None,
     details: bool = False,
     baseline: str | None = None,
     filter: str | Sequence[str] | None = None,
@@ -195,27 +200,31 @@ def report(
     plots: PathName | None = None,
     plot_format: str = "png",
 ) -> str:
-    """Saved results as a table, a page, CSV or JSON. With `output`, that text is also written there."""
+    """Saved results as a table, a page, CSV or JSON. Each `output` gets them in its own format."""
     from ovbench.errors import require_choice
     from ovbench.reporting import formats, reports, selection
     from ovbench.settings import as_list
 
-    plot_format, name = (
+    plot_format, shape = (
         require_choice("plot format", plot_format, ("png", "svg")),
-        formats.chosen_format(format, output),
+        (pivot, value) if pivot else None,
     )
-    render = formats.renderer(name, as_list(group_by), (pivot, value) if pivot else None, details=details)
+    outputs: Sequence[Path | None] = reports.output_paths(output) or [None]
+    renderers = [
+        formats.renderer(formats.chosen_format(format, path), as_list(group_by), shape, details=details)
+        for path in outputs
+    ]
     rows = load_results(paths, baseline=baseline)
-    if output:
-        reports.require_no_result(Path(output), rows)
     selection.add_costs(rows, selection.read_prices(price))
     rows = selection.filtered(rows, [filter] if isinstance(filter, str) else filter or ())
-    text = render(rows := selection.ordered(rows, as_list(sort)))
-    if output:
-        reports.write_text(Path(output), text)
+    rows = selection.ordered(rows, as_list(sort))
+    texts = [render(rows) for render in renderers]
+    for path, text in zip(outputs, texts, strict=True):
+        if path:
+            reports.write_text(path, text)
     if plots:
         reports.write_plots(rows, Path(plots), plot_format)
-    return text
+    return texts[0]
 
 
 def _begin() -> None:

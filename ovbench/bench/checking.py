@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from ovbench.bench.plan import plan_cases
 from ovbench.bench.request import Request
+from ovbench.compression.settings import Building
 from ovbench.engines.base import Candidate
 from ovbench.errors import InputError, require_choice
 from ovbench.evaluation.scoring import Evaluation
 from ovbench.targets.ggufs import file_candidates, gguf_files, missing_types
 from ovbench.targets.orders import Order, asked_recipes, order_for
-from ovbench.targets.target import resolve_target
+from ovbench.targets.target import resolve_targets
 
 
 def check_request(
@@ -33,6 +34,7 @@ def check_request(
     files = list(file_candidates((path for own in paths.values() for path in own), taken).values())
     for order in orders:
         _require_runnable(order, request)
+        _require_out_to_hold(order, building)
     if request.measures.baseline and (request.engines_for("variants") or building.gguf or files):
         require_choice(
             "baseline", request.measures.baseline, {*_names(orders, request), *(own.name for own in files)}
@@ -52,23 +54,33 @@ def check_request(
         raise InputError(
             f"{synthetic[0]} has synthetic weights, whose quality means nothing. Score a real checkpoint."
         )
-    return orders, files, request.start_evaluation()
+    evaluation = request.start_evaluation()
+    for target in (order.target for order in orders if order.recipes or order.gguf_types):
+        evaluation.check_text(target.source(), target.model_folder)
+    return orders, files, evaluation
 
 
 def _orders(references: Sequence[str], request: Request) -> list[Order]:
     building = request.building
-    targets = [
-        resolve_target(own, building.recipe, building.out, building.source_overrides) for own in references
-    ]
+    targets = resolve_targets(references, building.recipe, building.out, building.source_overrides)
     # These come first: where a file must be made, the variants are then held against its source too.
-    missing = {own.model: missing_types(own, building.gguf, force=building.force) for own in targets}
+    missing = {own.model_folder.resolve(): missing_types(own, building.gguf, building) for own in targets}
     return [
         replace(
             order_for(target, asked, building) if request.engines_for("variants") else Order(target, []),
-            gguf_types=missing.pop(target.model, ()),
+            gguf_types=missing.pop(target.model_folder.resolve(), {}),
         )
         for target, asked in zip(targets, asked_recipes(targets, building) if targets else (), strict=True)
     ]
+
+
+def _require_out_to_hold(order: Order, building: Building) -> None:
+    folder, is_given = order.target.model_folder, "out" in building.model_fields_set
+    if is_given and (order.recipes or order.gguf_types) and folder.parent.resolve() != building.out.resolve():
+        raise InputError(
+            f"{order.target.reference} is a model folder, so its variants are built there, and not in "
+            f"--out {building.out}. Leave out --out, or give the model's checkpoint or card."
+        )
 
 
 def _require_runnable(order: Order, request: Request) -> None:

@@ -9,7 +9,7 @@ from ovbench.bench.settings import Workloads
 from ovbench.engines.base import Candidate, Engine
 from ovbench.errors import InputError, Skipped
 from ovbench.models.config import require_within_limit
-from ovbench.models.sizes import Sizes, memory_to_run
+from ovbench.models.sizes import memory_to_run
 from ovbench.results.schema import Case
 from ovbench.system.console import format_bytes
 from ovbench.system.machine import this_machine
@@ -51,8 +51,7 @@ class Planned:
         case, weights, memory = self.case, self.candidate.weight_bytes, this_machine().memory_bytes
         if (case.sockets or self.pins_threads) and (misfit := _misfit(case.sockets, case.threads)):
             return misfit
-        sizes = Sizes.of(self.candidate.config)
-        needed = memory_to_run(weights, sizes.cached_values, case) if weights and sizes else 0
+        needed = memory_to_run(weights or 0, self.candidate.config, case)
         if case.device == "cpu" and needed > memory:
             return f"It needs {format_bytes(needed)} of memory, and this machine has {format_bytes(memory)}."
         return self.engine.machine_refusal(case)
@@ -72,14 +71,17 @@ def plan_cases(candidate: Candidate, engines: Sequence[Engine], workloads: Workl
 
 
 def plan_scores(candidate: Candidate, engines: Sequence[Engine], timed: Workloads | None) -> list[Planned]:
-    """At each precision that is timed, so that a row's speed and its quality belong together."""
+    """At each precision and quantized cache that is timed, so that speed and quality belong together."""
     scores = plan_cases(candidate, engines, None)
-    if not (timed and all(engine.runs == "variants" for engine in engines)):
+    if not (timed and all(engine.runs != "source" for engine in engines)):
         return scores
-    precisions = dict.fromkeys(own.case.inference_precision for own in plan_cases(candidate, engines, timed))
+    arithmetics = dict.fromkeys(
+        (own.case.inference_precision, own.case.quantized_cache)
+        for own in plan_cases(candidate, engines, timed)
+    )
     return [
-        replace(own, case=own.case.model_copy(update={"inference_precision": precision}))
-        for precision in precisions
+        replace(own, case=own.case.model_copy(update={"inference_precision": precision, "kv_dtype": cache}))
+        for precision, cache in arithmetics
         for own in scores
     ]
 

@@ -83,7 +83,7 @@ def _time(trials: Sequence[Trial], request: Request, folder: RunFolder) -> list[
 
 
 def _candidates(targets: Sequence[Target], request: Request, holding: ExitStack) -> Iterator[Candidate]:
-    building, models = request.building, {target.model: target for target in targets}.values()
+    building, models = request.building, {own.model_folder.resolve(): own for own in targets}.values()
     if builds := request.engines_for("variants"):
         found = (candidate for target in targets for candidate in target.candidates(holding))
         once = {tuple(part.folder.resolve() for part in own.variants): own for own in found}
@@ -91,7 +91,7 @@ def _candidates(targets: Sequence[Target], request: Request, holding: ExitStack)
     for target in models if request.engines_for("source") else ():
         yield target.source_candidate(building.recipe, target.names if building.recipe and not builds else ())
     for target in models:
-        yield from made_candidates(target, building.gguf, holding)
+        yield from made_candidates(target, building.gguf, building, holding)
 
 
 def _plan(

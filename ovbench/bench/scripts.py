@@ -10,9 +10,9 @@ from ovbench.engines.commands import Argument, Command, Joined, Program, Script,
 from ovbench.results.store import Record
 from ovbench.runtime.llama.gguf_file import GgufFile
 from ovbench.runtime.manifest import MANIFEST_FILE
-from ovbench.runtime.variant import FINGERPRINTED_BYTES, MODEL_XML, Variant
+from ovbench.runtime.variant import MODEL_XML, Variant
 from ovbench.system.console import printable
-from ovbench.system.files import relative_path, write_atomically
+from ovbench.system.files import hash_files, relative_path, write_atomically
 
 _WIDTH = 100
 _FIGURES = {
@@ -109,27 +109,22 @@ def _check_fingerprint(variant: Variant, cwd: Path) -> list[str]:
     if variant.manifest:
         check = [f'grep -qs "$fingerprint" "$model/{MANIFEST_FILE}" ||']
     else:
-        check = _compare_hash([f'cat "$model/{MODEL_XML}"', *_ends(f'"$model/{variant.ir.bin.name}"')])
+        check = _compare_hash([f'"$model/{name}"' for name in (MODEL_XML, variant.ir.bin.name)])
     return _check_weights(relative_path(variant.folder, cwd), variant.fingerprint, check)
 
 
 def _check_gguf(file: GgufFile, cwd: Path) -> list[str]:
     paths = [as_text(part, cwd) for part in file.parts]
-    check = _compare_hash([line for path in paths for line in _ends(shlex.quote(path))])
-    return _check_weights(paths[0], file.hash_of_ends(), check)
+    return _check_weights(paths[0], hash_files(*file.parts), _compare_hash(list(map(shlex.quote, paths))))
 
 
-def _ends(quoted: str) -> list[str]:
-    return [f"{end} -c {FINGERPRINTED_BYTES} {quoted}" for end in ("head", "tail")]
-
-
-def _compare_hash(printing: Sequence[str]) -> list[str]:
+def _compare_hash(quoted: Sequence[str]) -> list[str]:
     return [
-        "contents() {",
-        *(f"  {line}" for line in printing),
+        "sha256() { if type sha256sum &>/dev/null; then sha256sum; else shasum -a 256; fi | cut -c-64; }",
+        "hashes() {",
+        *(f"  sha256 <{path}" for path in quoted),
         "}",
-        "sha256() { if command -v sha256sum >/dev/null; then sha256sum; else shasum -a 256; fi; }",
-        '[[ $(contents | sha256) == "$fingerprint"* ]] ||',
+        '[[ $(hashes | sha256) == "$fingerprint" ]] ||',
     ]
 
 

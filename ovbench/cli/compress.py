@@ -5,7 +5,7 @@ from typer import Argument, Context, Option
 from ovbench import api
 from ovbench.cli.declared import taking
 
-SETTINGS = taking("recipe gguf out calibration chat set synthetic force revision trust_remote_code")
+SETTINGS = taking("recipe gguf imatrix out calibration chat set synthetic force revision trust_remote_code")
 
 
 def command(

@@ -8,6 +8,8 @@ from typer import Option, Typer
 from typer.core import TyperCommand
 from typer.main import get_command
 
+from ovbench.errors import InputError
+
 if TYPE_CHECKING:
     from ovbench.settings import Setting
 
@@ -38,6 +40,14 @@ class WithSettings(TyperCommand):
 
     def get_params(self, ctx: Any) -> list[Any]:
         return [*self._flags, *super().get_params(ctx)]
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Of a repeated flag the last counts, which would pass over a file in silence."""
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for flag in given:
+            if given.count(flag) > 1 and not flag.multiple and (flag.metavar or "").startswith("FILE"):
+                raise InputError(f"{flag.opts[0]} takes one file, and was given several. Give it once.")
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
         values = {flag.name: ctx.params.pop(flag.name) for flag in self._flags}

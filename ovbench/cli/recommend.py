@@ -24,7 +24,8 @@ def command(
         ),
     ] = None,
     output: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the decision here, and print it as a table.")
+        list[Path] | None,
+        Option(metavar="FILE", help="Write the decision here, and print it as a table. It may repeat."),
     ] = None,
 ) -> None:
     """Say which variant to deploy, within a quality budget.

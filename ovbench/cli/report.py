@@ -34,7 +34,9 @@ def command(
             help="table, markdown, csv, json, html or optimum-csv.  [default: by --output, else table]",
         ),
     ] = None,
-    output: Annotated[Path | None, Option(metavar="FILE", help="Write here instead of printing.")] = None,
+    output: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Write here instead of printing. It may repeat.")
+    ] = None,
     plots: Annotated[Path | None, Option(metavar="DIR", help="Also save the page's plots here.")] = None,
     plot_format: Annotated[str, Option(metavar="FORMAT", help="png or svg.")] = "png",
 ) -> None:

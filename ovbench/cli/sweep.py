@@ -42,7 +42,7 @@ def command(
     from ovbench.reporting.formats import renderer, text_of
     from ovbench.sweeping import preview
     from ovbench.sweeping.running import open_sweep
-    from ovbench.system.files import write_atomically
+    from ovbench.system.ownership import write_output
 
     flags = invocation.obj | {"file": file, "retry_failed": retry_failed, "delete_variants": delete_variants}
     flags |= {"executor": executor, "address": address, "clearml": clearml}
@@ -53,7 +53,7 @@ def command(
         raise Exit(any(row["status"] == "failed" for row in rows))
     plan, options = open_sweep(**flags)
     if script:
-        write_atomically(script, preview.as_script(plan), executable=True)
+        write_output(script, preview.as_script(plan), executable=True)
         say(f"Wrote {script}.")
     rows = preview.planned_rows(plan, options)
     if output_format not in ("table", "markdown"):

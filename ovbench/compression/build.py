@@ -23,7 +23,8 @@ from ovbench.models.config import context_limit
 from ovbench.models.hollow import HollowModel, open_weights
 from ovbench.models.sizes import Sizes
 from ovbench.sources.source import Source
-from ovbench.sources.text import Text, load_tokenizer, tokenize
+from ovbench.sources.text import Text, tokenize
+from ovbench.sources.tokenizer import load_tokenizer
 from ovbench.system.console import format_bytes, format_seconds, say, warn
 from ovbench.system.files import folder_lock
 from ovbench.system.machine import usable_cpus

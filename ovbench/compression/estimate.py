@@ -11,8 +11,8 @@ from ovbench.compression.schemes.base import LOGIT_COPIES, Footprint
 from ovbench.errors import InputError
 from ovbench.models.hollow import HollowModel
 from ovbench.system.console import format_bytes
-from ovbench.system.files import draft_of
 from ovbench.system.machine import available_memory, free_disk
+from ovbench.system.ownership import draft_of
 
 # tools/build_cost.py holds these against real builds.
 _LIBRARIES_BYTES = 1_400_000_000

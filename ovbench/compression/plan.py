@@ -4,17 +4,18 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ovbench.compression.recipe.differences import changed_keys, spelt, within_limit
 from ovbench.compression.recipe.loading import NamedRecipe
 from ovbench.compression.recipe.schema import Recipe
 from ovbench.errors import InputError
-from ovbench.runtime.manifest import Manifest, SourceRecord, TextRecord, read_manifest
-from ovbench.runtime.variant import SWEEP_MARK, Variant, is_variant, variant_folders
-from ovbench.sources.overlap import sketch
+from ovbench.runtime.manifest import MANIFEST_FILE, Manifest, SourceRecord, TextRecord
+from ovbench.runtime.variant import SWEEP_MARK, Variant
+from ovbench.sources.description import description_hash
 from ovbench.sources.source import Source
 from ovbench.sources.text import Text
-from ovbench.system.console import say, warn
+from ovbench.system.console import say
 from ovbench.system.files import hash_json
 
 
@@ -27,6 +28,7 @@ class Job:
     source: SourceRecord
     text: TextRecord | None
     for_sweep: bool = False
+    description: str | None = None  # A hash of the source's tokenizer and template.
 
     @property
     def name(self) -> str:
@@ -34,9 +36,11 @@ class Job:
 
     @property
     def fingerprint(self) -> str:
-        return hash_json(
-            [self.source.sha256, self.recipe.settings(), self.text.sha256 if self.text else None]
-        )
+        return fingerprint_of(self.source, self.recipe.settings(), self.text)
+
+
+def fingerprint_of(source: SourceRecord, recipe: dict[str, Any], text: TextRecord | None) -> str:
+    return hash_json([source.sha256, recipe, text.sha256 if text else None])
 
 
 def source_record(source: Source) -> SourceRecord:
@@ -58,8 +62,8 @@ def plan_jobs(
     for_sweep: bool = False,
 ) -> list[Job]:
     record = source_record(source)
-    described = TextRecord(name=text.name, sha256=text.sha256, sketch=sketch(text.content)) if text else None
-    jobs = []
+    described = TextRecord.of(text) if text else None
+    jobs, description = [], description_hash(source.folder) if source.folder else None
     for named in recipes:
         if not named.name or named.name.startswith(".") or Path(named.name).name != named.name:
             raise InputError(
@@ -70,7 +74,7 @@ def plan_jobs(
             limit = recipe.calibration.length
             say(f"{named.name}: calibration windows are cut to the model's limit of {limit} tokens.")
         read = described if recipe.needs_text else None
-        jobs.append(Job(model_folder / named.name, recipe, record, read, for_sweep))
+        jobs.append(Job(model_folder / named.name, recipe, record, read, for_sweep, description))
     return jobs
 
 
@@ -78,14 +82,15 @@ def must_build(job: Job, force: bool) -> bool:
     """False when the variant is there already. Anything else in its place is an error, unless forced."""
     if not job.folder.exists() or (job.folder.is_dir() and not any(job.folder.iterdir())):
         return True
-    if not is_variant(job.folder):
+    if not (job.folder / MANIFEST_FILE).exists():
         raise InputError(
-            f"{job.folder} is in the way, and is not a variant. Move it, or choose another --name."
+            f"{job.folder} is in the way, and ovbench did not build it. Move it, or choose another --name."
         )
     if force:
         return True
     variant = Variant.open(job.folder)
-    if variant.manifest and variant.manifest.fingerprint == job.fingerprint:
+    assert variant.manifest
+    if variant.manifest.fingerprint == job.fingerprint:
         variant.verify()
         if not job.for_sweep:
             with contextlib.suppress(OSError):  # The user wants it too, so no sweep may delete it.
@@ -98,22 +103,7 @@ def must_build(job: Job, force: bool) -> bool:
     )
 
 
-def warn_of_mixed_sources(jobs: Sequence[Job]) -> None:
-    for folder in set(variant_folders(jobs[0].folder.parent)) - {job.folder for job in jobs}:
-        try:
-            manifest = read_manifest(folder)
-        except InputError:
-            continue
-        if manifest and manifest.source.sha256 != jobs[0].source.sha256:
-            warn(
-                f"{folder} was made from other weights, yet tables will compare with it. "
-                "Rebuild it, or use another --out."
-            )
-
-
-def _difference(manifest: Manifest | None, job: Job) -> str:
-    if manifest is None:
-        return "ovbench did not build it"
+def _difference(manifest: Manifest, job: Job) -> str:
     if manifest.source.sha256 != job.source.sha256:
         kind = "synthetic " if manifest.source.synthetic else ""
         return f"was built from other weights ({kind}{manifest.source.reference})"

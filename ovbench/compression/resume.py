@@ -26,8 +26,9 @@ class Bookmark:
     def __init__(self, drafts: Sequence[Draft]) -> None:
         self._drafts = drafts
         self._path = drafts[0].folder / _FILE
+        jobs = [draft.job for draft in drafts]
         self._key = hash_json(
-            [package_versions(), [(draft.job.name, draft.job.fingerprint) for draft in drafts]]
+            [package_versions(), [(job.name, job.fingerprint, job.description) for job in jobs]]
         )
 
     def save(self, blocks: int, hidden: Sequence[torch.Tensor]) -> None:

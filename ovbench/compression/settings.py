@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -26,6 +26,11 @@ def _as_overrides(given: Any) -> dict[str, str]:
     return overrides
 
 
+def _as_switch(given: Any) -> Any:
+    """YAML reads `on` and `off` as truth values."""
+    return {True: "on", False: "off"}[given] if isinstance(given, bool) else given
+
+
 class Building(Settings):
     recipe: Annotated[
         tuple[str, ...],
@@ -40,6 +45,17 @@ class Building(Settings):
             "TYPE,...", "GGUF files of the same source for llama.cpp, such as Q4_0,Q4_K_M,Q8_0.", scores=True
         ),
     ] = ()
+    imatrix: Annotated[
+        Keyword[Literal["on", "off"]] | None,
+        BeforeValidator(_as_switch),
+        Flag(
+            "on|off",
+            "Quantize GGUF files with an importance matrix from the calibration text.  "
+            "[default: on for real weights]",
+            sweep=True,
+            scores=True,
+        ),
+    ] = None
     out: Annotated[Path, Flag("DIR", "Where variants are kept.", scores=True)] = Path("models")
     calibration: Annotated[
         str | Path | None,
@@ -47,9 +63,7 @@ class Building(Settings):
     ] = None
     chat: Annotated[
         Keyword[Chat],
-        BeforeValidator(
-            lambda given: {True: "on", False: "off"}[given] if isinstance(given, bool) else given
-        ),
+        BeforeValidator(_as_switch),
         Flag(
             "auto|on|off",
             "Apply the chat template, and score only the assistant. auto: when the records have roles.",

@@ -5,17 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ovbench.compression.plan import Job, must_build, plan_jobs, warn_of_mixed_sources
+from ovbench.compression.following import follow_source
+from ovbench.compression.plan import Job, must_build, plan_jobs
 from ovbench.compression.recipe.loading import NamedRecipe, available_recipes, load_recipes, split_hybrid
 from ovbench.compression.settings import Building
 from ovbench.errors import InputError
 from ovbench.models.sizes import require_plausible
 from ovbench.runtime.locks import unused
+from ovbench.runtime.variant import own_files_of
 from ovbench.sources.chats import Chat, calibration_text
+from ovbench.sources.description import description_files
 from ovbench.sources.source import Source
 from ovbench.sources.text import Text
 from ovbench.system.child import call_in_child, importing
 from ovbench.system.console import say, warn
+from ovbench.system.ownership import is_copy, require_replaceable
 
 DEFAULT_CARD = "mpt-7b"
 
@@ -50,7 +54,7 @@ def compress_source(reference: str, building: Building, name: str | None) -> lis
 def warn_of_idle_calibration(recipes: Sequence[NamedRecipe], building: Building) -> None:
     """Not an error: a budget is often given once, for whatever is built."""
     given = [f"--set {key}" for key in building.set if key.startswith("calibration.")]
-    given += ["--calibration"] * bool(building.calibration)
+    given += ["--calibration"] * bool(building.calibration and not building.gguf)
     if given and recipes and not any(named.recipe.needs_text for named in recipes):
         warn(f"None of these recipes reads text, so nothing uses {' or '.join(given)}.")
 
@@ -78,16 +82,27 @@ def make_variants(
         warn("--calibration is not used: synthetic weights are not calibrated on text.")
     text = calibration_text(options.calibration, options.chat, source.checkpoint) if needs_text else None
     jobs = plan_jobs(source, recipes, text, model_folder, options.for_sweep)
+    outdated = follow_source(source, model_folder)
+    for job in (job for job in jobs if job.name in outdated and not options.force):
+        raise InputError(f"{outdated[job.name]} Pass --force to replace it, or --name to build beside it.")
     missing = [job for job in jobs if must_build(job, options.force)]
     if missing:
-        warn_of_mixed_sources(missing)
         weights = " with synthetic weights" if source.synthetic else ""
         with contextlib.ExitStack() as locks:
             for job in missing:
                 locks.enter_context(unused(job.folder))
+                _require_place_for_copies(source, job.folder)
             say(f"Building {', '.join(job.name for job in missing)} from {source.reference}{weights} ...")
             call_in_child(_build, source, missing, text, options)
     return [job.folder for job in jobs]
+
+
+def _require_place_for_copies(source: Source, folder: Path) -> None:
+    if checkpoint := source.folder:
+        names = (
+            name for name in description_files(checkpoint) if not is_copy(checkpoint / name, folder / name)
+        )
+        require_replaceable(folder, names, own_files_of(folder))
 
 
 def _build(source: Source, jobs: list[Job], text: Text | None, options: BuildOptions) -> None:

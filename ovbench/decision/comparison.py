@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ovbench.errors import InputError
+from ovbench.results.namesakes import told_apart
 from ovbench.results.schema import AUTO_USERS, Result
 from ovbench.results.serving import bracket, load_ratio, loads_of
 from ovbench.results.speedups import observations, paired_ratio, seconds_to_resolve, verdict
@@ -41,6 +42,7 @@ def compare(
     Library versions and weights may differ: that is what a gate is for.
     """
     limits = with_defaults(slower, perplexity)
+    old, new = _with_models_apart(old), _without_superseded(_with_models_apart(new))
     before = _latest([result for result in old if result.status == "ok"])
     after = _latest([result for result in new if result.status == "ok"])
     if not before:
@@ -72,6 +74,25 @@ def compare(
     if not changes:
         raise InputError("OLD has neither a timing nor a perplexity. `ovbench report` shows tasks' scores.")
     return changes
+
+
+def _with_models_apart(results: Sequence[Result]) -> list[Result]:
+    """Within each run only, as the weights may change from run to run."""
+    runs: dict[str, list[Result]] = {}
+    for result in results:
+        runs.setdefault(result.run, []).append(result)
+    return sorted(itertools.chain(*map(told_apart, runs.values())), key=lambda result: result.created)
+
+
+def _without_superseded(results: Sequence[Result]) -> list[Result]:
+    """A success no longer counts once a later run of the same case has not succeeded."""
+    last_miss = {_request(result): result for result in results if result.status != "ok"}
+    return [
+        result
+        for result in results
+        if (miss := last_miss.get(_request(result), result)).run == result.run
+        or miss.created < result.created
+    ]
 
 
 def with_defaults(slower: float | None, perplexity: float | None) -> tuple[float, float]:

@@ -1,25 +1,29 @@
 """What `recommend` returns: the choice with all that a colleague needs, as text, Markdown, HTML or JSON."""
 
+import contextlib
+import itertools
 import json
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ovbench.bench.request import all_settings
-from ovbench.decision.deploying import usual_export_folder
-from ovbench.decision.recommendation import Recommendation, recommend
+from ovbench.decision.candidates import is_clearly_out
+from ovbench.decision.recommendation import Recommendation, at_baselines_pace, recommend
 from ovbench.decision.trying import Trials
+from ovbench.errors import InputError
 from ovbench.reporting import columns, markdown, side_by_side
 from ovbench.reporting.columns import Cell, Section, tabulate
 from ovbench.reporting.footnotes import circumstances, footnotes, pressing_notes
 from ovbench.reporting.layout import describe, sections
 from ovbench.reporting.selection import add_costs
-from ovbench.reporting.serving import SERVING, is_at_capacity
+from ovbench.reporting.serving import SERVING, capacity_range, is_at_capacity
 from ovbench.results.fields import Row
 from ovbench.results.rows import make_rows
 from ovbench.results.schema import LLAMA_CPP
+from ovbench.runtime.export_folder import require_export_place, usual_export_folder
 from ovbench.settings import as_list, flag_name
 from ovbench.system.console import printable
 from ovbench.system.files import shown_path
@@ -27,6 +31,14 @@ from ovbench.system.terminal import terminal_table, wrap
 
 FORMATS = ("table", "markdown", "html", "json")
 _MOST_LINES = 12  # Of the table in Markdown, which must fit a ticket.
+_SHARED_WITH_EXPORT = (
+    "results",
+    "int8_form",
+    "kv_dtype",
+    "inference_precision",
+    "load_config",
+    "trust_remote_code",
+)
 _VERSIONS = ("ovbench", "openvino", "nncf", "transformers")
 
 
@@ -82,12 +94,12 @@ class Decision(Recommendation):
             for row in self.measured
             if row["workload"] and (row["capacity"] is None or is_at_capacity(row))
         ]
-        lines = {line["result"]: line for line in side_by_side.lines_of(timed)}
+        lines = {line["result"]: line for line in side_by_side.lines_of(at_baselines_pace(timed))}
         ranked = [lines.pop(row["result"], {}) | row for row in self.rows] + list(lines.values())
         heading, _ = describe(timed or self.measured, machines_differ=False)
         speed = side_by_side.SPEED
         if any(row["capacity"] is not None for row in ranked):
-            speed = columns.cells("capacity") | {
+            speed = {"capacity": _unless_untimed(capacity_range)} | {
                 title: _unless_untimed(SERVING[title])
                 for title in ("tokens/s", "TTFT ms", "TPOT ms", "cost of 1M")
             }
@@ -110,16 +122,16 @@ def decide(
 ) -> Decision:
     rows, request = make_rows(trials.records), trials.request
     add_costs(rows, prices)
-    found = recommend(rows, request.text.max_perplexity_increase or 0, objective)
-    sentences, folder, exporting = [*found.sentences, *_left_out(found, trials.untried)], None, None
+    found = recommend(rows, budget := request.text.max_perplexity_increase or 0, objective)
+    sentences, folder, exporting = [*found.sentences, *_left_out(rows, budget, trials.untried)], None, None
     if best := found.best:
         (result,) = (own.result for own in trials.records if own.shown_path == best["result"])
         folder = Path(shown_path(Path(result.subject.path)))
         if best["engine"] == LLAMA_CPP:
             sentences.insert(1, f"It needs no export: its file is {folder}.")
         else:
-            out = usual_export_folder(best["model"], best["variant"], best["kernel"])
-            shared = {name: keywords.get(name) for name in ("results", "int8_form", "trust_remote_code")}
+            out = _free_place(usual_export_folder(best["model"], best["variant"], best["kernel"]))
+            shared = {name: keywords.get(name) for name in _SHARED_WITH_EXPORT}
             own = {
                 "kernel": None if best["kernel"] == "stock" else best["kernel"],
                 "out": out,
@@ -137,9 +149,30 @@ def decide(
     return Decision(found.rows, sentences, rows, folder, exporting, repeating, provenance)
 
 
-def _left_out(found: Recommendation, untried: Mapping[str, str]) -> Iterator[str]:
-    out = columns.distinct(columns.label(row) for row in found.rows if row["phase"] == "quality")
+def _free_place(usual: Path) -> Path:
+    """Where an export replaces nothing but an earlier one as it was written."""
+    for out in itertools.chain(
+        [usual], (usual.with_name(f"{usual.name}-{count}") for count in itertools.count(2))
+    ):
+        with contextlib.suppress(InputError):
+            require_export_place(out, force=True)
+            break
+    return out
+
+
+def _left_out(rows: Sequence[Row], budget: float, untried: Mapping[str, str]) -> Iterator[str]:
+    scores = [row for row in rows if row["phase"] == "quality" and row["perplexity"] is not None]
+    missed = {columns.label(row): row for row in rows if row["status"] != "ok"}
+    out = columns.distinct(
+        columns.label(row)
+        for row in scores
+        if is_clearly_out(row, budget) and columns.label(row) not in missed
+    )
     sentences = [f"Clearly over the budget (marked !), and so not timed: {', '.join(out)}."] * bool(out)
+    for name, row in missed.items():
+        work = "timing" if row["workload"] else "scoring"
+        outcome = "was skipped" if row["status"] == "skipped" else "failed"
+        sentences.append(f"The {work} of {name} {outcome}: {row['reason']}")
     for reason in columns.distinct(untried.values()):
         sentences.append(
             f"Not tried, as {reason}: {', '.join(name for name in untried if untried[name] == reason)}."

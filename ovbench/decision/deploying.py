@@ -1,18 +1,24 @@
 """The work of `export`: a variant that stands alone, and describes itself from what was measured of it."""
 
 import json
+import platform
 from collections.abc import Sequence
+from importlib import metadata
 from pathlib import Path
 
+from ovbench.engines.openvino.family import OpenVinoSettings
+from ovbench.engines.openvino.precision import AUTO
+from ovbench.errors import InputError
 from ovbench.reporting import markdown
 from ovbench.reporting.columns import change
 from ovbench.reporting.footnotes import circumstances, pressing_notes
 from ovbench.reporting.layout import sections
 from ovbench.results.fields import Row
 from ovbench.results.rows import make_rows
+from ovbench.results.schema import Case, Subject
 from ovbench.results.store import read_records
-from ovbench.runtime.export import export_variant
-from ovbench.runtime.snippets import GENERATE_FILE, SERVE_FILE
+from ovbench.runtime.export import ExportOptions, export_variant
+from ovbench.runtime.programs import GENERATE_FILE, REQUIREMENTS_FILE, SERVE_FILE, Loading, pinned_packages
 from ovbench.runtime.variant import Variant
 from ovbench.system.console import format_bytes, warn
 
@@ -21,51 +27,70 @@ _OPTIMUM = """from optimum.intel import OVModelForCausalLM
 model = OVModelForCausalLM.from_pretrained("PATH_OF_THIS_FOLDER")"""
 
 
-def usual_export_folder(model: str, variant: str, kernel: str = "stock") -> Path:
-    return Path("exports", f"{model}-{variant}" + f"-{kernel}" * (kernel != "stock"))
-
-
 def export_described(
-    variant: Variant, out: Path, kernel: str, int8_form: str | None, results: Path, **options: bool
+    variant: Variant, out: Path, options: ExportOptions, named: OpenVinoSettings, results: Path
 ) -> None:
-    rows = _measured(variant, kernel, results)
+    if len(named.kv_dtype or ()) > 1:
+        raise InputError("An export has one cache. Give one --kv-dtype.")
+    rows = _measured(variant, options.kernel, named, results)
     cautions = _cautions(variant, rows)
     for caution in cautions:
         warn(caution)
 
-    def describe(draft: Path) -> str:
+    def describe(draft: Path, loading: Loading) -> str:
         return markdown.document(
             f"# {markdown.escaped(f'{variant.model}, {variant.name}')}",
             *(f"**Warning.** {markdown.prose(caution)}" for caution in cautions),
-            markdown.bullets(_facts(variant, kernel)),
+            markdown.bullets(_facts(variant, options.kernel)),
             *_recipe(variant),
             *_measurements(rows),
-            *_loading(draft, kernel),
+            *_loading(draft, loading),
         )
 
-    export_variant(variant, out, kernel, int8_form, _settings(rows), describe, **options)
+    export_variant(variant, out, options, _settings(rows, named), describe)
 
 
-def _measured(variant: Variant, kernel: str, results: Path) -> list[Row]:
-    """Of these very weights on this kernel: for each workload, the rows of its newest run."""
-    records, subject = read_records([results])[0] if results.is_dir() else [], variant.subject()
+def _measured(variant: Variant, kernel: str, named: OpenVinoSettings, results: Path) -> list[Row]:
+    """Of this very model, with the export's kernel and settings: for each workload, its newest run's rows."""
+    records = read_records([results])[0] if results.is_dir() else []
+    (cache,), subject = named.kv_dtype or [named.plugin_config.get("KV_CACHE_PRECISION")], variant.subject()
+    wanted = Case(model="", variant="", engine="", kv_dtype=cache).quantized_cache
     own = {
         record.shown_path
         for record in records
-        if (record.result.subject.fingerprint, record.result.subject.checksum)
-        == (subject.fingerprint, subject.checksum)
+        if _is_of(record.result.subject, subject, variant)
+        and record.result.case.quantized_cache == wanted
+        and json.loads(record.result.case.load_config or "{}") == named.plugin_config
     }
     rows = [
         row
         for row in make_rows(records)
         if row["result"] in own and (row["kernel"], row["status"]) == (kernel, "ok")
     ]
+    deployed = [row for row in rows if row["workload"] != "step"] or rows
+    precision = _precision(deployed, named) or next(
+        (row["inference_precision"] for row in deployed[-1:]), None
+    )
+    rows = [row for row in deployed if row["inference_precision"] == precision]
     newest = {(row["workload"], bool(row["task"])): row["run"] for row in rows}
-    return [
-        row
-        for row in rows
-        if row["run"] == newest[row["workload"], bool(row["task"])] and row["workload"] != "step"
-    ] or rows
+    return [row for row in rows if row["run"] == newest[row["workload"], bool(row["task"])]]
+
+
+def _is_of(measured: Subject, subject: Subject, variant: Variant) -> bool:
+    """An older result may lack the last two."""
+    is_as_built = not (variant.manifest and variant.manifest.is_redescribed)
+    return (
+        measured.fingerprint == subject.fingerprint
+        and measured.checksum in (None, subject.checksum)
+        and (measured.description == subject.description or (measured.description is None and is_as_built))
+    )
+
+
+def _precision(rows: Sequence[Row], named: OpenVinoSettings) -> str | None:
+    """The one that was named, or else that of the newest score."""
+    given = named.inference_precision or named.plugin_config.get("INFERENCE_PRECISION_HINT", AUTO)
+    scored = (row["inference_precision"] for row in reversed(rows) if row["perplexity"] or row["task"])
+    return next(scored, None) if given == AUTO else given
 
 
 def _cautions(variant: Variant, rows: Sequence[Row]) -> list[str]:
@@ -79,11 +104,12 @@ def _cautions(variant: Variant, rows: Sequence[Row]) -> list[str]:
     )
 
 
-def _settings(rows: Sequence[Row]) -> dict[str, str]:
-    """Those that it was timed with. bf16 is left to OpenVINO, which picks it where the CPU has it."""
-    row = next((row for row in reversed(rows) if row["workload"] in ("generate", "serve")), None)
-    named = {"INFERENCE_PRECISION_HINT": "inference_precision", "KV_CACHE_PRECISION": "kv_dtype"}
-    return {name: row[key] for name, key in named.items() if row and row[key] in ("f32", "f16", "u8", "u4")}
+def _settings(rows: Sequence[Row], named: OpenVinoSettings) -> dict[str, str]:
+    """Those that were named or scored. A scored bf16 is left to OpenVINO, as not every CPU has it."""
+    settings, precision = {"KV_CACHE_PRECISION": "f16"} | named.plugin_config, _precision(rows, named)
+    if precision and (precision != "bf16" or named.inference_precision == precision):
+        settings["INFERENCE_PRECISION_HINT"] = precision
+    return settings | ({"KV_CACHE_PRECISION": named.kv_dtype[0]} if named.kv_dtype else {})
 
 
 def _facts(variant: Variant, kernel: str) -> list[str]:
@@ -94,10 +120,9 @@ def _facts(variant: Variant, kernel: str) -> list[str]:
     ]
     if manifest:
         source, text = manifest.source, manifest.calibration
-        facts.append(
-            f"Its source is {source.reference}{f' at {source.revision}' * bool(source.revision)}, "
-            "whose licence holds for it too."
-        )
+        local = f"{Path(source.reference).name} (hash {source.sha256[:8]})"  # Its path is the user's own.
+        origin = f"{source.reference} at {source.revision}" if source.revision else local
+        facts.append(f"Its source is {origin}, whose licence holds for it too.")
         facts += [f"It was calibrated on {text.name} (sha256 {text.sha256[:8]})."] if text else []
         facts += [
             f"ovbench {manifest.versions.get('ovbench')} built it, with the fingerprint "
@@ -106,8 +131,9 @@ def _facts(variant: Variant, kernel: str) -> list[str]:
         ]
     if kernel != "stock":
         facts.append(
-            f"It runs on ovbench's {kernel} kernel, whose library here needs Linux, this CPU's "
-            "architecture, and the OpenVINO release that it was exported with."
+            f"It runs on ovbench's {kernel} kernel, whose library needs exactly OpenVINO "
+            f"{metadata.version('openvino')}, and Linux on {platform.machine()} with "
+            f"{' '.join(platform.libc_ver())} or later."
         )
     return facts
 
@@ -143,14 +169,20 @@ def _measurements(rows: Sequence[Row]) -> list[str]:
     return ["## Measured", *tables, markdown.bullets([*against, *circumstances(rows), *notes, *lacking])]
 
 
-def _loading(draft: Path, kernel: str) -> list[str]:
-    parts = ["## Loading it"]
+def _loading(draft: Path, loading: Loading) -> list[str]:
+    parts = [
+        "## Loading it",
+        f"`pip install -r {REQUIREMENTS_FILE}` installs {', '.join(pinned_packages())}.",
+    ]
     if (draft / GENERATE_FILE).exists():
+        many = "at once by continuous batching" if loading.is_paged else "in turn"
         parts += [
-            f"Install `openvino-genai`. `{GENERATE_FILE}` answers one prompt, and `{SERVE_FILE}` many "
-            "at once by continuous batching. This is the first:",
+            f"`{GENERATE_FILE}` answers one prompt, and `{SERVE_FILE}` many {many}. With these versions, "
+            "both agreed with the graph that ovbench scores, on a short and a long prompt. This is the first:",
             markdown.code((draft / GENERATE_FILE).read_text()),
         ]
     else:
         parts.append("It has no tokenizer for OpenVINO GenAI, so give it token ids.")
-    return parts + (["With optimum-intel:", markdown.code(_OPTIMUM)] if kernel == "stock" else [])
+    if loading.graph_folder:
+        parts.append(f"Give GenAI the graph in `{loading.graph_folder}`, which is made for it.")
+    return parts + ([] if loading.library else ["With optimum-intel:", markdown.code(_OPTIMUM)])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ovbench.reporting import columns
 from ovbench.reporting.serving import capacity_of, is_at_capacity, most_users
 from ovbench.results.fields import Row
-from ovbench.results.speedups import NOT_RESOLVED, SAME
+from ovbench.results.speedups import NOT_RESOLVED, SAME, SAME_WITHIN
 from ovbench.system.console import format_bytes, number
 
 _SAME_MEMORY = 1.03
@@ -24,11 +24,12 @@ class Objective:
     gain: Callable[[Row, Row], str]  # Over the baseline's row.
 
 
-def intervals_overlap(slower: Row, faster: Row) -> bool:
-    return (
-        None in (slower["speedup_high"], faster["speedup_low"])
-        or slower["speedup_high"] >= faster["speedup_low"]
-    )
+def is_as_fast(slower: Row, faster: Row) -> bool:
+    """As far as can be told. Without intervals, only the figures can tell."""
+    if slower["latency_ms"] <= (1 + SAME_WITHIN) * faster["latency_ms"]:
+        return True
+    high, low = slower["speedup_high"], faster["speedup_low"]
+    return high is not None and low is not None and high >= low
 
 
 def _speed_gain(row: Row, baseline: Row) -> str:
@@ -42,12 +43,14 @@ def _speed_gain(row: Row, baseline: Row) -> str:
 
 
 def _of_speed(phase: str, claim: str, figure: Callable[[Row], str]) -> Objective:
-    def cost(row: Row) -> tuple[float, ...]:
-        """The paired ratio knows better than the two latencies."""
-        return (-(row["speedup"] or 0), row["latency_ms"])
-
     return Objective(
-        "generate", lambda row: row["phase"] == phase, cost, intervals_overlap, claim, figure, _speed_gain
+        "generate",
+        lambda row: row["phase"] == phase,
+        lambda row: (row["latency_ms"],),
+        is_as_fast,
+        claim,
+        figure,
+        _speed_gain,
     )
 
 

@@ -1,9 +1,10 @@
 """The best variant within a quality budget, in sentences, and the frontier of speed against quality."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ovbench.decision.objectives import OBJECTIVES, Objective, intervals_overlap, memory_of
+from ovbench.decision.objectives import OBJECTIVES, Objective, is_as_fast, memory_of
 from ovbench.reporting.columns import change, label, nats
 from ovbench.reporting.selection import frontier
 from ovbench.results.fields import Row
@@ -15,8 +16,8 @@ _SPARSE = 0.3
 
 @dataclass(frozen=True)
 class Recommendation:
-    """`rows` has one for each variant, the best first, with `on_frontier` and `recommended`. One that was
-    scored and then not timed comes last, with the phase `quality`."""
+    """`rows` has one for each variant, in the objective's order, with `on_frontier` and `recommended`.
+    One that was scored and then not timed comes last, with the phase `quality`."""
 
     rows: list[Row]
     sentences: list[str]
@@ -28,43 +29,96 @@ class Recommendation:
 
 def recommend(rows: Sequence[Row], budget: float, objective: str = "decode") -> Recommendation:
     goal = OBJECTIVES[objective]
-    judged = sorted(filter(goal.is_judged, rows), key=goal.cost)
+    judged = sorted(filter(goal.is_judged, at_baselines_pace(rows)), key=goal.cost)
     ranked = [row for row in judged if row["perplexity"] is not None]
     untimed = [row for row in rows if row["phase"] == "quality" and row["perplexity"] is not None]
-    within = [row for row in ranked if row["degraded"] is False and row["capacity"] != 0]
+    sound = [row for row in ranked if row["degraded"] is False and row["capacity"] != 0]
+    within = _by_merit([row for row in sound if row["has_tokenizer"] is not False], goal)
+    unusable = [
+        f"{label(row)} cannot be deployed, as its file has no tokenizer."
+        for row in sound
+        if row not in within
+    ]
     best = frontier(ranked, goal.cost)
     marked = [
         row | {"on_frontier": row in best, "recommended": within[:1] == [row]} for row in (*ranked, *untimed)
     ]
     limit = f"{100 * budget:g}% of the source's perplexity"
     if not within:
-        unserved = next((row for row in ranked if row["degraded"] is False), None)
+        unserved = next((row for row in ranked if row["degraded"] is False and row["capacity"] == 0), None)
         verdict = (
             f"No variant within {limit} keeps the promise of "
             f"{Promise.parse(unserved['slo']).in_words}, even for one user."
             if unserved
-            else f"No variant is known to stay within {limit}."
+            else f"No variant{' that can be deployed' * bool(unusable)} is known to stay within {limit}."
         )
-        return Recommendation(marked, [verdict, *_too_close(ranked, budget)])
-    baseline = next(
-        (row for row in judged if row["variant"] == row["baseline"] and row["kernel"] == "stock"), None
-    )
+        return Recommendation(marked, [verdict, *unusable, *_too_close(ranked, budget)])
+    baseline = next(filter(_is_baseline, judged), None)
     sentences = [
         *_of_winner(within, baseline, goal, limit),
         *_of_runner_up(within, goal),
+        *unusable,
         *_too_close(ranked[: ranked.index(within[0]) + 1], budget),
     ]
     return Recommendation(marked, sentences + (_int4_against_sparse(ranked) if objective == "decode" else []))
 
 
+def at_baselines_pace(rows: Sequence[Row]) -> list[Row]:
+    """Each time as the baseline's over the paired speed-up, so that times, gains and their order agree.
+
+    A variant's own median has the machine's drift in it, which the speed-up leaves out.
+    """
+    baselines = {(row["phase"], row["variant"]): row for row in rows if _is_baseline(row)}
+    paced = []
+    for row in rows:
+        baseline = baselines.get((row["phase"], row["baseline"]))
+        if baseline and row["paired"] and row["phase"] in ("prefill", "decode"):
+            times = {
+                "latency_ms": baseline["latency_ms"] / row["speedup"],
+                "tokens_per_s": baseline["tokens_per_s"] * row["speedup"],
+            }
+            row = row | times
+        paced.append(row)
+    return paced
+
+
+def _is_baseline(row: Row) -> bool:
+    return row["variant"] == row["baseline"] and row["kernel"] == "stock"
+
+
+def _by_merit(ranked: Sequence[Row], goal: Objective) -> list[Row]:
+    """Among those that cannot be told from the best, the better quality comes first."""
+    left, ordered = list(ranked), []
+    while left:
+        first, *others = left
+        tied = [row for row in others if goal.is_close(row, first) and _is_no_worse(row, first)]
+        ordered.append(min([first, *tied], key=_losses))
+        left.remove(ordered[-1])
+    return ordered
+
+
+def _losses(row: Row) -> tuple[float, float]:
+    """A perplexity below the source's is luck, and no gain."""
+    return round(row["kl_divergence"] or 0, 6), round(max(0, row["perplexity_increase"]), 6)
+
+
+def _is_no_worse(row: Row, other: Row) -> bool:
+    return all(map(operator.le, _losses(row), _losses(other)))
+
+
 def _of_winner(within: Sequence[Row], baseline: Row | None, goal: Objective, limit: str) -> Iterator[str]:
     winner, *others = within
-    is_settled = not any(goal.is_close(row, winner) for row in others)
-    claim = f"{goal.claim} on this machine" if is_settled else "measured best"
+    claim = (
+        "measured best"
+        if any(goal.is_close(row, winner) for row in others)
+        else f"{goal.claim} on this machine"
+    )
+    if any(goal.cost(row) < goal.cost(winner) for row in others):
+        claim = "has the best quality of those that tie for first"
     gain = goal.gain(winner, baseline) if baseline and baseline is not winner else ""
     yield f"Deploy {label(winner)}. Within {limit}, it {claim}: {goal.figure(winner)}{gain}."
     if winner is baseline:
-        yield "That is the baseline: no compressed variant is both within the budget and better."
+        yield "That is the baseline: no compressed variant is both within the budget and measurably better."
     if winner["slo"]:
         yield f"The promise is {Promise.parse(winner['slo']).in_words}, at p99."
     yield f"{_quality(winner)} {_size(winner)}"
@@ -93,9 +147,10 @@ def _of_runner_up(within: Sequence[Row], goal: Objective) -> Iterator[str]:
             f"The runner-up is {label(second)}: {goal.figure(second)}, at "
             f"{change(second['perplexity_increase'])} perplexity."
         )
-        is_timed = goal.is_close is intervals_overlap and winner["speedup"] and second["speedup"]
+        is_timed = goal.is_close is is_as_fast and winner["speedup"] and second["speedup"]
+        speedups = (winner["speedup"], second["speedup"])
         # Two intervals part when each is narrower than half of the gap.
-        percent = int(50 * (winner["speedup"] / second["speedup"] - 1)) if is_timed else 0
+        percent = int(50 * (max(speedups) / min(speedups) - 1)) if is_timed else 0
         remedy = f", and --precision {min(percent, 5)}% may settle that" * bool(percent)
         yield sentence + f" The two cannot be told apart{remedy}." * goal.is_close(second, winner)
 
@@ -118,7 +173,7 @@ def _int4_against_sparse(ranked: Sequence[Row]) -> list[str]:
         return []
     scores = f"perplexity {number(int4['perplexity'])} against {number(sparse['perplexity'])}"
     faster, slower = sorted((int4, sparse), key=lambda row: row["latency_ms"])
-    if intervals_overlap(slower, faster):
+    if is_as_fast(slower, faster):
         return [
             f"Dense {label(int4)} beats the fastest sparse variant, {label(sparse)}, in quality: {scores}. "
             "Their speeds are within the noise."

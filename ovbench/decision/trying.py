@@ -21,6 +21,7 @@ from ovbench.results.rows import make_rows
 from ovbench.results.schema import AUTO_USERS
 from ovbench.results.store import Record, RunFolder
 from ovbench.runtime.graph_set import suits
+from ovbench.runtime.manifest import read_manifest
 from ovbench.settings import as_list, flag_name
 from ovbench.system.console import format_seconds, say, warn
 from ovbench.system.scratch import scratch_folder
@@ -55,6 +56,7 @@ def try_candidates(target: str, objective: str, keywords: dict[str, Any]) -> Tri
     (order,), _, on_text = check_request([target], replace(request, tasks=TaskScoring()))
     on_tasks = request.start_evaluation(with_text=False) if request.tasks.tasks else None
     assert on_text
+    _require_one_model(order)
     with ExitStack() as holding:
         trying = _Trying(order, request, holding, is_usual=not keywords.get("recipe"))
         trying.score(on_text)
@@ -95,6 +97,18 @@ def _request(target: str, objective: str, keywords: dict[str, Any]) -> Request:
     return Request.of(own | {"recipe": recipes}, times=True)
 
 
+def _require_one_model(order: Order) -> None:
+    rebuilt = {named.name for named in order.recipes}
+    kept = (folder for folder in order.target.folders if folder.name not in rebuilt)
+    sources = {manifest.source.sha256: folder for folder in kept if (manifest := read_manifest(folder))}
+    if len(sources) > 1:
+        raise InputError(
+            "{} and {} were built from different weights. Give the checkpoint, with --force.".format(
+                *sources.values()
+            )
+        )
+
+
 class _Trying:
     def __init__(self, order: Order, request: Request, holding: ExitStack, *, is_usual: bool) -> None:
         self._order, self._request, self._holding, self._is_usual = order, request, holding, is_usual
@@ -121,7 +135,7 @@ class _Trying:
                 )
                 if not index:
                     replace(self._order, recipes=[]).build(request.building)
-                    new += made_candidates(target, request.building.gguf, self._holding)
+                    new += made_candidates(target, request.building.gguf, request.building, self._holding)
                 self._built += new
                 self._score(evaluation, new)
                 evaluation.run(self._folder, references)
@@ -159,7 +173,7 @@ class _Trying:
                 say(f"{named.name} is not built, as {reason}.")
         wanted = [named for named in stage if named.name not in self.untried]
         try:
-            replace(self._order, recipes=wanted, gguf_types=()).build(self._request.building)
+            replace(self._order, recipes=wanted, gguf_types={}).build(self._request.building)
         except OvbenchError as error:
             if not self._is_usual or [named.name for named in wanted] == [self._request.building.recipe[0]]:
                 raise

@@ -15,7 +15,7 @@ from ovbench.errors import Skipped
 from ovbench.results.schema import Case, Findings, Phase, Pinning, Round, Subject
 from ovbench.runtime.graph_set import KERNELS, usual_kernel
 from ovbench.runtime.llama.gguf_file import GgufFile
-from ovbench.runtime.manifest import SourceRecord
+from ovbench.runtime.manifest import SourceRecord, TextRecord
 from ovbench.runtime.variant import Variant
 from ovbench.settings import Flag, Keyword, Settings, Several
 from ovbench.sources.source import Source
@@ -73,6 +73,11 @@ class Candidate:
     def made_from(self) -> SourceRecord | None:
         made = self.gguf.record if self.gguf else self.variants[0].manifest if self.variants else None
         return made.source if made else None
+
+    @property
+    def calibration(self) -> TextRecord | None:
+        made = self.gguf.record if self.gguf else self.variants[0].manifest if self.variants else None
+        return made.calibration if made else None
 
     def require_unchanged(self) -> None:
         if self.gguf:
@@ -201,6 +206,8 @@ class Engine(ABC):
     def subject(self, case: Case, candidate: Candidate) -> Subject:
         subject = candidate.variants[-1].subject()
         subject.recipe_changes = candidate.recipe_changes
+        if candidate.model != candidate.variants[-1].model:  # It is to be compared as that other model.
+            subject.source = subject.shape = None
         both = {"fingerprint": hash_json([part.fingerprint for part in candidate.variants]), "hybrid": True}
         return subject.model_copy(update=both) if candidate.is_hybrid else subject
 

@@ -113,7 +113,9 @@ class Remote:
     worker: Worker
 
     def ready(self) -> int:
-        return self.worker.call("ready")
+        length = self.worker.call("ready")
+        self.worker.watch_reads()
+        return length
 
     def prefill(self, count: int = 1) -> Timed:
         return self.worker.call("prefill", count)

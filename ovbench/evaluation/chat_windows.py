@@ -1,45 +1,55 @@
 """A window for each conversation, of which only the assistant's tokens are scored."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from ovbench.sources.chat_tokens import marked_tokens
+from ovbench.sources.chat_tokens import ChatFormat
 from ovbench.sources.conversations import Conversation
-from ovbench.sources.text import load_tokenizer, require_in_vocabulary
+from ovbench.sources.text import Text, require_in_vocabulary
+from ovbench.sources.tokenizer import load_tokenizer
 
 
 class CutChats(NamedTuple):
     tokens: np.ndarray  # Filled up with zeros.
     scored: np.ndarray
-    read: int  # Conversations, with those that have no answer within a window.
-    shortened: int
+    conversations: tuple[Conversation, ...]
+    notes: list[str]
 
 
 def cut_chats(
-    conversations: Sequence[Conversation],
+    text: Text,
     folder: Path,
     vocabulary: int | None,
     trust_remote_code: bool,
-    length: int,
-    enough: tuple[float, float],
+    lengths: tuple[int, int],
+    enough: tuple[int, int],
 ) -> CutChats:
-    """It stops at `enough` windows, or tokens."""
-    tokenizer, read, shortened, size = load_tokenizer(folder, trust_remote_code), 0, 0, 0
-    kept: list[tuple[np.ndarray, np.ndarray]] = []
-    for conversation in conversations:
-        if len(kept) >= enough[0] or size >= enough[1]:
-            break
-        tokens, marks = marked_tokens(conversation, tokenizer)
+    """The window is the first of `lengths`, or the multiple of it that the chats need, up to the second.
+
+    It stops once it has `enough` of both chats and tokens.
+    """
+    chat, (step, longest) = ChatFormat(load_tokenizer(folder, trust_remote_code)), lengths
+    kept: list[tuple[Conversation, np.ndarray, np.ndarray]] = []
+    shortened = size = 0
+    for conversation, tokens, marks in chat.each(
+        text.conversations, lambda one: (one, *chat.marked_tokens(one))
+    ):
         require_in_vocabulary(tokens, vocabulary)
-        read, marks[0] = read + 1, False
-        if marks[:length].any():
-            end = int(np.flatnonzero(marks[:length])[-1]) + 1
-            kept.append((tokens[:end], marks[:end]))
-            shortened, size = shortened + bool(marks[length:].any()), size + end
+        marks[0] = False
+        if not marks[:longest].any():
+            chat.left_out.add(f"no answer in the first {longest:,} tokens", conversation.record)
+            continue
+        end = int(np.flatnonzero(marks[:longest])[-1]) + 1
+        kept.append((conversation, tokens[:end], marks[:end]))
+        shortened, size = shortened + bool(marks[longest:].any()), size + end
+        if len(kept) >= enough[0] and size >= enough[1]:
+            break
+    length = min(longest, step * -(-max((len(tokens) for _, tokens, _ in kept), default=1) // step))
     windows, scored = np.zeros((len(kept), length), np.int64), np.zeros((len(kept), length), bool)
-    for index, (tokens, marks) in enumerate(kept):
+    for index, (_, tokens, marks) in enumerate(kept):
         windows[index, : len(tokens)], scored[index, : len(marks)] = tokens, marks
-    return CutChats(windows, scored, read, shortened)
+    notes = [f"{shortened} of {len(kept)} chats were cut at {length:,} tokens."] * bool(shortened)
+    conversations = tuple(conversation for conversation, *_ in kept)
+    return CutChats(windows, scored, conversations, [*notes, *chat.notes(text.name.rpartition(":")[0])])

@@ -99,6 +99,6 @@ def _choice(found: dict[str, Any], place: str) -> Document:
         index = int(answer) if str(answer).isdecimal() else -1
     if not 0 <= index < len(choices):
         raise InputError(
-            f"{place}: the answer {answer!r} is none of its choices. Give its text, letter, or index from 0."
+            f"{place}: the answer is none of its choices. Give its text, letter, or index from 0."
         )
     return {"choices": choices, "answer": index}

@@ -9,7 +9,6 @@ from ovbench.engines.base import Logits, Scored
 from ovbench.errors import OvbenchError
 from ovbench.evaluation.reference import Reference
 from ovbench.evaluation.windows import Windows
-from ovbench.results.schema import Sample
 from ovbench.runtime.llama.tokenizer import GgufTokenizer
 from ovbench.system.console import Progress
 
@@ -17,6 +16,7 @@ _ROWS_AT_ONCE = 128
 _SAMPLES = 2
 _SAMPLE_TOKENS = 16  # Of the prompt, and of what is generated.
 
+Sample = tuple[str, str]  # A prompt, and its continuation.
 Measures = dict[str, list[float]]  # For each window, by the field of Quality.
 
 
@@ -79,15 +79,13 @@ def _generate(logits_of: Logits, windows: Windows, decode: Callable[[list[int]],
         count = min(count, windows.tokens.shape[1] - tokens.shape[1])
     for _ in range(count):
         tokens = np.concatenate([tokens, logits_of(tokens)[:, -1:].argmax(axis=-1)], axis=1)
-    return [
-        Sample(prompt=decode(row[-3 * count : -count]), text=decode(row[-count:])) for row in tokens.tolist()
-    ]
+    return [(decode(row[-3 * count : -count]), decode(row[-count:])) for row in tokens.tolist()]
 
 
 def _decoder(folder: Path, trust_remote_code: bool) -> Callable[[list[int]], str]:
     from tokenizers import Tokenizer
 
-    from ovbench.sources.text import load_tokenizer
+    from ovbench.sources.tokenizer import load_tokenizer
 
     if folder.is_file():
         return GgufTokenizer(folder).decode

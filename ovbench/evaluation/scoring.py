@@ -18,9 +18,11 @@ from ovbench.evaluation.tasks import check_tasks, run_tasks
 from ovbench.evaluation.windows import WindowCutter, Windows
 from ovbench.results.schema import Case, Quality
 from ovbench.results.store import Record, RunFolder
-from ovbench.runtime.manifest import Manifest, read_manifest
+from ovbench.runtime.llama.gguf_file import gguf_folders, read_record
+from ovbench.runtime.manifest import TextRecord, read_manifest
 from ovbench.runtime.variant import variant_folders
 from ovbench.sources import overlap
+from ovbench.sources.source import Source
 from ovbench.system.child import call_in_child
 from ovbench.system.console import say, warn
 from ovbench.system.processes import TimeLimit
@@ -28,7 +30,6 @@ from ovbench.system.scratch import scratch_folder
 from ovbench.targets.target import source_of
 
 _LARGEST_LOSS = 700.0  # Beyond this, the exponential is no float.
-_TELLING_OVERLAP = 0.05
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,6 @@ class _Entry:
     engine: Engine
     windows: Windows | None
     failure: str | None = None  # Of a GGUF file's own tokenizer.
-
-    @property
-    def manifest(self) -> Manifest | None:
-        return self.candidate.variants[0].manifest if self.candidate.variants else None
 
 
 class Evaluation:
@@ -65,6 +62,13 @@ class Evaluation:
         if tasks.tasks:
             call_in_child(check_tasks, tasks)
 
+    def check_text(self, source: Source, model_folder: Path) -> None:
+        """Before its variants are built."""
+        if self._cutter:
+            self._cutter.windows_for(
+                source.checkpoint, source.config, source.name, lambda: _calibrations([model_folder])
+            )
+
     def add(self, case: Case, candidate: Candidate, engine: Engine) -> None:
         if candidate.problem:
             raise InputError(candidate.problem)
@@ -86,6 +90,7 @@ class Evaluation:
         folders = {
             self._workspace.models / candidate.model,
             *(own.folder.parent for own in candidate.variants),
+            *([file.path.absolute().parents[2]] if file and file.record else ()),
         }
         if file:
             place = (file.tokenizer, candidate.config, candidate.name)
@@ -94,7 +99,7 @@ class Evaluation:
         else:
             (variant,) = candidate.variants
             place = (variant.folder, variant.config | {"vocab_size": variant.vocabulary}, variant.name)
-        return cutter.windows_for(*place, lambda: set(_calibration_hashes(folders)))
+        return cutter.windows_for(*place, lambda: _calibrations(folders))
 
     def begin(self, folder: RunFolder) -> list[Record]:
         """The results that `run` will fill. Until then they read as unfinished."""
@@ -102,7 +107,9 @@ class Evaluation:
         for entry, kind in itertools.product(self._entries, kinds):
             case, subject = entry.case, entry.engine.subject(entry.case, entry.candidate)
             detail = {"variants": case.kernel, "source": case.device, "gguf": case.engine}[entry.engine.runs]
-            record = folder.new_record(case, subject, (kind, case.variant, detail))
+            record = folder.new_record(
+                case, subject, (kind, case.variant, detail, *filter(None, [case.kv_dtype]))
+            )
             record.save_unfinished("it was not scored")
             self._begun.append((entry, kind, record))
         self._entries = []
@@ -143,8 +150,10 @@ class Evaluation:
         )
         counts = windows.scored.sum(axis=1).tolist()
         loss = statistics.fmean(measures["window_losses"], counts)
-        if not loss < _LARGEST_LOSS:
+        if not (loss < _LARGEST_LOSS and all(map(math.isfinite, itertools.chain(*measures.values())))):
             raise OvbenchError("Its logits are not finite. Rebuild it with a milder recipe.")
+        for prompt, continuation in samples:  # They quote the text, so no result holds them.
+            say(f"{entry.case.short_name} continues {prompt!r} with {continuation!r}")
         record.correct(inference_precision=precision)
         record.result.quality = Quality.model_validate(
             {
@@ -154,7 +163,6 @@ class Evaluation:
                 "window": windows.tokens.shape[1],
                 "windows_start_with_bos": windows.start_with_bos,
                 "answer_tokens": counts if windows.text.conversations else [],
-                "samples": samples,
                 "allowed_increase": options.max_perplexity_increase,
                 **measures,
             }
@@ -184,21 +192,24 @@ class Evaluation:
         return self._references[content, windows]
 
 
-def _calibration_hashes(model_folders: Iterable[Path]) -> Iterator[str]:
-    """Of all the model's variants, so that each is scored on the same chats."""
-    for folder in itertools.chain.from_iterable(map(variant_folders, model_folders)):
-        with contextlib.suppress(InputError):
-            if (manifest := read_manifest(folder)) and manifest.calibration:
-                yield manifest.calibration.sha256
+def _calibrations(model_folders: Iterable[Path]) -> list[TextRecord]:
+    """Of all the model's variants and GGUF files, so that each is scored on the same chats."""
+    texts = []
+    for model_folder in model_folders:
+        for folder in (*variant_folders(model_folder), *gguf_folders(model_folder)):
+            with contextlib.suppress(InputError):
+                made = read_manifest(folder) or read_record(folder)
+                texts += [made.calibration] if made and made.calibration else []
+    return texts
 
 
 def _note_overlap(entry: _Entry, windows: Windows, record: Record) -> None:
-    calibration = entry.manifest.calibration if entry.manifest else None
+    calibration = entry.candidate.calibration
     if calibration is None:
         return
     scored = windows.text.content[: windows.scored_characters]
     share = 1 if calibration.sha256 == windows.text.sha256 else overlap.share_in(calibration.sketch, scored)
-    if share >= _TELLING_OVERLAP:
+    if share >= overlap.TELLING_SHARE:
         record.note(
             f"About {share:.0%} of the scored text overlaps its calibration text, "
             "which flatters it. Use other --data."

@@ -22,7 +22,9 @@ class TextScoring(Settings):
     data: Annotated[str | Path | None, _flag("FILE|wikitext2", "Text to score on.  [default: wikitext2]")] = (
         None
     )
-    window: Annotated[Length | None, _flag("N", "Tokens in a scored window.  [default: 512]")] = None
+    window: Annotated[
+        Length | None, _flag("N", "Tokens in a scored window.  [default: 512, or what the chats need]")
+    ] = None
     windows: Annotated[Sequences | None, _flag("N", "Windows to score.  [default: 16]")] = None
     max_perplexity_increase: Annotated[
         float | None,

@@ -13,7 +13,7 @@ from ovbench.evaluation.local_tasks import task_config
 from ovbench.evaluation.settings import TaskScoring
 from ovbench.results.readers.lm_eval import task_scores
 from ovbench.results.schema import TaskScore
-from ovbench.sources.text import adds_bos, load_tokenizer
+from ovbench.sources.tokenizer import adds_bos, load_tokenizer
 from ovbench.system.files import hash_file
 from ovbench.system.machine import available_memory
 from ovbench.system.tables import SUFFIXES

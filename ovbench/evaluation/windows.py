@@ -1,8 +1,7 @@
 """Cuts the scored text into windows of tokens. Defaults shrink to fit, with a warning."""
 
 import functools
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,15 +13,18 @@ from ovbench.evaluation.chat_windows import cut_chats
 from ovbench.evaluation.settings import ChatUse, TextScoring
 from ovbench.models.config import context_limit
 from ovbench.runtime.llama.tokenizer import GgufTokenizer
-from ovbench.sources.chats import TEMPLATE_FILE, answers_in, calibration_hashes, can_chat, load_chats
-from ovbench.sources.source import TOKENIZER_FILES
-from ovbench.sources.text import CALIBRATION_CHARACTERS, Text, adds_bos, load_text, load_tokenizer, tokenize
+from ovbench.runtime.manifest import TextRecord
+from ovbench.sources import overlap
+from ovbench.sources.chats import answers_in, calibration_hashes, can_chat, load_chats
+from ovbench.sources.description import GENERATION_FILE, description_checksums
+from ovbench.sources.text import CALIBRATION_CHARACTERS, Text, load_text, tokenize
+from ovbench.sources.tokenizer import adds_bos, load_tokenizer
 from ovbench.system.child import call_in_child
 from ovbench.system.console import warn
-from ovbench.system.files import hash_file
 
 DEFAULT_WINDOW = 512
 DEFAULT_WINDOWS = 16
+LONGEST_USUAL_CHAT = 8192
 _MOST_CHARACTERS_A_TOKEN = 16
 
 
@@ -47,28 +49,40 @@ class WindowCutter:
         wanted = (options.window or DEFAULT_WINDOW) * (options.windows or DEFAULT_WINDOWS)
         self._chats = load_chats(options.data, chats.mode, "chats", CALIBRATION_CHARACTERS)
         self._text = load_text(options.data, "scoring", wanted * _MOST_CHARACTERS_A_TOKEN + (1 << 16))
+        for note in self._chats.notes if self._chats else ():
+            warn(note)
         self._cut: dict[tuple[object, ...], Windows] = {}
         self._to_be_calibrated_on = (
             calibration_hashes(chats.calibration, chats.mode) if self._chats and chats.calibration else set()
         )
 
     def windows_for(
-        self, folder: Path, config: Mapping[str, Any], name: str, calibrated_on: Callable[[], set[str]]
+        self,
+        folder: Path,
+        config: Mapping[str, Any],
+        name: str,
+        calibrated_on: Callable[[], list[TextRecord]],
     ) -> Windows:
         """Models with the same tokenizer and limit get the same object. `folder` may be a GGUF file."""
         limit, vocabulary = context_limit(dict(config)), config.get("vocab_size")
-        files = (folder / name for name in (*TOKENIZER_FILES, TEMPLATE_FILE) if (folder / name).exists())
-        is_shared = (
-            bool(self._chats) and self._calibration_hash in self._to_be_calibrated_on | calibrated_on()
-        )
-        key = (limit, vocabulary, is_shared, *([folder] if folder.is_file() else map(hash_file, files)))
+        is_shared = bool(self._chats) and self._is_calibrated_on(calibrated_on())
+        files = {"": str(folder)} if folder.is_file() else description_checksums(folder)
+        key = (limit, vocabulary, is_shared, *(file for file in files.items() if file[0] != GENERATION_FILE))
         if key not in self._cut:
             length = _window_length(self._options.window, limit, name)
             if self._chats and can_chat(folder, self._mode, name):
-                self._cut[key] = self._of_chats(folder, vocabulary, length, is_shared=is_shared)
+                longest = self._options.window or min(limit or LONGEST_USUAL_CHAT, LONGEST_USUAL_CHAT)
+                self._cut[key] = self._of_chats(folder, vocabulary, (length, longest), is_shared=is_shared)
             else:
                 self._cut[key] = self._of_text(folder, vocabulary, length)
         return self._cut[key]
+
+    def _is_calibrated_on(self, texts: Sequence[TextRecord]) -> bool:
+        """Also on an earlier state of the file, or on another file with some of the same chats."""
+        assert self._chats
+        return self._calibration_hash in self._to_be_calibrated_on | {text.sha256 for text in texts} or any(
+            overlap.shares_any(text.sketch, self._chats.content) for text in texts if text.is_chats
+        )
 
     @functools.cached_property
     def _calibration_hash(self) -> str | None:
@@ -85,30 +99,24 @@ class WindowCutter:
         notes = ("The chats were scored as plain text, for want of a chat template.",) if self._chats else ()
         return Windows(self._text, windows, scored, characters, has_bos, notes)
 
-    def _of_chats(self, folder: Path, vocabulary: int | None, length: int, *, is_shared: bool) -> Windows:
+    def _of_chats(
+        self, folder: Path, vocabulary: int | None, lengths: tuple[int, int], *, is_shared: bool
+    ) -> Windows:
         asked, part = self._options.windows, self._chats
         if is_shared:
             part = load_chats(self._options.data, self._mode, "held-out-chats", CALIBRATION_CHARACTERS)
         assert part
-        enough = (asked, math.inf) if asked else (math.inf, DEFAULT_WINDOWS * length)
-        cut = call_in_child(
-            cut_chats, part.conversations, folder, vocabulary, self._trust_remote_code, length, enough
-        )
+        enough = (asked, 0) if asked else (DEFAULT_WINDOWS, DEFAULT_WINDOWS * lengths[0])
+        cut = call_in_child(cut_chats, part, folder, vocabulary, self._trust_remote_code, lengths, enough)
         if (count := len(cut.tokens)) < (asked or 1):
             raise InputError(
-                f"Too few chats: {part.name} has {count} with an answer in its first {length} tokens. "
+                f"Too few chats: {part.name} has {count} with an answer in its first {lengths[1]:,} tokens. "
                 f"Give more, or {f'--windows {count}' if count else 'a larger --window'}."
             )
-        remarks = {
-            "The file also serves for calibration, so only its held-out chats are scored.": is_shared,
-            f"{cut.shortened} of {count} chats were cut at {length} tokens.": cut.shortened,
-            f"{cut.read - count} chats were passed over, with no answer in {length} tokens.": cut.read
-            - count,
-        }
-        read = part.conversations[: cut.read]
-        text = replace(part, content=answers_in(read), conversations=read)
+        held = ["The file also serves for calibration, so only its held-out chats are scored."] * is_shared
+        text = replace(part, content=answers_in(cut.conversations), conversations=cut.conversations)
         return Windows(
-            text, cut.tokens, cut.scored, len(text.content), notes=tuple(filter(remarks.get, remarks))
+            text, cut.tokens, cut.scored, len(text.content), notes=(*held, *part.notes, *cut.notes)
         )
 
 

@@ -10,6 +10,7 @@ from ovbench.sources.config import layer_count_key
 from ovbench.sources.quantized.checkpoint import QuantizedCheckpoint, describe_layers
 from ovbench.sources.source import Source
 from ovbench.sources.views import headers_in_own_layout
+from ovbench.system.child import call_in_child
 from ovbench.system.terminal import Column, terminal_table, wrap
 
 _SHOWN = (
@@ -79,6 +80,17 @@ def source_table(facts: dict[str, Any]) -> str:
     return "\n".join([*map(wrap, lines), *([terminal_table(columns)] if settings else []), verdict])
 
 
+def _require_architecture_to_fit(source: Source, remote_names: list[str] | None) -> None:
+    """As a build would. A model's own code is not run here, so such a model is not checked."""
+    from transformers import CONFIG_MAPPING
+
+    from ovbench.models.hollow import HollowModel, open_weights
+
+    if source.config["model_type"] in CONFIG_MAPPING:
+        model = HollowModel(source, trust_remote_code=False)
+        model.attach(open_weights(model)) if remote_names is None else model.require_place_for(remote_names)
+
+
 def _of_weights(source: Source, settings: Any) -> dict[str, Any]:
     remote = source.remote_headers()
     if remote is None:
@@ -87,6 +99,7 @@ def _of_weights(source: Source, settings: Any) -> dict[str, Any]:
     else:
         headers = headers_in_own_layout(remote)
         layers = describe_layers(headers, settings, source.reference)
+    call_in_child(_require_architecture_to_fit, source, None if remote is None else list(headers))
     floats: Counter[str] = Counter()
     for name, header in headers.items():
         if name.rpartition(".")[0] not in layers and "F" in header.dtype:

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from ovbench.errors import Skipped
 from ovbench.system.console import say
-from ovbench.system.files import cache_folder, folder_lock, hash_file, hash_json, staged_folder
+from ovbench.system.files import cache_folder, folder_lock, hash_file, hash_json
 from ovbench.system.machine import usable_cpus
+from ovbench.system.ownership import staged_folder
 
 LIBRARY_NAME = "libovbench_sparse.so"
 SOURCES = Path(__file__).parent / "csrc"
@@ -60,7 +61,7 @@ def kernel_library() -> Path:
         with folder_lock(folder.with_name("building")):
             if not (folder / LIBRARY_NAME).exists():
                 say("Compiling ovbench's kernel, once for this OpenVINO and compiler ...")
-                with staged_folder(folder) as draft:
+                with staged_folder(folder, LIBRARY_NAME.__eq__) as draft:
                     build_extension(compiler, draft / LIBRARY_NAME)
     return folder / LIBRARY_NAME
 

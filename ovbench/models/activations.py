@@ -48,12 +48,12 @@ class Activations:
     def head_input(self, hidden: torch.Tensor) -> torch.Tensor:
         """What lies between the last block and the head, usually a norm."""
         with self._blocks_giving(hidden), tapped({self._model.head: _stop_with}):
-            return self._run_until_stopped(self._tokens)
+            return self._run_until_stopped(self._tokens[:, : hidden.shape[1]])
 
     def logits(self, hidden: torch.Tensor) -> torch.Tensor:
         """Of the last block's output. The head must be filled."""
         with self._blocks_giving(hidden):
-            return self._model.module(self._tokens, use_cache=False).logits
+            return self._model.module(self._tokens[:, : hidden.shape[1]], use_cache=False).logits
 
     def _blocks_giving(self, hidden: torch.Tensor) -> contextlib.AbstractContextManager[None]:
         output = (hidden, None) if self._returns_tuple else hidden

@@ -11,6 +11,9 @@ from transformers.initialization import no_init_weights
 from transformers.utils import logging
 
 from ovbench.errors import InputError, summarize
+from ovbench.models.attention import caps_attention
+from ovbench.models.unused_tensors import require_harmless, require_settings_heeded
+from ovbench.sources.config import layer_count_key
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
@@ -44,7 +47,7 @@ def instantiate(
         # On the CPU, uninitialized matrices are address space only until something touches them.
         with no_init_weights():
             model = AutoModelForCausalLM.from_config(
-                config, dtype=dtype, trust_remote_code=trust_remote_code, **options
+                config, dtype=dtype, trust_remote_code=trust_remote_code, **_attention(settings), **options
             )
     except (InputError, torch.OutOfMemoryError):
         raise
@@ -57,7 +60,12 @@ def instantiate(
             f"transformers cannot make a causal language model from {name} ({summarize(error)[:200]}). "
             "Check its config."
         ) from None
+    require_settings_heeded(model, settings, name)
     return model.eval().requires_grad_(False)
+
+
+def _attention(settings: dict[str, Any]) -> dict[str, str]:
+    return {"attn_implementation": "eager"} if caps_attention(settings) else {}
 
 
 def load_pretrained(
@@ -68,7 +76,7 @@ def load_pretrained(
     trust_remote_code: bool,
 ) -> Any:
     logging.disable_progress_bar()
-    return AutoModelForCausalLM.from_pretrained(
+    model, loaded = AutoModelForCausalLM.from_pretrained(
         location,
         config=load_config(location, settings, trust_remote_code),
         revision=revision,
@@ -77,4 +85,13 @@ def load_pretrained(
         ),
         dtype=DTYPES[precision],
         trust_remote_code=trust_remote_code,
+        output_loading_info=True,
+        **_attention(settings),
     )
+    for name in sorted(loaded["missing_keys"]):  # transformers would fill it with random values.
+        raise InputError(
+            f"{location} lacks the tensor {name}. Check that its config and weights belong together."
+        )
+    require_harmless(loaded["unexpected_keys"], str(location), settings.get(layer_count_key(settings) or ""))
+    require_settings_heeded(model, settings, str(location))
+    return model

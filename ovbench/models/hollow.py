@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -13,8 +13,10 @@ from ovbench.errors import InputError
 from ovbench.models.architecture import instantiate
 from ovbench.models.mixtures import Mixture, replace_experts
 from ovbench.models.slots import FIRST_MARKER, Block, EmbeddingSlot, Group, Slot, Tap, tapped
+from ovbench.models.unused_tensors import require_harmless
+from ovbench.sources.description import copy_description
 from ovbench.sources.quantized.checkpoint import QuantizedCheckpoint
-from ovbench.sources.source import Source, copy_model_files
+from ovbench.sources.source import Source
 from ovbench.sources.synthetic import SyntheticWeights
 
 _LINEAR_TYPES = ("Linear", "Conv1D", "FalconLinear")
@@ -70,6 +72,20 @@ class HollowModel:
             if not in_slot and (name not in buffers or checkpoint.has(name)):
                 checkpoint.require(name, tuple(tensor.shape))
                 tensor.copy_(checkpoint.read(name))
+        if isinstance(checkpoint, QuantizedCheckpoint):
+            self.require_place_for(checkpoint.headers)
+
+    def require_place_for(self, stored: Iterable[str]) -> None:
+        """The names of a checkpoint's tensors. A layer's own, such as its scales, count as that layer."""
+        prefix = f"{self.module.base_model_prefix}."
+        layers = {slot.name.removeprefix(prefix) for slot in self.slots}
+        others = {name.removeprefix(prefix) for name in self.module.state_dict()}
+        unused = (
+            name
+            for name in stored
+            if (bare := name.removeprefix(prefix)) not in others and bare.rpartition(".")[0] not in layers
+        )
+        require_harmless(unused, self.source.reference, self.source.layers)
 
     @property
     def weights(self) -> Weights:
@@ -90,7 +106,7 @@ class HollowModel:
     def write_description(self, folder: Path) -> None:
         """The config and the tokenizer, for a variant."""
         if self.source.folder:
-            copy_model_files(self.source.folder, folder)
+            copy_description(self.source.folder, folder)
         if (
             self.source.layers
             or self.source.quantization_config

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ovbench.errors import InputError
-from ovbench.results.schema import Case
+from ovbench.results.schema import LLAMA_CPP, Case
 from ovbench.sources.config import layer_count_key
 from ovbench.system.console import format_bytes
 
@@ -15,6 +15,7 @@ _TIED = ("gpt2", "mpt", "opt", "falcon", "gemma", "gemma2", "gemma3_text")  # Un
 _CACHE_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u8": 1, "u4": 0.5, "q8_0": 34 / 32, "q4_0": 18 / 32}
 _MOST_LAYERS = 1024
 _MOST_WEIGHTS = 4e12
+_BYTES_A_WIDTH = 100  # Of the activations, for each token.
 _PACKED_BYTES = 1.55  # For each kept weight.
 
 
@@ -72,6 +73,12 @@ class Sizes:
         return widths.total(self.block_weights, self.embedding_weights, self.ties_head)
 
 
+def shape_of(config: dict[str, Any]) -> str | None:
+    """Models that differ in it are different ones, whatever they are called."""
+    sizes = Sizes.of(config)
+    return f"{sizes.layers}x{sizes.width}" if sizes else None
+
+
 def require_plausible(config: dict[str, Any], name: str) -> None:
     """Even a model without its weights takes memory, so this comes before any is made."""
     layers, sizes = config.get(layer_count_key(config) or "", 1), Sizes.of({"vocab_size": 1} | config)
@@ -96,7 +103,18 @@ def cache_bytes(cached_values: int, tokens: int, *types: str | None) -> int:
     )
 
 
-def memory_to_run(weight_bytes: int, cached_values: int, case: Case) -> int:
-    """At least this. A cache is there twice while it grows, or passes in and out."""
-    tokens = (case.batch or 1) * ((case.context or 0) + (case.new_tokens or 0))
-    return weight_bytes + 2 * cache_bytes(cached_values, tokens, case.kv_dtype)
+def memory_to_run(weight_bytes: int, config: dict[str, Any], case: Case, cached_values: int = 0) -> int:
+    """A cache is there twice while it grows, or passes in and out. `cached_values` replaces the config's."""
+    sizes, batch = Sizes.of(config), case.batch or 1
+    tokens = batch * ((case.context or 0) + (case.new_tokens or 0))
+    cache = cache_bytes(cached_values or (sizes.cached_values if sizes else 0), tokens, case.kv_dtype)
+    # OpenVINO's `step` is given its cache, and llama.cpp takes a prompt in pieces.
+    is_one_token = case.workload == "step" and case.engine != "torch"
+    at_once = batch if is_one_token or case.engine == LLAMA_CPP else batch * (case.context or 1)
+    return weight_bytes + 2 * cache + activation_bytes(config, at_once, batch)
+
+
+def activation_bytes(config: dict[str, Any], tokens: int, sequences: int) -> int:
+    """Of one pass, with the logits of each sequence's last token."""
+    sizes = Sizes.of(config)
+    return _BYTES_A_WIDTH * sizes.width * tokens + 4 * config["vocab_size"] * sequences if sizes else 0

@@ -17,7 +17,7 @@ _MOST_LABELS = 4
 _ROUTINE = re.compile(
     r"Of the linear weights, the kernel|For `\w+`, its int8|PyTorch ran|The requests are|A Llama-style"
     r"|OpenVINO's sparse decompression|`step` runs its|Its \w+ weights are widened, and"
-    r"|.* ran with \w+ attention and a cache in|Its linear weights are"
+    r"|.* ran with \w+ attention and a cache in|Its linear weights are|Its importance matrix is"
 )
 
 
@@ -167,4 +167,8 @@ def _remarks(row: Row, is_counted: bool) -> Iterator[_Note]:
         yield _Bearing.QUALITY, "! Degraded: the perplexity is too far above the source's."
     yield from ((_Bearing.DOUBT, f"Warning. {warning}") for warning in (row["warnings"] or "").splitlines())
     for note in filter(None, [row["sparse_decompression"], *(row["notes"] or "").splitlines()]):
-        yield _Bearing.METHOD if _ROUTINE.match(note) else _Bearing.CAUTION, note
+        is_stop = row["cut_short"] and "Ctrl-C" in note
+        yield (
+            _Bearing.FAILURE if is_stop else _Bearing.METHOD if _ROUTINE.match(note) else _Bearing.CAUTION,
+            note,
+        )

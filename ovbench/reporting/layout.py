@@ -1,6 +1,5 @@
 """Arranges rows for reading: a table per model and workload, with a column only for what varies."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -185,17 +184,7 @@ def _scores(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[s
         {"task": shown("task"), "metric": shown("metric")} | names,
         columns.TASK,
     )
-    samples = [row | sample for row in rows for sample in row["samples"] or ()]
-    for prompt in distinct(sample["prompt"] for sample in samples):
-        continued = [sample for sample in samples if sample["prompt"] == prompt]
-        yield tabulate(
-            f"After {_quoted(prompt)}", continued, names | {"continuation": shown("text", _quoted)}, {}
-        )
 
 
 def _of_group(key: str) -> Cell:
     return lambda group: number(group[key]) if key in group else None
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

@@ -32,7 +32,9 @@ def _latency(name: str) -> Cell:
 def _promise(row: Row) -> str | None:
     if row["slo_met"] is None:
         return None
-    return "capacity" if is_at_capacity(row) and row["slo_met"] else "kept" if row["slo_met"] else "broken"
+    if is_at_capacity(row) and row["slo_met"]:
+        return "capacity" if most_users(row) == row["capacity"] else "at least"
+    return "kept" if row["slo_met"] else "broken"
 
 
 LOAD: dict[str, Cell] = {
@@ -64,11 +66,14 @@ def most_users(row: Row) -> float:
     return float(kept if broken - kept <= capacity_step(kept) else broken - 1)
 
 
-def capacity_of(row: Row) -> str:
+def capacity_range(row: Row) -> str:
     kept, most = row["capacity"], most_users(row)
-    if kept < most < math.inf:
-        return f"{kept:,} to {counted(int(most), 'user')}"
-    return "at least " * (kept < most) + counted(kept, "user")
+    return f"{kept:,} to {most:,.0f}" if kept < most < math.inf else "at least " * (kept < most) + f"{kept:,}"
+
+
+def capacity_of(row: Row) -> str:
+    users = capacity_range(row)
+    return f"{users} user{'s' * (users.split()[-1] != '1')}"
 
 
 def serving_finding(rows: Sequence[Row]) -> str | None:

@@ -60,7 +60,7 @@ FIELDS = {
     "text_sha256": Field(str, "its hash"),
     "window": Field(int, "the length of a scored window", "tokens"),
     "windows": Field(int, "their number"),
-    "samples": Field(list, "prompts, each with its greedy continuation"),
+    "samples": Field(list, "always None: continuations quote the text, so only the terminal gets them"),
     "task": Field(str, "lm-eval's task"),
     "metric": Field(str, "its metric"),
     "score": Field(float, "its value", label="score"),
@@ -72,7 +72,9 @@ FIELDS = {
     "sparsity": Field(float, "zeros among the blocks' linear weights", "share", "zeros"),
     "weight_bytes": Field(int, "the weights that were loaded", "bytes", "size"),
     "weight_bits": Field(float, "for a linear weight", "bits"),
-    "peak_rss_mb": Field(float, "the most memory of the timed process", "MB", "memory"),
+    "peak_rss_mb": Field(
+        float, "the most memory of the timed process, without weights that lie idle", "MB", "memory"
+    ),
     "script": Field(str, "the path of its script"),
     "fps": Field(float, "as a benchmark_app log printed it", "1/s", "FPS"),
     "count": Field(int, "that log's iterations"),
@@ -146,4 +148,6 @@ FIELDS = {
     "capacity": Field(int, "the most users that kept it", "count", "capacity"),
     "capacity_broken_at": Field(int, "the fewest users that broke it", "count"),
     "active_weight_bytes": Field(int, "of a mixture of experts, what one token reads", "bytes", "active"),
+    "imatrix": Field(bool, "whether llama.cpp quantized it with an importance matrix"),
+    "has_tokenizer": Field(bool, "whether a GGUF file holds one, without which it cannot be deployed"),
 }

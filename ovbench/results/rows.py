@@ -10,6 +10,7 @@ from ovbench.results.baselines import Baselines
 from ovbench.results.causes import classify
 from ovbench.results.disturbances import disturbances
 from ovbench.results.fields import FIELDS, Row
+from ovbench.results.namesakes import told_apart
 from ovbench.results.schema import PEAKS, SERVE, Phase, Result
 from ovbench.results.scores import Scores
 from ovbench.results.serving import serving_keys
@@ -21,7 +22,8 @@ _DURATIONS = ("load_ms", "compile_ms", "handover_ms")
 
 
 def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Row]:
-    results = [record.result for record in records]
+    results = told_apart([record.result for record in records])
+    records = [Record(record.path, result) for record, result in zip(records, results, strict=True)]
     if baseline:
         baseline = require_choice("baseline", baseline, {result.case.variant for result in results})
     baselines = Baselines(results, baseline)
@@ -126,6 +128,8 @@ def _describe(record: Record) -> Row:
             "schedule": result.schedule if result.rounds else None,
             "cut_short": result.cut_short,
             "checksum": subject.checksum,
+            "imatrix": subject.imatrix,
+            "has_tokenizer": subject.has_tokenizer,
             "engine_version": result.executed.engine_version,
             "kernel_path": result.executed.kernel_path,
             "engine_isa": None if isa is None else " ".join(isa),

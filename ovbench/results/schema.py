@@ -16,7 +16,11 @@ Status = Literal["ok", "failed", "skipped", "planned"]
 Phase = Literal["step", "prefill", "decode"]
 
 
-class Case(BaseModel):
+class _Stored(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class Case(_Stored):
     """What was asked for, corrected to what the runtime reported. Two rows are paired only when all
     of this matches, apart from `variant` and `kernel`."""
 
@@ -54,16 +58,28 @@ class Case(BaseModel):
     def short_name(self) -> str:
         return self.variant + f" ({self.kernel})" * (self.kernel != "stock")
 
+    @property
+    def quantized_cache(self) -> str | None:
+        """A cache of floats changes no score. One of integers does."""
+        return None if self.kv_dtype in (None, "f32", "f16", "bf16") else self.kv_dtype
+
     def without_variant(self) -> "Case":
         return self.model_copy(update={"variant": "", "kernel": ""})
 
 
-class Subject(BaseModel):
+class Subject(_Stored):
     """The weights that ran."""
 
     path: str
     fingerprint: str
     checksum: str | None = None  # Two builds of one fingerprint can differ, as training is not exact.
+    source: str | None = (
+        None  # A hash of the checkpoint behind real weights. It and `shape` tell models apart.
+    )
+    shape: str | None = None
+    description: str | None = None  # A hash of its config, tokenizer, template and generation settings.
+    imatrix: bool | None = None  # This and the next are of a GGUF file.
+    has_tokenizer: bool | None = None
     recipe_changes: str | None = None  # From the built-in recipe of its name.
     synthetic: bool = False
     stand_in_for: str | None = None  # The architecture that a Llama-style card imitates.
@@ -74,7 +90,7 @@ class Subject(BaseModel):
     int8_activation_share: float | None = None
 
 
-class Samples(BaseModel):
+class Samples(_Stored):
     """One phase in one round, which is one process."""
 
     latencies_ms: list[float] = Field(min_length=1)  # Of a repeated shape, benchmark_app prints the median.
@@ -86,7 +102,7 @@ class Samples(BaseModel):
     spent_s: float | None = None  # On this round of all the cases that it is compared with.
 
 
-class ServedRequest(BaseModel):
+class ServedRequest(_Stored):
     """Its times count from when it was due."""
 
     stretch: int  # The index of the one in which that was.
@@ -104,13 +120,13 @@ class ServedRequest(BaseModel):
         return (self.total_ms - self.ttft_ms) / (self.tokens - 1)
 
 
-class Stretch(BaseModel):
+class Stretch(_Stored):
     cycle: int  # The cases of a run that share one are pairs.
     seconds: float
     tokens: int  # Of any request, counted or not.
 
 
-class Served(BaseModel):
+class Served(_Stored):
     """One load in one process, without its warm-up and its drain."""
 
     users: int | None
@@ -120,14 +136,14 @@ class Served(BaseModel):
     script: str | None = None
 
 
-class Conditions(BaseModel):
+class Conditions(_Stored):
     """Shares of the CPUs' time."""
 
     other_load: float
     steal: float
 
 
-class Gpu(BaseModel):
+class Gpu(_Stored):
     name: str
     memory_bytes: int | None = None
     driver: str | None = None
@@ -138,7 +154,7 @@ class Gpu(BaseModel):
 PEAKS = ("peak_rss_mb", "peak_gpu_allocated_mb", "peak_gpu_reserved_mb")
 
 
-class Round(BaseModel):
+class Round(_Stored):
     phases: dict[Phase, Samples]
     served: Served | None = None
     peak_rss_mb: float | None = None
@@ -153,7 +169,7 @@ class Round(BaseModel):
     log: str = ""
 
 
-class Executed(BaseModel):
+class Executed(_Stored):
     properties: dict[str, Any] = {}
     linear_kernels: dict[str, float] = {}  # Share of the linear weights, by kernel.
     kernel_path: str | None = None  # The instruction set of ovbench's kernel.
@@ -168,7 +184,7 @@ class Executed(BaseModel):
     engine_isa: list[str] | None = None
 
 
-class Findings(BaseModel):
+class Findings(_Stored):
     """What an engine learns of a case, beside its samples."""
 
     case: Case  # Corrected to what the runtime did.
@@ -181,12 +197,7 @@ class Findings(BaseModel):
         self.case = self.case.model_copy(update=keys)
 
 
-class Sample(BaseModel):
-    prompt: str
-    text: str
-
-
-class TaskScore(BaseModel):
+class TaskScore(_Stored):
     task: str
     metric: str
     value: float
@@ -195,7 +206,7 @@ class TaskScore(BaseModel):
     settings: str  # Scores are comparable only when this is equal.
 
 
-class Quality(BaseModel):
+class Quality(_Stored):
     perplexity: float
     window_losses: list[float]
     text: str
@@ -204,7 +215,6 @@ class Quality(BaseModel):
     reference_losses: list[float] = []  # This and the next two: against the source, for each window.
     window_divergences: list[float] = []
     window_agreements: list[float] = []
-    samples: list[Sample] = []
     allowed_increase: float | None = None
     windows_start_with_bos: bool = False
     answer_tokens: list[int] = []  # Scored in each window, where those are chats.
@@ -219,24 +229,25 @@ class Quality(BaseModel):
         return (self.text_sha256, self.window, len(self.window_losses), self.windows_start_with_bos)
 
 
-class Pinning(BaseModel):
+class Pinning(_Stored):
     cpus: tuple[int, ...]
     nodes: tuple[int, ...]
     shares_cores: bool
     command: list[str]
 
 
-class Labels(BaseModel):
+class Labels(_Stored):
     """Of a sweep."""
 
     case: str
     defaults: int = 1  # Which a sweep began with, and so goes on with. See `sweeping/defaults.py`.
     inputs: str | None = None  # A hash of the local files that the case read.
+    details: str | None = None  # Likewise, of their templates, generation settings, roles and tools.
     project: str | None = None
     run: str | None = None
 
 
-class Result(BaseModel):
+class Result(_Stored):
     schema_version: int = SCHEMA_VERSION
     run: str  # Rounds with the same index in one run are pairs.
     created: str

@@ -51,7 +51,8 @@ class Scores:
 
     def _index_references(self, result: Result) -> None:
         subject, model = result.subject, result.case.model
-        if result.quality and (subject.weight_bits or 0) >= 16 and (subject.sparsity or 0) < 0.1:
+        is_untouched = (subject.weight_bits or 0) >= 16 and (subject.sparsity or 0) < 0.1
+        if result.quality and is_untouched and not result.case.quantized_cache:
             self._uncompressed.setdefault((model, result.quality.protocol), result.quality)
         for score in result.tasks:
             self._counts[model, *_measure(score)] += 1
@@ -62,10 +63,7 @@ class Scores:
         """A perplexity that stands beside timings of its run gets no row of its own."""
         if result.quality:
             is_shown = (result.run, *_weights_key(result)) in self._timed
-            samples = [sample.model_dump() for sample in result.quality.samples]
-            return (
-                [] if is_shown else [self._perplexity(result, result.quality) | {"samples": samples or None}]
-            )
+            return [] if is_shown else [self._perplexity(result, result.quality)]
         return [
             task_keys(score) | {"score_recovered": self._recovered(result, score)} for score in result.tasks
         ]
@@ -154,7 +152,10 @@ def _weights_key(result: Result) -> tuple[Hashable, ...]:
     return (
         result.subject.fingerprint,
         result.subject.checksum,
+        result.subject.description,
         case.kernel,
+        case.quantized_cache,
+        case.load_config,
         case.inference_precision,
         case.device,
     )

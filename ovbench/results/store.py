@@ -145,13 +145,6 @@ def find_files(paths: Iterable[Path], suffixes: tuple[str, ...]) -> list[Path]:
     return list(files.values())
 
 
-def is_result_file(path: Path) -> bool:
-    try:
-        return "schema_version" in read_json_object(path)
-    except InputError:
-        return False
-
-
 def quick_result(path: Path) -> Result | None:
     """The usual case, an intact result of this version, several times faster."""
     with contextlib.suppress(ValidationError, OSError):

@@ -72,7 +72,7 @@ def input_values(port: Port, shape: Shape, token_ids: np.ndarray, past: int) -> 
     return np.broadcast_to(values, shape).astype(_NUMPY_TYPES[port.element_type], order="C")
 
 
-def prompt_inputs(ports: Iterable[Port], token_ids: np.ndarray) -> dict[str, np.ndarray]:
-    """Everything that a first pass over `token_ids` needs."""
-    forward = Pass(token_ids.shape[0], token_ids.shape[1], past=0)
-    return {port.name: input_values(port, input_shape(port, forward), token_ids, 0) for port in ports}
+def prompt_inputs(ports: Iterable[Port], token_ids: np.ndarray, past: int = 0) -> dict[str, np.ndarray]:
+    """Everything that a pass over `token_ids` needs: the first, or on a stateful graph a later one."""
+    forward = Pass(token_ids.shape[0], token_ids.shape[1], past)
+    return {port.name: input_values(port, input_shape(port, forward), token_ids, past) for port in ports}

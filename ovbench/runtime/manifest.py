@@ -6,6 +6,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from ovbench.errors import InputError
+from ovbench.sources.overlap import sketch
+from ovbench.sources.text import Text
 from ovbench.system.files import read_json_object, write_atomically
 
 MANIFEST_FILE = "ovbench.json"
@@ -62,6 +64,14 @@ class TextRecord(BaseModel):
     sha256: str
     sketch: str = ""  # Tells whether a scored text overlaps this one.
 
+    @classmethod
+    def of(cls, text: Text) -> "TextRecord":
+        return cls(name=text.name, sha256=text.sha256, sketch=sketch(text.content))
+
+    @property
+    def is_chats(self) -> bool:
+        return self.name.endswith(":calibration-chats")
+
 
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
@@ -77,6 +87,8 @@ class Manifest(BaseModel):
     audit: Audit
     checksums: dict[str, str] = {}  # Of its graphs and weights. This and `files` are empty in older variants.
     files: list[str] = []  # What ovbench wrote into its folder.
+    copies: dict[str, str] | None = None  # Checksums of the source's small files, as they were copied.
+    is_redescribed: bool = False  # Whether it has taken newer ones since it was built.
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / MANIFEST_FILE, self.model_dump_json(indent=1))

@@ -9,12 +9,13 @@ from pydantic import BaseModel, ValidationError
 from ovbench.errors import InputError
 from ovbench.models.sizes import packing_saves
 from ovbench.runtime.ir import IR, read_ir
-from ovbench.runtime.variant import GRAPHS_FOLDER, Variant
-from ovbench.system.checksums import checksums_of_ir, first_changed
+from ovbench.runtime.variant import GRAPHS_FOLDER, Variant, is_graph_file
+from ovbench.system.checksums import checksum, checksums_of_ir, first_changed
 from ovbench.system.child import call_in_child
 from ovbench.system.console import warn
-from ovbench.system.files import folder_lock, read_json_object, staged_folder, write_atomically
+from ovbench.system.files import folder_lock, read_json_object, write_atomically
 from ovbench.system.machine import require_disk
+from ovbench.system.ownership import staged_folder
 
 _GRAPHS = ("stored", "stateful", "prefill")
 _INDEX_FILE = "packed.index"
@@ -34,6 +35,7 @@ class Packing(BaseModel):
 class _Index(Packing):
     version: int
     fingerprint: str
+    weights: str | None = None  # The checksum of what was packed.
     checksums: dict[str, str] = {}
 
 
@@ -60,7 +62,8 @@ def _read_index(folder: Path, variant: Variant) -> _Index | None:
     if changed := first_changed(folder, index.checksums):
         warn(f"{changed} has changed since it was packed, so it is packed again.")
         return None
-    return index if index.version <= _VERSION and index.fingerprint == variant.fingerprint else None
+    is_of_it = index.fingerprint == variant.fingerprint and index.weights in (None, checksum(variant.ir.bin))
+    return index if index.version <= _VERSION and is_of_it else None
 
 
 def _pack(variant: Variant, skips_zeros: bool, folder: Path, cache: Path, library: Path) -> _Index:
@@ -68,12 +71,16 @@ def _pack(variant: Variant, skips_zeros: bool, folder: Path, cache: Path, librar
     saved = skips_zeros * sum(packing_saves(layer.parameters, layer.zeros) for layer in int8)
     require_disk(folder, variant.audit.weight_bytes - saved, "Packing for ovbench's kernel")
     graphs = {name: variant.graph(name, "matmul", cache) for name in _GRAPHS}
-    with staged_folder(folder) as draft:
+    with staged_folder(folder, is_graph_file) as draft:
         packing = call_in_child(
             _pack_graphs, graphs, draft, library, skips_zeros, variant.has_convolution_form
         )
         index = _Index(
-            version=_VERSION, fingerprint=variant.fingerprint, checksums=checksums_of_ir(draft), **packing
+            version=_VERSION,
+            fingerprint=variant.fingerprint,
+            weights=checksum(variant.ir.bin),
+            checksums=checksums_of_ir(draft),
+            **packing,
         )
         write_atomically(draft / _INDEX_FILE, index.model_dump_json())
     return index

@@ -1,6 +1,6 @@
 """A folder of OpenVINO IR: one that ovbench built, or one exported elsewhere."""
 
-import hashlib
+import contextlib
 import os
 import re
 from dataclasses import dataclass
@@ -9,18 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from ovbench.errors import InputError, OvbenchError
+from ovbench.models.sizes import shape_of
 from ovbench.results.schema import Subject
 from ovbench.runtime.ir import IR, read_ir
 from ovbench.runtime.manifest import MANIFEST_FILE, Audit, Manifest, read_manifest
-from ovbench.system.checksums import first_changed
+from ovbench.sources.description import description_files, description_hash
+from ovbench.system.checksums import checksum, first_changed
 from ovbench.system.child import call_in_child
-from ovbench.system.files import read_json_object, staged_folder, stamp_of
+from ovbench.system.files import hash_files, hash_json, read_json_object, stamp_of
 from ovbench.system.machine import Machine
+from ovbench.system.ownership import IsOwn, staged_folder
 
 MODEL_XML = "openvino_model.xml"
 GRAPHS_FOLDER = "graphs"
 SWEEP_MARK = ".built-by-sweep"  # In a variant that only a sweep has asked for, and that it may delete.
-FINGERPRINTED_BYTES = 1 << 20
+_GRAPH_FILE = re.compile(
+    r"(stored|stateful|prefill|weights)(-convolution)?\.(xml|bin)|packed\.index|\..*\.lock"
+)
 _DEFAULT_SPARSE_RATES = (0.6, 0.4)  # The second is for variants with half zeros.
 
 
@@ -105,15 +110,8 @@ class Variant:
 
     @cached_property
     def fingerprint(self) -> str:
-        """For a foreign folder, a hash that a shell script can repeat in an instant."""
-        if self.manifest:
-            return self.manifest.fingerprint
-        digest = hashlib.sha256(self.ir.xml.read_bytes())
-        with self.ir.bin.open("rb") as weights:
-            digest.update(weights.read(FINGERPRINTED_BYTES))
-            weights.seek(max(0, self.ir.bin.stat().st_size - FINGERPRINTED_BYTES))
-            digest.update(weights.read())
-        return digest.hexdigest()
+        """For a foreign folder, a hash that a shell script can repeat."""
+        return self.manifest.fingerprint if self.manifest else hash_files(self.ir.xml, self.ir.bin)
 
     @cached_property
     def audit(self) -> Audit:
@@ -126,7 +124,10 @@ class Variant:
         return Subject(
             path=str(self._absolute),
             fingerprint=self.fingerprint,
-            checksum=self.manifest.checksums.get(self.ir.bin.name) if self.manifest else None,
+            checksum=checksum(self.ir.bin),
+            source=self.manifest.source.sha256 if self.manifest and not self.synthetic else None,
+            shape=shape_of(self.config),
+            description=description_hash(self.folder),
             synthetic=self.synthetic,
             stand_in_for=self.manifest.source.stand_in_for if self.manifest else None,
             weight_bytes=self.audit.weight_bytes,
@@ -145,7 +146,7 @@ class Variant:
         for folder in (self.folder / GRAPHS_FOLDER, cached):
             if (folder / file).exists() and (folder / file).with_suffix(".bin").exists():
                 return read_ir(folder / file)
-        with staged_folder(cached) as draft:
+        with staged_folder(cached, is_graph_file) as draft:
             call_in_child(
                 _derive_graphs, self.ir, draft, self.config.get("model_type", ""), self.has_convolution_form
             )
@@ -153,7 +154,7 @@ class Variant:
 
     @property
     def cache_name(self) -> str:
-        return hashlib.sha256(f"{self.folder.resolve()} {self.fingerprint}".encode()).hexdigest()[:16]
+        return hash_json([str(self.folder.resolve()), checksum(self.ir.xml), checksum(self.ir.bin)])[:16]
 
     @property
     def has_convolution_form(self) -> bool:
@@ -186,14 +187,27 @@ def variant_folders(model_folder: Path) -> list[Path]:
     return sorted(path for path in model_folder.glob("[!.]*") if is_variant(path))
 
 
-def users_files(folder: Path) -> list[Path]:
-    """What others have put into a variant's folder, as far as its manifest tells."""
-    try:
+def is_graph_file(name: str) -> bool:
+    """Among derived graphs, whether ovbench writes a file of this name."""
+    return bool(_GRAPH_FILE.fullmatch(Path(name).name))
+
+
+def own_files_of(folder: Path) -> IsOwn:
+    """Which files in a variant's folder ovbench wrote. A folder made elsewhere has none."""
+    manifest = None
+    with contextlib.suppress(InputError):
         manifest = read_manifest(folder)
-    except InputError:
-        return []
-    own = (*manifest.files, MANIFEST_FILE, SWEEP_MARK) if manifest and manifest.files else None
-    return [path for path in folder.iterdir() if path.name not in own] if own else []
+    listed = {MODEL_XML, MODEL_XML.replace(".xml", ".bin"), MANIFEST_FILE, SWEEP_MARK, "config.json"}
+    listed |= set(manifest.files if manifest and manifest.files else description_files(folder))
+    copies, is_built_here = (manifest and manifest.copies) or {}, (folder / MANIFEST_FILE).exists()
+
+    def is_own(name: str) -> bool:
+        if name in copies:
+            return checksum(folder / name) == copies[name]
+        is_derived = name.startswith(f"{GRAPHS_FOLDER}/") and is_graph_file(name)
+        return is_built_here and (name in listed or is_derived)
+
+    return is_own
 
 
 def _audit(ir: IR) -> Audit:

@@ -8,44 +8,49 @@ from pathlib import Path
 from typing import Literal
 
 from ovbench.errors import InputError
-from ovbench.sources.conversations import Conversation, read_conversations
+from ovbench.sources.conversations import NO_ANSWER, Conversation, LeftOut, has_roles, read_conversations
+from ovbench.sources.description import TEMPLATE_FILE
 from ovbench.sources.documents import split_column
 from ovbench.sources.text import CALIBRATION_CHARACTERS, Text, load_text
 from ovbench.system.console import say, warn
 from ovbench.system.files import read_json_object
-from ovbench.system.tables import SUFFIXES
+from ovbench.system.tables import is_table
 
 Chat = Literal["auto", "on", "off"]
 Part = Literal["chats", "calibration-chats", "held-out-chats"]
 
-TEMPLATE_FILE = "chat_template.jinja"
 _HELD_OUT_OF = 4
 
 
 def load_chats(reference: str | Path | None, chat: Chat, part: Part, kept: int) -> Text | None:
     """None when it is to be read as plain text. Its `content` is what the assistant says."""
     path, column = split_column(reference or "")
-    is_read = chat != "off" and path.suffix.lower() in SUFFIXES
-    digest, beginning, size, is_chats = hashlib.sha256(), [], 0, False
-    for conversation in read_conversations(path, column, with_pairs=chat == "on") if is_read else ():
-        is_chats = True
+    is_read = has_roles(path, column) if chat == "auto" else chat == "on" and is_table(path)
+    digest, beginning, size, answered, left_out = hashlib.sha256(), [], 0, 0, LeftOut()
+    for conversation in read_conversations(path, column, left_out) if is_read else ():
+        if not any(turn.is_answer for turn in conversation.turns):
+            left_out.add(NO_ANSWER, conversation.record)
+            continue
+        answered += 1
         if part == "chats" or _is_held_out(conversation) == (part == "held-out-chats"):
-            digest.update(spelt := json.dumps(conversation).encode())
+            digest.update(spelt := json.dumps(conversation.identity()).encode())
             if size < kept:
                 beginning.append(conversation)
                 size += len(spelt)
-    if not is_chats and chat == "on":
-        raise InputError(
-            f"--chat on needs conversations with answers, and {reference or 'WikiText-2'} has none. "
-            "Give records with `messages`, `conversations`, or `prompt` and `response`."
-        )
-    if not is_chats:
+    if not is_read and chat != "on":
         return None
-    return Text(f"{path.name}:{part}", answers_in(beginning), digest.hexdigest(), tuple(beginning))
+    if not answered:
+        raise InputError(
+            f"Reading chats needs conversations with answers, and {reference or 'WikiText-2'} has none. "
+            "Give records with `messages`, or `prompt` and `response`, or read it as text with --chat off. "
+            + " ".join(left_out.notes(path.name))
+        )
+    notes = tuple(left_out.notes(path.name))
+    return Text(f"{path.name}:{part}", answers_in(beginning), digest.hexdigest(), tuple(beginning), notes)
 
 
 def answers_in(conversations: Sequence[Conversation]) -> str:
-    return "\n".join(turn.content for own in conversations for turn in own if turn.role == "assistant")
+    return "\n".join(turn.text for chat in conversations for turn in chat.turns if turn.role == "assistant")
 
 
 def calibration_text(reference: str | Path | None, chat: Chat, tokenizer_folder: Path) -> Text:
@@ -58,6 +63,8 @@ def calibration_text(reference: str | Path | None, chat: Chat, tokenizer_folder:
         f"Calibrating on the chats in {reference}, with the model's template. "
         f"About one in {_HELD_OUT_OF} is held out for scoring."
     )
+    for note in chats.notes:
+        warn(note)
     return chats
 
 
@@ -100,5 +107,5 @@ def _no_template(tokenizer_folder: Path, name: str) -> str:
 
 def _is_held_out(conversation: Conversation) -> bool:
     """By what the user says, so that two answers to one question stay on one side."""
-    asked = "\n".join(turn.content for turn in conversation if turn.role == "user")
+    asked = "\n".join(turn.content for turn in conversation.turns if turn.role == "user")
     return zlib.crc32(asked.encode()) % _HELD_OUT_OF == 0

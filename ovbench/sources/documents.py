@@ -1,16 +1,24 @@
 """The text in a user's file, piece by piece."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ovbench.errors import InputError, suggest
-from ovbench.sources.conversations import PAIRED_COLUMNS, ROLE_COLUMNS, cleaned
+from ovbench.sources.conversations import ROLE_COLUMNS, LeftOut, has_roles, read_conversations
+from ovbench.sources.messages import cleaned, text_of
 from ovbench.system.files import read_lines
-from ovbench.system.tables import SUFFIXES, read_records
+from ovbench.system.tables import is_table, read_records
 
 _TEXT_COLUMNS = ("text", "content", "document", "body", "article", "sentence", "messages")
-_COLUMNS = (*((name,) for name in _TEXT_COLUMNS), *PAIRED_COLUMNS, *((name,) for name in ROLE_COLUMNS))
+_PAIRS = (
+    ("question", "answer"),
+    ("prompt", "completion"),
+    ("prompt", "response"),
+    ("instruction", "output"),
+    ("instruction", "response"),
+)
+_COLUMNS = (*((name,) for name in _TEXT_COLUMNS), *_PAIRS, *((name,) for name in ROLE_COLUMNS))
 _LONGEST_PIECE = 1 << 20
 
 
@@ -22,18 +30,31 @@ def split_column(reference: str | Path) -> tuple[Path, str | None]:
 
 def read_pieces(path: Path, column: str | None, also: Sequence[str] = ()) -> Iterator[str]:
     """Records are joined by an empty line. The columns in `also` count as text too, before any other."""
-    if path.suffix.lower() not in SUFFIXES:
+    if not is_table(path):
         yield from read_lines(path, _LONGEST_PIECE)
         return
+    if has_roles(path, column):
+        chats = read_conversations(path, column, LeftOut(), strict=False)
+        texts: Iterable[str] = ("\n".join(turn.content or turn.text for turn in chat.turns) for chat in chats)
+    else:
+        texts = _texts(path, column, also)
+    for index, text in enumerate(filter(str.strip, texts)):
+        yield "\n\n" * bool(index) + cleaned(text)
+
+
+def _texts(path: Path, column: str | None, also: Sequence[str]) -> Iterator[str]:
     known = {column} if column else {name for names in (also, *_COLUMNS) for name in names}
     columns: tuple[str, ...] = ()
-    separator = ""
-    for _, record in read_records(path, known.__contains__):
+    for number, record in read_records(path, known.__contains__):
         preferred = column or next((name for name in also if name in record), None)
         columns = columns or _choose_columns(path, record, preferred)
-        if (text := "\n".join(_as_text(record.get(name)) for name in columns)).strip():
-            yield separator + cleaned(text)
-            separator = "\n\n"
+        if not column and not record.keys() & set(columns):  # Records may differ in their form.
+            columns = next((names for names in _COLUMNS if record.keys() >= set(names)), columns)
+        for name in (name for name in columns if isinstance(record.get(name), dict)):
+            raise InputError(
+                f"{path}, record {number}: '{name}' holds an object, and no text. Name another column."
+            )
+        yield "\n".join(_as_text(record.get(name)) for name in columns)
 
 
 def _choose_columns(path: Path, record: dict[str, Any], asked: str | None) -> tuple[str, ...]:
@@ -54,7 +75,4 @@ def _choose_columns(path: Path, record: dict[str, Any], asked: str | None) -> tu
 
 
 def _as_text(value: Any) -> str:
-    if isinstance(value, list):
-        parts = (part.get("content", part.get("value")) if isinstance(part, dict) else part for part in value)
-        return "\n".join(map(_as_text, parts))
-    return "" if value is None else str(value)
+    return "\n".join(map(text_of, value)) if isinstance(value, list) else text_of(value)

@@ -4,6 +4,7 @@ import heapq
 import zlib
 from collections.abc import Iterator
 
+TELLING_SHARE = 0.05
 _WORDS = 12
 _SKETCH_SIZE = 2048
 
@@ -19,6 +20,11 @@ def share_in(sketched: str, text: str) -> float:
     largest = max(known) if len(known) == _SKETCH_SIZE else 1 << 32
     testable = {value for value in _hashes(text) if value <= largest}
     return len(testable & known) / len(testable) if testable else 0.0
+
+
+def shares_any(sketched: str, text: str) -> bool:
+    """More than a stock phrase."""
+    return share_in(sketched, text) >= TELLING_SHARE
 
 
 def _hashes(text: str) -> Iterator[int]:

@@ -3,28 +3,31 @@
 import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ovbench.errors import InputError
-from ovbench.sources.conversations import Conversation, Turn, read_conversations
+from ovbench.sources.conversations import Conversation, LeftOut, has_pairs, has_roles, read_conversations
 from ovbench.sources.documents import read_pieces, split_column
+from ovbench.sources.messages import Turn
 from ovbench.system.files import hash_json, read_lines, stamp_of
-from ovbench.system.tables import SUFFIXES
+from ovbench.system.tables import is_table
 
 MOST_PROMPTS = 4096
 
 
 class Prompt(NamedTuple):
-    turns: Conversation
+    asked: Conversation
     answer: str
 
 
 @dataclass(frozen=True)
 class Prompts:
+    reference: str  # Finds the file again from any folder.
     label: str  # The file's name, and a hash of what it asks.
     prompts: tuple[Prompt, ...]
+    notes: list[str]  # Of the records that were left out.
 
     @property
     def has_answers(self) -> bool:
@@ -38,20 +41,25 @@ def load_prompts(reference: str) -> Prompts:
 
 @functools.lru_cache(maxsize=4)
 def _load(path: Path, column: str | None, _version: object) -> Prompts:
-    prompts = tuple(itertools.islice(_read(path, column), MOST_PROMPTS))
+    left_out = LeftOut()
+    prompts = tuple(itertools.islice(_read(path, column, left_out), MOST_PROMPTS))
     if not prompts:
         raise InputError(f"{path} has no prompts. Write one on each line, or give records with `messages`.")
-    return Prompts(f"{path.name} ({hash_json(prompts)[:8]})", prompts)
+    content = hash_json([[prompt.asked.identity(), prompt.answer] for prompt in prompts])
+    reference = f"{path.absolute()}{f'#{column}' * bool(column)}"
+    return Prompts(reference, f"{path.name} ({content[:8]})", prompts, left_out.notes(path.name))
 
 
-def _read(path: Path, column: str | None) -> Iterator[Prompt]:
-    is_table, is_chats = path.suffix.lower() in SUFFIXES, False
-    for turns in read_conversations(path, column, with_pairs=True, answered=False) if is_table else ():
-        is_chats = True
-        asked, answer = (turns[:-1], turns[-1].content) if turns[-1].role == "assistant" else (turns, "")
-        if any(turn.content.strip() for turn in asked):
-            yield Prompt(asked, answer)
-    if not is_chats:
-        for text in read_pieces(path, column, also=("prompt",)) if is_table else read_lines(path):
+def _read(path: Path, column: str | None, left_out: LeftOut) -> Iterator[Prompt]:
+    if not (has_roles(path, column) or (is_table(path) and not column and has_pairs(path))):
+        for text in read_pieces(path, column, also=("prompt",)) if is_table(path) else read_lines(path):
             if text.strip():
-                yield Prompt((Turn("user", text.strip()),), "")
+                yield Prompt(Conversation((Turn("user", text.strip()),)), "")
+        return
+    for conversation in read_conversations(path, column, left_out):
+        *earlier, last = conversation.turns
+        asked = replace(conversation, turns=tuple(earlier)) if last.role == "assistant" else conversation
+        if any(turn.content.strip() for turn in asked.turns):
+            yield Prompt(asked, last.text if last.role == "assistant" else "")
+        else:
+            left_out.add("no question", conversation.record)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,15 +11,12 @@ from ovbench.errors import InputError, suggest
 from ovbench.sources.cards import builtin_cards, card_name, card_reference, find_card, read_card
 from ovbench.sources.checkpoint import Checkpoint
 from ovbench.sources.config import require_causal_lm, text_part
+from ovbench.sources.description import TOKENIZER_FILES, has_tokenizer
 from ovbench.sources.quantized.settings import CONFIG_KEYS, Settings, read_settings
 from ovbench.sources.views import Header
 from ovbench.sources.weight_files import refuse_gguf, weight_files
 from ovbench.system.files import hash_file, hash_json, read_json_object
 
-TOKENIZER_FILES = (
-    "tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "merges.txt", "tokenizer_config.json",
-    "special_tokens_map.json", "added_tokens.json",
-)  # fmt: skip
 _QUANTIZATION_FILES = ("quantize_config.json", "quant_config.json")
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -70,11 +66,14 @@ class Source:
     def content_hash(self) -> str:
         if self.synthetic:
             return hash_json(["synthetic", self.config, self.float_activations])
+        return self.hash_with_tokenizer_in(self.checkpoint)
+
+    def hash_with_tokenizer_in(self, folder: Path) -> str:
+        """With a variant's copy of the tokenizer, it tells whether all else is as it was."""
         content: object = self.revision
         if not content:
-            described_by = [
-                self.checkpoint / name for name in ("config.json", *_QUANTIZATION_FILES, *TOKENIZER_FILES)
-            ]
+            described_by = [self.checkpoint / name for name in ("config.json", *_QUANTIZATION_FILES)]
+            described_by += [folder / name for name in TOKENIZER_FILES]
             files = [path for path in described_by if path.exists()] + weight_files(self.checkpoint)
             content = {path.name: hash_file(path) for path in files}
         return hash_json([content, self.layers] if self.layers else content)
@@ -107,24 +106,6 @@ def resolve_source(
             + suggest(path.name, builtin_cards())
         )
     return _from_hub(reference, path.name.lower(), revision)
-
-
-def has_tokenizer(folder: Path) -> bool:
-    return any((folder / name).exists() for name in TOKENIZER_FILES[:4]) or any(folder.glob("*.tiktoken"))
-
-
-def copy_model_files(source: Path, destination: Path) -> None:
-    """Copy the config and the tokenizer, with any code that they name."""
-    for pattern in (
-        "config.json",
-        "generation_config.json",
-        *TOKENIZER_FILES,
-        "*.jinja",
-        "*.tiktoken",
-        "*.py",
-    ):
-        for path in source.glob(pattern):
-            shutil.copyfile(path, destination / path.name)
 
 
 def _from_card(path: Path, synthetic: bool, revision: str | None) -> Source:

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from ovbench.errors import InputError, summarize
+from ovbench.errors import InputError
 from ovbench.sources.conversations import Conversation
 from ovbench.sources.documents import read_pieces, split_column
-from ovbench.sources.source import has_tokenizer
 from ovbench.system.console import warn
 
 if TYPE_CHECKING:
@@ -31,6 +30,7 @@ class Text:
     content: str  # Its beginning, for a long text.
     sha256: str  # Of all of it.
     conversations: tuple[Conversation, ...] = ()  # The first ones, where it is read as chats.
+    notes: tuple[str, ...] = ()  # Of the records that were left out.
 
     @classmethod
     def of(cls, name: str, pieces: Iterable[str], kept: int) -> Text:
@@ -52,34 +52,16 @@ def load_text(reference: str | Path | None, purpose: Purpose, kept: int = CALIBR
     return text
 
 
-def load_tokenizer(folder: Path, trust_remote_code: bool) -> Any:
-    # transformers would make an empty tokenizer from the config alone.
-    if not has_tokenizer(folder):
-        raise InputError(
-            f"{folder} has no tokenizer, so it cannot read text. Copy the model's tokenizer files there."
-        )
-    from transformers import AutoTokenizer
-
-    try:
-        return AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
-    except Exception as error:
-        raise InputError(
-            f"The tokenizer in {folder} does not load ({summarize(error)[:200]}). "
-            "Restore its files, or pass --trust-remote-code if it brings its own code."
-        ) from None
-
-
-def adds_bos(tokenizer: Any) -> bool:
-    return bool(tokenizer("a").input_ids[:1] == [tokenizer.bos_token_id])
-
-
 def tokenize(text: Text, tokenizer: Any, vocabulary: int | None) -> np.ndarray:
     import numpy as np
 
-    from ovbench.sources.chat_tokens import chat_tokens
+    from ovbench.sources.chat_tokens import ChatFormat
 
     if text.conversations:
-        parts = [chat_tokens(conversation, tokenizer) for conversation in text.conversations]
+        chat = ChatFormat(tokenizer)
+        parts = list(chat.each(text.conversations, chat.tokens))
+        for note in chat.notes(text.name):
+            warn(note)
     else:
         # A tokenizer takes a hundred bytes for each character, so a text goes in pieces, cut between words.
         pieces = re.findall(rf"(?s).{{{_PIECE_CHARACTERS}}}.*?\w(?= \w)|.+", text.content)

@@ -43,7 +43,11 @@ class Strict(BaseModel):
     def _keywords_in_any_case(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
-        keywords = {key for key, own in cls.model_fields.items() if get_origin(own.annotation) is Literal}
+        keywords = {
+            key
+            for key, field in cls.model_fields.items()
+            if Literal in map(get_origin, (field.annotation, *get_args(field.annotation)))
+        }
         return values | {
             key: str(value).lower() for key, value in values.items() if value and key in keywords
         }

@@ -8,12 +8,15 @@ from typing import Any
 
 from ovbench.errors import InputError
 from ovbench.runtime.llama.gguf_file import is_gguf, parts_of
+from ovbench.runtime.manifest import MANIFEST_FILE
+from ovbench.runtime.variant import variant_folders
 from ovbench.sources.cards import find_card, read_card
-from ovbench.sources.source import TOKENIZER_FILES
+from ovbench.sources.chats import load_chats
+from ovbench.sources.description import TOKENIZER_FILES, description_hash
 from ovbench.sources.text import WIKITEXT, load_text
 from ovbench.sources.weight_files import weight_files
 from ovbench.sweeping.plan import Entry
-from ovbench.system.checksums import checksum
+from ovbench.system.checksums import checksum, checksums_of_ir
 from ovbench.system.files import hash_json
 from ovbench.system.tables import SUFFIXES
 
@@ -23,22 +26,36 @@ class Inputs:
         self._calibration = keywords.get("calibration")
         self._of_model = functools.cache(functools.partial(_of_model, keywords["out"]))
         self._of_text, self._of_task = functools.cache(_of_text), functools.cache(_of_task)
+        self._of_description, self._of_chats = functools.cache(_of_description), functools.cache(_of_chats)
 
-    def hash_of(self, entry: Entry) -> str | None:
-        """None when one of them cannot be read here."""
+    def hashes_of(self, entry: Entry) -> dict[str, str | None]:
+        """For its labels. They are missing when a file cannot be read here."""
         with contextlib.suppress(InputError, OSError):
-            return hash_json([self._of_model(entry.model.reference), self._texts(entry)])
-        return None
+            reference = entry.model.reference
+            calibration = self._calibration if entry.variants.gguf and not entry.model.synthetic else None
+            details = [
+                self._of_text(calibration),
+                self._of_description(reference),
+                *map(self._of_chats, self._text_files(entry)),
+            ]
+            return {
+                "inputs": hash_json([self._of_model(reference), self._texts(entry)]),
+                "details": hash_json(details),
+            }
+        return {}
 
     def require_texts(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
             self._texts(entry)
 
-    def _texts(self, entry: Entry) -> list[str | None]:
+    def _text_files(self, entry: Entry) -> tuple[str | None, str | None]:
         reads_text = not entry.model.synthetic and any(
             part.recipe.needs_text for part in entry.variants.parts
         )
-        texts = (self._calibration if reads_text and entry.builds else None, entry.keywords.get("data"))
+        return self._calibration if reads_text and entry.builds else None, entry.keywords.get("data")
+
+    def _texts(self, entry: Entry) -> list[str | None]:
+        texts = self._text_files(entry)
         asked = [prompts] if (prompts := entry.planned.case.prompts) else []  # It holds their hash.
         return [*asked, *map(self._of_text, texts), *map(self._of_task, entry.keywords.get("tasks", ()))]
 
@@ -53,6 +70,20 @@ def _of_model(models: Path, reference: str) -> object:
         return None
     described_by = (folder / name for name in ("config.json", *TOKENIZER_FILES))
     return {path.name: checksum(path) for path in (*described_by, *weight_files(folder)) if path.exists()}
+
+
+def _of_description(reference: str) -> object:
+    """Also the weights of variants that were made elsewhere, as nothing else verifies them."""
+    if not (folder := Path(reference)).is_absolute():
+        return None
+    foreign = (own for own in variant_folders(folder) if not (own / MANIFEST_FILE).exists())
+    return [description_hash(folder), *([checksums_of_ir(own), description_hash(own)] for own in foreign)]
+
+
+def _of_chats(reference: str | None) -> str | None:
+    with contextlib.suppress(InputError):  # `chat: off` reads what is no conversation.
+        return chats.sha256 if (chats := load_chats(reference, "auto", "chats", 0)) else None
+    return None
 
 
 def _of_text(reference: str | None) -> str | None:

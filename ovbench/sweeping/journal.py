@@ -5,10 +5,11 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from ovbench.results.store import INPUTS_SUFFIX, Record, RunFolder, read_records
+from ovbench.results.store import Record, RunFolder, read_records
 from ovbench.sweeping.inputs import Inputs
 from ovbench.sweeping.plan import Entry, Plan, journal_folder
-from ovbench.system.files import draft_of, folder_lock
+from ovbench.system.files import folder_lock
+from ovbench.system.ownership import Ledger, draft_of, files_in, remove_own
 
 
 class Journal:
@@ -36,8 +37,8 @@ class Journal:
         """A case that the plan skipped is judged anew each time, as the machine may be another."""
         if (record := self.records.get(entry.key)) is None:
             return False
-        result, read = record.result, record.result.labels and record.result.labels.inputs
-        if read and self.inputs.hash_of(entry) not in (None, read):
+        result, now = record.result, self.inputs.hashes_of(entry)
+        if any(getattr(result.labels, name) not in (None, own) for name, own in now.items() if own):
             return False
         was_skipped_by_plan = result.status == "skipped" and not result.subject.fingerprint
         return not was_skipped_by_plan and not (retry_failed and result.status == "failed")
@@ -46,6 +47,7 @@ class Journal:
         return hidden_run_folder(self.folder)
 
     def publish(self, attempt: RunFolder) -> list[Record]:
+        Ledger(attempt.path, "results").note(files_in(attempt.path))
         return self._take(attempt.path.rename(self.folder / attempt.run), tidy=True)
 
     def _find_under_former_keys(self) -> None:
@@ -77,10 +79,16 @@ class Journal:
                 earlier = self.records.get(record.result.labels.case)
                 self.records[record.result.labels.case] = record
                 if earlier and tidy and _is_ours_to_remove(earlier, record):
-                    shutil.rmtree(earlier.path.with_suffix(INPUTS_SUFFIX), ignore_errors=True)
-                    earlier.path.with_suffix(".bash").unlink(missing_ok=True)
-                    earlier.path.unlink()
+                    _remove(earlier)
         return records
+
+
+def _remove(record: Record) -> None:
+    """With its script and inputs, as far as they are still as they were written."""
+    run, inputs = record.path.parents[1], record.inputs_folder
+    beside = [record.path.with_suffix(".bash"), *(inputs / name for name in files_in(inputs))]
+    record.path.unlink()
+    remove_own(run, (path.relative_to(run).as_posix() for path in beside), Ledger(run, "results").is_own)
 
 
 def _is_ours_to_remove(earlier: Record, later: Record) -> bool:

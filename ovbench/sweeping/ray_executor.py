@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,16 +27,30 @@ from ovbench.system.files import cache_folder
 
 _MOST_LOSSES = 3  # A group that takes down this many workers is given up.
 _NO_MEMORY = "Ray stopped it, as its node ran out of memory. Use a larger node, or a smaller case."
-_SECONDS_FOR_A_NODE = 120  # To wait for one when none is left.
+_SECONDS_FOR_A_NODE = 120  # To wait for one when none is left, or for the CPUs of one that others use.
+_SECONDS_TO_START = 15  # A longer wait is said.
 
 
-@dataclass
+@dataclass(eq=False)
 class _ModelWork:
     groups: list[list[Entry]]  # Still to be done.
     parcel: Any
     steps: deque[Step] = field(default_factory=deque)
     unbuilt: dict[str, str] = field(default_factory=dict)
     losses: int = 0
+    avoided: set[str] = field(default_factory=set)  # Nodes that could not run it.
+
+
+@dataclass
+class _Task:
+    node: str
+    resources: dict[str, float]
+    work: _ModelWork
+    attempt: RunFolder | None
+    mark: str = field(default_factory=lambda: f"ovbench-{uuid.uuid4().hex}")  # It sets this key as it starts.
+    sent: float = field(default_factory=time.monotonic)
+    has_started: bool = False
+    is_said_to_wait: bool = False
 
 
 def run_on_ray(
@@ -71,28 +86,21 @@ class _Driver:
         self._is_remote = is_remote
         self._task = ray.remote(max_retries=0, max_calls=1)(_perform)
         self._waiting: deque[_ModelWork] = deque()
-        self._running: dict[Any, tuple[str, dict[str, float], _ModelWork, RunFolder | None]] = {}
+        self._running: dict[Any, _Task] = {}
 
     def run(self, models: dict[str, list[list[Entry]]]) -> None:
-        settings = self._worker.settings
         for groups in models.values():
             parcel = shipping.pack_inputs(itertools.chain(*groups), self._worker.keywords)
             self._waiting.append(_ModelWork(list(groups), self._ray.put(parcel if self._is_remote else {})))
         last_active = time.monotonic()
         while self._waiting or self._running:
-            busy = {node for node, *_ in self._running.values()}
-            for node, resources in matching_nodes(self._ray, settings.queue).items():
-                if self._waiting and node not in busy:
-                    work = self._waiting.popleft()
-                    work.steps, work.unbuilt = (
-                        deque(steps_for(work.groups, deleting=settings.delete_variants)),
-                        {},
-                    )
-                    say(f"{work.groups[0][0].model.name} goes to node {node[:8]}.")
-                    self._start_next(node, resources, work)
+            for work in list(self._waiting):
+                self._place(work)
             if self._running:
-                for task in self._ray.wait(list(self._running), timeout=1)[0]:
-                    self._collect(task)
+                for reference in self._ray.wait(list(self._running), timeout=1)[0]:
+                    self._collect(reference)
+                for reference, task in list(self._running.items()):
+                    self._bound_wait(reference, task)
                 last_active = time.monotonic()
             elif time.monotonic() - last_active > _SECONDS_FOR_A_NODE:
                 raise OvbenchError(
@@ -100,6 +108,51 @@ class _Driver:
                 )
             else:
                 time.sleep(1)
+
+    def _place(self, work: _ModelWork) -> None:
+        """On an idle node, and on one that has failed it only when all have."""
+        nodes = matching_nodes(self._ray, self._worker.settings.queue)
+        busy = {task.node for task in self._running.values()}
+        untried = [node for node in nodes if node not in work.avoided]
+        if node := next((node for node in untried or nodes if node not in busy), None):
+            self._waiting.remove(work)
+            steps = steps_for(work.groups, deleting=self._worker.settings.delete_variants)
+            work.steps, work.unbuilt = deque(steps), {}
+            say(f"{work.groups[0][0].model.name} goes to node {node[:8]}.")
+            self._start_next(node, nodes[node], work)
+
+    def _has_other_node(self, work: _ModelWork) -> bool:
+        return bool(matching_nodes(self._ray, self._worker.settings.queue).keys() - work.avoided)
+
+    def _bound_wait(self, reference: Any, task: _Task) -> None:
+        """A task takes all of its node's CPUs, so it cannot start while another job holds one."""
+        from ray.experimental import internal_kv
+
+        waited = time.monotonic() - task.sent
+        if task.has_started or waited < _SECONDS_TO_START:
+            return
+        if internal_kv._internal_kv_exists(task.mark):
+            task.has_started = True
+        elif waited > _SECONDS_FOR_A_NODE:
+            self._ray.cancel(reference)
+            self._drop(reference).work.avoided.add(task.node)
+            if not self._has_other_node(task.work):
+                raise OvbenchError(
+                    f"Another job holds the CPUs of node {task.node[:8]}, and no other node is left. "
+                    "Stop that job or add a node, and the same command goes on."
+                )
+            self._waiting += [task.work] * bool(task.work.groups)
+        elif not task.is_said_to_wait:
+            task.is_said_to_wait = True
+            say(
+                f"Waiting up to {_SECONDS_FOR_A_NODE} s for node {task.node[:8]}, which another job holds ..."
+            )
+
+    def _drop(self, reference: Any) -> _Task:
+        task = self._running.pop(reference)
+        if task.attempt:
+            shutil.rmtree(task.attempt.path, ignore_errors=True)
+        return task
 
     def _start_next(self, node: str, resources: dict[str, float], work: _ModelWork) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -118,7 +171,8 @@ class _Driver:
             for name, amount in self._worker.settings.queue.items()
             if name not in ("CPU", "GPU", "memory")
         }
-        task = self._task.options(
+        task = _Task(node, resources, work, attempt)
+        reference = self._task.options(
             name=f"ovbench {type(work.steps[0]).__name__.lower()}",
             num_cpus=resources["CPU"],
             num_gpus=resources.get("GPU", 0),
@@ -132,19 +186,19 @@ class _Driver:
             self._journal.folder.name,
             attempt and attempt.run,
             self._is_remote,
+            task.mark,
         )
-        self._running[task] = (node, resources, work, attempt)
+        self._running[reference] = task
 
-    def _collect(self, task: Any) -> None:
-        node, resources, work, attempt = self._running.pop(task)
-        step = work.steps.popleft()
+    def _collect(self, reference: Any) -> None:
+        task = self._running[reference]
+        work, attempt, step = task.work, task.attempt, task.work.steps.popleft()
         try:
-            outcome = self._ray.get(task)
+            outcome = self._ray.get(reference)
         except self._ray.exceptions.RayError as error:
-            if attempt:
-                shutil.rmtree(attempt.path, ignore_errors=True)
-            self._after_loss(work, step, error)
+            self._after_loss(self._drop(reference), step, error)
             return
+        del self._running[reference]
         if isinstance(step, Build) and outcome:
             work.unbuilt[step.entry.variants.name] = outcome
         if attempt:
@@ -152,13 +206,21 @@ class _Driver:
             self._publish(attempt)
             work.groups.pop(0)
             work.losses = 0
-        self._start_next(node, resources, work)
+        self._start_next(task.node, task.resources, work)
 
-    def _after_loss(self, work: _ModelWork, step: Step, error: Exception) -> None:
+    def _after_loss(self, task: _Task, step: Step, error: Exception) -> None:
+        work, node = task.work, task.node[:8]
         if not work.groups:
             return
         cause = summarize(getattr(error, "cause", None) or error)[:200]
-        if not isinstance(error, self._ray.exceptions.OutOfMemoryError):
+        if isinstance(error, self._ray.exceptions.RayTaskError):  # It would raise the same again.
+            work.avoided.add(task.node)
+            if self._has_other_node(work):
+                warn(f"Node {node} cannot run it, so it goes to another ({cause}).")
+            else:
+                self._fail(work, work.groups[0], f"No node could run it. Node {node} said: {cause}")
+        elif not isinstance(error, self._ray.exceptions.OutOfMemoryError):
+            work.avoided.add(task.node)
             work.losses += 1
             if work.losses < _MOST_LOSSES:
                 warn(f"A worker was lost, so its cases run again ({cause}).")
@@ -194,8 +256,13 @@ def _perform(
     sweep: str,
     run: str | None,
     is_remote: bool,
+    mark: str,
 ) -> shipping.Files | str | None:
     """Runs on the worker."""
+    from ray.experimental import internal_kv
+
+    if internal_kv._internal_kv_initialized():
+        internal_kv._internal_kv_put(mark, "started")
     moved: dict[str, str] = {}
     if is_remote:
         home = Path(os.environ.get("OVBENCH_WORKER_FOLDER") or cache_folder() / "worker")

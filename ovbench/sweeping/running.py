@@ -54,7 +54,7 @@ def run_sweep(plan: Plan, options: SweepOptions) -> list[Record]:
         worker = SweepWorker(
             plan.settings,
             plan.keywords,
-            {entry.key: journal.inputs.hash_of(entry) for entry in pending},
+            {entry.key: journal.inputs.hashes_of(entry) for entry in pending},
             plan.defaults,
         )
         if is_local:  # Other machines have files and variants of their own.

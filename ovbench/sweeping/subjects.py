@@ -104,6 +104,15 @@ def describe_models(
         for own in paths
         if not is_gguf(paths[own])
     }
+    for one, other in itertools.combinations(found.values(), 2):
+        is_twin = one.name == other.name and one.reference != other.reference
+        if is_twin and not any(
+            variant_folders(Path(own.reference)) or find_card(own.reference, models) for own in (one, other)
+        ):
+            raise InputError(
+                f"{one.reference} and {other.reference} are both named {one.name}, and would share a folder. "
+                "Rename one, or give a link to it that has another name."
+            )
     taken = set(itertools.product((model.name for model in found.values()), types))
     files = file_candidates(filter(Path.exists, filter(is_gguf, paths.values())), taken)
     for own, path in paths.items():

@@ -11,6 +11,7 @@ from ovbench.results.store import Record
 from ovbench.system.child import call_in_child
 from ovbench.system.console import warn
 from ovbench.system.processes import TimeLimit
+from ovbench.system.scratch import scratch_folder
 
 _SECONDS_TO_START, _SECONDS_FOR_A_CASE = 25, 15
 _CASES_AT_ONCE = 8
@@ -82,8 +83,9 @@ def _log(cases: Sequence[tuple[Record, list[Row]]]) -> None:
             subject = " ".join(filter(None, (row["phase"], row["task"], row["metric"])))
             for key in (key for key in _FIGURES if row[key] is not None):
                 task.get_logger().report_single_value(f"{subject} {key}", row[key])
-        for path in (record.path, record.path.with_suffix(".bash")):
-            if path.exists():
+        with scratch_folder() as scratch:  # An older file may hold samples of the user's text. This has none.
+            (copy := Record(scratch / record.path.name, result)).save()
+            for path in filter(Path.exists, (copy.path, record.path.with_suffix(".bash"))):
                 task.upload_artifact(path.name, path, wait_on_upload=True)
         if result.status == "failed":
             task.add_tags(["failed", rows[0]["cause"]])

@@ -16,14 +16,15 @@ from ovbench.compression.settings import Building
 from ovbench.errors import InputError, OvbenchError, explain
 from ovbench.results.schema import Labels, Subject
 from ovbench.results.store import Record, RunFolder
-from ovbench.runtime.llama.gguf_file import GGUF_FOLDER, users_files_in
+from ovbench.runtime.llama.gguf_file import GGUF_FOLDER, own_files_in
 from ovbench.runtime.locks import unused
-from ovbench.runtime.variant import SWEEP_MARK, is_variant, users_files
+from ovbench.runtime.variant import SWEEP_MARK, is_variant, own_files_of
 from ovbench.sweeping.defaults import threads_of
 from ovbench.sweeping.matrix import SweepSettings
 from ovbench.sweeping.plan import Entry
 from ovbench.system.console import warn
 from ovbench.system.files import cache_folder, folder_lock
+from ovbench.system.ownership import IsOwn, users_files
 from ovbench.system.scratch import scratch_folder
 from ovbench.targets.ggufs import file_candidates, made_candidates, missing_types
 from ovbench.targets.orders import Order, order_for
@@ -34,7 +35,7 @@ from ovbench.targets.target import Target, resolve_target
 class SweepWorker:
     settings: SweepSettings
     keywords: dict[str, Any]  # Of all its cases.
-    inputs: dict[str, str | None]  # For each case's labels.
+    inputs: dict[str, dict[str, str | None]]  # For each case's labels.
     defaults: int
 
     def require_matches(self, entries: Sequence[Entry]) -> None:
@@ -63,11 +64,15 @@ class SweepWorker:
 
     def delete(self, model: str, variant: str) -> None:
         """Only a variant that a sweep built, and that nobody has added to or is using."""
-        folder = self.keywords["out"] / model / variant
-        if not (folder / SWEEP_MARK).exists():
-            return
-        if added := users_files_in(folder) if folder.parent.name == GGUF_FOLDER else users_files(folder):
-            return warn(f"{folder} is kept, as ovbench did not write {added[0].name} in it.")
+        usual = self.keywords["out"] / model / variant
+        is_gguf = usual.parent.name == GGUF_FOLDER
+        for folder in (usual, *(usual.parent.glob(f"{usual.name}-*") if is_gguf else ())):
+            if (folder / SWEEP_MARK).exists():
+                self._delete(folder, own_files_in(folder) if is_gguf else own_files_of(folder))
+
+    def _delete(self, folder: Path, is_own: IsOwn) -> None:
+        if added := users_files(folder, is_own):
+            return warn(f"{folder} is kept, as ovbench did not write {added[0]} in it.")
         try:
             with unused(folder), scratch_folder(folder.parent) as scratch:
                 folder.rename(scratch / folder.name)
@@ -117,9 +122,7 @@ class SweepWorker:
 
     def _gguf_order(self, entry: Entry) -> Order:
         target = self._target(entry)
-        return Order(
-            target, [], missing_types(target, [entry.variants.name], force=self._building(entry).force)
-        )
+        return Order(target, [], missing_types(target, [entry.variants.name], self._building(entry)))
 
     def _target(self, entry: Entry, *recipe: str) -> Target:
         building = self._building(entry)
@@ -131,7 +134,7 @@ class SweepWorker:
             (file,) = file_candidates([Path(entry.model.reference)]).values()
             candidate = replace(file, name=name)
         elif entry.variants.gguf:
-            (candidate,) = made_candidates(self._target(entry), [name], holding)
+            (candidate,) = made_candidates(self._target(entry), [name], self._building(entry), holding)
         elif entry.builds:
             (candidate,) = self._target(entry, entry.variants.reference).candidates(holding)
         else:
@@ -152,7 +155,7 @@ class SweepWorker:
 
     def _labels(self, key: str) -> Labels:
         named = self.settings.model_dump(include={"project", "run"})
-        return Labels(case=key, defaults=self.defaults, inputs=self.inputs.get(key), **named)
+        return Labels(case=key, defaults=self.defaults, **self.inputs.get(key, {}), **named)
 
 
 @contextlib.contextmanager

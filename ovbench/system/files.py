@@ -7,9 +7,8 @@ import io
 import json
 import math
 import os
-import shutil
 import uuid
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +75,7 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 
 def write_atomically(path: Path, content: str | bytes, *, executable: bool = False) -> None:
+    """For ovbench's own folders. A file that the user names goes through `ownership.write_output`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -88,38 +88,7 @@ def write_atomically(path: Path, content: str | bytes, *, executable: bool = Fal
 
 
 @contextlib.contextmanager
-def staged_folder(final: Path) -> Iterator[Path]:
-    """A hidden folder that takes the place of `final` when the block ends without an error.
-
-    It holds a lock meanwhile, so what it finds in the hidden folder was left by a killed process.
-    """
-    with folder_lock(final):
-        draft = draft_of(final)
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir()
-        try:
-            yield draft
-            publish(draft, final)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-
-
-def draft_of(final: Path) -> Path:
-    return final.with_name(f".{final.name}.partial")
-
-
-def publish(draft: Path, final: Path) -> None:
-    """Rename a finished folder into place. What was there is deleted only afterwards."""
-    replaced = final.with_name(f".{final.name}.replaced")
-    shutil.rmtree(replaced, ignore_errors=True)
-    if final.exists():
-        final.rename(replaced)
-    draft.rename(final)
-    shutil.rmtree(replaced, ignore_errors=True)
-
-
-@contextlib.contextmanager
-def folder_lock(folder: Path) -> Iterator[None]:
+def folder_lock(folder: Path, *, waits: bool = True) -> Iterator[None]:
     """Keep other ovbench processes from writing `folder`. The lock ends with the process."""
     import filelock
 
@@ -128,6 +97,8 @@ def folder_lock(folder: Path) -> Iterator[None]:
     try:
         held = lock.acquire(blocking=False)
     except filelock.Timeout:
+        if not waits:
+            raise InputError(f"Another ovbench process is writing {folder}. Choose another folder.") from None
         say(f"Waiting for another ovbench process, which holds {folder} ...")
         held = lock.acquire()
     with held:
@@ -160,6 +131,11 @@ def _hash_file(path: Path, _version: tuple[int, ...]) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def hash_files(*paths: Path) -> str:
+    """A script computes the same with sha256sum."""
+    return hashlib.sha256("".join(f"{hash_file(path)}\n" for path in paths).encode()).hexdigest()
+
+
 def hash_json(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
@@ -172,6 +148,13 @@ def relative_path(path: Path, start: Path) -> str:
 def shown_path(path: Path) -> str:
     """The path as usable from the current folder: relative when it lies below it."""
     return os.path.abspath(path).removeprefix(os.getcwd().rstrip(os.sep) + os.sep)  # noqa: PTH100, PTH109
+
+
+def telling_end(path: str, others: Collection[str]) -> str:
+    """The fewest last parts of a path that none of the others ends in."""
+    parts = path.split("/")
+    ends = ("/".join(parts[-count:]) for count in range(1, len(parts)))
+    return next((end for end in ends if not any(f"/{other}".endswith(f"/{end}") for other in others)), path)
 
 
 def builtin_folder(name: str) -> Path:

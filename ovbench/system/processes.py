@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ovbench.errors import OvbenchError
+from ovbench.system.memory import peak_mb
 
 QUIET_LIBRARIES = {
     "TRANSFORMERS_VERBOSITY": "error",
@@ -81,7 +82,7 @@ def run_command(command: Sequence[str], cwd: Path, follow: Callable[[bytes], Non
         peak, followed = None, 0
         while process.returncode is None:
             _require_time()
-            peak = peak_rss_of(process.pid) or peak
+            peak = peak_mb(process.pid) or peak
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_FOLLOW_SECONDS if follow else _POLL_SECONDS)
             if follow:
@@ -148,12 +149,3 @@ def started(
 
 def output_of(output: IO[bytes], start: int = 0) -> bytes:
     return os.pread(output.fileno(), os.fstat(output.fileno()).st_size - start, start)
-
-
-def peak_rss_of(pid: int) -> float | None:
-    # The usage that wait() reports would include the peak of the forking parent.
-    with contextlib.suppress(OSError):
-        for line in Path(f"/proc/{pid}/status").read_text().splitlines():
-            if line.startswith("VmHWM:"):
-                return round(int(line.split()[1]) * 1024 / 1e6, 1)
-    return None

@@ -2,15 +2,18 @@
 
 import csv
 import itertools
-import json
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ovbench.errors import InputError, summarize
-from ovbench.system.files import parse_json, read_lines, read_text
+from ovbench.system.files import read_lines
+from ovbench.system.json_records import json_records
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+_BARE: dict[type, str] = {str: "text", list: "messages"}  # What a record without names is taken for.
+_OPENS_AS_CHATS = re.compile(r'\s*(\[\s*)*\{.*"(role|from)"\s*:', re.DOTALL)
 _DELIMITERS = ",;\t"
 _LINES_BEFORE_HEADER = 20
 _LONGEST_CELL = 1 << 26
@@ -22,6 +25,15 @@ class Table(NamedTuple):
     delimiter: str
 
 
+def is_table(path: Path) -> bool:
+    """By its name, or for chats in JSON that were saved under another, by its beginning."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    return path.is_file() and bool(
+        _OPENS_AS_CHATS.match("".join(itertools.islice(read_lines(path, 1 << 16), 20)))
+    )
+
+
 def read_records(path: Path, is_known: Callable[[str], bool]) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each with its line or row number, and with keys in lower case. `is_known` tells a column's name."""
     suffix = path.suffix.lower()
@@ -31,9 +43,9 @@ def read_records(path: Path, is_known: Callable[[str], bool]) -> Iterator[tuple[
             (line, dict(zip(header, row, strict=False))) for line, row in rows
         )
     else:
-        numbered = _parquet(path) if suffix == ".parquet" else _json(path)
+        numbered = _parquet(path) if suffix == ".parquet" else json_records(path, is_known)
     for number, record in numbered:
-        fields = {"text": record} if isinstance(record, str) else record
+        fields = {_BARE[type(record)]: record} if type(record) in _BARE else record
         if not isinstance(fields, dict):
             raise InputError(f"{path}, record {number}: this is no object. Write each record in braces.")
         yield number, {str(key).strip().lower(): value for key, value in fields.items()}
@@ -81,21 +93,6 @@ def read_csv(path: Path, is_known: Callable[[str], bool]) -> Table:
             ) from None
 
     return Table(header, rows(), delimiter)
-
-
-def _json(path: Path) -> Iterator[tuple[int, Any]]:
-    """One value on each line, or one array."""
-    for number, line in enumerate(read_lines(path), start=1):
-        if line.lstrip().startswith("["):
-            yield from enumerate(parse_json(read_text(path), path), start=1)
-            return
-        if line.strip():
-            try:
-                yield number, json.loads(line)
-            except (json.JSONDecodeError, RecursionError):
-                raise InputError(
-                    f"{path}, line {number}: not valid JSON. Write one whole record on each line."
-                ) from None
 
 
 def _parquet(path: Path) -> Iterator[tuple[int, Any]]:

@@ -17,13 +17,13 @@ from typing import IO, Any
 import psutil
 
 from ovbench.errors import OvbenchError, ProgramFailed, Skipped, explain
+from ovbench.system import memory
 from ovbench.system.processes import (
     CONNECTION_VARIABLE,
     Check,
     checking,
     describe_exit,
     output_of,
-    peak_rss_of,
     receive,
     started,
 )
@@ -67,8 +67,8 @@ class Worker:
     def own_memory(self) -> int:
         """Apart from mapped files, which the system can take back."""
         with contextlib.suppress(psutil.Error):
-            memory = psutil.Process(self.process.pid).memory_info()
-            return int(memory.rss - getattr(memory, "shared", 0))
+            held = psutil.Process(self.process.pid).memory_info()
+            return int(held.rss - getattr(held, "shared", 0))
         return 0
 
     def file_bytes_in_huge_pages(self) -> int | None:
@@ -100,7 +100,15 @@ class Worker:
         return output_of(self.output).decode(errors="replace")
 
     def peak_rss_mb(self) -> float | None:
-        return peak_rss_of(self.process.pid)
+        """Without the weights that it has not read since `watch_reads`."""
+        peak = memory.peak_mb(self.process.pid)
+        return peak and round(peak - self.idle_mb(), 1)
+
+    def idle_mb(self) -> float:
+        return memory.idle_mb(self.process.pid)
+
+    def watch_reads(self) -> None:
+        memory.watch_reads(self.process.pid)
 
 
 def _last_line(log: str) -> str | None:

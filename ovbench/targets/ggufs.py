@@ -6,22 +6,27 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from ovbench.compression.following import changed_files
+from ovbench.compression.settings import Building
 from ovbench.compression.to_gguf import families
+from ovbench.compression.to_gguf.build import takes_imatrix
 from ovbench.engines.base import Candidate
 from ovbench.errors import InputError
 from ovbench.runtime.llama.contents import Contents, whole_name
 from ovbench.runtime.llama.gguf_file import (
+    GGUF_FOLDER,
     GgufFile,
-    gguf_folder,
+    GgufRecord,
     is_gguf,
     parts_of,
     read_record,
-    users_files_in,
 )
 from ovbench.runtime.llama.library import missing_extra
 from ovbench.runtime.locks import held_file
 from ovbench.runtime.manifest import read_manifest
 from ovbench.runtime.variant import is_variant, variant_folders
+from ovbench.sources.chats import calibration_hashes
+from ovbench.sources.description import has_tokenizer
 from ovbench.system.checksums import checksum
 from ovbench.system.console import say
 from ovbench.targets.target import Target
@@ -54,28 +59,45 @@ def file_candidates(paths: Iterable[Path], taken: Iterable[tuple[str, str]] = ()
     return {path.resolve(): own for path, own in found.items()}
 
 
-def missing_types(target: Target, types: Sequence[str], *, force: bool) -> list[str]:
-    """Raises InputError for a stored file that is not of this source, unless it is to be replaced."""
+def folder_for(target: Target, gguf_type: str, building: Building) -> Path:
+    """The type's own, unless the file there has an importance matrix where none is meant, or lacks one."""
+    usual = target.model_folder / GGUF_FOLDER / gguf_type
+    if not (record := read_record(usual)):
+        return usual
+    has_text = not record.source.synthetic and has_tokenizer(usual)
+    if (is_meant := takes_imatrix(gguf_type, building, has_text=has_text)) == bool(record.calibration):
+        return usual
+    return usual.with_name(f"{gguf_type}-{'imatrix' if is_meant else 'plain'}")
+
+
+def missing_types(target: Target, types: Sequence[str], building: Building) -> dict[str, Path]:
+    """With their folders. Raises InputError for a stored file that does not match, unless it is to go."""
     if not types or missing_extra():
-        return []
-    missing = []
+        return {}
+    missing = {}
     for gguf_type in types:
-        folder = gguf_folder(target.model_folder, gguf_type)
+        folder = folder_for(target, gguf_type, building)
         if folder.exists() and any(folder.iterdir()):
-            if not (mismatch := _mismatch(folder, target, force)):
+            record, source = read_record(folder), target.known_source
+            if record is None:
+                raise InputError(f"{folder} holds no GGUF file of ovbench's. Move it away first.")
+            # The file holds the tokenizer and the template, so it cannot just take new copies.
+            if source and (changed := changed_files(source, folder, record.source, record.copies)):
+                mismatch: str | None = f"{folder / record.file} has another {changed[0]} than its source."
+            elif not (mismatch := _mismatch(folder, record, target, building)):
                 continue
-            if added := users_files_in(folder):
-                raise InputError(f"{mismatch} ovbench did not write {added[0]}. Move that away first.")
-            if not force:
+            elif not building.force:
                 raise InputError(f"{mismatch} Pass --force to make it again, or give the file as a TARGET.")
             say(f"{mismatch} It is made again.")
-        missing.append(gguf_type)
+        missing[gguf_type] = folder
     if missing and (reason := families.refusal(target.source().config)):
         raise InputError(reason)
     return missing
 
 
-def made_candidates(target: Target, types: Sequence[str], holding: ExitStack) -> Iterator[Candidate]:
+def made_candidates(
+    target: Target, types: Sequence[str], building: Building, holding: ExitStack
+) -> Iterator[Candidate]:
     """Their files cannot be replaced until `holding` closes."""
     model = target.variants_model()
     for gguf_type in types:
@@ -83,7 +105,7 @@ def made_candidates(target: Target, types: Sequence[str], holding: ExitStack) ->
             synthetic = any(made.synthetic for made in target.made_from())
             yield Candidate(model, gguf_type, {}, synthetic, is_gguf=True)
         else:
-            path = stored_file(gguf_folder(target.model_folder, gguf_type))
+            path = stored_file(folder_for(target, gguf_type, building))
             holding.enter_context(held_file(path))
             yield replace(_candidate(path), model=model)
 
@@ -101,15 +123,20 @@ def _candidate(path: Path) -> Candidate:
     return replace(candidate, weight_bytes=known.weight_bytes)
 
 
-def _mismatch(folder: Path, target: Target, verifies: bool) -> str | None:
+def _mismatch(folder: Path, record: GgufRecord, target: Target, building: Building) -> str | None:
     """Without --force, a damaged file fails its own rows later."""
-    if (record := read_record(folder)) is None:
-        return f"{folder} holds no GGUF file of ovbench's."
     path = folder / record.file
     if not path.exists():
         return f"{path} is missing."
-    if verifies and checksum(path) != record.checksum:
+    if building.force and checksum(path) != record.checksum:
         return f"{path} has changed since it was made."
+    text = record.calibration
+    if (
+        text
+        and building.calibration
+        and text.sha256 not in calibration_hashes(building.calibration, building.chat)
+    ):
+        return f"{path} has an importance matrix from other text ({text.name})."
     if source := target.source_to_match(record.source):
         if source.content_hash != record.source.sha256:
             target.known_source = source

@@ -1,10 +1,11 @@
 """What must be built for a target: what is missing, and with --force what no longer matches."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ovbench.compression.following import follow_source
 from ovbench.compression.recipe.differences import conflicts, spelt
 from ovbench.compression.recipe.loading import NamedRecipe, name_recipe, read_recipe
 from ovbench.compression.recipe.overrides import share_out
@@ -12,14 +13,13 @@ from ovbench.compression.settings import Building
 from ovbench.compression.to_gguf.build import make_gguf_files
 from ovbench.compression.variants import BuildOptions, make_variants, warn_of_idle_calibration
 from ovbench.errors import InputError
-from ovbench.runtime.llama.gguf_file import gguf_folder
 from ovbench.runtime.llama.library import missing_extra
 from ovbench.runtime.manifest import read_manifest
 from ovbench.runtime.variant import Variant, is_variant
 from ovbench.sources.chats import calibration_hashes
 from ovbench.sources.yaml_files import Document
 from ovbench.system.console import say
-from ovbench.targets.ggufs import missing_types, stored_file
+from ovbench.targets.ggufs import folder_for, missing_types, stored_file
 from ovbench.targets.target import Target
 
 
@@ -27,7 +27,7 @@ from ovbench.targets.target import Target
 class Order:
     target: Target
     recipes: list[NamedRecipe]  # To be built.
-    gguf_types: Sequence[str] = ()  # Likewise.
+    gguf_types: Mapping[str, Path] = field(default_factory=dict)  # Likewise, with their folders.
 
     def is_synthetic(self) -> bool:
         kept = any(variant.synthetic for variant in self._kept())
@@ -44,13 +44,7 @@ class Order:
             )
             make_variants(self.target.source(), self.recipes, self.target.model_folder, options)
         if self.gguf_types:
-            make_gguf_files(
-                self.target.source(),
-                self.gguf_types,
-                self.target.model_folder,
-                trust_remote_code=building.trust_remote_code,
-                for_sweep=for_sweep,
-            )
+            make_gguf_files(self.target.source(), self.gguf_types, building, for_sweep)
 
     def _kept(self) -> list[Variant]:
         built = {named.name for named in self.recipes}
@@ -80,11 +74,12 @@ def asked_recipes(targets: Sequence[Target], building: Building) -> list[dict[st
 
 def order_for(target: Target, asked: Mapping[str, NamedRecipe], building: Building) -> Order:
     """Raises InputError for a stored variant that is not what was asked for, unless it is to be replaced."""
-    recipes = []
+    recipes, source = [], target.known_source
+    outdated = follow_source(source, target.model_folder) if source else {}
     for folder in target.needed:
         name = _name(folder)
         if is_variant(folder):
-            mismatch = _mismatch(folder, target, asked.get(name), building)
+            mismatch = outdated.get(name) or _mismatch(folder, target, asked.get(name), building)
             if not mismatch:
                 continue
             named = asked.get(name) or _stored_recipe(folder)
@@ -105,11 +100,11 @@ def gguf_maker(reference: str, building: Building) -> Callable[[], list[Path]]:
         raise InputError(reason)
     source = building.source_overrides.resolve(reference, building.out)
     target = Target(reference, building.out / source.name, [], known_source=source)
-    missing = missing_types(target, building.gguf, force=building.force)
+    missing = missing_types(target, building.gguf, building)
 
     def make() -> list[Path]:
         Order(target, [], missing).build(building)
-        return [stored_file(gguf_folder(target.model_folder, own)) for own in building.gguf]
+        return [stored_file(folder_for(target, own, building)) for own in building.gguf]
 
     return make
 
@@ -128,7 +123,7 @@ def _mismatch(folder: Path, target: Target, named: NamedRecipe | None, building:
         if named and (named.is_users_file or named.overrides):
             raise InputError(
                 f"{folder} was not built by ovbench, so it does not follow that recipe. "
-                "Move it, or replace it with `ovbench compress --force`."
+                "Move it away, or give the recipe another name."
             )
         return None
     source = target.source_to_match(manifest.source)

@@ -15,8 +15,10 @@ from ovbench.runtime.locks import held
 from ovbench.runtime.manifest import SourceRecord, read_manifest
 from ovbench.runtime.variant import Variant, is_variant, variant_folders
 from ovbench.sources.cards import CARD_FILE, card_name, card_reference, find_card, read_card
+from ovbench.sources.description import description_hash
 from ovbench.sources.overrides import SourceOverrides
 from ovbench.sources.source import Source, resolve_source
+from ovbench.system.files import telling_end
 
 _DEFAULT_VARIANTS = ("fp32", "w8a8")
 
@@ -112,8 +114,35 @@ class Target:
         )
 
 
+def resolve_targets(
+    references: Sequence[str], recipes: Sequence[str], models: Path, source_overrides: SourceOverrides
+) -> list[Target]:
+    """Different checkpoints of one name each get a model folder, such as run1-final and run2-final."""
+    targets = [resolve_target(own, recipes, models, source_overrides) for own in references]
+    for index, target in enumerate(found := list(targets)):
+        if not (source := target.known_source) or target.card:
+            continue
+        namesakes = [own.known_source for own in found if own.model_folder == target.model_folder]
+        others = [own.reference for own in namesakes if own and not _is_same(own, source)]
+        if others and source.reference != next((made.reference for made in target.made_from()), None):
+            *place, _ = telling_end(source.reference, others).lower().split("/")
+            name = "-".join([*filter(None, place), source.name])
+            targets[index] = resolve_target(target.reference, recipes, models, source_overrides, name)
+    return targets
+
+
+def _is_same(one: Source, other: Source) -> bool:
+    if one.reference == other.reference or one.content_hash != other.content_hash:
+        return one.reference == other.reference
+    return one.synthetic or description_hash(one.checkpoint) == description_hash(other.checkpoint)
+
+
 def resolve_target(
-    reference: str, recipes: Sequence[str], models: Path, source_overrides: SourceOverrides
+    reference: str,
+    recipes: Sequence[str],
+    models: Path,
+    source_overrides: SourceOverrides,
+    folder_name: str = "",
 ) -> Target:
     path = Path(reference).expanduser()
     if path.suffix == ".xml" and path.is_file():
@@ -142,7 +171,7 @@ def resolve_target(
         folder = path
     else:
         source = source_overrides.resolve(reference, models)
-        folder = models / source.name
+        folder = models / (folder_name or source.name)
     if source_overrides and not source:
         source = (
             source_overrides.resolve(reference, models)

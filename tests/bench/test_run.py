@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -129,9 +130,11 @@ def test_report_gives_the_same_rows_and_a_table_of_100_columns(main_job):
 def test_benchmark_app_runs_the_prompt_first_and_then_a_growing_cache(main_job, tmp_path):
     """Watches the real benchmark_app's requests, since its log does not tell their order."""
     root, rows = main_job
-    spy = tmp_path / "spy"
+    spy, program = tmp_path / "spy", tmp_path / "spy.py"
     spy.write_text(
-        f"#!{sys.executable}\n"
+        f'#!/bin/sh\nexec {shlex.join([sys.executable, str(program)])} "$@"\n'
+    )  # Paths can hold spaces.
+    program.write_text(
         "import sys, openvino\n"
         "from openvino.tools.benchmark.main import main\n"
         "start = openvino.AsyncInferQueue.start_async\n"

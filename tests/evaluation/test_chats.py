@@ -13,9 +13,10 @@ from ovbench.decision.recommendation import recommend
 from ovbench.results.fields import FIELDS
 from ovbench.results.statistics import mean_interval
 from ovbench.runtime.manifest import read_manifest
-from ovbench.sources.chat_tokens import marked_tokens
+from ovbench.sources.chat_tokens import ChatFormat
 from ovbench.sources.chats import load_chats
-from ovbench.sources.conversations import Turn
+from ovbench.sources.conversations import Conversation
+from ovbench.sources.messages import Turn
 from tests import tiny
 
 # transformers marks what stands in a generation block, which is the independent answer.
@@ -123,25 +124,17 @@ def test_every_layout_gives_the_same_conversation(tmp_path, record, has_roles):
         csv.writer(file).writerows([record, cells])
     for path in (save(tmp_path / "a.jsonl", [record]), tmp_path / "a.csv"):
         read = load_chats(path, "on", "chats", 1000)
-        assert read.conversations == ((Turn("user", QUESTION), Turn("assistant", ANSWER)),)
+        assert read.conversations == (Conversation((Turn("user", QUESTION), Turn("assistant", ANSWER))),)
         assert (load_chats(path, "auto", "chats", 1000), load_chats(path, "off", "chats", 1000)) == (
             read if has_roles else None,
             None,
         )
 
 
-@pytest.mark.parametrize(
-    ("second", "message"),
-    [
-        ([{"role": "narrator", "content": "a"}], "record 2: the role 'narrator'"),
-        ("a", "record 2: 'messages' is no list"),
-    ],
-)
-def test_a_record_that_is_no_conversation_is_named(tmp_path, second, message):
-    with pytest.raises(ovbench.InputError, match=message):
-        load_chats(
-            save(tmp_path / "a.jsonl", [{"messages": MESSAGES}, {"messages": second}]), "auto", "chats", 9
-        )
+def test_a_role_that_is_not_known_is_named(tmp_path):
+    records = [{"messages": MESSAGES}, {"messages": [{"role": "narrator", "content": "a"}]}]
+    with pytest.raises(ovbench.InputError, match="record 2: the role 'narrator'"):
+        load_chats(save(tmp_path / "a.jsonl", records), "auto", "chats", 9)
 
 
 def test_an_answer_is_found_where_the_template_drops_its_reasoning_or_the_question_holds_it(built):
@@ -153,12 +146,13 @@ def test_an_answer_is_found_where_the_template_drops_its_reasoning_or_the_questi
         ("user", "ka"),
         ("assistant", "ka"),
     ]
-    tokens, marks = marked_tokens(tuple(Turn(*own) for own in turns), tokenizer)
+    conversation = Conversation(tuple(Turn(*turn) for turn in turns), record=7)
+    tokens, marks = ChatFormat(tokenizer).marked_tokens(conversation)
     assert tokenizer.decode(tokens[marks]) == "assistant<|endoftext|>ka<|endoftext|>"
     assert tokenizer.decode(tokens[~marks]).count("assistant:\n") == 2
     tokenizer.chat_template = "{{ raise_exception('Roles must alternate') }}"
-    with pytest.raises(ovbench.InputError, match=r"begins 'say assistant'.*must alternate"):
-        marked_tokens(tuple(Turn(*own) for own in turns), tokenizer)
+    with pytest.raises(ovbench.InputError, match=r"refuses record 7 \(Roles must alternate"):
+        ChatFormat(tokenizer).marked_tokens(conversation)
 
 
 def test_the_interval_of_a_weighted_mean_covers_the_truth():

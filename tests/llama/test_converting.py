@@ -9,7 +9,7 @@ from ovbench.compression.to_gguf.vocabulary import find_vocabulary
 from ovbench.errors import InputError, OvbenchError
 from ovbench.runtime.llama.tokenizer import GgufTokenizer
 from ovbench.runtime.locks import held_file
-from ovbench.sources.text import load_tokenizer
+from ovbench.sources.tokenizer import load_tokenizer
 from tests import tiny
 from tests.llama.parts import QUICK, logits, stored
 

@@ -16,7 +16,7 @@ from ovbench.engines.workloads import random_prompt
 from ovbench.errors import InputError
 from ovbench.results.disturbances import unused_instructions
 from ovbench.runtime.llama.gguf_file import GgufFile
-from ovbench.sources.text import load_tokenizer
+from ovbench.sources.tokenizer import load_tokenizer
 from ovbench.system.machine import this_machine
 from tests import tiny
 from tests.llama.parts import QUICK, SCORING, flags, logits, rewrite, stored

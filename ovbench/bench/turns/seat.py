@@ -45,6 +45,7 @@ class Seat:
             self.trial.setup.learn_from(self._session)
         self._ignored = () if alone else ("load_ms", "compile_ms")
         self.take_report()
+        self._report.pop("peak_rss_mb", None)  # Only its turns tell which weights it reads.
         worker = self._session.worker
         return worker.own_memory() if worker else 0
 

@@ -21,11 +21,12 @@ from ovbench.runtime.graphs import write_graphs
 from ovbench.runtime.ir import read_ir
 from ovbench.runtime.ir_writer import WeightsFile
 from ovbench.runtime.manifest import Manifest
-from ovbench.runtime.variant import GRAPHS_FOLDER, MODEL_XML, SWEEP_MARK, users_files
+from ovbench.runtime.variant import GRAPHS_FOLDER, MODEL_XML, SWEEP_MARK, own_files_of
+from ovbench.sources.description import description_checksums
 from ovbench.system.checksums import checksums_of_ir
 from ovbench.system.console import say
-from ovbench.system.files import draft_of, publish
 from ovbench.system.machine import package_versions
+from ovbench.system.ownership import draft_of, publish
 
 
 class DraftState(BaseModel):
@@ -107,14 +108,12 @@ class Draft:
             audit=audit,
             checksums=checksums_of_ir(self.folder),
             files=sorted(path.name for path in self.folder.iterdir()),
+            copies=description_checksums(self.folder),
         )
         manifest.save(self.folder)
-        kept = [path for path in users_files(self.job.folder) if path.name not in manifest.files]
-        for path in kept:
-            (shutil.copytree if path.is_dir() else shutil.copy2)(path, self.folder / path.name)
         if self.job.for_sweep:
             (self.folder / SWEEP_MARK).touch()
-        publish(self.folder, self.job.folder)
+        publish(self.folder, self.job.folder, own_files_of(self.job.folder))
         say(f"Wrote {self.job.folder}.")
 
     def discard(self) -> None:

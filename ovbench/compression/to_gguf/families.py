@@ -9,7 +9,7 @@ from ovbench.errors import InputError
 
 _CONVERTER = "Convert it with llama.cpp's convert_hf_to_gguf.py, and give the .gguf file as a TARGET."
 _TANH_GELUS = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast")
-_ALIBI_BIAS = 8.0  # transformers takes this whatever the config says, and so do the other engines.
+_ALIBI_BIAS = 8.0  # transformers knows no other, so a config with another is refused.
 
 
 @dataclass
@@ -44,6 +44,7 @@ def _rotary(model: Any) -> Description:
     config, rope = model.config, model.config.rope_parameters
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     _require(config.hidden_act == "silu", f"the activation {config.hidden_act}")
+    _require(config.model_type != "qwen3" or not config.attention_bias, "biases in Qwen3's attention")
     _require(rope.get("partial_rotary_factor", 1) == 1, "a partial rotation")
     described = Description(
         {

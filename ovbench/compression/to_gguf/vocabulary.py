@@ -14,14 +14,10 @@ from typing import Any
 import gguf
 
 from ovbench.runtime.llama.tokenizer import GgufTokenizer
-from ovbench.sources.text import adds_bos
+from ovbench.sources.tokenizer import PROBE, adds_bos
 from ovbench.system.scratch import scratch_folder
 
 _SPLITTERS = ("gpt-2", "smollm", "qwen2", "llama-bpe", "tekken")
-_PROBE = (
-    "It's 1234567 o'clock, I'M told: 3.14159 and 2024!\n\n\tdef parseHTMLPage(x):\n        return x[0]\n"
-    " naïve café, 東京 and привет 🙂 (yes)... /usr/bin/env \n  DON'T  stop 42x 100 + 2000;\r\n#include <a.h>"
-)
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 
 
@@ -87,7 +83,7 @@ def _agrees(vocabulary: Vocabulary, architecture: str, path: Path) -> bool:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()
-    return GgufTokenizer(path).encode(_PROBE) == vocabulary.tokenizer(_PROBE, verbose=False).input_ids
+    return GgufTokenizer(path).encode(PROBE) == vocabulary.tokenizer(PROBE, verbose=False).input_ids
 
 
 def _merges(tokenizer: Any) -> list[list[str]]:

@@ -17,8 +17,9 @@ from ovbench.models.architecture import DTYPES
 from ovbench.models.hollow import HollowModel, open_weights
 from ovbench.models.slots import Slot
 from ovbench.runtime.llama.contents import SYNTHETIC_KEY
-from ovbench.sources.source import Source, has_tokenizer
-from ovbench.sources.text import load_tokenizer
+from ovbench.sources.description import has_tokenizer
+from ovbench.sources.source import Source
+from ovbench.sources.tokenizer import load_tokenizer
 from ovbench.system.console import Progress, warn
 
 
@@ -34,6 +35,8 @@ class Converter:
         self.model = model = HollowModel(source, trust_remote_code)
         self._family = FAMILIES[source.config["model_type"]]
         self._described = self._family.describe(model.module)
+        architecture = gguf.MODEL_ARCH[self._family.architecture.upper()]
+        self._names = gguf.get_tensor_name_map(architecture, len(model.blocks))
         model.attach(open_weights(model))
         self.notes = list(self._described.notes)
         if model.is_quantized:
@@ -59,6 +62,10 @@ class Converter:
             writer.write_tensor_data(values.view(torch.uint8).numpy())
             progress.advance()
         writer.close()
+
+    def tensor_name(self, name: str) -> str:
+        """In GGUF, for one of transformers."""
+        return self._names.get_name(name, (".weight", ".bias"))
 
     def _find_vocabulary(self, trust_remote_code: bool) -> Vocabulary | None:
         source = self.model.source
@@ -93,13 +100,7 @@ class Converter:
             writer.add_tokenizer_model("none")
 
     def _tensors(self) -> Iterator[_Tensor]:
-        model = self.model
-        architecture = gguf.MODEL_ARCH[self._family.architecture.upper()]
-        names = gguf.get_tensor_name_map(architecture, len(model.blocks))
-
-        def theirs(name: str) -> str:
-            return names.get_name(name, (".weight", ".bias"))
-
+        model, theirs = self.model, self.tensor_name
         for name, module in model.module.named_modules():
             if not isinstance(module, Slot):
                 for key, values in module.named_parameters(name, recurse=False):

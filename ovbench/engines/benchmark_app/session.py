@@ -21,6 +21,7 @@ class PausedBenchmarkApp:
 
     def ready(self) -> int:
         self.worker.call("warm_up", self.untimed, self.warming_tokens)
+        self.worker.watch_reads()
         return self.length
 
     def prefill(self, count: int = 1) -> Timed:

@@ -25,7 +25,6 @@ from ovbench.system.processes import Finished, describe_exit, run_command
 from ovbench.system.workers import started_worker
 
 _END_OF_TIMING = b"[Step 11/11]"
-_EXECUTED = "probe/executed.xml"
 _DEAR_PRODUCTS = 5e11  # For each thread: a prompt of several seconds.
 _WARMING_TOKENS = 64
 _LEAST_PASSES = {"step": 5, "prefill": 1}
@@ -34,6 +33,7 @@ _ONCE_THROUGH = [["-api", "async"], ["-nireq", "1"], ["-niter", "1"], ["-no_warm
 
 class BenchmarkAppSetup(VariantSetup):
     _is_sampled = False
+    _idle_mb = 0.0
 
     def __init__(self, job: Job, int8_form: str | None) -> None:
         super().__init__(job, int8_form)
@@ -77,9 +77,9 @@ class BenchmarkAppSetup(VariantSetup):
             )
 
     def _cache_after(self, group: ShapeGroup) -> dict[str, Shape] | None:
-        """None where the pass itself must run: to warm up, or as the shapes are not known."""
+        """None where the pass itself must run: to warm up, or as the cache cannot be set."""
         forward, states = group.forward, self._graph.states
-        if forward.tokens == 1 or any(port.shape.count(None) != 2 for port in states):
+        if forward.tokens == 1 or not self._can_set_cache:
             return None
         return {
             port.name: input_shape(port, Pass(forward.batch, 1, forward.past + forward.tokens))
@@ -104,7 +104,9 @@ class BenchmarkAppSetup(VariantSetup):
         self.take_report({"properties": log.properties})
         return Round(
             phases=phases,
-            peak_rss_mb=max((run.peak_rss_mb for run in runs if run.peak_rss_mb), default=None),
+            peak_rss_mb=max(
+                (round(run.peak_rss_mb - self._idle_mb, 1) for run in runs if run.peak_rss_mb), default=None
+            ),
             load_ms=log.load_ms,
             compile_ms=log.compile_ms,
             log="\n".join(run.output for run in runs),
@@ -112,13 +114,11 @@ class BenchmarkAppSetup(VariantSetup):
 
     def _plan(self) -> Script:
         self._require_memory_for(self._graph_set.graph("stored"))
-        self._graph, self._probed = (
-            self._plan_step() if self._case.workload == "step" else self._plan_generate()
-        )
+        self._graph = self._plan_step() if self._case.workload == "step" else self._plan_generate()
         commands = [command for command, _ in self._commands.values()]
         return Script(find_benchmark_app(), commands, [self._variant])
 
-    def _plan_step(self) -> tuple[IR, list[ShapeGroup]]:
+    def _plan_step(self) -> IR:
         ir, case = self._graph_set.graph("stored"), self._case
         assert case.batch and case.context
         group = step_group(ir, case.batch, case.context, case.data_shape)
@@ -128,9 +128,9 @@ class BenchmarkAppSetup(VariantSetup):
             f"Step: {forward.tokens} new after {forward.past} cached tokens, which are passed as inputs."
         )
         self._add("step", comment, ir, [group], self._repeating("step"))
-        return ir, [group]
+        return ir
 
-    def _plan_generate(self) -> tuple[IR, list[ShapeGroup]]:
+    def _plan_generate(self) -> IR:
         case = self._case
         assert case.batch and case.context and case.new_tokens
         if case.hint != "latency" or (case.streams or 1) > 1:
@@ -157,7 +157,7 @@ class BenchmarkAppSetup(VariantSetup):
             comment += " A group of several tokens, and the next, only fill the cache between stretches."
             self._is_sampled = True
         self._add("decode", comment, stateful, groups, [*_ONCE_THROUGH, *self._sequence_flags])
-        return stateful, decode_groups(stateful.inputs, case.batch, min(case.context, 4), 2)
+        return stateful
 
     def _repeating(self, phase: Phase) -> list[list[str]]:
         if any(extra_args.flag_name(flag) in extra_args.DURATION for flag in self._user_flags):
@@ -207,15 +207,12 @@ class BenchmarkAppSetup(VariantSetup):
         return f"{link.name}/{path.name}"
 
     def probe(self) -> None:
-        """A run of its own, since dumping the execution graph turns profiling on."""
-        self._preload()
-        ir, groups = self._graph, self._probed
-        flags = [*self._model_flags("probe", ir, groups), *self._sequence_flags, *_ONCE_THROUGH]
-        try:
-            _, log = self._run(Command("", [*flags, ["-exec_graph_path", _EXECUTED]]))
-            self._take_kernels(self.job.folder / _EXECUTED, ir, log.properties)
-        finally:
-            shutil.rmtree(self.job.folder / "probe")
+        """A plain run cannot be asked for its graph, or told apart from its loading."""
+        with self.open("step" if self._case.workload == "step" else "decode") as session:
+            session.ready()
+            session.next_token()
+            self._idle_mb = session.worker.idle_mb()
+            self.learn_from(session)
 
     def _run(self, command: Command, trace: Trace | None = None) -> tuple[Finished, Log]:
         arguments = self.job.command(str(find_benchmark_app().path), *command.arguments(self.job.folder))

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Collection, Iterator
-from importlib.util import find_spec
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -11,6 +10,7 @@ from ovbench.engines.base import Candidate, Job, Setup
 from ovbench.engines.genai.setup import ServingSetup
 from ovbench.engines.openvino.family import OpenVinoFamily, OpenVinoSettings
 from ovbench.errors import InputError
+from ovbench.models.attention import caps_attention
 from ovbench.results.promise import USUAL_PROMISE, Promise
 from ovbench.results.schema import AUTO_USERS, MOST_USERS, SERVE, Case
 from ovbench.settings import Flag, Keyword, Sequences, Several
@@ -18,7 +18,6 @@ from ovbench.sources.chats import Chat
 from ovbench.sources.prompts import load_prompts
 
 _USUAL_USERS = (1, 4, 16)
-_MISSING = "--workload serve needs OpenVINO GenAI. Install it with `pip install 'ovbench[serve]'`."
 
 
 def _users(given: object) -> int | str:
@@ -83,8 +82,6 @@ class GenAi(OpenVinoFamily):
 
     def require_workloads(self, workloads: Collection[str]) -> None:
         settings = self.settings
-        if not find_spec("openvino_genai"):
-            raise InputError(_MISSING)
         if settings.prompts:
             load_prompts(settings.prompts)
         most = max((users for users in settings.users or () if isinstance(users, int)), default=0)
@@ -114,8 +111,10 @@ class GenAi(OpenVinoFamily):
             promise = settings.slo or (USUAL_PROMISE if load.get("users") == AUTO_USERS else None)
             yield shared | own | load | {"slo": promise}
 
-    def machine_refusal(self, case: Case) -> str | None:
-        return _MISSING if case.workload and not find_spec("openvino_genai") else None
+    def refusal(self, case: Case, candidate: Candidate) -> str | None:
+        if case.workload and caps_attention(candidate.config):
+            return "Continuous batching would leave out the cap in its attention. Use --workload generate."
+        return super().refusal(case, candidate)
 
     def set_up(self, job: Job) -> Setup:
         settings = self.settings

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from ovbench.engines.genai.pipeline import Pipeline
+from ovbench.engines.genai.requests import requests_for
 from ovbench.engines.genai.traffic import Ask, Traffic, poisson_arrivals
-from ovbench.errors import explain
+from ovbench.errors import InputError, explain
 from ovbench.results.promise import Promise
 from ovbench.results.schema import Round
 from ovbench.results.serving import Load
+from ovbench.runtime.variant import Variant
+from ovbench.sources.prompts import load_prompts
 from ovbench.system.files import read_json_object
 from ovbench.system.processes import CONNECTION_VARIABLE
 from ovbench.system.workers import answer_calls
@@ -28,10 +31,12 @@ class WarmLoad(Traffic):
         self._pipeline = Pipeline(
             arguments.model,
             arguments.extension,
+            Variant.open(arguments.variant).config if arguments.variant else {},
             read_json_object(arguments.config)["CPU"],
             num_kv_blocks=arguments.cache_blocks,
             max_num_batched_tokens=arguments.batched_tokens,
             max_num_seqs=min(arguments.batched_tokens, max(_USUAL_SEQUENCES, arguments.users or 0)),
+            dynamic_split_fuse=not arguments.whole_prompts,
             enable_prefix_caching=arguments.prefix_caching,
         )
         arrivals = poisson_arrivals(arguments.rate) if arguments.rate else None
@@ -49,8 +54,12 @@ class WarmLoad(Traffic):
 
 
 def _asks(arguments: argparse.Namespace) -> Callable[[int], Ask]:
-    if arguments.prompts:
-        asks = [Ask(*ask) for ask in read_json_object(arguments.prompts)["requests"]]
+    if arguments.prompts or arguments.prompts_file:
+        asks = (
+            [Ask(*ask) for ask in read_json_object(arguments.prompts)["requests"]]
+            if arguments.prompts
+            else _read(arguments)
+        )
         return lambda index: asks[index % len(asks)]
 
     def random_ask(index: int) -> Ask:
@@ -60,17 +69,30 @@ def _asks(arguments: argparse.Namespace) -> Callable[[int], Ask]:
     return random_ask
 
 
+def _read(arguments: argparse.Namespace) -> list[Ask]:
+    column = arguments.prompts_column
+    prompts = load_prompts(f"{arguments.prompts_file}{f'#{column}' * bool(column)}")
+    if prompts.label != arguments.prompts_label:
+        raise InputError(f"{arguments.prompts_file} has changed since it was measured. Measure it again.")
+    variant, trusted = Variant.open(arguments.variant), arguments.trust_remote_code
+    return requests_for(variant, prompts, arguments.new_tokens, arguments.chat, trusted).asks
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for file in ("--model", "--config", "--extension", "--prompts"):
+    for file in ("--model", "--config", "--extension", "--prompts", "--prompts-file", "--variant"):
         parser.add_argument(file, type=Path, required=file in ("--model", "--config"))
     for count in ("--vocabulary", "--cache-blocks", "--batched-tokens", "--requests"):
         parser.add_argument(count, type=int, required=True)
     for count in ("--users", "--context", "--new-tokens"):
         parser.add_argument(count, type=int)
+    for text in ("--prompts-column", "--prompts-label", "--chat"):
+        parser.add_argument(text)
+    parser.add_argument("--trust-remote-code", action="store_true")
     parser.add_argument("--rate", type=float)
     parser.add_argument("--warm-up", type=int, default=0, help="Arrivals that do not count.")
     parser.add_argument("--slo", type=Promise.parse)
+    parser.add_argument("--whole-prompts", action="store_true", help="Never split one over several passes.")
     parser.add_argument("--prefix-caching", action="store_true")
     arguments = parser.parse_args()
     if CONNECTION_VARIABLE in os.environ:

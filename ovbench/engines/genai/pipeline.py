@@ -21,14 +21,19 @@ _DROPPED = "GenAI dropped it, as it does not fit the cache. Raise --cache-size."
 
 class Pipeline:
     def __init__(
-        self, xml: Path, library: Path | None, properties: dict[str, Any], **scheduling: int
+        self,
+        xml: Path,
+        library: Path | None,
+        config: dict[str, Any],
+        properties: dict[str, Any],
+        **scheduling: int,
     ) -> None:
         scheduler, ir = genai.SchedulerConfig(), read_ir(xml)
         for name, value in scheduling.items():
             setattr(scheduler, name, value)
         properties = properties | ({"extensions": [str(library.absolute())]} if library else {})
         with scratch_folder() as folder:
-            write_batching_graph(ir, library, folder / MODEL_XML)
+            write_batching_graph(ir, library, config, folder / MODEL_XML)
             (folder / MODEL_XML).with_suffix(".bin").symlink_to(ir.bin.resolve())
             started = time.perf_counter()
             self._pipeline = genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", properties)

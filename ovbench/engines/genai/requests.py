@@ -9,13 +9,14 @@ from typing import NamedTuple
 from ovbench.engines.genai.traffic import Ask
 from ovbench.models.config import context_limit
 from ovbench.runtime.variant import Variant
-from ovbench.sources.chat_tokens import chat_tokens
+from ovbench.sources.chat_tokens import ChatFormat
 from ovbench.sources.chats import Chat, has_template, require_template
+from ovbench.sources.conversations import Conversation
+from ovbench.sources.description import description_checksums
 from ovbench.sources.prompts import Prompts
-from ovbench.sources.source import TOKENIZER_FILES
-from ovbench.sources.text import load_tokenizer, require_in_vocabulary
+from ovbench.sources.text import require_in_vocabulary
+from ovbench.sources.tokenizer import load_tokenizer
 from ovbench.system.child import call_in_child
-from ovbench.system.files import hash_file
 
 
 class Requests(NamedTuple):
@@ -32,7 +33,7 @@ def requests_for(
     """Variants with one tokenizer get the very same."""
     if chat == "on":
         require_template(variant.folder, variant.model)
-    files = [hash_file(path) for name in TOKENIZER_FILES if (path := variant.folder / name).exists()]
+    files = description_checksums(variant.folder).items()
     settings = (
         new_tokens,
         chat != "off" and has_template(variant.folder),
@@ -59,10 +60,15 @@ def _tokenize(
     encode = functools.partial(tokenizer, verbose=False)
     answers = [len(encode(own.answer, add_special_tokens=False).input_ids) for own in prompts.prompts]
     usual = new_tokens or round(statistics.median(filter(None, answers)))
-    asks, cut = [], 0
-    for (turns, _), answer in zip(prompts.prompts, answers, strict=True):
-        plain = "\n".join(turn.content for turn in turns)
-        tokens = chat_tokens(turns, tokenizer, asks=True) if templated else np.array(encode(plain).input_ids)
+    chat, asks, cut = ChatFormat(tokenizer), [], 0
+    answer_to = {id(prompt.asked): answer for prompt, answer in zip(prompts.prompts, answers, strict=True)}
+
+    def tokenized(asked: Conversation) -> tuple[np.ndarray, int]:
+        plain = "\n".join(turn.text for turn in asked.turns)
+        tokens = chat.tokens(asked, asks=True) if templated else np.array(encode(plain).input_ids)
+        return tokens, answer_to[id(asked)]
+
+    for tokens, answer in chat.each((prompt.asked for prompt in prompts.prompts), tokenized):
         require_in_vocabulary(tokens, vocabulary)
         wanted = new_tokens or answer or usual
         if limit and len(tokens) + wanted > limit:
@@ -77,4 +83,4 @@ def _tokenize(
         notes.append(f"Prompts without an answer ({missing:,}) got the median length, {usual} tokens.")
     if cut:
         notes.append(f"Requests that are too long for the model ({cut:,}) were cut to its {limit:,} tokens.")
-    return Requests(asks, notes)
+    return Requests(asks, [*notes, *prompts.notes, *chat.notes(prompts.label)])

@@ -104,6 +104,7 @@ def _new_context(model: Any, shape: Shape) -> Any:
     settings = llama().llama_context_default_params()
     settings.n_ctx, settings.n_seq_max = shape.sequences * shape.tokens, shape.sequences
     settings.n_batch, settings.op_offload = _TOKENS_AT_ONCE, False
+    settings.swa_full = False  # As in llama-bench and llama-server: a sliding window has a cache of its size.
     settings.n_threads = settings.n_threads_batch = shape.threads
     settings.type_k = settings.type_v = gguf.GGMLQuantizationType[shape.cache_type.upper()]
     if shape.flash_attention is not None:

@@ -26,7 +26,8 @@ class LlamaModel:
 
         @functools.cache
         def generator(steps: int) -> LlamaGenerator:
-            return LlamaGenerator(model, Shape(1, steps * _CACHE_STEP, self.case.threads or 1))
+            shape = Shape(1, steps * _CACHE_STEP, self.case.threads or 1, self.case.kv_dtype or "f16")
+            return LlamaGenerator(model, shape)
 
         def logits(tokens: np.ndarray) -> np.ndarray:
             fitting = generator(-(-tokens.shape[1] // _CACHE_STEP))

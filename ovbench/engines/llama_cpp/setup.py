@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from typing import Any
 
+from ovbench.compression.to_gguf.types import WITHOUT_IMATRIX
 from ovbench.engines.base import Job, Setup
 from ovbench.engines.commands import Command, Script
 from ovbench.engines.llama_cpp.attention import is_flash_faster
@@ -27,6 +28,13 @@ _WORTH_A_NOTE = 0.05
 def notes_on(file: GgufFile) -> list[str]:
     types = file.contents.linear_types
     notes = list(file.record.notes) if file.record else []
+    if file.record and not file.record.source.synthetic and file.contents.type not in WITHOUT_IMATRIX:
+        text = file.record.calibration
+        notes.append(
+            f"Its importance matrix is from {text.name}."
+            if text
+            else "It was quantized without an importance matrix."
+        )
     if not file.contents.type.startswith(next(iter(types))):
         mix = ", ".join(f"{share:.0%} {name}" for name, share in types.items())
         notes.append(f"Its linear weights are {mix}: llama.cpp takes another type where a row does not suit.")
@@ -42,7 +50,7 @@ class LlamaSetup(Setup):
 
     def prepare(self) -> Script:
         case, contents, executed = self.job.case, self._file.contents, self.findings.executed
-        needed = memory_to_run(contents.weight_bytes or 0, self._cached_values, case)
+        needed = memory_to_run(contents.weight_bytes or 0, contents.config, case)
         if needed > (available := available_memory()):
             raise Skipped(
                 f"Its weights and cache need about {format_bytes(needed)}, and {format_bytes(available)} "
@@ -63,7 +71,7 @@ class LlamaSetup(Setup):
         """Repacking copies the weights, and a piece of the prompt has room for all its logits."""
         contents = self._file.contents
         buffers = _RUNTIME_BYTES + _BYTES_A_LOGIT * contents.config.get("vocab_size", 0)
-        return buffers + memory_to_run(contents.weight_bytes or 0, self._cached_values, self.job.case)
+        return buffers + memory_to_run(contents.weight_bytes or 0, contents.config, self.job.case)
 
     def open(self, phase: Phase | None = None) -> AbstractContextManager[Remote]:
         return self._start(self._command({"--rewind": phase == "decode"}))

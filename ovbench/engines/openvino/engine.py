@@ -33,7 +33,7 @@ class _LoopSetup(VariantSetup):
 
     def open(self, phase: Phase | None = None) -> AbstractContextManager[Remote]:
         self._preload()
-        rewinds = phase == "decode" and all(port.shape.count(None) == 2 for port in self._graph.states)
+        rewinds = phase == "decode" and self._can_set_cache
         return self._start(self._command(self._case, rewinds=rewinds))
 
     def _start(self, command: Command) -> AbstractContextManager[Remote]:

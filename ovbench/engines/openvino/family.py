@@ -65,8 +65,9 @@ class OpenVinoFamily(Engine):
         usual = "f32" if asked.workload == "step" else AUTO  # The published figures for `step` are in f32.
         precision = settings.inference_precision or config.get("INFERENCE_PRECISION_HINT", usual)
         kernels = sorted(settings.kernel or candidate.usual_kernels, key=KERNELS.index)
+        load_config = json.dumps(config, sort_keys=True) if config else None
         if not asked.workload:
-            scored = {"engine": "openvino", "inference_precision": precision}
+            scored = {"engine": "openvino", "inference_precision": precision, "load_config": load_config}
             yield from (scored | {"kernel": kernel} for kernel in kernels)
             return
         usual_cache = config.get("KV_CACHE_PRECISION", "bf16" if precision == "bf16" else "f16")
@@ -81,7 +82,7 @@ class OpenVinoFamily(Engine):
                 "threads": asked.threads or _count(config, "INFERENCE_NUM_THREADS"),
                 "hint": settings.hint or usual_hint.lower(),
                 "streams": streams,
-                "load_config": json.dumps(config, sort_keys=True) if config else None,
+                "load_config": load_config,
             }
 
     def settled(self, case: Case) -> Case:
@@ -100,12 +101,14 @@ class OpenVinoFamily(Engine):
         return bool(self.settings.kv_dtype or "KV_CACHE_PRECISION" in self.settings.plugin_config)
 
     def refusal(self, case: Case, candidate: Candidate) -> str | None:
+        if candidate.is_hybrid and case.kv_dtype == "u4":
+            return "OpenVINO cannot hand over a u4 cache. Use --kv-dtype u8."
         return None if case.kernel in candidate.possible_kernels else NEEDS[case.kernel]
 
     def scored(self, job: Job, *, generates: bool) -> tuple[Scored, Findings]:
         (variant,) = job.candidate.variants
         graph_set = GraphSet.open(variant, job.case.kernel, None, job.workspace.graph_cache)
-        ir = graph_set.graph("stateful" if generates else "stored")
+        ir = graph_set.graph("stateful" if generates or job.case.kv_dtype else "stored")
         model = OpenVinoModel(
             job.case, variant.folder, ir, graph_set.library, job.workspace.trust_remote_code
         )

@@ -1,6 +1,7 @@
 """A variant with a kernel, as it is scored."""
 
 import contextlib
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,12 @@ class OpenVinoModel:
 
         def logits(tokens: np.ndarray) -> np.ndarray:
             request.reset_state()
-            return request.infer(prompt_inputs(self.ir.inputs, tokens), share_outputs=True)["logits"]
+            if not self.case.kv_dtype or tokens.shape[1] < 2:
+                return request.infer(prompt_inputs(self.ir.inputs, tokens), share_outputs=True)["logits"]
+            # OpenVINO's first pass attends to its keys and values before they are rounded. Later ones do not.
+            first = request.infer(prompt_inputs(self.ir.inputs, tokens[:, :1]))["logits"]
+            later = request.infer(prompt_inputs(self.ir.inputs, tokens[:, 1:], past=1), share_outputs=True)
+            return np.concatenate([first, later["logits"]], axis=1)
 
         return logits, compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
 
@@ -54,8 +60,8 @@ class OpenVinoModel:
 
     def _settings(self) -> dict[str, str]:
         precision = str(self.case.inference_precision)
-        return {
+        return json.loads(self.case.load_config or "{}") | {
             "INFERENCE_PRECISION_HINT": precision,
-            "KV_CACHE_PRECISION": precision,
+            "KV_CACHE_PRECISION": self.case.kv_dtype or precision,
             "INFERENCE_NUM_THREADS": str(self.case.threads),
         }

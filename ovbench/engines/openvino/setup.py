@@ -11,7 +11,7 @@ from ovbench.engines.base import Job, Setup
 from ovbench.engines.commands import Script
 from ovbench.engines.workloads import Session
 from ovbench.errors import InputError, Skipped
-from ovbench.models.sizes import Sizes, cache_bytes, memory_to_run
+from ovbench.models.sizes import cache_bytes, memory_to_run
 from ovbench.runtime.executed import SPARSE_RATE, explain_sparse_decompression, read_executed
 from ovbench.runtime.graph_set import GraphSet
 from ovbench.runtime.ir import IR
@@ -24,7 +24,7 @@ from ovbench.system.scratch import scratch_folder
 CONFIG_FILE = "config.json"
 _SPARSE_ENOUGH_TO_EXPLAIN = 0.3
 _LEAST_BYTES_FOR_HUGE_PAGES = 50_000_000
-RUNTIME_BYTES, _REPACKED, _BYTES_A_WIDTH = 300_000_000, 1.05, 100
+RUNTIME_BYTES, _REPACKED = 300_000_000, 1.05
 
 
 class VariantSetup(Setup):
@@ -49,11 +49,11 @@ class VariantSetup(Setup):
         return script
 
     def memory_needed(self) -> int:
-        """OpenVINO copies the weights into its own layout, and a prompt's activations come on top."""
-        case, sizes = self._case, Sizes.of(self._variant.config)
-        weights = int(_REPACKED * (self.findings.weight_bytes or 0))
-        activations = _BYTES_A_WIDTH * (sizes.width if sizes else 0) * (case.batch or 1) * (case.context or 1)
-        return RUNTIME_BYTES + memory_to_run(weights, self._cached_values, case) + activations
+        """OpenVINO copies the weights into its own layout."""
+        return RUNTIME_BYTES + self._memory_beside(int(_REPACKED * (self.findings.weight_bytes or 0)))
+
+    def _memory_beside(self, weights: int) -> int:
+        return memory_to_run(weights, self._variant.config, self._case, self._cached_values)
 
     def learn_from(self, session: Session) -> None:
         assert session.worker
@@ -66,6 +66,15 @@ class VariantSetup(Setup):
                 "Linux did not map its packed weights in huge pages, which can slow decoding by a quarter. "
                 "That depends on its version and on the file system."
             )
+
+    @property
+    def _can_set_cache(self) -> bool:
+        """That takes its shapes. OpenVINO crashes when a u4 cache is read or set."""
+        is_known = all(port.shape.count(None) == 2 for port in self._graph.states)
+        return is_known and "u4" not in (
+            self._case.kv_dtype,
+            *json.loads(self._case.load_config or "{}").values(),
+        )
 
     @abstractmethod
     def _plan(self) -> Script | None: ...
@@ -88,11 +97,12 @@ class VariantSetup(Setup):
     def _require_memory_for(self, *graphs: IR) -> None:
         self._weight_files = [ir.bin for ir in graphs]
         weights = self.findings.weight_bytes = sum(ir.bin.stat().st_size for ir in graphs)
-        needed, available = memory_to_run(weights, self._cached_values, self._case), available_memory()
+        needed, available = self._memory_beside(weights), available_memory()
         if needed > available:
             raise Skipped(
-                f"Its weights and cache need at least {format_bytes(needed)}, and {format_bytes(available)} "
-                "of memory is available. Free some, or use a smaller variant, --batch or --context."
+                f"Its weights, cache and activations need about {format_bytes(needed)}, and "
+                f"{format_bytes(available)} of memory is available. "
+                "Free some, or use a smaller variant, --batch or --context."
             )
 
     def _preload(self) -> None:

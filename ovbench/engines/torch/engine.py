@@ -7,8 +7,10 @@ from typing import Annotated, Any, Literal
 from ovbench.engines.base import Candidate, Engine, Job, Scored, Setup
 from ovbench.engines.torch.scored import TorchModel
 from ovbench.engines.torch.setup import TorchMode, TorchSetup
+from ovbench.models.sizes import shape_of
 from ovbench.results.schema import Case, Findings, Subject
 from ovbench.settings import Flag, Keyword, Settings, Several
+from ovbench.sources.description import description_hash
 from ovbench.system.gpu import gpu_cards
 
 _VARIANTS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16"}
@@ -76,6 +78,9 @@ class Torch(Engine):
         return Subject(
             path=source.reference,
             fingerprint=source.content_hash,
+            source=None if source.synthetic else source.content_hash,
+            shape=shape_of(source.config),
+            description=description_hash(source.folder) if source.folder else None,
             synthetic=source.synthetic,
             stand_in_for=source.stand_in_for,
             weight_bits=32 if case.inference_precision == "f32" else 16,

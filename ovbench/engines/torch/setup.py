@@ -11,11 +11,12 @@ from ovbench.engines.base import Setup
 from ovbench.engines.commands import Command, Script
 from ovbench.engines.looping import PYTHON, Remote, Values, loop_command, remote_session
 from ovbench.errors import Skipped
+from ovbench.models.attention import caps_attention
 from ovbench.models.sizes import Sizes, Widths, memory_to_run
 from ovbench.results.schema import Phase
-from ovbench.system.console import say
+from ovbench.system.console import format_bytes, say
 from ovbench.system.files import write_atomically
-from ovbench.system.machine import this_machine
+from ovbench.system.machine import available_memory, this_machine
 
 TorchMode = Literal["dynamic", "static", "compiled"]
 _ATTENTIONS = {"cpu": ("sdpa", "eager"), "cuda": ("sdpa", "flash_attention_2", "eager")}
@@ -26,6 +27,12 @@ _LIBRARY_BYTES = 1_000_000_000
 class TorchSetup(Setup):
     def prepare(self) -> Script:
         case, precision = self.job.case, str(self.job.case.inference_precision)
+        if (needed := self.memory_needed() - _LIBRARY_BYTES) > (available := available_memory()):
+            raise Skipped(
+                f"Its weights, cache and activations need about {format_bytes(needed)}, and "
+                f"{format_bytes(available)} of memory is available. "
+                "Use a 16-bit --dtype, or a smaller model, --batch or --context."
+            )
         write_atomically(self.job.folder / _CONFIG_FILE, json.dumps(self.job.candidate.config, indent=1))
         attention, mode = self._choose_method()
         self.findings.correct(attention=attention, torch_mode=mode, kv_dtype=precision)
@@ -40,7 +47,7 @@ class TorchSetup(Setup):
         if not sizes or case.device != "cpu":
             return _LIBRARY_BYTES
         return _LIBRARY_BYTES + memory_to_run(
-            sizes.variant_bytes(Widths(width, width)), sizes.cached_values, case
+            sizes.variant_bytes(Widths(width, width)), self.job.candidate.config, case
         )
 
     def open(self, phase: Phase | None = None) -> AbstractContextManager[Remote]:
@@ -61,7 +68,8 @@ class TorchSetup(Setup):
 
     def _choose_method(self) -> list[str]:
         case = self.job.case
-        attentions = [case.attention] if case.attention else _ATTENTIONS[case.device]
+        usual = ("eager",) if caps_attention(self.job.candidate.config) else _ATTENTIONS[case.device]
+        attentions = [case.attention] if case.attention else usual
         modes = [case.torch_mode] if case.torch_mode else get_args(TorchMode)
         if not case.torch_mode:
             say(f"Finding PyTorch's fastest method for {case.workload} (--torch-mode skips compiling) ...")

@@ -1,6 +1,5 @@
 """A GGUF file on disk, and for one that ovbench made, the record beside it."""
 
-import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +7,15 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from ovbench.errors import InputError, OvbenchError
+from ovbench.models.sizes import shape_of
 from ovbench.results.schema import Subject
 from ovbench.runtime.llama.contents import Contents, read_contents
-from ovbench.runtime.manifest import SourceRecord
-from ovbench.runtime.variant import FINGERPRINTED_BYTES, SWEEP_MARK
+from ovbench.runtime.manifest import SourceRecord, TextRecord
+from ovbench.runtime.variant import SWEEP_MARK
 from ovbench.system.checksums import checksum
 from ovbench.system.child import call_in_child
-from ovbench.system.files import hash_json, read_json_object, stamp_of
+from ovbench.system.files import hash_files, hash_json, read_json_object, stamp_of
+from ovbench.system.ownership import IsOwn
 
 GGUF_FOLDER = "gguf"  # In a model's folder. It has a folder for each type.
 RECORD_FILE = "gguf.json"
@@ -32,6 +33,8 @@ class GgufRecord(BaseModel):
     made_with: str
     notes: list[str]
     files: list[str]  # What ovbench wrote into its folder.
+    calibration: TextRecord | None = None  # Of its importance matrix.
+    copies: dict[str, str] | None = None  # Checksums of the source's small files, as they were copied.
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,10 @@ class GgufFile:
             record = beside if beside and beside.file == path.name else None
             if record and checksum(path) != record.checksum:
                 raise OvbenchError("Its checksum differs from when it was made.")
-            return cls(
-                parts, record.contents if record else call_in_child(read_contents, parts), stamp, record
-            )
+            if record and record.contents.has_tokenizer is None:
+                record.contents.has_tokenizer = call_in_child(read_contents, parts).has_tokenizer
+            contents = record.contents if record else call_in_child(read_contents, parts)
+            return cls(parts, contents, stamp, record)
         except OvbenchError as error:
             remedy = "Make it again with --force." if record else "Check the file, or download it again."
             known = record.contents if record else Contents.unknown(path)
@@ -70,16 +74,6 @@ class GgufFile:
         """The source's own where that is at hand, so that the windows are those of its other variants."""
         return self.path.parent if self.record else self.path
 
-    def hash_of_ends(self) -> str:
-        """A script computes the same with head, tail and sha256sum."""
-        digest = hashlib.sha256()
-        for part in self.parts:
-            with part.open("rb") as stream:
-                digest.update(stream.read(FINGERPRINTED_BYTES))
-                stream.seek(max(0, part.stat().st_size - FINGERPRINTED_BYTES))
-                digest.update(stream.read())
-        return digest.hexdigest()
-
     def subject(self) -> Subject:
         record, known = (
             self.record,
@@ -90,8 +84,12 @@ class GgufFile:
         sums = [checksum(part) for part in self.parts]
         return Subject(
             path=str(self.path.absolute()),
-            fingerprint=record.fingerprint if record else self.hash_of_ends(),
+            fingerprint=record.fingerprint if record else hash_files(*self.parts),
             checksum=sums[0] if len(sums) == 1 else hash_json(sums)[:16],
+            source=record.source.sha256 if record and not record.source.synthetic else None,
+            shape=shape_of(self.contents.config),
+            imatrix=bool(record.calibration) if record else self.contents.names_imatrix or None,
+            has_tokenizer=self.contents.has_tokenizer,
             stand_in_for=record.source.stand_in_for if record else None,
             **known,
         )
@@ -115,10 +113,6 @@ def parts_of(path: Path) -> tuple[Path, ...]:
     return tuple(path.with_name(f"{match[1]}-{number:05}-of-{match[2]}.gguf") for number in numbers)
 
 
-def gguf_folder(model_folder: Path, gguf_type: str) -> Path:
-    return model_folder / GGUF_FOLDER / gguf_type
-
-
 def gguf_folders(model_folder: Path) -> list[Path]:
     return sorted(path.parent for path in model_folder.glob(f"{GGUF_FOLDER}/[!.]*/{RECORD_FILE}"))
 
@@ -135,8 +129,11 @@ def read_record(folder: Path) -> GgufRecord | None:
         raise InputError(f"{path} is damaged. Delete its folder, and it is made again.") from None
 
 
-def users_files_in(folder: Path) -> list[Path]:
-    """What ovbench did not write into the folder of a type."""
+def own_files_in(folder: Path) -> IsOwn:
+    """Which files in the folder of a type ovbench wrote."""
     record = read_record(folder)
-    own = (*record.files, RECORD_FILE, SWEEP_MARK) if record else ()
-    return sorted(path for path in folder.glob("*") if path.name not in own)
+    listed, copies = (
+        {*record.files, RECORD_FILE, SWEEP_MARK} if record else (),
+        (record and record.copies) or {},
+    )
+    return lambda name: checksum(folder / name) == copies[name] if name in copies else name in listed

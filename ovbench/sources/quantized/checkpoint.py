@@ -77,7 +77,7 @@ class QuantizedCheckpoint(Checkpoint):
 
     def require_no_bias(self, layer: str) -> None:
         """Old packers add a bias of zeros to every layer. Any other would be lost."""
-        if self._layer(layer) and super().has(f"{layer}.bias") and self.read(f"{layer}.bias").any():
+        if super().has(f"{layer}.bias") and self.read(f"{layer}.bias").any():
             raise InputError(
                 f"{self.folder}: {layer} has a bias, which config.json does not allow for. "
                 "Check that they belong together."

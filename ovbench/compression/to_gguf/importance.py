@@ -1,0 +1,41 @@
+"""llama.cpp's importance matrix: the mean square of each input of each linear layer, on calibration text."""
+
+import functools
+
+import numpy as np
+import torch
+
+from ovbench.compression.recipe.schema import Calibration
+from ovbench.compression.windows import sample_windows
+from ovbench.models.activations import Activations
+from ovbench.models.config import context_limit
+from ovbench.models.hollow import HollowModel
+from ovbench.models.slots import sum_over_inputs
+from ovbench.sources.text import Text, tokenize
+from ovbench.sources.tokenizer import load_tokenizer
+from ovbench.system.console import Progress
+
+
+@torch.no_grad()
+def importance_matrix(model: HollowModel, text: Text, trust_remote_code: bool) -> dict[str, np.ndarray]:
+    """By the layers' names. The head has none, as in llama-imatrix."""
+    tokenizer = load_tokenizer(model.source.checkpoint, trust_remote_code)
+    windows = _windows(tokenize(text, tokenizer, model.embedding.outputs), model, text.name)
+    title = f"Importance matrix: {len(windows)} x {windows.shape[1]} tokens"
+    progress, activations = Progress(title, len(model.blocks)), Activations(model, windows)
+    means: dict[str, np.ndarray] = {}
+    for block in model.blocks:
+        with model.filled(block.slots):
+            advance = functools.partial(activations.advance, block)
+            sums = sum_over_inputs(block.slots, lambda x: x.square().sum(0), advance)
+        means |= {slot.name: (total / windows.numel()).numpy() for slot, total in sums.items()}
+        progress.advance()
+    return means
+
+
+def _windows(tokens: np.ndarray, model: HollowModel, text_name: str) -> torch.Tensor:
+    """Those of a recipe's usual calibration, or as many as a short text fills."""
+    usual = Calibration()
+    length = min(usual.length, context_limit(model.source.config) or usual.length, len(tokens))
+    fitting = {"length": length, "samples": min(usual.samples, len(tokens) // length)}
+    return sample_windows(tokens, usual.model_copy(update=fitting), text_name)
