@@ -13,7 +13,7 @@ import ovbench
 from ovbench.compression.recipe.loading import load_recipes
 from ovbench.settings import as_list
 from ovbench.system.processes import QUIET_LIBRARIES
-from tests import tiny
+from tests import chats, tiny
 
 # Two test processes with two spinning threads each would slow each other several times over.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -124,6 +124,21 @@ def toy(once, tmp_path, monkeypatch):
         tiny.cli("compress", "toy", "--recipe", "fp32,w8a8", cwd=root)
 
     root = Path(shutil.copytree(once("toy", fill), tmp_path / "toy", symlinks=True))
+    monkeypatch.chdir(root)
+    return root
+
+
+@pytest.fixture
+def chat_model(once, tmp_path, monkeypatch):
+    """In a folder with the checkpoint `m`, its fp32 and int8, chats.jsonl and text.txt."""
+
+    def fill(root):
+        chats.make_chat_model(root / "m")
+        chats.save(root / "chats.jsonl", [{"messages": messages} for messages in chats.some_chats(40)])
+        (root / "text.txt").write_text(tiny.prose(2, 400))
+        ovbench.compress(root / "m", "fp32,int8", out=root / "models")
+
+    root = Path(shutil.copytree(once("chat-model", fill), tmp_path / "here", symlinks=True))
     monkeypatch.chdir(root)
     return root
 

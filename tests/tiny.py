@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import io
 import os
 import subprocess
@@ -14,6 +15,7 @@ from unittest import mock
 import numpy as np
 
 from ovbench.system.child import call_in_child
+from ovbench.system.files import stamp_of
 
 VOCABULARY = 384
 LIMIT = 128
@@ -124,11 +126,35 @@ def make_checkpoint(folder, architecture, edit=None, config=None, **saving):
 
 def torch_logits(checkpoint, tokens):
     import torch
-    from transformers import AutoModelForCausalLM
 
     with torch.no_grad():
-        model = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
+        model = _torch_model(Path(checkpoint).absolute(), stamp_of(*Path(checkpoint).glob("*")))
         return model(torch.from_numpy(tokens)).logits.numpy()
+
+
+@functools.lru_cache(maxsize=1)
+def _torch_model(checkpoint, _version):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    is_capped = "attn_logit_softcapping" in (checkpoint / "config.json").read_text()  # SDPA has no cap.
+    attention = "eager" if is_capped else None
+    return AutoModelForCausalLM.from_pretrained(
+        checkpoint, dtype=torch.float32, attn_implementation=attention
+    )
+
+
+def perplexity(checkpoint, tokens):
+    from scipy.special import log_softmax
+
+    logs = log_softmax(torch_logits(checkpoint, tokens)[:, :-1].astype(np.float64), axis=-1)
+    return np.exp(-np.take_along_axis(logs, tokens[:, 1:, None], axis=-1).mean())
+
+
+def tokenizer_of(checkpoint):
+    from transformers import PreTrainedTokenizerFast
+
+    return PreTrainedTokenizerFast.from_pretrained(checkpoint)
 
 
 def openvino_logits(xml, tokens, prompt, extension=None):

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 from transformers.initialization import no_init_weights
 from transformers.utils import logging
 
 from ovbench.errors import InputError, summarize
 from ovbench.models.attention import caps_attention
 from ovbench.models.unused_tensors import require_harmless, require_settings_heeded
-from ovbench.sources.config import layer_count_key
+from ovbench.sources.config import layer_count_key, text_part
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
@@ -92,6 +92,9 @@ def load_pretrained(
         raise InputError(
             f"{location} lacks the tensor {name}. Check that its config and weights belong together."
         )
-    require_harmless(loaded["unexpected_keys"], str(location), settings.get(layer_count_key(settings) or ""))
+    stored = PreTrainedConfig.get_config_dict(location, revision=revision)[0]
+    key = layer_count_key(settings) or ""
+    is_cut = settings.get(key) != (text_part(stored) or stored).get(key)
+    require_harmless(loaded["unexpected_keys"], str(location), settings[key] if is_cut else None)
     require_settings_heeded(model, settings, str(location))
     return model

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from ovbench.errors import InputError, OvbenchError
 from ovbench.kernels.build import KernelUnavailable
@@ -14,6 +13,7 @@ from ovbench.models.config import context_limit
 from ovbench.runtime import export_check
 from ovbench.runtime.executed import SPARSE_RATE
 from ovbench.runtime.export_folder import EXPORT, own_files_of_export, require_export_place
+from ovbench.runtime.genai_tokenizer import TOKENIZER_XMLS, convert_tokenizer
 from ovbench.runtime.graph_set import GraphSet
 from ovbench.runtime.programs import (
     GENERATE_FILE,
@@ -33,7 +33,6 @@ from ovbench.system.ownership import Ledger, files_in, staged_folder
 from ovbench.system.scratch import scratch_folder
 
 _BATCHING_FOLDER, _LAST_LOGITS_FOLDER = "batching", "last-logits"
-_TOKENIZER_XMLS = ("openvino_tokenizer.xml", "openvino_detokenizer.xml")
 
 
 @dataclass(frozen=True)
@@ -145,30 +144,14 @@ def _rewrite(
 def _takes_tokenizer(draft: Path, trust_remote_code: bool) -> bool:
     """Whether GenAI does. Programs that read text wrongly would be worse than none."""
     try:
-        call_in_child(_convert_tokenizer, draft, trust_remote_code)
+        call_in_child(convert_tokenizer, draft, trust_remote_code)
     except OvbenchError as error:
         warn(f"It gets no programs for OpenVINO GenAI, and optimum-intel needs none. {error}")
-        for xml in (draft / name for name in _TOKENIZER_XMLS):
+        for xml in (draft / name for name in TOKENIZER_XMLS):
             xml.unlink(missing_ok=True)
             xml.with_suffix(".bin").unlink(missing_ok=True)
         return False
     return True
-
-
-def _convert_tokenizer(folder: Path, trust_remote_code: bool) -> None:
-    import openvino as ov
-    from openvino_tokenizers import convert_tokenizer
-    from openvino_tokenizers.tokenizer_pipeline import TokenizerPipeline
-
-    from ovbench.sources.tokenizer import load_tokenizer, name_true_class
-
-    name_true_class(folder, trust_remote_code)
-    # It would join successive splits, such as SmolLM2's of digits and then of words, into one that differs.
-    with mock.patch.object(TokenizerPipeline, "merge_regex_split_steps"):
-        converted = convert_tokenizer(load_tokenizer(folder, trust_remote_code), with_detokenizer=True)
-    for model, name in zip(converted, _TOKENIZER_XMLS, strict=True):
-        ov.save_model(model, folder / name)
-    export_check.require_same_text_handling(folder, trust_remote_code)
 
 
 def _check(draft: Path, graph_set: GraphSet, loading: Loading, trust_remote_code: bool) -> None:

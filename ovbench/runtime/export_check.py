@@ -15,14 +15,13 @@ from ovbench.models.attention import rope_switch, sliding_window
 from ovbench.models.config import context_limit
 from ovbench.runtime.inputs import prompt_inputs
 from ovbench.runtime.ir import IR
-from ovbench.sources.tokenizer import PROBE, load_tokenizer
+from ovbench.sources.tokenizer import load_tokenizer
 
 _SHORT, _LONG, _NEW_TOKENS = 6, 300, 8  # The long prompt takes GenAI more than one pass.
 _PAST_A_SWITCH = 64
 # Of a token's log-probability, in deviations of the logits. Rounding gives less, and a lost ALiBi far more.
 _MOST_ERROR = 0.1
 _MOST_ERROR_BY_CACHE = {"u4": 0.5}
-_QUESTION = [{"role": "user", "content": "What is 12 + 30?"}]
 
 
 class Answer(NamedTuple):
@@ -42,22 +41,6 @@ def probe_prompts(folder: Path, config: dict[str, Any], trust_remote_code: bool)
     text = "\n".join(topics.values())[: 16 * length]
     tokens = load_tokenizer(folder, trust_remote_code)(text, verbose=False).input_ids
     return [tokens[: min(_SHORT, length)], tokens[:length]]
-
-
-def require_same_text_handling(folder: Path, trust_remote_code: bool) -> None:
-    """GenAI has a tokenizer and a template engine of its own."""
-    import openvino_genai as genai
-
-    ours, theirs = load_tokenizer(folder, trust_remote_code), genai.Tokenizer(folder)
-    tokens = ours(PROBE, verbose=False).input_ids
-    if theirs.encode(PROBE).input_ids.data[0].tolist() != tokens:
-        raise OvbenchError("GenAI's tokenizer gives other tokens than the model's.")
-    if theirs.decode(tokens).split() != ours.decode(tokens, skip_special_tokens=True).split():
-        raise OvbenchError("GenAI's tokenizer gives other text than the model's.")
-    if ours.chat_template:
-        asked = ours.apply_chat_template(_QUESTION, tokenize=False, add_generation_prompt=True)
-        if theirs.apply_chat_template(_QUESTION, True) != asked:
-            raise OvbenchError("GenAI applies the chat template otherwise than transformers.")
 
 
 def answers_of(program: Path, prompts: Sequence[list[int]]) -> list[Answer]:

@@ -1,5 +1,6 @@
 """Ordinary sizes and paths work, absurd ones are refused at once, and a kill leaves nothing false behind."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -162,3 +163,28 @@ def test_the_next_command_clears_a_killed_ones_folders_and_no_others(toy, tmp_pa
         tiny.cli("list", cwd=toy, env=environment)
         assert set(temporary.iterdir()) == {alive, *unmarked}
     assert not list(Path("exports").glob(".ovbench-*"))
+
+
+@pytest.mark.parametrize("engine", ["benchmark_app", "openvino", "torch"])
+def test_a_batch_whose_activations_do_not_fit_is_skipped_at_once(toy, engine):
+    """Its weights and cache alone would fit the memory that it is told of. The limit guards this machine."""
+    program = (
+        "import resource, sys; resource.setrlimit(resource.RLIMIT_DATA, (8 << 30, 8 << 30));"
+        "import ovbench.system.machine as machine; machine.available_memory = lambda: 20e9;"
+        "from ovbench.cli.main import main; main()"
+    )
+    flags = f"run models/toy --recipe fp32 --engine {engine} --workload generate --batch 60000 --context 200"
+    done = subprocess.run(
+        [sys.executable, "-c", program, *flags.split(), "--format", "json"], capture_output=True
+    )
+    (row,) = json.loads(done.stdout)
+    assert row["status"] == "skipped" and "cache and activations need" in row["reason"]
+
+
+@pytest.mark.parametrize("schedule", ["turns", "rounds"])
+def test_a_u4_cache_runs(toy, schedule):
+    given = {"workload": "generate", "context": 16, "new_tokens": 4, "rounds": 1, "seconds": 0}
+    rows = ovbench.run(
+        "models/toy/fp32", engine="benchmark_app,openvino", kv_dtype="u4", schedule=schedule, **given
+    )
+    assert {(row["status"], row["kv_dtype"]) for row in rows} == {("ok", "u4")}

@@ -97,3 +97,8 @@ def test_a_new_scheme_or_key_changes_no_other_fingerprint(tmp_path, monkeypatch)
     assert load(tmp_path, "quantize: {scheme: ternary}").settings() == {
         "quantize": {"scheme": "ternary", "threshold": 0.7}
     }
+
+
+def test_a_keyword_that_may_be_left_out_takes_any_case_too(tmp_path):
+    (tmp_path / "mine.yaml").write_text("quantize: {scheme: INT8}\nruntime: {kernel: PACKED}\n")
+    assert load_recipes([str(tmp_path / "mine.yaml")])[0].recipe.runtime.kernel == "packed"

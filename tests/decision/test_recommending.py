@@ -61,6 +61,33 @@ def test_the_recommendation_is_the_fastest_within_the_budget():
     assert "against fp32 is not resolved" in headline and "times" not in headline
 
 
+def test_the_figures_agree_with_the_order_and_the_better_quality_wins_a_tie():
+    def row(name, ms, speedup, margin, increase):
+        return dict.fromkeys(FIELDS) | {
+            "variant": name, "kernel": "stock", "phase": "decode", "baseline": "fp32", "paired": True,
+            "latency_ms": ms, "tokens_per_s": 1000 / ms, "speedup": speedup, "speedup_low": speedup - margin,
+            "speedup_high": speedup + margin, "perplexity": 20, "perplexity_increase": increase,
+            "degraded": False,
+        }  # fmt: skip
+
+    noisy = recommend([row("fp32", 10, 1, 0, 0), row("int8", 11, 1.04, 0.1, 0.01)], 0.05)
+    assert noisy.best["variant"] == "fp32" and "best quality of those that tie" in noisy.sentences[0]
+    rows = [
+        row("fp32", 10, 1, 0, 0),
+        row("a", 11, 2, 0.1, 0.04),
+        row("b", 7, 1.5, 0.1, 0.03),
+        row("c", 6, 1.45, 0.1, 0.01),
+    ]
+    found = recommend(rows, 0.05)
+    assert [(own["variant"], own["tokens_per_s"]) for own in found.rows] == [
+        ("a", 200),
+        ("b", 150),
+        ("c", 145),
+        ("fp32", 100),
+    ]
+    assert found.best["variant"] == "a" and "runner-up is c" in found.sentences[2]
+
+
 @pytest.mark.parametrize(
     ("objective", "best", "words"),
     [
@@ -107,7 +134,7 @@ def test_a_recipe_is_hopeless_when_a_milder_one_is_clearly_out():
     assert not why_hopeless("w8a8-sparse50", [row], 0.25) and not why_hopeless("w4a8", [row], 0.01)
 
 
-def test_a_decision_fits_a_ticket_and_its_commands_run_as_printed(built, copy, monkeypatch):
+def test_a_decision_fits_a_ticket_and_its_commands_run_as_printed(copy, monkeypatch):
     monkeypatch.chdir(copy.root)
     decision = ovbench.recommend("models/tiny", recipe="w8a8", output="decision.html", **QUICK)
     assert [
@@ -119,7 +146,7 @@ def test_a_decision_fits_a_ticket_and_its_commands_run_as_printed(built, copy, m
         ("w8a8", "stock"),
     ]
     best, text = decision.best, decision.render("markdown")
-    assert best["speedup"] == max(row["speedup"] for row in decision.rows)
+    assert best["speedup_high"] >= max(row["speedup_low"] for row in decision.rows) * 0.98
     assert len(text.splitlines()) <= 40 and text.splitlines()[2].startswith(f"- Deploy {best['variant']}")
     assert all(
         words in text
@@ -132,7 +159,7 @@ def test_a_decision_fits_a_ticket_and_its_commands_run_as_printed(built, copy, m
     readme = (folder / "README.md").read_text()
     assert all(
         words in readme
-        for words in (str(built.checkpoint), f"{best['perplexity']:.1f}", "decode gain", "LLMPipeline")
+        for words in ("Its source is Tiny ", f"{best['perplexity']:.1f}", "decode gain", "LLMPipeline")
     )
     assert "Warning." not in readme.partition("##")[0] and "not measured" not in readme
     page = Path("decision.html").read_text()
@@ -170,6 +197,10 @@ def test_capacity_as_the_objective(copy, monkeypatch):
         "slo": "ttft=99s",
     }
     text = " ".join(ovbench.recommend("models/tiny", **given).render().split())
+    assert (
+        "fp32 at least 2 " in text
+        and " at least " in ovbench.report().partition("promise")[2].partition("\n\n")[2]
+    )
     assert "at least 2 users" in text and "99 s for the first token" in text and "TPOT ms" in text
 
 

@@ -21,9 +21,13 @@ from tests.bench.test_run import TOOLS, run_script
 BUDGET = {"calibration.samples": 4, "calibration.length": 32, "quantize.max_activation_error": 0.2}
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name[:7])
+def only(commit):
+    return pytest.mark.parametrize("study", [commit], indirect=True)
+
+
+@pytest.fixture(params=sorted(path.name[:7] for path in Path(__file__).parent.glob("*.tar.xz")))
 def study(request, tmp_path, monkeypatch):
-    with tarfile.open(request.param) as archive:
+    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="tar")
     monkeypatch.chdir(tmp_path)
     return tmp_path
@@ -42,7 +46,11 @@ def test_its_rows_read_the_same(study):
     assert len(now) == len(then) > 30
     for old, new in zip(then, now, strict=True):
         assert [key for key in new if key in old] == list(old)
-        if old["phase"] == "decode":  # It was the mean, which could contradict the speed-up.
+        old["samples"] = None  # They quote the user's text.
+        if old["kv_dtype"] == "u8":  # That score was taken without this cache.
+            assert new["perplexity"] is None
+            old = {key: value for key, value in old.items() if new[key] is not None}
+        if old["phase"] == "decode" and "mean_tokens_per_s" not in old:  # It was the mean.
             assert new["tokens_per_s"] == pytest.approx(1000 * old["batch"] / old["latency_ms"])
             old["mean_tokens_per_s"] = old.pop("tokens_per_s")
         assert {key: new[key] for key in old} == {
@@ -66,6 +74,7 @@ def test_nothing_is_planned_again(study, file):
     assert re.search(r" 0 to run", tiny.cli("sweep", file, cwd=study).stderr)
 
 
+@only("61c9368")
 def test_its_sweep_goes_on_with_the_defaults_that_it_began_with(study, monkeypatch):
     monkeypatch.setenv("OVBENCH_AUTO_PRECISION", "bf16")
     (lost, *_) = (row for row in ovbench.sweep("sweep.yaml") if row["phase"] == "decode")
@@ -80,9 +89,12 @@ def test_its_sweep_goes_on_with_the_defaults_that_it_began_with(study, monkeypat
 def test_its_variants_run_on_either_kernel_as_they_were_packed(study):
     packed = Path("models/tiny/w8a8-sparse70/graphs/sparse/stored.xml")
     before = packed.stat().st_mtime_ns
-    rows = ovbench.evaluate("models/tiny", data="scoring.txt", window=16, windows=2, reference=False)
+    given = {"recipe": "fp32,w8a8,w8a8-sparse70", "data": "scoring.txt", "window": 16, "windows": 2}
+    rows = ovbench.evaluate("models/tiny", reference=False, **given)
     then = {
-        (row["variant"], row["kernel"]): row["perplexity"] for row in stored("rows.json") if row["perplexity"]
+        (row["variant"], row["kernel"]): row["perplexity"]
+        for row in stored("rows.json")
+        if row["text"] == "scoring.txt" and row["engine"] != "llama.cpp"
     }
     assert {(row["variant"], row["kernel"]): row["perplexity"] for row in rows} == pytest.approx(
         then, rel=0.01
@@ -105,6 +117,36 @@ def test_its_scripts_run(study, case):
     done = run_script(script, PYTHON=sys.executable, BENCHMARK_APP=str(TOOLS / "benchmark_app"))
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r'Median: +[\d.]+|"latencies_ms": \[\d', done.stdout)
+
+
+@only("a323788")
+def test_its_samples_stay_out_of_reports_and_exports(study):
+    assert "zebra" in "".join(path.read_text() for path in study.glob("results/*/tiny/quality_chatty*.json"))
+    (then,) = (row for row in stored("rows.json") if (row["variant"], row["kernel"]) == ("chatty", "packed"))
+    Path("export-packed/mine.py").write_text("mine")
+    folder = ovbench.export("models/tiny/chatty", kernel="packed", out="export-packed", force=True)
+    readme = (folder / "README.md").read_text()
+    assert f"{then['perplexity']:.0f}" in readme and (folder / "mine.py").read_text() == "mine"
+    assert "zebra" not in readme + ovbench.report(format="html") + ovbench.report(format="json")
+
+
+@only("a323788")
+def test_its_chats_and_gguf_files_are_known_again(study):
+    files = {path: path.stat().st_mtime_ns for path in Path("models").rglob("*") if path.is_file()}
+    ovbench.compress("Tiny", "w8a8", name="chatty", calibration="chats.jsonl", set=BUDGET)
+    assert {row["status"] for row in ovbench.sweep("serving.yaml", dry_run=True)} == {"ok"}
+    given = {"recipe": "fp32", "gguf": "Q8_0,Q4_0", "data": "scoring.txt", "window": 16, "windows": 2}
+    then = {row["variant"]: row["perplexity"] for row in stored("rows.json") if row["engine"] == "llama.cpp"}
+    _, *rows = ovbench.evaluate("Tiny", imatrix="off", **given)
+    assert {row["variant"]: row["perplexity"] for row in rows} == pytest.approx(then, rel=0.01)
+    assert [row["imatrix"] for row in ovbench.evaluate("Tiny", **given)] == [None, False, True]
+    assert {path: path.stat().st_mtime_ns for path in files} == files
+
+
+@only("a323788")
+def test_its_serving_script_runs(study):
+    done = run_script(next(study.glob("results/sweep-serving/**/*.bash")), PYTHON=sys.executable)
+    assert done.returncode == 0 and json.loads(done.stdout)["failed_requests"] == 0
 
 
 def test_every_flag_is_still_taken(study):

@@ -12,6 +12,7 @@ from ovbench.reporting.formats import renderer
 from ovbench.results.fields import FIELDS
 from ovbench.results.rows import make_rows
 from ovbench.results.schema import Case, Samples
+from tests import tiny
 from tests.results.factory import MACHINE, generated, scored, timed
 
 
@@ -118,3 +119,11 @@ def test_compressed_weights_without_int8_math_are_explained():
     record.result.executed.int8_share = 0
     table = renderer("table", details=True)(make_rows([record]))
     assert re.search(r"int8 math\n-+\nint8 .* 0%", table) and "Compressed weights alone give 0%" in table
+
+
+@pytest.mark.parametrize("value", ["NaN", "Infinity"])
+def test_a_result_with_a_figure_that_is_no_number_is_named(tmp_path, value):
+    (tmp_path / "a.json").write_text(
+        generated("fp32", [12.5, 13]).result.model_dump_json().replace("12.5", value)
+    )
+    assert "is damaged at 'rounds.0" in tiny.cli("report", "a.json", cwd=tmp_path, expect=2).stderr

@@ -49,22 +49,55 @@ def test_an_address_where_nothing_listens_is_refused_at_once():
             connect(f"127.0.0.1:{deaf.getsockname()[1]}", {})
 
 
-def use_stand_in(monkeypatch, is_too_large=lambda entry: False):
-    """One node, whose tasks run in this process."""
+def use_stand_in(monkeypatch, is_too_large=lambda entry: False, nodes=None):
+    """Its tasks run in this process. `nodes` says of each whether it is `sound`, `broken` or `taken`."""
     from ray import exceptions
 
     def get(arguments):
+        if nodes[arguments.node] == "broken":
+            raise exceptions.RayTaskError("task", "Traceback", ImportError("No module named 'nncf'"))
         step = arguments.values[0]
         if isinstance(step, Measure) and any(map(is_too_large, step.group)):
             raise exceptions.OutOfMemoryError("Task was killed due to the node running low on memory.")
         return ray_executor._perform(*arguments.values)
 
-    ray = mock.Mock(
-        exceptions=exceptions, get=get, put=lambda own: own, wait=lambda tasks, timeout: (tasks, [])
-    )
-    ray.nodes.return_value = [{"NodeID": "a" * 56, "Alive": True, "Resources": {"CPU": 2}}]
-    ray.remote()().options().remote = lambda *values: mock.Mock(values=values)
+    def options(scheduling_strategy, **_):
+        node = scheduling_strategy.node_id
+        sent.append(node[0])
+        return SimpleNamespace(remote=lambda *values: mock.Mock(values=values, node=node))
+
+    def wait(tasks, timeout):
+        return [task for task in tasks if nodes[task.node] != "taken"], []
+
+    sent, nodes = [], {letter * 56: state for letter, state in (nodes or {"a": "sound"}).items()}
+    ray = mock.Mock(exceptions=exceptions, get=get, put=lambda own: own, wait=wait)
+    ray.nodes.return_value = [{"NodeID": node, "Alive": True, "Resources": {"CPU": 2}} for node in nodes]
+    ray.remote()().options = options
+    monkeypatch.setattr("ray.experimental.internal_kv._internal_kv_exists", lambda _: False)
+    monkeypatch.setattr(ray_executor, "_SECONDS_FOR_A_NODE", 0.5)
+    monkeypatch.setattr(ray_executor, "_SECONDS_TO_START", 0, raising=False)
     monkeypatch.setattr(ray_executor, "connect", lambda *_: ray)
+    return sent
+
+
+@pytest.mark.parametrize(("state", "said"), [("broken", "goes to another"), ("taken", "Waiting up to")])
+def test_a_node_that_cannot_run_a_model_is_passed_over(toy, monkeypatch, capfd, state, said):
+    tiny.edit("sweep.yaml", "[mine.yaml]", "[fp32]\nengines: playback")
+    sent = use_stand_in(monkeypatch, nodes={"a": state, "b": "sound"})
+    with playback.registered():
+        assert {row["status"] for row in ovbench.sweep("sweep.yaml", executor="ray")} == {"ok"}
+    assert sent.count("a") == 1 and said in capfd.readouterr().err
+
+
+def test_without_another_node_the_cause_is_named(toy, monkeypatch):
+    tiny.edit("sweep.yaml", "[mine.yaml]", "[fp32]\nengines: playback")
+    with playback.registered():
+        use_stand_in(monkeypatch, nodes={"a": "taken"})
+        with pytest.raises(ovbench.OvbenchError, match="Another job holds the CPUs"):
+            ovbench.sweep("sweep.yaml", executor="ray")
+        use_stand_in(monkeypatch, nodes={"a": "broken"})
+        (row,) = ovbench.sweep("sweep.yaml", executor="ray")
+    assert (row["cause"], "No node could run it" in row["reason"]) == ("missing package", True)
 
 
 def test_a_worker_builds_from_the_files_that_it_is_sent(copy, monkeypatch):

@@ -1,7 +1,6 @@
 """Rows from files and folders of any tool's results, recognised by their content."""
 
 import itertools
-import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -32,7 +31,6 @@ def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
     for file in find_files(paths, _SUFFIXES):
         try:
             found = _read(file)
-            _require_finite(found, file)
         except InputError as error:
             problems.append(str(error))
         except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
@@ -57,14 +55,6 @@ def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
     )
     add_gpu_ratios(rows)
     return rows
-
-
-def _require_finite(found: Record | list[Row], path: Path) -> None:
-    for row in () if isinstance(found, Record) else found:
-        for key in (
-            key for key, value in row.items() if isinstance(value, float) and not math.isfinite(value)
-        ):
-            raise InputError(f"{path} gives {row[key]} for {key}, which is no measurement. Run it again.")
 
 
 def _read(path: Path) -> Record | list[Row]:
