@@ -44,7 +44,7 @@ def streams(options: argparse.Namespace, scratch: Path) -> tuple[Figures, Figure
         GraphSet.open(variant, options.kernel, None, scratch),
         users * (CONTEXT + NEW_TOKENS) // 16,
     )
-    pipeline = Stamped(graphs.graph("stateful").xml, graphs.library, {}, num_kv_blocks=blocks)
+    pipeline = Stamped(graphs.graph("stateful").xml, graphs.library, variant.config, {}, num_kv_blocks=blocks)
     traffic = Traffic(pipeline, lambda _: Ask(random.choices(range(256), k=CONTEXT), NEW_TOKENS), users)
     traffic.warm()
     start = time.time()

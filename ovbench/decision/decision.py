@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ovbench.bench.request import all_settings
-from ovbench.decision.candidates import is_clearly_out
+from ovbench.decision import candidates
 from ovbench.decision.recommendation import Recommendation, at_baselines_pace, recommend
 from ovbench.decision.trying import Trials
 from ovbench.errors import InputError
@@ -166,7 +166,7 @@ def _left_out(rows: Sequence[Row], budget: float, untried: Mapping[str, str]) ->
     out = columns.distinct(
         columns.label(row)
         for row in scores
-        if is_clearly_out(row, budget) and columns.label(row) not in missed
+        if candidates.is_clearly_out(row, budget) and columns.label(row) not in missed
     )
     sentences = [f"Clearly over the budget (marked !), and so not timed: {', '.join(out)}."] * bool(out)
     for name, row in missed.items():

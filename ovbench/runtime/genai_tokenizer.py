@@ -8,6 +8,7 @@ from ovbench.errors import OvbenchError
 from ovbench.sources.tokenizer import PROBE, load_tokenizer, name_true_class
 
 TOKENIZER_XMLS = ("openvino_tokenizer.xml", "openvino_detokenizer.xml")
+_PUNCTUATION = r"[\p{P}$+<=>^`|~]"  # The converter leaves out these signs, at which Falcon splits too.
 _QUESTION = [{"role": "user", "content": "What is 12 + 30?"}]
 
 
@@ -33,7 +34,11 @@ def _converted(tokenizer: Any) -> Any:
     def separate_steps(settings: dict[str, Any], individual_digits: bool = False) -> list[Any]:
         return [RegexSplitStep.digits_splitter()] * individual_digits + list(word_steps(settings))
 
+    def punctuation(behaviour: str = "isolate") -> Any:
+        return RegexSplitStep(_PUNCTUATION, invert=False, behaviour=behaviour)
+
     with (
+        mock.patch.object(RegexSplitStep, "punctuation_splitter", punctuation),
         mock.patch.object(TokenizerPipeline, "merge_regex_split_steps"),
         mock.patch.object(hf_parser, "parse_byte_level_pretokenization_step", separate_steps),
     ):

@@ -49,15 +49,20 @@ def test_the_recommendation_is_the_fastest_within_the_budget():
     ]
     assert "speeds are within the noise" in recommend(noisy, 0.05).sentences[-1]
     assert "runner-up is int8: 39.8 tokens/s, at +3.0% perplexity." in found.sentences[2]
+    compressed = [row for row in noisy if row["variant"] != "fp32"]
     for int8, ending in ((1.87, "apart, and --precision 3% may settle that."), (1.99, "told apart.")):
-        close = [row | {"speedup": int8} if row["variant"] == "int8" else row for row in noisy]
+        close = [
+            row | {"speedup": int8} if row["variant"] == "int8" else row
+            for row in noisy
+            if row["variant"] != "fp32"
+        ]
         assert recommend(close, 0.05).sentences[-2].endswith(ending)
     assert (
         "No variant is known to stay"
         in recommend([row | {"degraded": True} for row in noisy], 0).sentences[0]
     )
     assert re.search(r"decodes fastest .* 2.00 times \(2.00 to 2.00\) as fast as fp32", found.sentences[0])
-    headline = recommend(noisy, 0.05).sentences[0]
+    headline = recommend([row | {"degraded": row["variant"] != "w8a8"} for row in noisy], 0.05).sentences[0]
     assert "against fp32 is not resolved" in headline and "times" not in headline
 
 

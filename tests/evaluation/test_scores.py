@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import tempfile
 
 import numpy as np
@@ -26,7 +27,7 @@ def test_agreement_matches_an_independent_computation_and_gates(copy):
 
     flags = ("--data", "scoring.txt", *WINDOWS, "--kernel", "stock", "--max-perplexity-increase", "0.01%")
     recipes = ("--recipe", "fp32,w8a8-sparse70", "--engine", "openvino,torch")
-    tiny.cli("eval", "models/tiny", *recipes, *flags[:-2], cwd=copy.root)
+    said = tiny.cli("eval", "models/tiny", *recipes, *flags[:-2], cwd=copy.root).stderr
     dense, sparse, in_torch = ovbench.load_results(copy.root / "results")
     tokenizer = AutoTokenizer.from_pretrained(copy.checkpoint)
     windows = np.array(tokenizer(copy.scoring.read_text()).input_ids[:144]).reshape(3, 48)
@@ -49,7 +50,7 @@ def test_agreement_matches_an_independent_computation_and_gates(copy):
     assert (dense["kl_divergence"], dense["top_token_agreement"]) == pytest.approx((0, 1), abs=1e-5)
     assert in_torch["perplexity"] == pytest.approx(sparse["reference_perplexity"], rel=1e-4)
     expected = tokenizer.decode(tiny.greedy_tokens(copy.checkpoint, windows[-1:, :16], 16)[0])
-    assert dense["samples"][-1]["text"] == in_torch["samples"][-1]["text"] == expected
+    assert len(re.findall(rf"fp32.* continues .* with {re.escape(repr(expected))}", said)) == 2
     assert max(map(len, tiny.cli("report", cwd=copy.root).stdout.splitlines())) <= 100
 
     # Without its source nothing shows that it passes, and the row says why.

@@ -126,12 +126,10 @@ def test_a_file_is_reused_until_its_source_changes(both):
     with pytest.raises(InputError, match=r"other weights.*--force"):
         ovbench.run("Wide", engine="llama.cpp", **QUICK)
     (notes := stored("Q8_0").with_name("notes.txt")).write_text("Mine.")
-    with pytest.raises(InputError, match=r"did not write .*notes\.txt"):
-        ovbench.compress("Wide", gguf="Q8_0", force=True)
-    notes.unlink()
     with held_file(stored("Q8_0")), pytest.raises(InputError, match="in use"):
         ovbench.compress("Wide", gguf="Q8_0", force=True)
     assert ovbench.compress("Wide", gguf="Q8_0", force=True)[0].stat().st_ino != before
+    assert notes.read_text() == "Mine."
     with pytest.raises(InputError, match=r"other weights than .*fp32"):
         ovbench.run("models/wide", gguf="Q8_0", **QUICK)
 

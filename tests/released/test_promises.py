@@ -1,5 +1,6 @@
 """What a released ovbench stored still opens, and its interface still works. See tools/released_study.py."""
 
+import inspect
 import json
 import re
 import sys
@@ -38,7 +39,7 @@ def stored(name):
 
 
 def state(folder):
-    return {path: path.stat().st_mtime_ns for path in Path(folder).glob("*/*/*") if path.is_file()}
+    return {path: path.stat().st_mtime_ns for path in Path(folder).glob("*/*/[!.]*") if path.is_file()}
 
 
 def test_its_rows_read_the_same(study):
@@ -168,7 +169,8 @@ def test_every_export_and_keyword_is_still_taken(study):
     for name, keywords in interface["keywords"].items():
         first, *others = keywords
         with pytest.raises(ovbench.InputError, match="nowhere"):
-            given = dict.fromkeys(others) | {"executor": "local", "recipe": "fp32"}
+            named = inspect.signature(getattr(ovbench, name)).parameters
+            given = {key: named[key].default if key in named else None for key in others} | {"recipe": "fp32"}
             getattr(ovbench, name)(**{first: "./nowhere"}, **{key: given[key] for key in others})
 
 

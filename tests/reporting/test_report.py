@@ -61,7 +61,7 @@ def test_filter_sort_and_price(folder):
         [1000, 100, 100]
     )
     assert "Did you mean 'context'" in report(folder, "--filter", "contxt=1", expect=2).stderr
-    assert "would overwrite" in report(folder, "--output", "results/0.json", expect=2).stderr
+    assert "is not an output of ovbench" in report(folder, "--output", "results/0.json", expect=2).stderr
 
 
 def test_groups_and_pivots_name_what_differs(folder):

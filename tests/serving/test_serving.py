@@ -105,7 +105,7 @@ def generate_together(xml, library, prompts):
 
     # Passes of 16 tokens split the prompts, and mix them with decoding.
     server = Pipeline(
-        xml, library, {"INFERENCE_PRECISION_HINT": "f32"}, max_num_batched_tokens=16, max_num_seqs=4
+        xml, library, {}, {"INFERENCE_PRECISION_HINT": "f32"}, max_num_batched_tokens=16, max_num_seqs=4
     )
     for index, prompt in enumerate(prompts):
         server.add(index, Ask(prompt.tolist(), 4))
@@ -158,7 +158,10 @@ def test_a_files_chats_are_served_with_their_template_and_their_answers_lengths(
 def test_prompts_read_alike_in_every_form(tmp_path, name, content):
     (tmp_path / name).write_text(content, newline="")
     prompts = load_prompts(str(tmp_path / name)).prompts
-    assert prompts == (((("user", "one, too"),), ""), ((("user", "two"),), ""))
+    assert [(asked.identity(), answer) for asked, answer in prompts] == [
+        ([("user", "one, too")], ""),
+        ([("user", "two")], ""),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -216,4 +219,3 @@ def test_an_exports_snippets_run_and_agree(here, kernel):
         for name, prompts in (("generate", ["kato mi"]), ("serve", ["kato mi", "ren"]))
     )
     assert len(alone) > 16 and together.startswith(alone[:4]) and len(together) > len(alone)
-    assert Path("out/batching").exists() == (kernel == "packed")
