@@ -16,6 +16,7 @@ class CutChats(NamedTuple):
     scored: np.ndarray
     conversations: tuple[Conversation, ...]
     notes: list[str]
+    needed: int  # The window that holds the first chat that was left out.
 
 
 def cut_chats(
@@ -32,7 +33,7 @@ def cut_chats(
     """
     chat, (step, longest) = ChatFormat(load_tokenizer(folder, trust_remote_code)), lengths
     kept: list[tuple[Conversation, np.ndarray, np.ndarray]] = []
-    shortened = size = 0
+    shortened = size = needed = 0
     for conversation, tokens, marks in chat.each(
         text.conversations, lambda one: (one, *chat.marked_tokens(one))
     ):
@@ -40,6 +41,7 @@ def cut_chats(
         marks[0] = False
         if not marks[:longest].any():
             chat.left_out.add(f"no answer in the first {longest:,} tokens", conversation.record)
+            needed = needed or len(tokens)
             continue
         end = int(np.flatnonzero(marks[:longest])[-1]) + 1
         kept.append((conversation, tokens[:end], marks[:end]))
@@ -52,4 +54,5 @@ def cut_chats(
         windows[index, : len(tokens)], scored[index, : len(marks)] = tokens, marks
     notes = [f"{shortened} of {len(kept)} chats were cut at {length:,} tokens."] * bool(shortened)
     conversations = tuple(conversation for conversation, *_ in kept)
-    return CutChats(windows, scored, conversations, [*notes, *chat.notes(text.name.rpartition(":")[0])])
+    notes += chat.notes(text.name.rpartition(":")[0])
+    return CutChats(windows, scored, conversations, notes, needed)

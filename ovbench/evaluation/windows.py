@@ -109,9 +109,13 @@ class WindowCutter:
         enough = (asked, 0) if asked else (DEFAULT_WINDOWS, DEFAULT_WINDOWS * lengths[0])
         cut = call_in_child(cut_chats, part, folder, vocabulary, self._trust_remote_code, lengths, enough)
         if (count := len(cut.tokens)) < (asked or 1):
+            answers = [turn for chat in part.conversations for turn in chat.turns if turn.is_answer]
+            are_calls = answers and all(turn.calls for turn in answers)
+            remedies = [f"--windows {count}"] * bool(count) + [f"--window {cut.needed}"] * bool(cut.needed)
             raise InputError(
-                f"Too few chats: {part.name} has {count} with an answer in its first {lengths[1]:,} tokens. "
-                f"Give more, or {f'--windows {count}' if count else 'a larger --window'}."
+                f"Too few chats: {part.name} has {count} with an answer in its first {lengths[1]:,} tokens."
+                + " Its answers are only tool calls, which are scored like text." * bool(are_calls)
+                + f" Give {', or '.join(['more', *remedies])}."
             )
         held = ["The file also serves for calibration, so only its held-out chats are scored."] * is_shared
         text = replace(part, content=answers_in(cut.conversations), conversations=cut.conversations)

@@ -51,11 +51,7 @@ def test_the_recommendation_is_the_fastest_within_the_budget():
     assert "runner-up is int8: 39.8 tokens/s, at +3.0% perplexity." in found.sentences[2]
     compressed = [row for row in noisy if row["variant"] != "fp32"]
     for int8, ending in ((1.87, "apart, and --precision 3% may settle that."), (1.99, "told apart.")):
-        close = [
-            row | {"speedup": int8} if row["variant"] == "int8" else row
-            for row in noisy
-            if row["variant"] != "fp32"
-        ]
+        close = [row | {"speedup": int8} if row["variant"] == "int8" else row for row in compressed]
         assert recommend(close, 0.05).sentences[-2].endswith(ending)
     assert (
         "No variant is known to stay"

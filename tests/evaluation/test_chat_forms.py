@@ -191,6 +191,8 @@ def test_chats_whose_only_answers_are_calls_are_chats(chat_model):
     save("a.jsonl", [{"messages": WITH_TOOLS["openai"]["messages"][:2]}])
     (row,) = ovbench.evaluate("models/m/fp32", data="a.jsonl", window=96, reference=False)
     assert (row["chat"], row["scored_tokens"]) == (True, 41)
+    with pytest.raises(ovbench.InputError, match=r"only tool calls.* Give more, or --window 76\."):
+        ovbench.evaluate("models/m/fp32", data="a.jsonl", window=16, reference=False)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """What a released ovbench stored still opens, and its interface still works. See tools/released_study.py."""
 
-import inspect
 import json
 import re
 import sys
@@ -169,8 +168,8 @@ def test_every_export_and_keyword_is_still_taken(study):
     for name, keywords in interface["keywords"].items():
         first, *others = keywords
         with pytest.raises(ovbench.InputError, match="nowhere"):
-            named = inspect.signature(getattr(ovbench, name)).parameters
-            given = {key: named[key].default if key in named else None for key in others} | {"recipe": "fp32"}
+            chosen = {"executor": "local", "recipe": "fp32", "kernel": "stock", "plot_format": "png"}
+            given = dict.fromkeys(others) | chosen | {"objective": "decode"}
             getattr(ovbench, name)(**{first: "./nowhere"}, **{key: given[key] for key in others})
 
 
