@@ -122,7 +122,7 @@ def decide(
 ) -> Decision:
     rows, request = make_rows(trials.records), trials.request
     add_costs(rows, prices)
-    found = recommend(rows, budget := request.text.max_perplexity_increase or 0, objective)
+    found = recommend(rows, budget := request.text.max_perplexity_increase or 0, objective, trials.records)
     sentences, folder, exporting = [*found.sentences, *_left_out(rows, budget, trials.untried)], None, None
     if best := found.best:
         (result,) = (own.result for own in trials.records if own.shown_path == best["result"])

@@ -7,6 +7,7 @@ from ovbench.reporting import columns
 from ovbench.reporting.serving import capacity_of, is_at_capacity, most_users
 from ovbench.results.fields import Row
 from ovbench.results.speedups import NOT_RESOLVED, SAME, SAME_WITHIN
+from ovbench.results.statistics import Ratio
 from ovbench.system.console import format_bytes, number
 
 _SAME_MEMORY = 1.03
@@ -18,16 +19,22 @@ class Objective:
     workload: str
     is_judged: Callable[[Row], bool]  # One row of each variant is.
     cost: Callable[[Row], tuple[float, ...]]  # The least is the best.
-    is_close: Callable[[Row, Row], bool]  # Whether the first, which is worse, may as well be the better.
+    # Whether the first, which is worse, may as well be the better.
+    is_close: Callable[[Row, Row, Ratio | None], bool]
     claim: str
     figure: Callable[[Row], str]
     gain: Callable[[Row, Row], str]  # Over the baseline's row.
 
 
-def is_as_fast(slower: Row, faster: Row) -> bool:
-    """As far as can be told. Without intervals, only the figures can tell."""
+def is_as_fast(slower: Row, faster: Row, lead: Ratio | None) -> bool:
+    """As far as can be told. Without intervals, only the figures can tell.
+
+    `lead` is from the two's own turns. Their gains over the baseline would hold its noise too.
+    """
     if slower["latency_ms"] <= (1 + SAME_WITHIN) * faster["latency_ms"]:
         return True
+    if lead and lead.low is not None:
+        return lead.low <= 1
     high, low = slower["speedup_high"], faster["speedup_low"]
     return high is not None and low is not None and high >= low
 
@@ -69,7 +76,7 @@ OBJECTIVES = {
         "serve",
         is_at_capacity,
         lambda row: (-row["capacity"], -row["tokens_per_s"]),
-        lambda fewer, more: more["capacity"] <= _SAME_CAPACITY * most_users(fewer),
+        lambda fewer, more, _: more["capacity"] <= _SAME_CAPACITY * most_users(fewer),
         "serves the most users",
         lambda row: f"{capacity_of(row)} at {number(row['tokens_per_s'])} tokens/s",
         lambda _, baseline: f", against {capacity_of(baseline)} for {baseline['variant']}",
@@ -78,7 +85,7 @@ OBJECTIVES = {
         "generate",
         lambda row: row["phase"] == "decode" and bool(row["peak_rss_mb"]),
         lambda row: (row["peak_rss_mb"],),
-        lambda more, less: more["peak_rss_mb"] <= _SAME_MEMORY * less["peak_rss_mb"],
+        lambda more, less, _: more["peak_rss_mb"] <= _SAME_MEMORY * less["peak_rss_mb"],
         "takes the least memory",
         memory_of,
         lambda _, baseline: f", against {memory_of(baseline)} for {baseline['variant']}",

@@ -1,7 +1,7 @@
 """The best variant within a quality budget, in sentences, and the frontier of speed against quality."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ovbench.decision.objectives import OBJECTIVES, Objective, is_as_fast, memory_of
@@ -9,9 +9,13 @@ from ovbench.reporting.columns import change, label, nats
 from ovbench.reporting.selection import frontier
 from ovbench.results.fields import Row
 from ovbench.results.promise import Promise
+from ovbench.results.speedups import paired_ratio
+from ovbench.results.store import Record
 from ovbench.system.console import format_bytes, number
 
 _SPARSE = 0.3
+
+_IsTie = Callable[[Row, Row], bool]  # Of the worse and the better.
 
 
 @dataclass(frozen=True)
@@ -27,13 +31,23 @@ class Recommendation:
         return next((row for row in self.rows if row["recommended"]), None)
 
 
-def recommend(rows: Sequence[Row], budget: float, objective: str = "decode") -> Recommendation:
-    goal = OBJECTIVES[objective]
+def recommend(
+    rows: Sequence[Row], budget: float, objective: str = "decode", records: Sequence[Record] = ()
+) -> Recommendation:
+    """With the rows' `records`, two that took turns are held against each other directly."""
+    goal, results = OBJECTIVES[objective], {record.shown_path: record.result for record in records}
+
+    def is_tie(worse: Row, better: Row) -> bool:
+        lead = None
+        if results and goal.workload == "generate":
+            lead = paired_ratio(results[worse["result"]], results[better["result"]], better["phase"])
+        return goal.is_close(worse, better, lead)
+
     judged = sorted(filter(goal.is_judged, at_baselines_pace(rows)), key=goal.cost)
     ranked = [row for row in judged if row["perplexity"] is not None]
     untimed = [row for row in rows if row["phase"] == "quality" and row["perplexity"] is not None]
     sound = [row for row in ranked if row["degraded"] is False and row["capacity"] != 0]
-    within = _by_merit([row for row in sound if row["has_tokenizer"] is not False], goal)
+    within = _by_merit([row for row in sound if row["has_tokenizer"] is not False], is_tie)
     unusable = [
         f"{label(row)} cannot be deployed, as its file has no tokenizer."
         for row in sound
@@ -55,12 +69,14 @@ def recommend(rows: Sequence[Row], budget: float, objective: str = "decode") -> 
         return Recommendation(marked, [verdict, *unusable, *_too_close(ranked, budget)])
     baseline = next(filter(_is_baseline, judged), None)
     sentences = [
-        *_of_winner(within, baseline, goal, limit),
-        *_of_runner_up(within, goal),
+        *_of_winner(within, baseline, goal, is_tie, limit),
+        *_of_runner_up(within, goal, is_tie),
         *unusable,
         *_too_close(ranked[: ranked.index(within[0]) + 1], budget),
     ]
-    return Recommendation(marked, sentences + (_int4_against_sparse(ranked) if objective == "decode" else []))
+    return Recommendation(
+        marked, sentences + (_int4_against_sparse(ranked, is_tie) if objective == "decode" else [])
+    )
 
 
 def at_baselines_pace(rows: Sequence[Row]) -> list[Row]:
@@ -86,12 +102,12 @@ def _is_baseline(row: Row) -> bool:
     return row["variant"] == row["baseline"] and row["kernel"] == "stock"
 
 
-def _by_merit(ranked: Sequence[Row], goal: Objective) -> list[Row]:
+def _by_merit(ranked: Sequence[Row], is_tie: _IsTie) -> list[Row]:
     """Among those that cannot be told from the best, the better quality comes first."""
     left, ordered = list(ranked), []
     while left:
         first, *others = left
-        tied = [row for row in others if goal.is_close(row, first) and _is_no_worse(row, first)]
+        tied = [row for row in others if is_tie(row, first) and _is_no_worse(row, first)]
         ordered.append(min([first, *tied], key=_losses))
         left.remove(ordered[-1])
     return ordered
@@ -106,13 +122,11 @@ def _is_no_worse(row: Row, other: Row) -> bool:
     return all(map(operator.le, _losses(row), _losses(other)))
 
 
-def _of_winner(within: Sequence[Row], baseline: Row | None, goal: Objective, limit: str) -> Iterator[str]:
+def _of_winner(
+    within: Sequence[Row], baseline: Row | None, goal: Objective, is_tie: _IsTie, limit: str
+) -> Iterator[str]:
     winner, *others = within
-    claim = (
-        "measured best"
-        if any(goal.is_close(row, winner) for row in others)
-        else f"{goal.claim} on this machine"
-    )
+    claim = "measured best" if any(is_tie(row, winner) for row in others) else f"{goal.claim} on this machine"
     if any(goal.cost(row) < goal.cost(winner) for row in others):
         claim = "has the best quality of those that tie for first"
     gain = goal.gain(winner, baseline) if baseline and baseline is not winner else ""
@@ -140,19 +154,24 @@ def _size(row: Row) -> str:
     return f"It takes {' and '.join(sizes)}." if sizes else ""
 
 
-def _of_runner_up(within: Sequence[Row], goal: Objective) -> Iterator[str]:
+def _of_runner_up(within: Sequence[Row], goal: Objective, is_tie: _IsTie) -> Iterator[str]:
     if len(within) > 1:
         winner, second = within[:2]
+        kl = (
+            ""
+            if second["kl_divergence"] is None
+            else f" and a KL divergence of {nats(second['kl_divergence'])}"
+        )
         sentence = (
             f"The runner-up is {label(second)}: {goal.figure(second)}, at "
-            f"{change(second['perplexity_increase'])} perplexity."
+            f"{change(second['perplexity_increase'])} perplexity{kl}."
         )
         is_timed = goal.is_close is is_as_fast and winner["speedup"] and second["speedup"]
         speedups = (winner["speedup"], second["speedup"])
         # Two intervals part when each is narrower than half of the gap.
         percent = int(50 * (max(speedups) / min(speedups) - 1)) if is_timed else 0
         remedy = f", and --precision {min(percent, 5)}% may settle that" * bool(percent)
-        yield sentence + f" The two cannot be told apart{remedy}." * goal.is_close(second, winner)
+        yield sentence + f" The two cannot be told apart{remedy}." * is_tie(second, winner)
 
 
 def _too_close(deciding: Sequence[Row], budget: float) -> list[str]:
@@ -165,7 +184,7 @@ def _too_close(deciding: Sequence[Row], budget: float) -> list[str]:
     ][:2]
 
 
-def _int4_against_sparse(ranked: Sequence[Row]) -> list[str]:
+def _int4_against_sparse(ranked: Sequence[Row], is_tie: _IsTie) -> list[str]:
     sparse = next((row for row in ranked if (row["sparsity"] or 0) >= _SPARSE), None)
     dense = (row for row in ranked if (row["sparsity"] or 0) < _SPARSE)
     int4 = next((row for row in dense if row["weight_bits"] and row["weight_bits"] < 6.5), None)
@@ -173,7 +192,7 @@ def _int4_against_sparse(ranked: Sequence[Row]) -> list[str]:
         return []
     scores = f"perplexity {number(int4['perplexity'])} against {number(sparse['perplexity'])}"
     faster, slower = sorted((int4, sparse), key=lambda row: row["latency_ms"])
-    if is_as_fast(slower, faster):
+    if is_tie(slower, faster):
         return [
             f"Dense {label(int4)} beats the fastest sparse variant, {label(sparse)}, in quality: {scores}. "
             "Their speeds are within the noise."

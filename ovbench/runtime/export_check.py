@@ -19,7 +19,7 @@ from ovbench.sources.tokenizer import load_tokenizer
 
 _SHORT, _LONG, _NEW_TOKENS = 6, 300, 8  # The long prompt takes GenAI more than one pass.
 _PAST_A_SWITCH = 64
-# Of a token's log-probability, in deviations of the logits. Rounding gives less, and a lost ALiBi far more.
+# Of a token's log-probability, in deviations of the logits. Rounding inputs to int8 gives up to 0.035.
 _MOST_ERROR = 0.1
 _MOST_ERROR_BY_CACHE = {"u4": 0.5}
 
@@ -92,14 +92,5 @@ def _error(answer: Answer, expected: np.ndarray) -> float:
     regret, drift = (
         (expected.max(axis=1) - chosen).mean(),
         abs(answer.log_probability - chosen.sum()) / len(chosen),
-    )
-    import os
-
-    os.environ.get("DBG") and print(
-        "ERR",
-        round(regret / expected.std(axis=1).mean(), 4),
-        round(drift / expected.std(axis=1).mean(), 4),
-        answer.log_probability,
-        file=sys.stderr,
     )
     return float(max(regret, drift) / expected.std(axis=1).mean())

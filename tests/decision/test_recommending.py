@@ -62,6 +62,19 @@ def test_the_recommendation_is_the_fastest_within_the_budget():
     assert "against fp32 is not resolved" in headline and "times" not in headline
 
 
+def test_a_noisy_baseline_does_not_make_a_tie_of_two_others():
+    measured = {"fp32": ([40, 60, 30], 20.0), "w8a8": ([20, 20.1, 20], 20.2), "int4": ([18, 18, 18.1], 20.8)}
+    records = []
+    for name, (times, perplexity) in measured.items():
+        records += [generated(name, times), scored(name, perplexity, "t", "1")]
+        records[-2].path = Path(f"timed-{name}.json")
+    rows = make_rows(records)
+    assert [recommend(rows, 0.05, "decode", known).best["variant"] for known in (records, ())] == [
+        "int4",
+        "w8a8",
+    ]
+
+
 def test_the_figures_agree_with_the_order_and_the_better_quality_wins_a_tie():
     def row(name, ms, speedup, margin, increase):
         return dict.fromkeys(FIELDS) | {
