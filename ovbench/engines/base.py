@@ -149,6 +149,7 @@ class Setup(ABC):
     def run_round(self) -> Round:
         with self.open() as session:
             report = time_workload(session, self.job.case, self.job.seconds)
+            report["peak_rss_mb"] = session.worker and session.worker.peak_rss_mb()
         self.take_report(report)
         return Round.model_validate(report)
 

@@ -17,6 +17,7 @@ from ovbench.engines.commands import Argument, Command, Figure, Program
 from ovbench.engines.workloads import WARM_STEPS, Session, Timed, time_workload
 from ovbench.errors import Skipped, explain
 from ovbench.results.schema import Case
+from ovbench.system import memory
 from ovbench.system.energy import Meter
 from ovbench.system.processes import CONNECTION_VARIABLE
 from ovbench.system.workers import Worker, answer_calls, started_worker
@@ -98,6 +99,9 @@ class Loop:
             self._done += steps
         return timed
 
+    def idle_mb(self) -> float:
+        return memory.idle_mb(self.next_token)
+
     def _time(self, work: Work, repeats: int) -> Timed:
         before = self.meter.joules() if self.meter else 0.0
         latencies = [self.clock(work) for _ in range(repeats)]
@@ -124,8 +128,7 @@ class Remote:
         return self.worker.call("next_token", count)
 
     def report(self) -> dict[str, Any]:
-        report = self.worker.call("report")
-        return report | {"log": self.worker.log(), "peak_rss_mb": self.worker.peak_rss_mb()}
+        return {**self.worker.call("report"), "log": self.worker.log()}
 
 
 @contextlib.contextmanager

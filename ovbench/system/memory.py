@@ -5,14 +5,25 @@ mapped pages again, and the system can take them back, so they do not count.
 """
 
 import contextlib
+import ctypes
+import mmap
+import os
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 _WEIGHTS = re.compile(
-    r"^[0-9a-f]+-[0-9a-f]+ [^\n]*(?:\.bin|\.gguf|\.safetensors|/blobs/\w+)\n"
-    r"(?:\w+:[^\n]*\n)*?Rss: +(\d+) kB\n(?:\w+:[^\n]*\n)*?Referenced: +(\d+) kB",
+    r"^(\w+)-(\w+) (\S+) .*(?:\.bin|\.gguf|\.safetensors|/blobs/\w+)\n((?:\w+:.*\n)*)",
     re.MULTILINE | re.IGNORECASE,
 )
+
+
+class _Mapping(NamedTuple):
+    start: int
+    end: int
+    is_read_only: bool
+    kilobytes: dict[str, int]
 
 
 def watch_reads(pid: int) -> None:
@@ -21,12 +32,22 @@ def watch_reads(pid: int) -> None:
         Path(f"/proc/{pid}/clear_refs").write_text("3")
 
 
-def idle_mb(pid: int) -> float:
-    """The mapped weights that it has not read since `watch_reads`."""
-    with contextlib.suppress(OSError):
-        mappings = _WEIGHTS.findall(Path(f"/proc/{pid}/smaps").read_text(errors="replace"))
-        return sum(int(resident) - int(read) for resident, read in mappings) * 1024 / 1e6
-    return 0.0
+def idle_mb(short_pass: Callable[[], object]) -> float:
+    """The weights that this process maps and has not read since `watch_reads`. It may run slower afterwards.
+
+    One small constant marks a whole huge page. A pass in huge pages and one in small ones show by how much.
+    """
+    mappings = _mapped_weights()
+    idle = _megabytes(mappings, "Rss") - _megabytes(mappings, "Referenced")
+    if not (huge := [one for one in mappings if one.is_read_only and one.kilobytes.get("FilePmdMapped")]):
+        return idle
+    short_pass()  # For a new shape, a runtime may copy the weights once more.
+    coarse, advise = _read_by(short_pass), ctypes.CDLL(None).madvise
+    for mapping in huge:
+        for advice in (mmap.MADV_NOHUGEPAGE, mmap.MADV_DONTNEED):
+            advise(ctypes.c_void_p(mapping.start), ctypes.c_size_t(mapping.end - mapping.start), advice)
+    short_pass()  # It maps them again, with their neighbours.
+    return idle + max(0, coarse - _read_by(short_pass))
 
 
 def peak_mb(pid: int) -> float | None:
@@ -37,3 +58,31 @@ def peak_mb(pid: int) -> float | None:
             if line.startswith("VmHWM:"):
                 return int(line.split()[1]) * 1024 / 1e6
     return None
+
+
+def _read_by(work: Callable[[], object]) -> float:
+    watch_reads(os.getpid())
+    # The processor marks only pages that its TLB lacks, and unmapping this much empties that.
+    with mmap.mmap(-1, 1 << 20) as spare:
+        spare.write(bytes(len(spare)))
+    work()
+    return _megabytes(_mapped_weights(), "Referenced")
+
+
+def _mapped_weights() -> list[_Mapping]:
+    listing = ""
+    with contextlib.suppress(OSError):
+        listing = Path("/proc/self/smaps").read_text(errors="replace")
+    return [
+        _Mapping(
+            int(start, 16),
+            int(end, 16),
+            "w" not in rights,
+            {name: int(size) for name, size in re.findall(r"(\w+): +(\d+) kB", sizes)},
+        )
+        for start, end, rights, sizes in _WEIGHTS.findall(listing)
+    ]
+
+
+def _megabytes(mappings: list[_Mapping], name: str) -> float:
+    return sum(mapping.kilobytes.get(name, 0) for mapping in mappings) * 1024 / 1e6

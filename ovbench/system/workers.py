@@ -100,12 +100,12 @@ class Worker:
         return output_of(self.output).decode(errors="replace")
 
     def peak_rss_mb(self) -> float | None:
-        """Without the weights that it has not read since `watch_reads`."""
+        """After its timing. It leaves out the weights that it has not read since `watch_reads`."""
         peak = memory.peak_mb(self.process.pid)
         return peak and round(peak - self.idle_mb(), 1)
 
     def idle_mb(self) -> float:
-        return memory.idle_mb(self.process.pid)
+        return float(self.call("idle_mb"))
 
     def watch_reads(self) -> None:
         memory.watch_reads(self.process.pid)

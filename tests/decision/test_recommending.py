@@ -63,11 +63,12 @@ def test_the_recommendation_is_the_fastest_within_the_budget():
 
 
 def test_a_noisy_baseline_does_not_make_a_tie_of_two_others():
-    measured = {"fp32": ([40, 60, 30], 20.0), "w8a8": ([20, 20.1, 20], 20.2), "int4": ([18, 18, 18.1], 20.8)}
+    measured = {"fp32": ([40, 46, 36], 20.0), "w8a8": ([20, 20.1, 20], 20.2), "int4": ([18, 18, 18.1], 20.8)}
     records = []
     for name, (times, perplexity) in measured.items():
         records += [generated(name, times), scored(name, perplexity, "t", "1")]
         records[-2].path = Path(f"timed-{name}.json")
+        records[-2].result.subject.weight_bits = {"fp32": 32, "int4": 4.5}.get(name, 8)
     rows = make_rows(records)
     assert [recommend(rows, 0.05, "decode", known).best["variant"] for known in (records, ())] == [
         "int4",

@@ -123,13 +123,25 @@ def test_qwen3_with_biases_is_refused(tmp_path):
         ovbench.compress(tmp_path / "m", gguf="F16", out=tmp_path)
 
 
-def test_mapped_weights_count_only_while_they_are_read(tmp_path):
+def idle_of_a_file(path):
+    """It reads 16 MiB, and one byte in each 2 MiB of the rest."""
     from ovbench.system import memory
 
-    (path := tmp_path / "model.gguf").write_bytes(bytes(64 << 20))
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-        mapped[::4096]
-        before = memory.idle_mb(os.getpid())
+
+        def run():
+            return mapped[: 16 << 20 : 4096], mapped[:: 2 << 20]
+
+        assert not any(mapped[::4096])
         memory.watch_reads(os.getpid())
-        mapped[: 16 << 20 : 4096]
-        assert memory.idle_mb(os.getpid()) - before == pytest.approx(48 * 2**20 / 1e6, abs=9)
+        mmap.mmap(-1, 1 << 20).write(bytes(1 << 20))  # Unmapping it empties the TLB.
+        run()
+        return memory.idle_mb(run)
+
+
+@pytest.mark.parametrize("piece", [4096, 64 << 20])
+def test_mapped_weights_count_only_while_they_are_read(tmp_path, piece):
+    """A file that is written at once is cached in huge pages, where the file system has them."""
+    with (path := tmp_path / "model.gguf").open("wb", buffering=0) as file:
+        file.writelines(bytes(piece) for _ in range((64 << 20) // piece))
+    assert call_in_child(idle_of_a_file, path) == pytest.approx(48 * 2**20 / 1e6, abs=1)

@@ -64,7 +64,7 @@ class _Seat:
     def save(self, saved: list[Round]) -> None:
         report, record = self._session.report(), self.trial.record
         self.setup.take_report(report)
-        measured = Round.model_validate(report)
+        measured = Round.model_validate(report | {"peak_rss_mb": self._session.worker.peak_rss_mb()})
         assert measured.served
         if all(request.failure for request in measured.served.requests) and not record.result.rounds:
             raise OvbenchError(f"Every request failed. {measured.served.requests[0].failure}")

@@ -45,7 +45,6 @@ class Seat:
             self.trial.setup.learn_from(self._session)
         self._ignored = () if alone else ("load_ms", "compile_ms")
         self.take_report()
-        self._report.pop("peak_rss_mb", None)  # Only its turns tell which weights it reads.
         worker = self._session.worker
         return worker.own_memory() if worker else 0
 
@@ -82,6 +81,11 @@ class Seat:
         if self._phase != "prefill":  # The row describes the graph that decodes.
             self.trial.setup.take_report(report)
         self._report = {key: value for key, value in report.items() if key not in self._ignored}
+
+    def take_last_report(self) -> None:
+        self.take_report()
+        if self._session.worker:
+            self._report["peak_rss_mb"] = self._session.worker.peak_rss_mb()
 
     def close(self) -> None:
         self._closing.close()

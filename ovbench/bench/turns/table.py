@@ -147,7 +147,7 @@ class Table:
             yield
 
     def _release(self, seat: Seat) -> None:
-        self._attempt(seat, seat.take_report)
+        self._attempt(seat, seat.take_last_report)
         self._seats.pop(seat.trial, None)
         seat.close()
 

@@ -11,10 +11,12 @@ from openvino.tools.benchmark.benchmark import Benchmark
 from openvino.tools.benchmark.main import main
 
 from ovbench.runtime.ir import cache_input_name
+from ovbench.system import memory
 from ovbench.system.energy import cpu_meter
 from ovbench.system.workers import answer_calls
 
 _timing_loop = Benchmark.main_loop
+_FEW_TOKENS = 8
 _LEAST_WAVES = 3  # Of requests side by side, as the first and last do not overlap fully.
 
 
@@ -27,17 +29,10 @@ class _Passes:
 
     def warm_up(self, untimed: dict[int, dict[str, tuple[int, ...]] | None], tokens: int | None) -> None:
         """benchmark_app has done that itself, unless it is to decode, or only so many `tokens` are to run."""
-        self._untimed, request = untimed, self._requests[0]
+        self._untimed = untimed
         self._fill_cache()
         if tokens:
-            whole = {
-                port: request.get_tensor(port)
-                for port in request.model_inputs
-                if len(port.partial_shape) == 2
-            }
-            request.set_tensors({port: ov.Tensor(own.data[:, :tokens].copy()) for port, own in whole.items()})
-            request.infer()
-            request.set_tensors(whole)
+            self._begin_prompt(tokens)
 
     def run(self, count: int) -> dict[str, Any]:
         timed: dict[str, Any] = {"latencies_ms": [], "joules": 0.0}
@@ -54,6 +49,24 @@ class _Passes:
 
     def dump_graph(self, xml: str) -> None:
         ov.serialize(self._requests[0].get_compiled_model().get_runtime_model(), xml)
+
+    def idle_mb(self) -> float:
+        request = self._requests[0]
+        widths = {tensor.shape[1] for tensor in self._token_inputs().values()}
+        is_prompt = len(widths) == 1 and not request.query_state()
+        return memory.idle_mb(lambda: self._begin_prompt(_FEW_TOKENS) if is_prompt else self.run(1))
+
+    def _token_inputs(self) -> dict[Any, ov.Tensor]:
+        request = self._requests[0]
+        return {
+            port: request.get_tensor(port) for port in request.model_inputs if len(port.partial_shape) == 2
+        }
+
+    def _begin_prompt(self, tokens: int) -> None:
+        request, whole = self._requests[0], self._token_inputs()
+        request.set_tensors({port: ov.Tensor(own.data[:, :tokens].copy()) for port, own in whole.items()})
+        request.infer()
+        request.set_tensors(whole)
 
     def _fill_cache(self) -> None:
         """A prompt costs as much as a hundred tokens, and their time does not depend on what it left."""

@@ -31,4 +31,4 @@ class PausedBenchmarkApp:
 
     def report(self) -> dict[str, Any]:
         log = self.worker.log()
-        return parse_preparation(log) | {"log": log, "peak_rss_mb": self.worker.peak_rss_mb()}
+        return parse_preparation(log) | {"log": log}

@@ -211,8 +211,8 @@ class BenchmarkAppSetup(VariantSetup):
         with self.open("step" if self._case.workload == "step" else "decode") as session:
             session.ready()
             session.next_token()
-            self._idle_mb = session.worker.idle_mb()
             self.learn_from(session)
+            self._idle_mb = session.worker.idle_mb()
 
     def _run(self, command: Command, trace: Trace | None = None) -> tuple[Finished, Log]:
         arguments = self.job.command(str(find_benchmark_app().path), *command.arguments(self.job.folder))

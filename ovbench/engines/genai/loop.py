@@ -19,6 +19,7 @@ from ovbench.results.schema import Round
 from ovbench.results.serving import Load
 from ovbench.runtime.variant import Variant
 from ovbench.sources.prompts import load_prompts
+from ovbench.system import memory
 from ovbench.system.files import read_json_object
 from ovbench.system.processes import CONNECTION_VARIABLE
 from ovbench.system.workers import answer_calls
@@ -48,6 +49,13 @@ class WarmLoad(Traffic):
 
     def report(self) -> dict[str, Any]:
         return {"phases": {}, "served": self.served(), "compile_ms": self._pipeline.compile_ms}
+
+    def idle_mb(self) -> float:
+        return memory.idle_mb(self._short_pass)
+
+    def _short_pass(self) -> None:
+        self._send(self._now, Ask([0], 1))
+        self._step()
 
     def close(self) -> None:
         self._pipeline.close()
