@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from ovbench.compression.to_gguf.types import GgufType
 from ovbench.errors import InputError
 from ovbench.settings import Flag, Keyword, Settings, as_list
-from ovbench.sources.chats import Chat
+from ovbench.sources.chats import Chat, calibration_hashes
 from ovbench.sources.overrides import SourceOverrides, layers_in
 
 
@@ -92,6 +92,9 @@ class Building(Settings):
     trust_remote_code: Annotated[
         bool, Flag("", "Run Python code that comes with the model.", scores=True)
     ] = False
+
+    def names_other_text(self, text_sha256: str) -> bool:
+        return bool(self.calibration and text_sha256 not in calibration_hashes(self.calibration, self.chat))
 
     @property
     def source_overrides(self) -> SourceOverrides:

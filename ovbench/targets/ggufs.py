@@ -25,7 +25,6 @@ from ovbench.runtime.llama.library import missing_extra
 from ovbench.runtime.locks import held_file
 from ovbench.runtime.manifest import read_manifest
 from ovbench.runtime.variant import is_variant, variant_folders
-from ovbench.sources.chats import calibration_hashes
 from ovbench.sources.description import has_tokenizer
 from ovbench.system.checksums import checksum
 from ovbench.system.console import say
@@ -130,12 +129,7 @@ def _mismatch(folder: Path, record: GgufRecord, target: Target, building: Buildi
         return f"{path} is missing."
     if building.force and checksum(path) != record.checksum:
         return f"{path} has changed since it was made."
-    text = record.calibration
-    if (
-        text
-        and building.calibration
-        and text.sha256 not in calibration_hashes(building.calibration, building.chat)
-    ):
+    if (text := record.calibration) and building.names_other_text(text.sha256):
         return f"{path} has an importance matrix from other text ({text.name})."
     if source := target.source_to_match(record.source):
         if source.content_hash != record.source.sha256:

@@ -16,7 +16,6 @@ from ovbench.errors import InputError
 from ovbench.runtime.llama.library import missing_extra
 from ovbench.runtime.manifest import read_manifest
 from ovbench.runtime.variant import Variant, is_variant
-from ovbench.sources.chats import calibration_hashes
 from ovbench.sources.yaml_files import Document
 from ovbench.system.console import say
 from ovbench.targets.ggufs import folder_for, missing_types, stored_file
@@ -132,12 +131,7 @@ def _mismatch(folder: Path, target: Target, named: NamedRecipe | None, building:
         return f"{folder} was built from other weights than {source.reference} has now."
     if named and (changed := conflicts(variant, named)):
         return f"{folder} was built with another recipe ({spelt(changed)})."
-    text = manifest.calibration
-    if (
-        text
-        and building.calibration
-        and text.sha256 not in calibration_hashes(building.calibration, building.chat)
-    ):
+    if (text := manifest.calibration) and building.names_other_text(text.sha256):
         return f"{folder} was calibrated on other text ({text.name})."
     return None
 

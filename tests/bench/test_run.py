@@ -131,9 +131,8 @@ def test_benchmark_app_runs_the_prompt_first_and_then_a_growing_cache(main_job, 
     """Watches the real benchmark_app's requests, since its log does not tell their order."""
     root, rows = main_job
     spy, program = tmp_path / "spy", tmp_path / "spy.py"
-    spy.write_text(
-        f'#!/bin/sh\nexec {shlex.join([sys.executable, str(program)])} "$@"\n'
-    )  # Paths can hold spaces.
+    # A `#!` line cannot hold a path with a space.
+    spy.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, str(program)])} "$@"\n')
     program.write_text(
         "import sys, openvino\n"
         "from openvino.tools.benchmark.main import main\n"
