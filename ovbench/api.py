@@ -111,10 +111,12 @@ def recommend(
     usual = "capacity" if as_list(options.get("workload")) == ["serve"] or options.get("slo") else "decode"
     goal, reference = require_choice("objective", objective or usual, OBJECTIVES), os.fspath(target)
     keywords = {"max_perplexity_increase": max_perplexity_increase} | {
-        key: own for key, own in options.items() if own is not None
+        key: value for key, value in options.items() if value is not None
     }
     prices = selection.read_prices(keywords.get("price"))
-    trials = try_candidates(reference, goal, {key: own for key, own in keywords.items() if key != "price"})
+    trials = try_candidates(
+        reference, goal, {key: value for key, value in keywords.items() if key != "price"}
+    )
     decision = decide(trials, reference, goal, keywords, prices)
     for path, name in outputs.items():
         reports.write_text(path, decision.render(name))

@@ -66,8 +66,10 @@ class Workspace:
             [str(part) for part in as_list(recipe)],
             {k: str(v) for k, v in overrides.items() if "model." not in k},
         )
-        has_int8_inputs = any(hasattr(own.recipe.scheme, "max_activation_error") for own in named)
-        budget = {key: own for key, own in SMALL_BUDGET.items() if has_int8_inputs or "calibration" in key}
+        has_int8_inputs = any(hasattr(one.recipe.scheme, "max_activation_error") for one in named)
+        budget = {
+            key: value for key, value in SMALL_BUDGET.items() if has_int8_inputs or "calibration" in key
+        }
         return ovbench.compress(source or self.checkpoint, recipe, set=budget | overrides, **options)
 
 

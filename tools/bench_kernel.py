@@ -77,16 +77,16 @@ def chain(name: str, options: argparse.Namespace, *, ours: bool) -> tuple[Any, i
     x = source = ops.parameter([1, -1, options.size], np.float32)
     read, as_convolution = 0, not ours and (options.avx2 or this_machine().has_avx2_only)
     for index in range(options.layers):
-        own = np.roll(weights, 16 * index, axis=0)
+        rolled = np.roll(weights, 16 * index, axis=0)
         if ours:
-            layer = read_layer(stock_layer(source, own, bits, False))
-            packed = layer.pack(extension, own & 15 if bits == 4 else own, skips_zeros=True).content
+            layer = read_layer(stock_layer(source, rolled, bits, False))
+            packed = layer.pack(extension, rolled & 15 if bits == 4 else rolled, skips_zeros=True).content
             x, read = (
                 extension.linear(x.output(0), [ops.constant(packed)], [options.size]),
                 read + packed.nbytes,
             )
         else:
-            x = stock_layer(x, own, bits, as_convolution)
+            x = stock_layer(x, rolled, bits, as_convolution)
     return ov.Core().compile_model(ov.Model([x], [source]), "CPU").create_infer_request(), read
 
 
@@ -119,10 +119,10 @@ def main() -> None:
             _warm_up, *rounds = [
                 (milliseconds(stock, x), milliseconds(ours, x)) for _ in range(options.rounds + 1)
             ]
-            theirs, own = zip(*rounds, strict=True)
+            theirs, packed = zip(*rounds, strict=True)
             median, ratio = (
-                statistics.median(own),
-                "{:.2f}x ({:.2f}-{:.2f})".format(*paired_speedup(theirs, own)),
+                statistics.median(packed),
+                "{:.2f}x ({:.2f}-{:.2f})".format(*paired_speedup(theirs, packed)),
             )
             print(
                 f"| {name} | {read / options.layers / options.size**2:.2f} | {tokens} | {median:.1f} | "

@@ -48,14 +48,14 @@ def write_checkpoint(card: str, folder: Path) -> None:
 
 def peak_memory(build: subprocess.Popen) -> tuple[int, int]:
     """Of all its processes together, without and with mapped files. rusage misses the fork server's."""
-    own = resident = 0
+    private = resident = 0
     while build.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):
             found = [process.memory_info() for process in psutil.Process().children(recursive=True)]
-            own = max(own, sum(memory.rss - memory.shared for memory in found))
+            private = max(private, sum(memory.rss - memory.shared for memory in found))
             resident = max(resident, sum(memory.rss for memory in found))
         time.sleep(0.05)
-    return own, resident
+    return private, resident
 
 
 def main() -> None:
@@ -76,10 +76,10 @@ def main() -> None:
         paths = build.stdout.read().splitlines()
     if build.returncode:
         sys.exit(build.returncode)
-    own, resident = map(format_bytes, peaks.result())
+    private, resident = map(format_bytes, peaks.result())
     disk = sum(path.lstat().st_size for made in map(Path, paths) for path in (made, *made.rglob("*")))
     print(
-        f"{time.perf_counter() - started:.0f} s, {own} of memory ({resident} with mapped files), "
+        f"{time.perf_counter() - started:.0f} s, {private} of memory ({resident} with mapped files), "
         f"{format_bytes(disk)} of disk."
     )
     print(f"The estimate: {estimate}")

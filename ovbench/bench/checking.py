@@ -22,8 +22,8 @@ def check_request(
         raise InputError(
             "Give a TARGET: a variant, a model folder or a source. `ovbench list` shows what is here."
         )
-    building, paths = request.building, {own: gguf_files(own) for own in references}
-    orders = _orders([own for own in references if not paths[own]], request)
+    building, paths = request.building, {reference: gguf_files(reference) for reference in references}
+    orders = _orders([reference for reference in references if not paths[reference]], request)
     is_named = building.gguf and not request.measures.engine  # --engine llama.cpp brings its usual types.
     if not orders and (building.recipe or building.set or building.source_overrides or is_named):
         raise InputError(
@@ -31,24 +31,24 @@ def check_request(
             "With --recipe, --gguf, --set or --synthetic, give a source."
         )
     taken = {(order.target.model, name) for order in orders for name in building.gguf}
-    files = list(file_candidates((path for own in paths.values() for path in own), taken).values())
+    files = list(file_candidates((path for found in paths.values() for path in found), taken).values())
     for order in orders:
         _require_runnable(order, request)
         _require_out_to_hold(order, building)
     if request.measures.baseline and (request.engines_for("variants") or building.gguf or files):
         require_choice(
-            "baseline", request.measures.baseline, {*_names(orders, request), *(own.name for own in files)}
+            "baseline", request.measures.baseline, {*_names(orders, request), *(file.name for file in files)}
         )
     if not (request.scores_text or request.tasks.tasks):
         return orders, files, None
     builds = request.engines_for("variants")
     synthetic = [
         *(
-            own.target.reference
-            for own in orders
-            if (own.is_synthetic() if builds else own.target.source().synthetic)
+            order.target.reference
+            for order in orders
+            if (order.is_synthetic() if builds else order.target.source().synthetic)
         ),
-        *(own.gguf.path for own in files if own.gguf and own.synthetic),
+        *(file.gguf.path for file in files if file.gguf and file.synthetic),
     ]
     if synthetic:
         raise InputError(
@@ -64,7 +64,9 @@ def _orders(references: Sequence[str], request: Request) -> list[Order]:
     building = request.building
     targets = resolve_targets(references, building.recipe, building.out, building.source_overrides)
     # These come first: where a file must be made, the variants are then held against its source too.
-    missing = {own.model_folder.resolve(): missing_types(own, building.gguf, building) for own in targets}
+    missing = {
+        target.model_folder.resolve(): missing_types(target, building.gguf, building) for target in targets
+    }
     return [
         replace(
             order_for(target, asked, building) if request.engines_for("variants") else Order(target, []),
@@ -90,8 +92,8 @@ def _require_runnable(order: Order, request: Request) -> None:
         raise InputError(f"{hybrid} is a hybrid, which only `run` can time. Score its two variants.")
     configs = [(config, engines) for config in (order.configs() if engines else ())]
     configs += [(target.source().config, [request.gguf_engine])] if order.gguf_types else []
-    for config, own in configs if request.times else ():
-        for planned in plan_cases(Candidate(target.model, "", config), own, request.workloads):
+    for config, weights in configs if request.times else ():
+        for planned in plan_cases(Candidate(target.model, "", config), weights, request.workloads):
             if not planned.case.data_shape:  # That sets the context, once the graph is known.
                 planned.require_within_limit()
 
@@ -101,4 +103,6 @@ def _names(orders: Sequence[Order], request: Request) -> Iterator[str]:
         yield from order.target.names if request.engines_for("variants") else ()
         yield from request.building.gguf
         itself = Candidate(order.target.model, "", {}, recipes=request.building.recipe)
-        yield from (own.case.variant for own in plan_cases(itself, request.engines_for("source"), None))
+        yield from (
+            planned.case.variant for planned in plan_cases(itself, request.engines_for("source"), None)
+        )

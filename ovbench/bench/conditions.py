@@ -13,8 +13,10 @@ class Watch:
         self._started = _totals()
 
     def conditions(self) -> Conditions:
-        offered, busy, stolen, own = (now - then for now, then in zip(_totals(), self._started, strict=True))
-        return Conditions(other_load=round(max(0, busy - own) / offered, 3), steal=round(stolen / offered, 3))
+        offered, busy, stolen, ours = (now - then for now, then in zip(_totals(), self._started, strict=True))
+        return Conditions(
+            other_load=round(max(0, busy - ours) / offered, 3), steal=round(stolen / offered, 3)
+        )
 
 
 def _totals() -> tuple[float, float, float, float]:

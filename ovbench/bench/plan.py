@@ -63,7 +63,9 @@ def plan_cases(candidate: Candidate, engines: Sequence[Engine], workloads: Workl
     pins_threads = bool(workloads and workloads.threads)
     for engine, work in itertools.product(engines, list(_works(workloads)) if workloads else [{}]):
         asked = Case(model=candidate.model, variant=candidate.name, engine=engine.name, **work)
-        runners = [own for own in engines if asked.workload in own.workloads and own.runs == engine.runs]
+        runners = [
+            other for other in engines if asked.workload in other.workloads and other.runs == engine.runs
+        ]
         for keys in engine.variations(asked, candidate) if engine in runners or not runners else ():
             case = asked.model_copy(update=keys)
             planned.setdefault(case, Planned(case, candidate, engine, pins_threads))
@@ -76,13 +78,15 @@ def plan_scores(candidate: Candidate, engines: Sequence[Engine], timed: Workload
     if not (timed and all(engine.runs != "source" for engine in engines)):
         return scores
     arithmetics = dict.fromkeys(
-        (own.case.inference_precision, own.case.quantized_cache)
-        for own in plan_cases(candidate, engines, timed)
+        (planned.case.inference_precision, planned.case.quantized_cache)
+        for planned in plan_cases(candidate, engines, timed)
     )
     return [
-        replace(own, case=own.case.model_copy(update={"inference_precision": precision, "kv_dtype": cache}))
+        replace(
+            score, case=score.case.model_copy(update={"inference_precision": precision, "kv_dtype": cache})
+        )
         for precision, cache in arithmetics
-        for own in scores
+        for score in scores
     ]
 
 

@@ -18,8 +18,8 @@ from ovbench.settings import Setting, declared
 
 
 def all_settings() -> dict[str, Setting]:
-    own = (engine.settings_type for engine in ENGINES.values())
-    return declared(Measures, Workloads, *own, Schedule, TextScoring, TaskScoring, Building)
+    groups = (engine.settings_type for engine in ENGINES.values())
+    return declared(Measures, Workloads, *groups, Schedule, TextScoring, TaskScoring, Building)
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Request:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any], *, times: bool) -> "Request":
-        known = [name for name, own in all_settings().items() if times or own.flag.scores]
+        known = [name for name, setting in all_settings().items() if times or setting.flag.scores]
         require_keywords(keywords, [*known, *Building.model_fields])
         measures = Measures.take(keywords)
         every = {name: engine(engine.settings_type.take(keywords)) for name, engine in ENGINES.items()}
@@ -47,11 +47,11 @@ class Request:
         if LLAMA_CPP in named and not building.gguf:
             building = building.model_copy(update={"gguf": USUAL_TYPES})
         engines = [every[name] for name in named if name != LLAMA_CPP]
-        own = [workload for engine in engines for workload in engine.workloads]
-        workloads = Workloads.take({**keywords, "workload": keywords.get("workload") or own})
+        offered = [workload for engine in engines for workload in engine.workloads]
+        workloads = Workloads.take({**keywords, "workload": keywords.get("workload") or offered})
         if (
             SERVE in workloads.workload
-            and SERVE not in own
+            and SERVE not in offered
             and any(one.runs == "variants" for one in engines)
         ):
             engines.append(every[GenAi.name])

@@ -53,7 +53,9 @@ def plan_timings(candidates: Sequence[Candidate], request: Request) -> list[Plan
 
 
 def add_scores(evaluation: Evaluation, candidates: Sequence[Candidate], request: Request) -> None:
-    for planned in _plan(plan_scores, [own for own in candidates if not own.is_hybrid], request):
+    for planned in _plan(
+        plan_scores, [candidate for candidate in candidates if not candidate.is_hybrid], request
+    ):
         evaluation.add(planned.case, planned.candidate, planned.engine)
 
 
@@ -67,7 +69,7 @@ def _trials(timings: Sequence[Planned], request: Request, folder: RunFolder) -> 
         request.measures.baseline,
     )
     for trial in trials:
-        trial.result.baseline = named and as_known(named, (own.case.variant for own in timings))
+        trial.result.baseline = named and as_known(named, (timing.case.variant for timing in timings))
     return trials
 
 
@@ -83,10 +85,13 @@ def _time(trials: Sequence[Trial], request: Request, folder: RunFolder) -> list[
 
 
 def _candidates(targets: Sequence[Target], request: Request, holding: ExitStack) -> Iterator[Candidate]:
-    building, models = request.building, {own.model_folder.resolve(): own for own in targets}.values()
+    building, models = (
+        request.building,
+        {target.model_folder.resolve(): target for target in targets}.values(),
+    )
     if builds := request.engines_for("variants"):
         found = (candidate for target in targets for candidate in target.candidates(holding))
-        once = {tuple(part.folder.resolve() for part in own.variants): own for own in found}
+        once = {tuple(part.folder.resolve() for part in candidate.variants): candidate for candidate in found}
         yield from sorted(once.values(), key=lambda candidate: candidate.is_hybrid)
     for target in models if request.engines_for("source") else ():
         yield target.source_candidate(building.recipe, target.names if building.recipe and not builds else ())
@@ -98,4 +103,8 @@ def _plan(
     plan: Callable[..., list[Planned]], candidates: Sequence[Candidate], request: Request
 ) -> list[Planned]:
     timed = request.workloads if request.times else None
-    return [planned for own in candidates for planned in plan(own, request.engines_for(own.weights), timed)]
+    return [
+        planned
+        for candidate in candidates
+        for planned in plan(candidate, request.engines_for(candidate.weights), timed)
+    ]

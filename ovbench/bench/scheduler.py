@@ -44,7 +44,9 @@ def _prepare(trials: Sequence[Trial], schedule: Schedule) -> list[Group]:
 
 def _time(groups: list[Group], schedule: Schedule, budget: Budget) -> None:
     if schedule.schedule == "turns":
-        reasons = [next(filter(None, (own.setup.why_no_turns() for own in group)), None) for group in groups]
+        reasons = [
+            next(filter(None, (member.setup.why_no_turns() for member in group)), None) for group in groups
+        ]
         judged = list(zip(groups, reasons, strict=True))
         refused = [(group, reason) for group, reason in judged if reason]
         refused += time_by_turns([group for group, reason in judged if not reason], schedule, budget)

@@ -69,7 +69,9 @@ class Trial:
     def _write_script(self) -> None:
         if self._script:
             write_script(
-                self.record, self._script, {own: self.result.latency_ms(own) for own in self.result.phases}
+                self.record,
+                self._script,
+                {phase: self.result.latency_ms(phase) for phase in self.result.phases},
             )
 
     @contextlib.contextmanager

@@ -32,8 +32,10 @@ class WithSettings(TyperCommand):
         def function() -> None:
             """Typer makes options from a signature only."""
 
-        taken = {name: own for name, own in all_settings().items() if self.takes(name, own)}
-        parameters = [_parameter(name, own, name in self.single.split()) for name, own in taken.items()]
+        taken = {name: setting for name, setting in all_settings().items() if self.takes(name, setting)}
+        parameters = [
+            _parameter(name, setting, name in self.single.split()) for name, setting in taken.items()
+        ]
         vars(function)["__signature__"] = Signature(parameters)
         (app := Typer(add_completion=False)).command()(function)
         return get_command(app).params

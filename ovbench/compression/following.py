@@ -78,7 +78,8 @@ def _bears_on_weights(name: str, source: Source, folder: Path, calibration: Text
         return True
     if name in _TOKENIZER_SETTINGS:
         old, new = (
-            read_json_object(own) if own.exists() else {} for own in (folder / name, source.checkpoint / name)
+            read_json_object(path) if path.exists() else {}
+            for path in (folder / name, source.checkpoint / name)
         )
         return any(old.get(key) != new.get(key) for key in (old | new).keys() - _IDLE_ON_PLAIN_TEXT)
     return not name.endswith(".jinja")

@@ -101,8 +101,8 @@ def with_defaults(slower: float | None, perplexity: float | None) -> tuple[float
 
 def _only_failed(before: Collection[Result], new: Sequence[Result]) -> Iterator[Change]:
     """Failures in NEW that OLD has no result for."""
-    known = {_request(result) for result in (*before, *(own for own in new if own.status == "ok"))}
-    for request, result in {_request(own): own for own in new if own.status == "failed"}.items():
+    known = {_request(result) for result in (*before, *(row for row in new if row.status == "ok"))}
+    for request, result in {_request(row): row for row in new if row.status == "failed"}.items():
         if request not in known:
             measure = result.case.workload or "perplexity"
             yield Change(*_name(result), _describe(result), measure, f"failed in NEW: {result.reason}", True)
@@ -111,7 +111,9 @@ def _only_failed(before: Collection[Result], new: Sequence[Result]) -> Iterator[
 def _unchecked_scores(
     old: Sequence[Result], new: Sequence[Result], changes: Sequence[Change], *, is_asked: bool
 ) -> list[Change]:
-    judged = {(own.model, own.variant, own.kernel) for own in changes if own.measure == "perplexity"}
+    judged = {
+        (change.model, change.variant, change.kernel) for change in changes if change.measure == "perplexity"
+    }
     causes = {_name(result): "OLD has no score" for result in old if is_asked and result.status == "ok"}
     for side, results in (("NEW", new), ("OLD", old)):
         unscored = (result for result in results if not result.case.workload and result.status != "ok")
@@ -200,7 +202,7 @@ def changes_between(old: Result, new: Result, slower: float, perplexity: float) 
             found += f" (needs {format_seconds(needed)})"
         yield change(phase, (old.latency_ms(phase), new.latency_ms(phase)), ratio, found, slower)
     if old.case.users == AUTO_USERS:
-        before, after = (kept.users or 0 if (kept := bracket(loads_of(own))[0]) else 0 for own in (old, new))
+        before, after = (kept.users or 0 if (kept := bracket(loads_of(row))[0]) else 0 for row in (old, new))
         found = "the same" if before == after else "fewer users" if after < before else "more users"
         fails = after < before / (1 + slower)
         yield Change(

@@ -59,12 +59,12 @@ class Decision(Recommendation):
         if name == "html":
             from ovbench.reporting.page import render_page
 
-            details = [own for own in sections(self.measured, details=True) if own.is_detail]
+            details = [section for section in sections(self.measured, details=True) if section.is_detail]
             return render_page(
                 self.measured, self.sentences, [table, *details], footnotes(self.measured), facts, commands
             )
         if name == "markdown":
-            shown = Section("", [own.first(_MOST_LINES) for own in table.columns])
+            shown = Section("", [column.first(_MOST_LINES) for column in table.columns])
             return markdown.document(
                 f"## {markdown.escaped(table.heading.partition(':')[0])}: what to deploy",
                 markdown.bullets(self.sentences),
@@ -125,19 +125,19 @@ def decide(
     found = recommend(rows, budget := request.text.max_perplexity_increase or 0, objective, trials.records)
     sentences, folder, exporting = [*found.sentences, *_left_out(rows, budget, trials.untried)], None, None
     if best := found.best:
-        (result,) = (own.result for own in trials.records if own.shown_path == best["result"])
+        (result,) = (record.result for record in trials.records if record.shown_path == best["result"])
         folder = Path(shown_path(Path(result.subject.path)))
         if best["engine"] == LLAMA_CPP:
             sentences.insert(1, f"It needs no export: its file is {folder}.")
         else:
             out = _free_place(usual_export_folder(best["model"], best["variant"], best["kernel"]))
             shared = {name: keywords.get(name) for name in _SHARED_WITH_EXPORT}
-            own = {
+            of_export = {
                 "kernel": None if best["kernel"] == "stock" else best["kernel"],
                 "out": out,
                 "force": out.exists(),
             }
-            exporting = _command("export", str(folder), own | shared)
+            exporting = _command("export", str(folder), of_export | shared)
     first = trials.records[0].result
     versions = ", ".join(
         f"{name} {first.machine.versions[name]}" for name in _VERSIONS if name in first.machine.versions
@@ -187,12 +187,12 @@ def _command(name: str, argument: str, keywords: Mapping[str, Any]) -> str:
         if isinstance(value, bool):
             words += [] if value == default else [flag if value else f"--no-{flag[2:]}"]
         elif isinstance(value, Mapping):
-            words += [word for own in value.items() for word in (flag, "{}={}".format(*own))]
+            words += [word for pair in value.items() for word in (flag, "{}={}".format(*pair))]
         elif value not in (None, [], ()) and key != "benchmark_app_args":
             items = list(map(str, value if isinstance(value, list | tuple) else [value]))
             words += [
                 word
-                for own in (items if key in ("set", "price") else [",".join(items)])
-                for word in (flag, own)
+                for item in (items if key in ("set", "price") else [",".join(items)])
+                for word in (flag, item)
             ]
     return printable(shlex.join([*words, *(["--", *as_list(passed)] if passed else [])]))

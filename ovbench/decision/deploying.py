@@ -55,7 +55,7 @@ def _measured(variant: Variant, kernel: str, named: OpenVinoSettings, results: P
     records = read_records([results])[0] if results.is_dir() else []
     (cache,), subject = named.kv_dtype or [named.plugin_config.get("KV_CACHE_PRECISION")], variant.subject()
     wanted = Case(model="", variant="", engine="", kv_dtype=cache).quantized_cache
-    own = {
+    matching = {
         record.shown_path
         for record in records
         if _is_of(record.result.subject, subject, variant)
@@ -65,7 +65,7 @@ def _measured(variant: Variant, kernel: str, named: OpenVinoSettings, results: P
     rows = [
         row
         for row in make_rows(records)
-        if row["result"] in own and (row["kernel"], row["status"]) == (kernel, "ok")
+        if row["result"] in matching and (row["kernel"], row["status"]) == (kernel, "ok")
     ]
     deployed = [row for row in rows if row["workload"] != "step"] or rows
     precision = _precision(deployed, named) or next(
@@ -151,8 +151,8 @@ def _recipe(variant: Variant) -> list[str]:
 def _measurements(rows: Sequence[Row]) -> list[str]:
     tables = [
         part
-        for own in sections(rows)
-        for part in (f"**{markdown.escaped(own.heading)}**", markdown.table(own))
+        for section in sections(rows)
+        for part in (f"**{markdown.escaped(section.heading)}**", markdown.table(section))
     ]
     against = [
         f"Gains are against {name}."

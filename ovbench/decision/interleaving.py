@@ -24,8 +24,8 @@ def interleave(
     old: Path, new: Path, keywords: dict[str, Any], slower: float | None, perplexity: float | None
 ) -> list[Change]:
     """With a limit on perplexity, both are scored too."""
-    own = {"workload": "generate", "baseline": _SIDES[0], "eval": perplexity is not None} | keywords
-    request, changes = Request.of(own, times=True), []
+    fixed = {"workload": "generate", "baseline": _SIDES[0], "eval": perplexity is not None} | keywords
+    request, changes = Request.of(fixed, times=True), []
     require_use(keywords, request)
     if request.building.gguf or request.engines_for("source"):
         raise InputError("--interleave times variants, which this --engine does not run. Leave it out.")
@@ -37,7 +37,7 @@ def interleave(
             for folder in pair
             if folder
         }
-        if request.scores_text and any(own.synthetic for own in candidates.values()):
+        if request.scores_text and any(side.synthetic for side in candidates.values()):
             raise InputError("Synthetic weights cannot be scored. Leave out --fail-perplexity.")
         for before, after in pairs:
             if after is None:
@@ -48,7 +48,7 @@ def interleave(
             sides = (candidates[before], candidates[after])
             shared = [kernel for kernel in sides[0].usual_kernels if kernel in sides[1].usual_kernels]
             for kernel in as_list(keywords.get("kernel")) or shared:
-                alone = Request.of(own | {"kernel": kernel}, times=True)
+                alone = Request.of(fixed | {"kernel": kernel}, times=True)
                 changes += _compare(sides, alone, with_defaults(slower, perplexity))
     return changes
 
@@ -56,7 +56,7 @@ def interleave(
 def _pairs(old: Path, new: Path) -> list[tuple[Path, Path | None]]:
     if is_variant(old) and is_variant(new):
         return [(old, new)]
-    before, after = ({own.name: own for own in variant_folders(path)} for path in (old, new))
+    before, after = ({folder.name: folder for folder in variant_folders(path)} for path in (old, new))
     if not before.keys() & after.keys():
         raise InputError(
             f"{old} and {new} are neither two variants, nor model folders with a variant of one name. "
@@ -71,7 +71,8 @@ def _compare(
     """The results hold the pair as a model with the variants OLD and NEW."""
     model, variant = sides[1].model, sides[1].name
     named = [
-        replace(own, model=f"{model}-{variant}", name=side) for own, side in zip(sides, _SIDES, strict=True)
+        replace(candidate, model=f"{model}-{variant}", name=side)
+        for candidate, side in zip(sides, _SIDES, strict=True)
     ]
     results: dict[str, list[Result]] = defaultdict(list)
     for record in measure_candidates(

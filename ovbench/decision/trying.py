@@ -78,11 +78,11 @@ def _request(target: str, objective: str, keywords: dict[str, Any]) -> Request:
         )
     if as_list(keywords.get("workload") or workload) != [workload]:
         raise InputError(f"--objective {objective} times the workload {workload}. Leave out --workload.")
-    own = {"seconds": 1, **keywords, "workload": workload, "eval": True} | (
+    fixed = {"seconds": 1, **keywords, "workload": workload, "eval": True} | (
         {"users": AUTO_USERS} if workload == "serve" else {}
     )
-    request = Request.of(own, times=True)
-    require_use(own, request)
+    request = Request.of(fixed, times=True)
+    require_use(fixed, request)
     if not request.engines_for("variants"):
         raise InputError(
             "`recommend` chooses among OpenVINO's variants. Leave out --engine, or add llama.cpp with --gguf."
@@ -94,7 +94,7 @@ def _request(target: str, objective: str, keywords: dict[str, Any]) -> Request:
     ):
         source = resolve_target(target, recipes, building.out, building.source_overrides).source()
         recipes = (baseline or candidates.untouched_recipe(source), *recipes)
-    return Request.of(own | {"recipe": recipes}, times=True)
+    return Request.of(fixed | {"recipe": recipes}, times=True)
 
 
 def _require_one_model(order: Order) -> None:
@@ -126,7 +126,7 @@ class _Trying:
         with scratch_folder(request.measures.results) as references:
             for index, stage in enumerate(self._stages):
                 names = self._build(stage) | (set() if index else set(target.names) - missing)
-                folders = [own for own in target.folders if own.absolute().name in names]
+                folders = [folder for folder in target.folders if folder.absolute().name in names]
                 new = list(
                     map(
                         _with_our_kernel,
@@ -147,15 +147,20 @@ class _Trying:
         }
         baseline = (request.measures.baseline or request.building.recipe[0]).lower()
         planned = [
-            own
-            for own in plan_timings(self._built, request)
-            if (own.case.variant, own.case.kernel) not in out
-            or (own.case.variant.lower(), own.case.kernel) == (baseline, "stock")
+            case
+            for case in plan_timings(self._built, request)
+            if (case.case.variant, case.case.kernel) not in out
+            or (case.case.variant.lower(), case.case.kernel) == (baseline, "stock")
         ]
         self.records += time_planned(planned, request, self._folder)
         if on_tasks:
             self._score(
-                on_tasks, [own for own in self._built if any(one.candidate is own for one in planned)]
+                on_tasks,
+                [
+                    candidate
+                    for candidate in self._built
+                    if any(one.candidate is candidate for one in planned)
+                ],
             )
             on_tasks.run(self._folder)
         say(f"Results and scripts are in {self._folder.path}.")

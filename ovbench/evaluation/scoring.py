@@ -89,7 +89,7 @@ class Evaluation:
             return None
         folders = {
             self._workspace.models / candidate.model,
-            *(own.folder.parent for own in candidate.variants),
+            *(variant.folder.parent for variant in candidate.variants),
             *([file.path.absolute().parents[2]] if file and file.record else ()),
         }
         if file:

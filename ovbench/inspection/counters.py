@@ -52,7 +52,7 @@ def profile(
 
 def _parts_by_node(compiled: Any, graph_set: GraphSet) -> dict[str, str]:
     layers = {layer.name for layer in graph_set.variant.audit.layers}
-    operations = graph_set.own.packing.operations if graph_set.own else {}
+    operations = graph_set.our_kernel.packing.operations if graph_set.our_kernel else {}
     parts = {}
     for node in compiled.get_runtime_model().get_ordered_ops():
         name, kind = node.get_friendly_name(), node.rt_info["layerType"].value

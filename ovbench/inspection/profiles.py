@@ -56,9 +56,9 @@ def profile_table(rows: Sequence[Row]) -> str:
     columns = [Column("part", [*dict.fromkeys(row["part"] for row in rows), "total"], numeric=False)]
     for phase in ("decode", "prefill"):
         for kernel in dict.fromkeys(row["kernel"] for row in rows):
-            own = [row for row in rows if (row["phase"], row["kernel"]) == (phase, kernel)]
-            cells = [f"{number(row['latency_ms'])} {row['share']:4.0%}" for row in own]
-            total = f"{number(sum(row['latency_ms'] for row in own))} 100%"
+            of_kernel = [row for row in rows if (row["phase"], row["kernel"]) == (phase, kernel)]
+            cells = [f"{number(row['latency_ms'])} {row['share']:4.0%}" for row in of_kernel]
+            total = f"{number(sum(row['latency_ms'] for row in of_kernel))} 100%"
             columns.append(Column(f"{phase} ms, {kernel}", [*cells, total], numeric=True))
     heading = (
         "{model} / {variant}: context {context}, batch {batch}, "

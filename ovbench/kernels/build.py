@@ -97,11 +97,11 @@ def link_kernel(
     compiler: Sequence[str], architecture: str, entry: Unit, output: Path, link_flags: Sequence[str]
 ) -> None:
     """Compile the kernel together with the unit that calls it."""
-    own: list[Unit] = [*VECTOR_UNITS.get(architecture, []), *((name,) for name in _PORTABLE_UNITS)]
-    if any(_AVX_VNNI in unit for unit in own) and not _takes(compiler, _AVX_VNNI):
-        own = [unit for unit in own if _AVX_VNNI not in unit]
+    ours: list[Unit] = [*VECTOR_UNITS.get(architecture, []), *((name,) for name in _PORTABLE_UNITS)]
+    if any(_AVX_VNNI in unit for unit in ours) and not _takes(compiler, _AVX_VNNI):
+        ours = [unit for unit in ours if _AVX_VNNI not in unit]
         compiler = [*compiler, "-DOVBENCH_WITHOUT_AVX_VNNI"]
-    units = [entry, *((str(SOURCES / name), *flags) for name, *flags in own)]
+    units = [entry, *((str(SOURCES / name), *flags) for name, *flags in ours)]
     objects = [output.with_name(f"{index}.o") for index in range(len(units))]
     commands = [
         [*compiler, *_FLAGS, "-c", *unit, "-o", str(path)] for unit, path in zip(units, objects, strict=True)

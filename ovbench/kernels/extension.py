@@ -92,8 +92,10 @@ def _packed_by(function: Any, *arguments: np.ndarray | int) -> np.ndarray:
     received = []
     function(
         *(
-            np.ascontiguousarray(own).ctypes if isinstance(own, np.ndarray) else ctypes.c_size_t(own)
-            for own in arguments
+            np.ascontiguousarray(argument).ctypes
+            if isinstance(argument, np.ndarray)
+            else ctypes.c_size_t(argument)
+            for argument in arguments
         ),
         _Receiver(lambda start, size: received.append(np.ctypeslib.as_array(start, (size,)).copy())),
     )

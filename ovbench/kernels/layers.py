@@ -47,14 +47,18 @@ class Layer:
         integers = self.weights.integers(stored)
         if not (count := self.weights.experts):
             return self._pack(extension, integers, skips_zeros)
-        parts = (np.split(own, count) for own in (integers.codes, integers.zero_points, integers.scales))
+        parts = (np.split(array, count) for array in (integers.codes, integers.zero_points, integers.scales))
         each = [
             self._pack(extension, Integers(codes, zeros, scales, integers.bits), skips_zeros)
             for codes, zeros, scales in zip(*parts, strict=True)
         ]
-        lines = np.concatenate([np.pad(own.content, (0, -own.content.size % _LINE)) for own in each])
+        lines = np.concatenate(
+            [np.pad(weights.content, (0, -weights.content.size % _LINE)) for weights in each]
+        )
         return Packed(
-            lines, statistics.mode(own.format for own in each), tuple(own.content.size for own in each)
+            lines,
+            statistics.mode(weights.format for weights in each),
+            tuple(weights.content.size for weights in each),
         )
 
     def _pack(self, extension: Extension, integers: Integers, skips_zeros: bool) -> Packed:

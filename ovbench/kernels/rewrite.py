@@ -77,16 +77,16 @@ def find_tied_embedding(model: ov.Model, head: Layer, stored_at: Callable[[str],
             table, last, scales = read_decompression(codes.input_value(0)), node, values(source(factors, 0))
         else:
             continue
-        own = head.weights
+        of_head = head.weights
         if (
             table
             and last.get_output_element_type(0) == ov.Type.f32
-            and stored_at(table.name) == stored_at(own.name)
+            and stored_at(table.name) == stored_at(of_head.name)
             and table.constant.get_element_type().bitwidth == 8
-            and own.scales.shape[1] == 1
-            and not own.transposed
-            and np.array_equal(table.zero_points, own.zero_points)
-            and np.array_equal(table.scales if scales is None else table.scales * scales, own.scales)
+            and of_head.scales.shape[1] == 1
+            and not of_head.transposed
+            and np.array_equal(table.zero_points, of_head.zero_points)
+            and np.array_equal(table.scales if scales is None else table.scales * scales, of_head.scales)
         ):
             return last.get_friendly_name()
     return None

@@ -67,15 +67,17 @@ def read_decompression(weights: ov.Output, *, transposed: bool = False) -> Decom
     experts = shape[0] if len(matrix) == 3 and len(shape) > 2 and not transposed else 0
     if experts:
         scales, zero_points = (
-            np.broadcast_to(own, (*shape[:-1], own.shape[-1])).reshape(experts * shape[1], *shape[2:-1], -1)
-            for own in (scales, zero_points)
+            np.broadcast_to(array, (*shape[:-1], array.shape[-1])).reshape(
+                experts * shape[1], *shape[2:-1], -1
+            )
+            for array in (scales, zero_points)
         )
         shape, matrix = (experts * shape[1], *shape[2:]), (experts * matrix[1].get_length(), matrix[2])
     if len(shape) not in (2, 3) or len(matrix) != 2 or matrix[rows_axis] != shape[rows_axis]:
         return None
     if len(shape) == 3 and shape[-1 - transposed] % _LEAST_GROUP and shape[1 - transposed] > 1:
         return None
-    scales, zero_points = (_by_groups(own, shape, transposed) for own in (scales, zero_points))
+    scales, zero_points = (_by_groups(array, shape, transposed) for array in (scales, zero_points))
     if scales is None or zero_points is None:
         return None
     zero_points = zero_points + _signed_offset(kind)

@@ -149,7 +149,9 @@ class HollowModel:
 
     def _routers(self) -> set[nn.Module]:
         routers = (
-            own for own in self._stack.modules() if self.mixtures and type(own).__name__.endswith(_ROUTERS)
+            module
+            for module in self._stack.modules()
+            if self.mixtures and type(module).__name__.endswith(_ROUTERS)
         )
         return {part for router in routers for part in router.modules()}
 
@@ -186,11 +188,11 @@ class HollowModel:
                 )
         traced, blocks = self._trace_groups(inner), []
         for block in self._stack:
-            own = set(block.modules())
+            inside = set(block.modules())
             parts = (
                 group[0].groups if isinstance(group[0], Mixture) else [group]
                 for group in traced
-                if group[0] in own
+                if group[0] in inside
             )
             blocks.append(Block(block, tuple(itertools.chain(*parts))))
         return blocks

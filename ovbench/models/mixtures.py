@@ -52,14 +52,19 @@ class Mixture(Slot):
 
     @property
     def groups(self) -> list[Group]:
-        return [tuple(slot for own in self.experts for slot in own[:2]), *(own[2:] for own in self.experts)]
+        return [
+            tuple(slot for expert in self.experts for slot in expert[:2]),
+            *(expert[2:] for expert in self.experts),
+        ]
 
     def forward(self, x: torch.Tensor, chosen: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
         if self.experts[0][0].values is None:
             return super().forward(torch.cat([x, chosen.to(x.dtype), shares], dim=-1))
         output = torch.zeros_like(x)
         # An expert that calibration watches gets every token, so that none goes unseen.
-        is_watched = [not torch.is_grad_enabled() and any(slot.tap for slot in own) for own in self.experts]
+        is_watched = [
+            not torch.is_grad_enabled() and any(slot.tap for slot in expert) for expert in self.experts
+        ]
         for index in sorted(range(len(self.experts)), key=lambda index: not is_watched[index]):
             tokens, ranks = torch.where(chosen == index)
             answers = self._run(index, x)[tokens] if is_watched[index] else self._run(index, x[tokens])
@@ -93,8 +98,8 @@ def replace_experts(model: nn.Module, chosen: int, next_marker: Callable[[], int
     """Those of other kinds stay, and are refused as matrices outside linear layers."""
     mixtures = []
     for name, layer in list(model.named_modules()):
-        kind, own = type(layer).__name__, vars(layer) | dict(layer.named_children())
-        is_silu = type(own.get("act_fn") or own.get("activation")).__name__ in _SILU
+        kind, attributes = type(layer).__name__, vars(layer) | dict(layer.named_children())
+        is_silu = type(attributes.get("act_fn") or attributes.get("activation")).__name__ in _SILU
         if kind in _PLAIN and is_silu:
             count, width, inner = layer.get_parameter("down_proj").shape
             mixtures.append(Mixture(name, next_marker(), count, chosen, width, inner))
@@ -103,12 +108,18 @@ def replace_experts(model: nn.Module, chosen: int, next_marker: Callable[[], int
             count, inner, width = layer.get_parameter("down_proj").shape
             mixtures.append(
                 Mixture(
-                    name, next_marker(), count, chosen, width, inner, Clamping(own["limit"], own["alpha"])
+                    name,
+                    next_marker(),
+                    count,
+                    chosen,
+                    width,
+                    inner,
+                    Clamping(attributes["limit"], attributes["alpha"]),
                 )
             )
             model.set_submodule(name, mixtures[-1])
         elif kind == "GraniteMoeMoE" and is_silu:
             count, width, inner = layer.get_parameter("output_linear.weight").shape
             mixtures.append(Mixture(f"{name}.experts", next_marker(), count, chosen, width, inner))
-            model.set_submodule(name, _GraniteBlock(own["router"], mixtures[-1]))
+            model.set_submodule(name, _GraniteBlock(attributes["router"], mixtures[-1]))
     return mixtures

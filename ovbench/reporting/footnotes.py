@@ -84,14 +84,14 @@ def _of_figures(rows: Sequence[Row]) -> Iterator[_Note]:
         yield _Bearing.DOUBT, "One round gives no interval. Use --rounds 3 or more."
     if any(row["paired"] is False for row in timed):
         yield _Bearing.DOUBT, "An unpaired speed-up compares separate runs, so drift of the machine is in it."
-    own = [
+    ours = [
         row
         for row in timed
         if row["engine"] != "torch" and row["tool"] == "ovbench" and row["capacity"] is None
     ]
-    if any(row["speedup"] is None for row in own):
+    if any(row["speedup"] is None for row in ours):
         across = " Two engines are compared in `generate` only." * any(
-            row["engine"] == LLAMA_CPP for row in own
+            row["engine"] == LLAMA_CPP for row in ours
         )
         yield (
             _Bearing.CAUTION,

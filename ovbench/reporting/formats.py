@@ -73,7 +73,9 @@ def text_of(name: str, tables: Sequence[Section], notes: Sequence[str], opening:
     """As `table` or `markdown`."""
     if name == "markdown":
         parts = (
-            part for own in tables for part in (f"**{markdown.escaped(own.heading)}**", markdown.table(own))
+            part
+            for table in tables
+            for part in (f"**{markdown.escaped(table.heading)}**", markdown.table(table))
         )
         return markdown.document("\n".join(map(markdown.prose, opening)), *parts, markdown.bullets(notes))
     drawn = (f"{wrap(table.heading)}\n{terminal_table(table.columns)}" for table in tables)

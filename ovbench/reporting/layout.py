@@ -65,7 +65,7 @@ def sections(rows: Sequence[Row], *, details: bool = False) -> list[Section]:
     found: list[Section] = []
     models = {model: index for index, model in enumerate(distinct(row["model"] for row in rows))}
     for members in sorted(
-        grouped.values(), key=lambda own: (models[own[0]["model"]], own[0]["workload"] == "step")
+        grouped.values(), key=lambda group: (models[group[0]["model"]], group[0]["workload"] == "step")
     ):
         members.sort(key=lambda row: _PHASE_ORDER.index(row["phase"]))
         heading, names = describe(members, machines_differ=machines_differ)
@@ -83,10 +83,10 @@ def _failures(rows: Sequence[Row]) -> Section:
         {
             "status": status,
             "cause": cause if status == "failed" else None,
-            "cases": own.total(),
-            "reason": own.most_common(1)[0][0],
+            "cases": alike.total(),
+            "reason": alike.most_common(1)[0][0],
         }
-        for (status, cause), own in sorted(reasons.items(), key=lambda entry: -entry[1].total())
+        for (status, cause), alike in sorted(reasons.items(), key=lambda entry: -entry[1].total())
     ]
     names = {"status": shown("status"), "cause": shown("cause"), "commonest reason": shown("reason")}
     return tabulate(

@@ -42,7 +42,7 @@ def render_page(
     return environment.get_template("page.html").render(
         findings=list(map(_sentence, findings)),
         is_decision=commands is not None,
-        commands={title: own for title, own in (commands or {}).items() if own},
+        commands={title: command for title, command in (commands or {}).items() if command},
         plots=[
             (plot, _inline(plot.content, plot.name)) for plot in draw_plots(rows, "svg", transparent=True)
         ],

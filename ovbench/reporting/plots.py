@@ -102,7 +102,7 @@ def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = Fal
         ),
         "context": (
             "Latency against context",
-            (own for own in over_context if len({row["context"] for row in own}) > 1),
+            (line for line in over_context if len({row["context"] for row in line}) > 1),
             _context,
         ),
         "bandwidth": (
@@ -281,10 +281,12 @@ def _frontier(axes: Axes, rows: list[Row]) -> None:
 
 
 def _context(axes: Axes, rows: list[Row]) -> None:
-    for own in _alike(sorted(rows, key=lambda row: row["context"]), ("variant", "kernel"))[: len(_COLOURS)]:
-        colour = own[0]["colour"]
-        lengths, latencies = ([row[key] for row in own] for key in ("context", "latency_ms"))
-        axes.plot(lengths, latencies, "o-", color=colour, label=" " + _name(own[0]).replace("\n", " "))
+    for series in _alike(sorted(rows, key=lambda row: row["context"]), ("variant", "kernel"))[
+        : len(_COLOURS)
+    ]:
+        colour = series[0]["colour"]
+        lengths, latencies = ([row[key] for row in series] for key in ("context", "latency_ms"))
+        axes.plot(lengths, latencies, "o-", color=colour, label=" " + _name(series[0]).replace("\n", " "))
     _logarithmic(axes, "x", [row["context"] for row in rows])
     axes.set(xlabel="context, tokens", ylabel="latency, ms", ylim=(0, None))
     _legend(axes)
@@ -294,19 +296,19 @@ def _serving(name: str, axes: Axes, rows: list[Row]) -> None:
     key = f"{name}_p99_ms"
     rows = sorted((row for row in rows if row[key]), key=lambda row: row["users"] or row["rate"])
     is_search = any(row["capacity"] is not None for row in rows)
-    for own in _alike(rows, ("result",) if is_search else ("variant", "kernel", "run")):
-        colour = own[0]["colour"]
-        points = [(row["tokens_per_s"], row[key]) for row in own]
+    for series in _alike(rows, ("result",) if is_search else ("variant", "kernel", "run")):
+        colour = series[0]["colour"]
+        points = [(row["tokens_per_s"], row[key]) for row in series]
         axes.plot(
             *zip(*points, strict=True),
             "o-",
             color=colour,
             markersize=4,
-            label=" " + _name(own[0]).replace("\n", " "),
+            label=" " + _name(series[0]).replace("\n", " "),
         )
-        for row, point in zip(own, points, strict=True):
+        for row, point in zip(series, points, strict=True):
             # A search's loads crowd around its capacity.
-            if is_search and not (row is own[0] or is_at_capacity(row)):
+            if is_search and not (row is series[0] or is_at_capacity(row)):
                 continue
             load = str(row["users"] or f"{row['rate']:g}/s")
             axes.annotate(

@@ -36,7 +36,7 @@ class Baselines:
                 # A case that a sweep never started says nothing of its weights.
                 if case.workload and (result.subject.fingerprint or not result.labels):
                     self._pools[case.model, case.engine, run].append(result)
-        self._variants = {key: {own.case.variant for own in pool} for key, pool in self._pools.items()}
+        self._variants = {key: {other.case.variant for other in pool} for key, pool in self._pools.items()}
         self._least_compressed = {key: min(pool, key=Result.compression) for key, pool in self._pools.items()}
 
     def find(self, result: Result) -> Result | None:

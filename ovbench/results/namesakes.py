@@ -26,7 +26,10 @@ def _new_names(results: list[Result]) -> dict[int, str]:
     models = _models(results)
     if len(models) < 2:
         return {}
-    folders, name = {content: _folder(own[0]) for content, own in models.items()}, results[0].case.model
+    folders, name = (
+        {content: _folder(namesakes[0]) for content, namesakes in models.items()},
+        results[0].case.model,
+    )
     names: dict[int, str] = {}
     for content, folder in folders.items():
         others = [theirs for other, theirs in folders.items() if other != content]
@@ -70,7 +73,7 @@ def _folders_with_one_variant_twice(results: list[Result]) -> set[str]:
     for result in (result for result in results if result.subject.fingerprint):
         if result.case.engine != "torch":
             folders[result.run, result.case.variant][result.subject.fingerprint] = _folder(result)
-    return {folder for own in folders.values() if len(own) > 1 for folder in own.values()}
+    return {folder for place in folders.values() if len(place) > 1 for folder in place.values()}
 
 
 def _folder(result: Result) -> str:

@@ -57,7 +57,7 @@ def _of_loads(row: Row, record: Record, reference: Result | None) -> Iterator[Ro
             | keys
             | {
                 "script": shown_path(record.path.with_name(Path(script).name)) if script else None,
-                "peak_rss_mb": max(own.peak_rss_mb or 0 for own in load.rounds) or None,
+                "peak_rss_mb": max(measured.peak_rss_mb or 0 for measured in load.rounds) or None,
                 "notes": "\n".join(filter(None, [row["notes"], *notes])) or None,
             }
         )

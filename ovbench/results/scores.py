@@ -21,7 +21,9 @@ class Scores:
 
     def __init__(self, results: Sequence[Result]) -> None:
         finished = sorted(
-            (own for own in results if own.status == "ok"), key=lambda own: own.created, reverse=True
+            (result for result in results if result.status == "ok"),
+            key=lambda result: result.created,
+            reverse=True,
         )
         scored = [result for result in finished if result.quality or result.tasks]
         self._timed = {(result.run, *_weights_key(result)) for result in finished if result.rounds}
@@ -81,8 +83,8 @@ class Scores:
         settings = self._task_settings[places[1]] | self._task_settings[places[0]]
         tasks: dict[str, float] = {}
         for place in places:
-            for (task, own), value in self._task_values[place, weights].items():
-                if own == settings[task]:
+            for (task, name), value in self._task_values[place, weights].items():
+                if name == settings[task]:
                     tasks.setdefault(task, value)
         return keys | {"task_scores": tasks or None}
 

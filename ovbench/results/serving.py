@@ -31,11 +31,11 @@ class Load:
 
     @cached_property
     def served(self) -> list[Served]:
-        return [own.served for own in self.rounds if own.served]
+        return [measured.served for measured in self.rounds if measured.served]
 
     @cached_property
     def requests(self) -> list[ServedRequest]:
-        return [request for own in self.served for request in own.requests]
+        return [request for part in self.served for request in part.requests]
 
     @cached_property
     def finished(self) -> list[ServedRequest]:
@@ -43,11 +43,11 @@ class Load:
 
     @property
     def seconds(self) -> float:
-        return sum(stretch.seconds for own in self.served for stretch in own.stretches)
+        return sum(stretch.seconds for part in self.served for stretch in part.stretches)
 
     @property
     def tokens_per_s(self) -> float:
-        return sum(stretch.tokens for own in self.served for stretch in own.stretches) / self.seconds
+        return sum(stretch.tokens for part in self.served for stretch in part.stretches) / self.seconds
 
     def percentile(self, key: str, rank: int) -> float | None:
         values = [value for request in self.finished if (value := getattr(request, key)) is not None]
@@ -65,7 +65,7 @@ class Load:
     @property
     def falls_behind(self) -> bool:
         return any(
-            own.backlog > max(_USUAL_BACKLOG, _FALLING_BEHIND * len(own.requests)) for own in self.served
+            part.backlog > max(_USUAL_BACKLOG, _FALLING_BEHIND * len(part.requests)) for part in self.served
         )
 
     def figures(self) -> Row:
@@ -93,12 +93,12 @@ class Load:
         Arrivals at a rate give every variant the same throughput, so there the latency counts.
         """
         found = []
-        for own in self.served:
+        for part in self.served:
             latencies: dict[int, list[float]] = {}
-            for request in (request for request in own.requests if request.total_ms):
-                latencies.setdefault(own.stretches[request.stretch].cycle, []).append(request.total_ms or 0)
+            for request in (request for request in part.requests if request.total_ms):
+                latencies.setdefault(part.stretches[request.stretch].cycle, []).append(request.total_ms or 0)
             by_latency = {cycle: (sum(values), len(values)) for cycle, values in latencies.items()}
-            by_time = {stretch.cycle: (stretch.seconds, stretch.tokens) for stretch in own.stretches}
+            by_time = {stretch.cycle: (stretch.seconds, stretch.tokens) for stretch in part.stretches}
             found.append(by_time if self.users else by_latency)
         return found
 
@@ -106,9 +106,9 @@ class Load:
 def loads_of(result: Result) -> list[Load]:
     """The fewest users first."""
     rounds: dict[int | None, list[Round]] = {}
-    for own in result.rounds:
-        if own.served:
-            rounds.setdefault(own.served.users, []).append(own)
+    for measured in result.rounds:
+        if measured.served:
+            rounds.setdefault(measured.served.users, []).append(measured)
     promise = Promise.parse(result.case.slo) if result.case.slo else None
     return [Load(users, rounds[users], promise) for users in sorted(rounds, key=lambda users: users or 0)]
 
@@ -127,14 +127,17 @@ def capacity_step(users: int) -> int:
 
 def load_ratio(theirs: Load, ours: Load, *, same_run: bool) -> tuple[Ratio, bool] | None:
     """Their cost over ours, and whether the two took turns."""
-    costs = {cycle: cost for own in theirs.costs() for cycle, cost in own.items()}
-    pairs = [[(costs[cycle], cost) for cycle, cost in own.items() if cycle in costs] for own in ours.costs()]
+    costs = {cycle: cost for of_round in theirs.costs() for cycle, cost in of_round.items()}
+    pairs = [
+        [(costs[cycle], cost) for cycle, cost in of_round.items() if cycle in costs]
+        for of_round in ours.costs()
+    ]
     if not (theirs.finished and ours.finished):
         return None
     if same_run and any(pairs):
-        return ratio_of_sums([own for own in pairs if own]), True
-    each = [[cost for own in load.costs() for cost in own.values()] for load in (theirs, ours)]
-    means = [sum(time for time, _ in own) / sum(count for _, count in own) for own in each]
+        return ratio_of_sums([pair for pair in pairs if pair]), True
+    each = [[cost for of_round in load.costs() for cost in of_round.values()] for load in (theirs, ours)]
+    means = [sum(time for time, _ in load) / sum(count for _, count in load) for load in each]
     return Ratio(means[0] / means[1], None, None), False
 
 

@@ -48,16 +48,16 @@ def paired_ratio(reference: Result, result: Result, phase: Phase) -> Ratio | Non
         return paired_speedup(round_times(reference, phase), round_times(result, phase), noise)
     theirs = {
         cycle: ms
-        for own in reference.samples(phase)
-        for cycle, ms in zip(own.cycles, own.turns_ms, strict=True)
+        for samples in reference.samples(phase)
+        for cycle, ms in zip(samples.cycles, samples.turns_ms, strict=True)
     }
     rounds = [
         [
             math.log(theirs[cycle] / ms)
-            for cycle, ms in zip(own.cycles, own.turns_ms, strict=True)
+            for cycle, ms in zip(samples.cycles, samples.turns_ms, strict=True)
             if cycle in theirs
         ]
-        for own in result.samples(phase)
+        for samples in result.samples(phase)
     ]
     return ratio_by_turns([logs for logs in rounds if logs]) if any(rounds) else None
 
@@ -96,7 +96,7 @@ def seconds_to_resolve(speedup: Ratio, result: Result, phase: Phase) -> float | 
     needed = max(distance, math.log1p(SAME_WITHIN) - distance)
     # Part of the width is only that few samples say little of their noise. That goes with a few more.
     rounds = result.samples(phase)
-    known = len(rounds) - 1 + min(USUAL_WEIGHT, sum(len(own.cycles[1:]) for own in rounds))
+    known = len(rounds) - 1 + min(USUAL_WEIGHT, sum(len(measured.cycles[1:]) for measured in rounds))
     width = (
         math.log(speedup.high / speedup.value)
         * student_quantile(2 * known + 4)

@@ -31,14 +31,18 @@ def ratio_by_turns(log_ratios: Sequence[Sequence[float]]) -> Ratio:
     """From each round's log ratios, in the order of their cycles."""
     rounds = [_summarize(logs) for logs in log_ratios]
     # A disturbed round counts for less, as far as its own variance can be trusted.
-    pooled = statistics.fmean(own.variance for own in rounds)
+    pooled = statistics.fmean(measured.variance for measured in rounds)
     trust = 0.5 * (min(map(len, log_ratios)) >= 4 * _BLOCKS)
-    weights = [1 / (_USUAL_DEVIATION**2 + trust * own.variance + (1 - trust) * pooled) for own in rounds]
-    mean = statistics.fmean([own.mean for own in rounds], weights)
-    assumed = min(USUAL_WEIGHT, sum(own.degrees_of_freedom for own in rounds))
+    weights = [
+        1 / (_USUAL_DEVIATION**2 + trust * measured.variance + (1 - trust) * pooled) for measured in rounds
+    ]
+    mean = statistics.fmean([measured.mean for measured in rounds], weights)
+    assumed = min(USUAL_WEIGHT, sum(measured.degrees_of_freedom for measured in rounds))
     if not (degrees_of_freedom := assumed + len(rounds) - 1):
         return Ratio(math.exp(mean), None, None)
-    scatter = sum(weight * (own.mean - mean) ** 2 for own, weight in zip(rounds, weights, strict=True))
+    scatter = sum(
+        weight * (measured.mean - mean) ** 2 for measured, weight in zip(rounds, weights, strict=True)
+    )
     scale = (max(assumed, 1) + scatter) / degrees_of_freedom
     margin = student_quantile(degrees_of_freedom) * math.sqrt(scale / sum(weights))
     return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))

@@ -25,7 +25,11 @@ def audit_ir(ir: IR) -> Audit:
     head_name = head.get_friendly_name() if head else None
     linears, chosen = find_linears(model), chosen_experts(model)
     apart = [linear for linear in linears if linear.name.endswith(UNCOMPRESSED_SUFFIX)]
-    layers = [_audit_layer(ir, own, own.name == head_name, chosen) for own in linears if own not in apart]
+    layers = [
+        _audit_layer(ir, linear, linear.name == head_name, chosen)
+        for linear in linears
+        if linear not in apart
+    ]
     if not layers:
         raise InputError(f"{ir.xml} has no linear layers, so it is no language model. Check the folder.")
     in_blocks = [layer for layer in layers if not layer.is_head]

@@ -14,7 +14,9 @@ SPARSE_RATE = "CPU_SPARSE_WEIGHTS_DECOMPRESSION_RATE"
 LINEAR_NODES = ("FullyConnected", "MatMul", "Convolution", "LLMMLP", "QKVProjection", "GatherMatmul")
 
 
-def read_executed(graph_xml: Path, audit: Audit, states: int, own: OwnKernel | None = None) -> Executed:
+def read_executed(
+    graph_xml: Path, audit: Audit, states: int, our_kernel: OwnKernel | None = None
+) -> Executed:
     root = ElementTree.parse(graph_xml).getroot()
     nodes = {layer.attrib["id"]: layer for layer in root.iterfind("layers/layer")}
     unmatched = {layer.name: layer.parameters for layer in audit.layers}
@@ -22,9 +24,9 @@ def read_executed(graph_xml: Path, audit: Audit, states: int, own: OwnKernel | N
     by_kernel: Counter[str] = Counter()
     int8 = 0
     for node in nodes.values():
-        if own and (layers := own.packing.operations.get(node.attrib["name"])):
+        if our_kernel and (layers := our_kernel.packing.operations.get(node.attrib["name"])):
             int8 += sum(unmatched.pop(name) for name in layers)
-            by_kernel[f"ovbench_{own.name}_{own.path}"] = int8
+            by_kernel[f"ovbench_{our_kernel.name}_{our_kernel.path}"] = int8
     linear = [node for node in nodes.values() if node.attrib["type"] in LINEAR_NODES]
     named = [sum(unmatched.pop(name, 0) for name in _original_names(node)) for node in linear]
     for node, weights in zip(linear, named, strict=True):
@@ -34,7 +36,11 @@ def read_executed(graph_xml: Path, audit: Audit, states: int, own: OwnKernel | N
         int8 += weights if node.findall("input/port")[0].get("precision") in ("U8", "I8") else 0
     precisions = (node.findall("input/port")[1].get("precision", "") for node in linear)
     weight_types = {name.lower().replace("fp", "f") for name in precisions}
-    swapped = {name for layers in own.packing.operations.values() for name in layers} if own else set()
+    swapped = (
+        {name for layers in our_kernel.packing.operations.values() for name in layers}
+        if our_kernel
+        else set()
+    )
     weight_types |= {layer.weight_type for layer in audit.layers if layer.name in swapped}
     by_kernel["unidentified"] = sum(unmatched.values())
     # A fusion, such as that of Q, K and V in bf16, can hide layers. Those without a quantizer add nothing.
@@ -51,7 +57,7 @@ def read_executed(graph_xml: Path, audit: Audit, states: int, own: OwnKernel | N
     return Executed(
         linear_kernels={kernel: weights / total for kernel, weights in by_kernel.items() if weights},
         weight_types=sorted(weight_types),
-        kernel_path=own.path if own else None,
+        kernel_path=our_kernel.path if our_kernel else None,
         int8_share=int8 / total if is_known else None,
         fused_attention=len(fused_states) == states if states else None,
     )

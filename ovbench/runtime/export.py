@@ -95,7 +95,7 @@ def _write_model(draft: Path, graph_set: GraphSet, properties: dict[str, str], l
 
 def _properties(variant: Variant, graph_set: GraphSet) -> dict[str, str]:
     """Those of ovbench's rows that are not OpenVINO's defaults."""
-    rate = None if graph_set.own else variant.sparse_decompression_rate
+    rate = None if graph_set.our_kernel else variant.sparse_decompression_rate
     return {"PERFORMANCE_HINT": "LATENCY"} | ({SPARSE_RATE: str(rate)} if rate else {})
 
 

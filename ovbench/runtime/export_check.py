@@ -35,7 +35,9 @@ def probe_prompts(folder: Path, config: dict[str, Any], trust_remote_code: bool)
 
     limit = (context_limit(config) or sys.maxsize) - _NEW_TOKENS
     switches = (
-        own + _PAST_A_SWITCH for own in (sliding_window(config), rope_switch(config)) if own and own < limit
+        switch + _PAST_A_SWITCH
+        for switch in (sliding_window(config), rope_switch(config))
+        if switch and switch < limit
     )
     length = min(limit, max(_LONG, *switches, 0))
     text = "\n".join(topics.values())[: 16 * length]

@@ -42,55 +42,61 @@ class GraphSet:
     variant: Variant
     int8_form: str
     cache: Path  # For derived graphs that the variant's folder cannot take.
-    own: OwnKernel | None
+    our_kernel: OwnKernel | None
 
     @classmethod
     def open(cls, variant: Variant, kernel: str, int8_form: str | None, cache: Path) -> "GraphSet":
         """Compiles and packs at first use. Raises KernelUnavailable when the kernel has no way to run."""
-        own = None if kernel == "stock" else _open_kernel(variant, kernel, cache)
-        swapped = {name for layers in own.packing.operations.values() for name in layers} if own else set()
+        our_kernel = None if kernel == "stock" else _open_kernel(variant, kernel, cache)
+        swapped = (
+            {name for layers in our_kernel.packing.operations.values() for name in layers}
+            if our_kernel
+            else set()
+        )
         left = [layer for layer in variant.audit.layers if layer.name not in swapped]
         has_choice = variant.has_convolution_form and any(layer.int8_activations for layer in left)
         by_default = "convolution" if this_machine().has_avx2_only else "matmul"
-        return cls(variant, (int8_form or by_default) if has_choice else "matmul", cache, own)
+        return cls(variant, (int8_form or by_default) if has_choice else "matmul", cache, our_kernel)
 
     @property
     def library(self) -> Path | None:
-        return self.own.library if self.own else None
+        return self.our_kernel.library if self.our_kernel else None
 
     @property
     def kernel_path(self) -> str | None:
-        return self.own.path if self.own else None
+        return self.our_kernel.path if self.our_kernel else None
 
     def graph(self, name: str) -> IR:
         """`stored`, `stateful` or `prefill`."""
         form = "matmul" if name == "stored" else self.int8_form
-        if self.own:
-            return read_ir(self.own.folder / graph_file(name, form))
+        if self.our_kernel:
+            return read_ir(self.our_kernel.folder / graph_file(name, form))
         return self.variant.graph(name, form, self.cache)
 
     def linear_bytes(self, graph: IR, tokens: int = 1, precision: str = "f32") -> int:
         """What a pass of so many tokens reads of the linear layers."""
         layers = self.variant.audit.layers
         # To compute in 16 bits, OpenVINO makes a 16-bit copy of f32 weights, and reads only that.
-        sizes = (own.weight_bytes / (2 if own.weight_type == "f32" != precision else 1) for own in layers)
+        sizes = (
+            layer.weight_bytes / (2 if layer.weight_type == "f32" != precision else 1) for layer in layers
+        )
         packed = (graph.constants.get(f"{layer.name}/packed") for layer in layers)
         return self.variant.audit.uncompressed_bytes + sum(
-            round((own.size if own else size) * layer.share_read(tokens))
-            for own, size, layer in zip(packed, sizes, layers, strict=True)
+            round((packing.size if packing else size) * layer.share_read(tokens))
+            for packing, size, layer in zip(packed, sizes, layers, strict=True)
         )
 
     def notes(self) -> list[str]:
-        if not self.own:
+        if not self.our_kernel:
             return self.variant.cautions(this_machine())
         sizes = {layer.name: layer.parameters for layer in self.variant.audit.layers}
-        packing, total = self.own.packing, sum(sizes.values())
+        packing, total = self.our_kernel.packing, sum(sizes.values())
         swapped = sum(sizes[name] for layers in packing.operations.values() for name in layers)
         formats = packing.formats or {"windowed": swapped}
         shares = " and ".join(f"{weights / total:.0%} as {name}" for name, weights in formats.items())
         rest = "" if swapped == total else f" OpenVINO ran the other {1 - swapped / total:.0%}."
-        older = "" if packing.formats else f" Delete {self.own.folder} to pack those too."
-        return [f"Of the linear weights, the kernel's {self.own.path} path ran {shares}.{rest}{older}"]
+        older = "" if packing.formats else f" Delete {self.our_kernel.folder} to pack those too."
+        return [f"Of the linear weights, the kernel's {self.our_kernel.path} path ran {shares}.{rest}{older}"]
 
 
 def usual_kernel(variant: Variant) -> str | None:

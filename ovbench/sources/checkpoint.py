@@ -45,7 +45,7 @@ class Checkpoint:
                     f"Keep one in {folder}."
                 )
             stored |= {
-                name: View(own, functools.partial(_mapped, path, name)) for name, own in headers.items()
+                name: View(header, functools.partial(_mapped, path, name)) for name, header in headers.items()
             }
             self._files |= dict.fromkeys(headers, path)
         self._views = in_own_layout(stored, fp8_block)

@@ -258,7 +258,7 @@ def _tools(fields: Fields) -> str:
     given, tools = decoded(_first(fields, ("tools", "functions"))), []
     for tool in map(decoded, given if isinstance(given, list) else [given]):
         if isinstance(tool, dict) and (function := tool.get("function") or tool).get("name"):
-            named = {key.replace("input_schema", "parameters"): own for key, own in function.items()}
-            kept = {key: own for key, own in named.items() if key != "type" and own is not None}
+            named = {key.replace("input_schema", "parameters"): value for key, value in function.items()}
+            kept = {key: value for key, value in named.items() if key != "type" and value is not None}
             tools.append({"type": "function", "function": kept})
     return as_json(tools) if tools else ""

@@ -65,7 +65,9 @@ def tokenize(text: Text, tokenizer: Any, vocabulary: int | None) -> np.ndarray:
     else:
         # A tokenizer takes a hundred bytes for each character, so a text goes in pieces, cut between words.
         pieces = re.findall(rf"(?s).{{{_PIECE_CHARACTERS}}}.*?\w(?= \w)|.+", text.content)
-        encoded = (tokenizer(own, add_special_tokens=not at, verbose=False) for at, own in enumerate(pieces))
+        encoded = (
+            tokenizer(piece, add_special_tokens=not at, verbose=False) for at, piece in enumerate(pieces)
+        )
         parts = [np.array(piece.input_ids, np.int64) for piece in encoded]
     tokens = np.concatenate(parts)
     require_in_vocabulary(tokens, vocabulary)

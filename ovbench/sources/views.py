@@ -77,7 +77,7 @@ def headers_in_own_layout(headers: dict[str, Header]) -> dict[str, Header]:
     def unread(_index: tuple[int, ...]) -> torch.Tensor:
         raise AssertionError("only the headers are known")
 
-    known = {name: View(own, unread) for name, own in headers.items() if not name.endswith(".shape")}
+    known = {name: View(header, unread) for name, header in headers.items() if not name.endswith(".shape")}
     return {name: view.header for name, view in in_own_layout(known).items()}
 
 
@@ -110,7 +110,9 @@ def _unmasked(name: str, views: Views) -> View:
 def _from_fp8(name: str, views: Views, block: tuple[int, int] | None) -> View:
     """Its scale is one number, one for each row or group, or one for each block."""
     codes = views[name]
-    scales = next((views.pop(own) for own in (f"{name}_scale", f"{name}_scale_inv") if own in views), None)
+    scales = next(
+        (views.pop(scale) for scale in (f"{name}_scale", f"{name}_scale_inv") if scale in views), None
+    )
     if f"{name}_global_scale" in views or (
         scales and not scales.header.dtype.startswith(("F32", "F16", "BF16"))
     ):
@@ -177,7 +179,9 @@ def _of_each_expert(name: str, views: Views) -> Views:
             raise InputError(
                 f"The checkpoint lacks {name}.down_proj{suffix}. Check that all its files are there."
             )
-        both, down = (views.pop(f"{name}.{own}{suffix}") for own in ("gate_up_proj", "down_proj"))
+        both, down = (
+            views.pop(f"{name}.{projection}{suffix}") for projection in ("gate_up_proj", "down_proj")
+        )
         half = both.header.shape[1] // 2
         gate, up = (slice(0, None, 2), slice(1, None, 2)) if is_biased else (slice(half), slice(half, None))
         for expert in range(both.header.shape[0]):

@@ -51,8 +51,8 @@ def refuse_gguf(path: Path) -> None:
 
 def _named_files(folder: Path) -> list[Path]:
     settings = folder / "quantize_config.json"
-    own = read_json_object(settings).get("model_file_base_name") if settings.exists() else None
-    for stem in filter(None, ("model", "pytorch_model", own and Path(str(own)).name)):
+    base_name = read_json_object(settings).get("model_file_base_name") if settings.exists() else None
+    for stem in filter(None, ("model", "pytorch_model", base_name and Path(str(base_name)).name)):
         for suffix in (".safetensors", ".bin", ".pt"):
             if (folder / f"{stem}{suffix}").exists():
                 return [folder / f"{stem}{suffix}"]

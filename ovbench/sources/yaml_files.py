@@ -152,9 +152,9 @@ def require_small(path: Path) -> None:
 def keys_at(schema: type[BaseModel], key: Key) -> list[str]:
     for part in key:
         if isinstance(part, str):  # Otherwise an index in a list of sections.
-            own = schema.model_fields[part]
-            marked = (mark.schema() for mark in own.metadata if isinstance(mark, KeysOf))
-            options = (*marked, own.annotation, *get_args(own.annotation))
+            field = schema.model_fields[part]
+            marked = (mark.schema() for mark in field.metadata if isinstance(mark, KeysOf))
+            options = (*marked, field.annotation, *get_args(field.annotation))
             schema = next(
                 option for option in options if isinstance(option, type) and issubclass(option, BaseModel)
             )

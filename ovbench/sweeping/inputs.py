@@ -76,8 +76,11 @@ def _of_description(reference: str) -> object:
     """Also the weights of variants that were made elsewhere, as nothing else verifies them."""
     if not (folder := Path(reference)).is_absolute():
         return None
-    foreign = (own for own in variant_folders(folder) if not (own / MANIFEST_FILE).exists())
-    return [description_hash(folder), *([checksums_of_ir(own), description_hash(own)] for own in foreign)]
+    foreign = (variant for variant in variant_folders(folder) if not (variant / MANIFEST_FILE).exists())
+    return [
+        description_hash(folder),
+        *([checksums_of_ir(variant), description_hash(variant)] for variant in foreign),
+    ]
 
 
 def _of_chats(reference: str | None) -> str | None:

@@ -38,7 +38,7 @@ class Journal:
         if (record := self.records.get(entry.key)) is None:
             return False
         result, now = record.result, self.inputs.hashes_of(entry)
-        if any(getattr(result.labels, name) not in (None, own) for name, own in now.items() if own):
+        if any(getattr(result.labels, name) not in (None, digest) for name, digest in now.items() if digest):
             return False
         was_skipped_by_plan = result.status == "skipped" and not result.subject.fingerprint
         return not was_skipped_by_plan and not (retry_failed and result.status == "failed")

@@ -69,15 +69,21 @@ class Sweep:
 def axis_names() -> list[str]:
     """The settings that a file lists, which are keys of the case too."""
     scoring = declared(TextScoring, TaskScoring)
-    listed = {name: own for name, own in all_settings().items() if own.flag.sweep and name not in scoring}
-    return [name for name, own in listed.items() if own.flag.metavar.endswith(",...")]
+    listed = {
+        name: setting
+        for name, setting in all_settings().items()
+        if setting.flag.sweep and name not in scoring
+    }
+    return [name for name, values in listed.items() if values.flag.metavar.endswith(",...")]
 
 
 def read_matrix(path: Path, overrides: Axes) -> Sweep:
     document = Document.read(path)
     matrix: Any = document.validate(_schema(*all_settings()))
     base = _given(matrix)
-    entries: dict[Key, Axes] = {("include", index): _given(own) for index, own in enumerate(matrix.include)}
+    entries: dict[Key, Axes] = {
+        ("include", index): _given(extra) for index, extra in enumerate(matrix.include)
+    }
     if not entries or ("model" in base and _names_weights(base)):
         entries = {(): {}, **entries}
     named = (base, *entries.values())
@@ -92,7 +98,9 @@ def read_matrix(path: Path, overrides: Axes) -> Sweep:
             raise InputError(f"{document.origins[key]}: the key '{needed}s' is missing. Add it.")
         if entry.keys() & {"recipe", "gguf"}:  # It means those weights, and not the file's too.
             axes = {
-                name: own for name, own in axes.items() if name in entry or name not in ("recipe", "gguf")
+                name: values
+                for name, values in axes.items()
+                if name in entry or name not in ("recipe", "gguf")
             }
         if LLAMA_CPP in axes.get("engine", ()) and "gguf" not in base | entry:
             axes["gguf"] = USUAL_TYPES
@@ -105,10 +113,10 @@ def read_matrix(path: Path, overrides: Axes) -> Sweep:
     if {} in rules:
         origin = document.origins["exclude", rules.index({})]
         raise InputError(f"{origin}: this rule is empty, and would exclude everything.")
-    own = SweepSettings(**matrix.model_dump(include=SweepSettings.model_fields.keys()))
+    of_sweep = SweepSettings(**matrix.model_dump(include=SweepSettings.model_fields.keys()))
     shared = matrix.model_dump(include=all_settings().keys() - {*axis_names(), *SUBJECTS}, exclude_none=True)
     return Sweep(
-        path, parts, own, shared, [one.model_dump_json(exclude_none=True) for one in matrix.evaluations]
+        path, parts, of_sweep, shared, [one.model_dump_json(exclude_none=True) for one in matrix.evaluations]
     )
 
 
@@ -136,9 +144,9 @@ def _schema(*_names: str) -> type[SweepSettings]:
     of_subjects = dict.fromkeys(SUBJECTS, str) | {"gguf": GgufType}
     listed = {key: values(of_subjects.get(name) or settings[name].item_type) for key, name in _keys().items()}
     others = {
-        name: values(own.item_type) if own.flag.metavar.endswith(",...") else own.item_type
-        for name, own in settings.items()
-        if own.flag.sweep and name not in axis_names()
+        name: values(value.item_type) if value.flag.metavar.endswith(",...") else value.item_type
+        for name, value in settings.items()
+        if value.flag.sweep and name not in axis_names()
     }
     axes = create_model("Axes", __base__=Strict, **fields(listed))
     scored = fields({name: others.pop(name) for name in scoring if name in others})
@@ -157,7 +165,9 @@ def _keys() -> dict[str, str]:
 
 
 def _given(entry: Strict) -> Axes:
-    return {name: tuple(dict.fromkeys(own)) for key, name in _keys().items() if (own := getattr(entry, key))}
+    return {
+        name: tuple(dict.fromkeys(value)) for key, name in _keys().items() if (value := getattr(entry, key))
+    }
 
 
 def _with_known_names(rule: Axes, listed: Sequence[Axes], place: str) -> Axes:

@@ -64,7 +64,7 @@ class Entry:
         return self.key_with({})
 
     def key_with(self, settings: dict[str, Any]) -> str:
-        salt = hash_json([self.salt | settings, [own.recipe.settings() for own in self.variants.parts]])
+        salt = hash_json([self.salt | settings, [part.recipe.settings() for part in self.variants.parts]])
         return hashlib.sha256(f"{self.asked} {salt}".encode()).hexdigest()[:16]
 
     @property
@@ -80,7 +80,9 @@ class Entry:
 
     def all_keywords(self, shared: dict[str, Any]) -> dict[str, Any]:
         """As `run` or `eval` takes them."""
-        taken = {name: own for name, own in shared.items() if self.times or all_settings()[name].flag.scores}
+        taken = {
+            name: value for name, value in shared.items() if self.times or all_settings()[name].flag.scores
+        }
         return self.keywords | taken
 
     def skip_reason(self, *, on_this_machine: bool) -> str | None:
@@ -120,15 +122,17 @@ def make_plan(reference: str, overrides: Axes, flags: dict[str, Any]) -> Plan:
         keywords_of(defaults) | shared,
     )
     named_models, types = (
-        dict.fromkeys(own for part in sweep.parts for own in part.axes.get(axis, ()))
+        dict.fromkeys(value for part in sweep.parts for value in part.axes.get(axis, ()))
         for axis in ("model", "gguf")
     )
     models = describe_models(named_models, types, beside, building.out, building.source_overrides)
     places = {recipe: part.place for part in reversed(sweep.parts) for recipe in part.axes.get("recipe", ())}
     known = describe_variants(places, beside, building.recipe_overrides)
     if "baseline" in shared:
-        every = (own for part in sweep.parts for own in _subjects(part, models, known))
-        shared["baseline"] = require_choice("baseline", shared["baseline"], {own.name for *_, own in every})
+        every = (subject for part in sweep.parts for subject in _subjects(part, models, known))
+        shared["baseline"] = require_choice(
+            "baseline", shared["baseline"], {subject.name for *_, subject in every}
+        )
     entries = {}
     for part in sweep.parts:
         names = [*KEY_AXES, *(name for name in axis_names() if name in part.axes)]
@@ -145,16 +149,16 @@ def make_plan(reference: str, overrides: Axes, flags: dict[str, Any]) -> Plan:
                     all(named.get(name) in values for name, values in rule.items()) for rule in part.rules
                 ):
                     continue
-                own = (
+                of_scoring = (
                     _located_evaluation(scoring, beside) | {"kernel": axes["kernel"]}
                     if scoring
                     else axes | timing
                 )
-                values = [*axes.values(), own.get("rounds"), scoring]
+                values = [*axes.values(), of_scoring.get("rounds"), scoring]
                 asked = str((planned.case.model, variants.name, *values))
                 salt = {name: value for name, value in salted.items() if name not in idle}
                 salt |= {"seconds": _SALTED["seconds"]} if scoring else {}
-                entry = Entry(asked, salt, planned, models[model], variants, own)
+                entry = Entry(asked, salt, planned, models[model], variants, of_scoring)
                 entries[entry.key] = entry
     if not entries:
         raise InputError(f"{sweep.path} has no cases. Check its exclude rules, `timing` and `evaluations`.")
@@ -172,7 +176,7 @@ def groups_of(entries: Iterable[Entry]) -> dict[str, list[list[Entry]]]:
         groups.setdefault(entry.model.name, {}).setdefault(
             repr(entry.keywords | {"kernel": None, "engine": None}), []
         ).append(entry)
-    return {model: list(own.values()) for model, own in groups.items()}
+    return {model: list(group.values()) for model, group in groups.items()}
 
 
 def _read(reference: str, overrides: Axes) -> Sweep:
@@ -197,7 +201,7 @@ def _subjects(
             yield model, None, Variants(gguf=file.name)
         else:
             yield from ((model, recipe, known[recipe]) for recipe in part.axes.get("recipe", ()))
-            yield from ((model, None, Variants(gguf=own)) for own in part.axes.get("gguf", ()))
+            yield from ((model, None, Variants(gguf=gguf_type)) for gguf_type in part.axes.get("gguf", ()))
 
 
 def _cases(sweep: Sweep, part: Part, candidate: Candidate) -> Iterator[tuple[Planned, str | None]]:

@@ -70,7 +70,9 @@ def _needs(entry: Entry, models: Path, seen: set[tuple[str, str]]) -> Iterator[t
             zeros = recipe.prune.sparsity if recipe.prune and kernel == "sparse" else 0
             packed = size and size - packing_saves(weights, weights * zeros)
             missing[f"{part.name}/{GRAPHS_FOLDER}/{kernel}"] = packed
-        yield from ((name, own) for name, own in missing.items() if (entry.model.name, name) not in seen)
+        yield from (
+            (name, builds) for name, builds in missing.items() if (entry.model.name, name) not in seen
+        )
         seen.update((entry.model.name, name) for name in missing)
 
 
@@ -154,7 +156,7 @@ def as_script(plan: Plan) -> str:
                 if reasons[entry.key]
             ]
             runnable = [entry for entry in group if not reasons[entry.key]]
-            commands = (_command(own, plan) for own in _by_command(runnable))
+            commands = (_command(command, plan) for command in _by_command(runnable))
             lines += [f"{shlex.join(command)} || status=1" for command in commands]
     return "\n".join([*lines, 'exit "$status"', ""])
 
@@ -162,8 +164,10 @@ def as_script(plan: Plan) -> str:
 def _by_command(group: Sequence[Entry]) -> list[list[Entry]]:
     """One for each engine. llama.cpp goes with an engine that runs variants, as they are compared."""
     by_engine: dict[str, list[Entry]] = {}
-    host = next((own.planned.engine.name for own in group if own.planned.engine.runs == "variants"), None)
-    for entry in sorted(group, key=lambda own: bool(own.variants.gguf)):
+    host = next(
+        (entry.planned.engine.name for entry in group if entry.planned.engine.runs == "variants"), None
+    )
+    for entry in sorted(group, key=lambda entry: bool(entry.variants.gguf)):
         name = entry.planned.case.engine
         by_engine.setdefault((host or name) if entry.variants.gguf else name, []).append(entry)
     return list(by_engine.values())

@@ -34,7 +34,7 @@ def connect(address: str | None, queue: dict[str, float]) -> Any:
         raise InputError(
             "--executor ray needs Ray. In ovbench's clone, run `pip install '.[ray]'`."
         ) from None
-    own = (
+    local = (
         {}
         if address
         else {
@@ -44,7 +44,7 @@ def connect(address: str | None, queue: dict[str, float]) -> Any:
         }
     )
     try:
-        ray.init(address or "local", logging_level="ERROR", **own)
+        ray.init(address or "local", logging_level="ERROR", **local)
     except (ConnectionError, ValueError, RuntimeError, ImportError) as error:
         raise _explain(error, address) from None
     if not matching_nodes(ray, queue):

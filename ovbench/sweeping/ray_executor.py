@@ -232,7 +232,9 @@ class _Driver:
         elif len(work.groups[0]) == 1:
             self._fail(work, work.groups[0], _NO_MEMORY)
         else:  # Ray does not say whose fault it was, so the largest runs apart.
-            *others, largest = sorted(work.groups[0], key=lambda own: own.planned.candidate.weight_bytes or 0)
+            *others, largest = sorted(
+                work.groups[0], key=lambda entry: entry.planned.candidate.weight_bytes or 0
+            )
             work.groups[:1] = [others, [largest]]
             warn(f"A node ran out of memory, so {largest.variants.name} runs again apart from the others.")
         if work.groups:

@@ -29,9 +29,9 @@ def open_sweep(
     file: str | os.PathLike[str], *, delete_variants: bool = False, **keywords: Any
 ) -> tuple[Plan, SweepOptions]:
     """Flags replace what the file says."""
-    own = SweepOptions.__dataclass_fields__
-    require_keywords(keywords, [*own, *_FLAGS, "sockets", "threads"])
-    options = SweepOptions(**{name: keywords.pop(name) for name in own if name in keywords})
+    fields = SweepOptions.__dataclass_fields__
+    require_keywords(keywords, [*fields, *_FLAGS, "sockets", "threads"])
+    options = SweepOptions(**{name: keywords.pop(name) for name in fields if name in keywords})
     options = replace(options, executor=require_choice("executor", options.executor, ("local", "ray")))
     if options.address and options.executor != "ray":
         raise InputError("--address names a Ray cluster. Add --executor ray.")

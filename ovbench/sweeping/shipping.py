@@ -44,10 +44,10 @@ def unpack_inputs(parcel: Parcel, folder: Path) -> dict[str, str]:
     """Where each reference lies now."""
     moved = {}
     for reference, files in parcel.items():
-        own = folder / hash_json(reference)[:12]
-        write_tree(files, own)
+        place = folder / hash_json(reference)[:12]
+        write_tree(files, place)
         first = Path(next(iter(files)))
-        moved[reference] = str(own / (first if len(files) == 1 else first.parts[0]))
+        moved[reference] = str(place / (first if len(files) == 1 else first.parts[0]))
     return moved
 
 
@@ -72,7 +72,7 @@ def relocated_keywords(keywords: dict[str, Any], moved: Mapping[str, str]) -> di
     return (
         keywords
         | texts
-        | ({"tasks": [_relocate(own, moved) for own in keywords["tasks"]]} if "tasks" in keywords else {})
+        | ({"tasks": [_relocate(task, moved) for task in keywords["tasks"]]} if "tasks" in keywords else {})
     )
 
 

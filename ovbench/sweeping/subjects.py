@@ -98,16 +98,17 @@ def describe_models(
     given: Iterable[str], types: Iterable[str], beside: Path, models: Path, source_overrides: SourceOverrides
 ) -> dict[str, Model]:
     """Of all the models of a file, which also makes these GGUF `types`."""
-    paths = {own: parts_of(Path(located(own, beside)))[0] for own in given}
+    paths = {named: parts_of(Path(located(named, beside)))[0] for named in given}
     found = {
-        own: _describe_model(own, beside, models, source_overrides)
-        for own in paths
-        if not is_gguf(paths[own])
+        path: _describe_model(path, beside, models, source_overrides)
+        for path in paths
+        if not is_gguf(paths[path])
     }
     for one, other in itertools.combinations(found.values(), 2):
         is_twin = one.name == other.name and one.reference != other.reference
         if is_twin and not any(
-            variant_folders(Path(own.reference)) or find_card(own.reference, models) for own in (one, other)
+            variant_folders(Path(side.reference)) or find_card(side.reference, models)
+            for side in (one, other)
         ):
             raise InputError(
                 f"{one.reference} and {other.reference} are both named {one.name}, and would share a folder. "
@@ -115,11 +116,11 @@ def describe_models(
             )
     taken = set(itertools.product((model.name for model in found.values()), types))
     files = file_candidates(filter(Path.exists, filter(is_gguf, paths.values())), taken)
-    for own, path in paths.items():
+    for key, path in paths.items():
         if file := files.get(path.resolve()):
-            found[own] = Model(str(path.absolute()), file.model, file.config, file.synthetic, file=file)
-        elif own not in found:
-            raise InputError(f"{own} does not exist. Give the path of a GGUF file on this machine.")
+            found[key] = Model(str(path.absolute()), file.model, file.config, file.synthetic, file=file)
+        elif key not in found:
+            raise InputError(f"{key} does not exist. Give the path of a GGUF file on this machine.")
     return found
 
 
@@ -168,7 +169,9 @@ def describe_variants(
         if any(name == names[other] and recipe_file(part) != recipe_file(other) for other in names):
             raise InputError(f"Two recipes are named '{name}', and would share a folder. Rename one.")
     shares = share_out(overrides, {names[part]: document for part, document in documents.items()})
-    named = {part: name_recipe(names[part], own, shares[names[part]]) for part, own in documents.items()}
+    named = {
+        part: name_recipe(names[part], document, shares[names[part]]) for part, document in documents.items()
+    }
     return {
         given: Variants(parts, tuple(map(named.__getitem__, parts))) for given, parts in references.items()
     }

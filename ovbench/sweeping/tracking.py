@@ -27,12 +27,16 @@ class Tracker:
         self._has_answered = self._has_failed = False
 
     def track(self, records: Sequence[Record]) -> None:
-        new = [own for own in records if own.result.status != "skipped" and not _mark_of(own).exists()]
+        new = [
+            record
+            for record in records
+            if record.result.status != "skipped" and not _mark_of(record).exists()
+        ]
         rows = make_rows(records) if new and not self._has_failed else []
         while new and not self._has_failed:
             count = _CASES_AT_ONCE if self._has_answered else 1
             cases, new = new[:count], new[count:]
-            self._send([(own, [row for row in rows if row["result"] == own.shown_path]) for own in cases])
+            self._send([(case, [row for row in rows if row["result"] == case.shown_path]) for case in cases])
 
     def _send(self, cases: Sequence[tuple[Record, list[Row]]]) -> None:
         seconds = _SECONDS_TO_START + _SECONDS_FOR_A_CASE * len(cases)

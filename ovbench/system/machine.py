@@ -170,9 +170,10 @@ def _control_groups(controller: str) -> list[Path]:
     for entry in _words(Path("/proc/self/cgroup")):
         controllers, _, path = entry.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
-            own = Path(path.lstrip("/"))
+            relative = Path(path.lstrip("/"))
             groups += [
-                _CGROUP_ROOT / (controller if controllers else "") / part for part in (own, *own.parents)
+                _CGROUP_ROOT / (controller if controllers else "") / part
+                for part in (relative, *relative.parents)
             ]
     return groups
 

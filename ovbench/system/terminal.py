@@ -39,8 +39,8 @@ def terminal_table(columns: Sequence[Column]) -> str:
     if sum(widths) + 2 * len(widths) - 2 > width and len(columns[0].cells) <= _MOST_FOLDED_ROWS:
         return _folded_table(columns, width)
     padded = [
-        [_pad(printable(cell), own, column.numeric) for cell in (column.title, *column.cells)]
-        for column, own in zip(columns, widths, strict=True)
+        [_pad(printable(cell), width, column.numeric) for cell in (column.title, *column.cells)]
+        for column, width in zip(columns, widths, strict=True)
     ]
     header, *lines = ("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
     return "\n".join([header, "-" * (sum(widths) + 2 * len(widths) - 2), *lines])

@@ -106,9 +106,9 @@ def place(cpus: Sequence[Cpu], sockets: int | None, threads: int | None, quota: 
         sibling = seen[cpu.socket, cpu.node, cpu.core] = seen.get((cpu.socket, cpu.node, cpu.core), -1) + 1
         by_socket.setdefault(cpu.socket, []).append((sibling, cpu.node, cpu))
     ranked = sorted(
-        (sorted(own, key=lambda entry: entry[:2]) for own in by_socket.values()), key=len, reverse=True
+        (sorted(cores, key=lambda entry: entry[:2]) for cores in by_socket.values()), key=len, reverse=True
     )
-    cores = list(itertools.accumulate(sum(sibling == 0 for sibling, _, _ in own) for own in ranked))
+    cores = list(itertools.accumulate(sum(sibling == 0 for sibling, _, _ in cpu) for cpu in ranked))
     if sockets is None:
         sockets = next((count for count, held in enumerate(cores, 1) if held >= (threads or 1)), len(ranked))
     if not 0 < sockets <= len(ranked):

@@ -85,9 +85,9 @@ class Worker:
         def check(waited: float) -> None:
             nonlocal last
             with contextlib.suppress(psutil.Error):
-                own = psutil.Process(self.process.pid)
-                used = sum(sum(part.cpu_times()[:4]) for part in (own, *own.children(recursive=True)))
-                if used != last[1] or own.status() == psutil.STATUS_DISK_SLEEP:
+                process = psutil.Process(self.process.pid)
+                used = sum(sum(part.cpu_times()[:4]) for part in (process, *process.children(recursive=True)))
+                if used != last[1] or process.status() == psutil.STATUS_DISK_SLEEP:
                     last = (waited, used)
                 elif waited - last[0] > _IDLE_SECONDS:
                     raise ProgramFailed(

@@ -35,11 +35,11 @@ def gguf_files(reference: str) -> list[Path]:
     """The first part of each file that a TARGET means. For any other kind of target, there are none."""
     path = Path(reference).expanduser()
     if path.is_dir():
-        files = [own for own in sorted(path.iterdir()) if is_gguf(own)]
+        files = [file for file in sorted(path.iterdir()) if is_gguf(file)]
         is_checkpoint = (path / "config.json").exists() and any(path.glob("*.safetensors"))
         if not files or is_checkpoint or is_variant(path) or variant_folders(path):
             return []
-        return list(dict.fromkeys(parts_of(own)[0] for own in files))
+        return list(dict.fromkeys(parts_of(file)[0] for file in files))
     if is_gguf(path) and not path.exists():
         raise InputError(f"{reference} does not exist. Give the path of a GGUF file on this machine.")
     return [parts_of(path)[0]] if is_gguf(path) else []
@@ -50,12 +50,12 @@ def file_candidates(paths: Iterable[Path], taken: Iterable[tuple[str, str]] = ()
     once = {path.resolve(): path for path in paths}.values()
     found = {path: _candidate(path) for path in once}
     for longer in (whole_name, lambda path: f"{path.absolute().parent.name}/{whole_name(path)}"):
-        counts = Counter([*taken, *((own.model, own.name) for own in found.values())])
+        counts = Counter([*taken, *((file.model, file.name) for file in found.values())])
         found = {
-            path: replace(own, name=longer(path)) if counts[own.model, own.name] > 1 else own
-            for path, own in found.items()
+            path: replace(file, name=longer(path)) if counts[file.model, file.name] > 1 else file
+            for path, file in found.items()
         }
-    return {path.resolve(): own for path, own in found.items()}
+    return {path.resolve(): file for path, file in found.items()}
 
 
 def folder_for(target: Target, gguf_type: str, building: Building) -> Path:

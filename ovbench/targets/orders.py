@@ -55,19 +55,19 @@ def asked_recipes(targets: Sequence[Target], building: Building) -> list[dict[st
     documents = [_documents(target, with_stored=bool(building.recipe_overrides)) for target in targets]
     # Told apart only where they differ, so that one recipe on several models counts as one.
     every = {
-        name if documents[0].get(name, own).values == own.values else f"{target.model}/{name}": own
+        name if documents[0].get(name, named).values == named.values else f"{target.model}/{name}": named
         for target, of_target in zip(targets, documents, strict=True)
-        for name, own in of_target.items()
+        for name, named in of_target.items()
     }
     shares = share_out(building.recipe_overrides, every)
     asked = [
         {
-            name: name_recipe(name, own, shares.get(f"{target.model}/{name}", shares.get(name, {})))
-            for name, own in of_target.items()
+            name: name_recipe(name, named, shares.get(f"{target.model}/{name}", shares.get(name, {})))
+            for name, named in of_target.items()
         }
         for target, of_target in zip(targets, documents, strict=True)
     ]
-    warn_of_idle_calibration([named for own in asked for named in own.values()], building)
+    warn_of_idle_calibration([named for recipes in asked for named in recipes.values()], building)
     return asked
 
 
@@ -103,7 +103,7 @@ def gguf_maker(reference: str, building: Building) -> Callable[[], list[Path]]:
 
     def make() -> list[Path]:
         Order(target, [], missing).build(building)
-        return [stored_file(folder_for(target, own, building)) for own in building.gguf]
+        return [stored_file(folder_for(target, gguf_type, building)) for gguf_type in building.gguf]
 
     return make
 

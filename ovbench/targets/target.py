@@ -83,13 +83,13 @@ class Target:
         """Its variants and hybrids, verified. They cannot be replaced until `holding` closes."""
         variants = {folder: holding.enter_context(held(folder)) for folder in self.needed}
         for name, parts in (*((None, (folder,)) for folder in self.folders), *self.hybrids.items()):
-            own = [variants[part] for part in parts]
+            chosen = [variants[part] for part in parts]
             changes = [
                 f"{part.name}: {found}" if name else found
-                for part in own
+                for part in chosen
                 if (found := changes_from_builtin(part))
             ]
-            yield replace(Candidate.of(*own, name=name), recipe_changes="; ".join(changes) or None)
+            yield replace(Candidate.of(*chosen, name=name), recipe_changes="; ".join(changes) or None)
 
     def source_candidate(self, recipes: Sequence[str], unmeasured: Sequence[str] = ()) -> Candidate:
         known = Candidate(self.model, "", {}, recipes=recipes, unmeasured=unmeasured)
@@ -118,12 +118,14 @@ def resolve_targets(
     references: Sequence[str], recipes: Sequence[str], models: Path, source_overrides: SourceOverrides
 ) -> list[Target]:
     """Different checkpoints of one name each get a model folder, such as run1-final and run2-final."""
-    targets = [resolve_target(own, recipes, models, source_overrides) for own in references]
+    targets = [resolve_target(reference, recipes, models, source_overrides) for reference in references]
     for index, target in enumerate(found := list(targets)):
         if not (source := target.known_source) or target.card:
             continue
-        namesakes = [own.known_source for own in found if own.model_folder == target.model_folder]
-        others = [own.reference for own in namesakes if own and not _is_same(own, source)]
+        namesakes = [
+            candidate.known_source for candidate in found if candidate.model_folder == target.model_folder
+        ]
+        others = [namesake.reference for namesake in namesakes if namesake and not _is_same(namesake, source)]
         if others and source.reference != next((made.reference for made in target.made_from()), None):
             *place, _ = telling_end(source.reference, others).lower().split("/")
             name = "-".join([*filter(None, place), source.name])

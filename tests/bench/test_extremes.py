@@ -157,7 +157,9 @@ def test_the_next_command_clears_a_killed_ones_folders_and_no_others(toy, tmp_pa
     victim.kill()
     victim.wait()
     # The kill may fall between the making of a folder and its marking. Such a folder holds no data.
-    unmarked = {own for own in temporary.iterdir() if {"unlocked"} >= {file.name for file in own.iterdir()}}
+    unmarked = {
+        path for path in temporary.iterdir() if {"unlocked"} >= {file.name for file in path.iterdir()}
+    }
     assert temporary / "ovbench-notes" in unmarked < set(temporary.iterdir())
     with scratch_folder() as alive:
         tiny.cli("list", cwd=toy, env=environment)

@@ -27,11 +27,11 @@ def test_two_engines_share_cycles_one_runs_at_a_time_and_a_crash_costs_one_row(t
         if (case.engine, case.variant, len(seat._cycles)) == ("openvino", "w8a8", 2):
             processes.pop(seat.trial).send_signal(signal.SIGSEGV)
         deadline = time.monotonic() + 5  # A signal takes a moment.
-        while time.monotonic() < deadline and {own.status() for own in processes.values()} != {
+        while time.monotonic() < deadline and {process.status() for process in processes.values()} != {
             psutil.STATUS_STOPPED
         }:
             time.sleep(0.001)
-        states.update(own.status() for own in processes.values())
+        states.update(process.status() for process in processes.values())
         real_turn(seat, *sizes)
 
     processes, states, real_turn = {}, set(), Seat.turn
@@ -44,7 +44,7 @@ def test_two_engines_share_cycles_one_runs_at_a_time_and_a_crash_costs_one_row(t
     ]
     assert cycles[0] == cycles[1] == cycles[2] and len(cycles[0]) == 5
     assert states == {psutil.STATUS_STOPPED}
-    assert not any(own.is_running() for own in processes.values())
+    assert not any(process.is_running() for process in processes.values())
 
 
 def test_a_worker_that_does_nothing_has_hung(tmp_path, monkeypatch):
@@ -130,7 +130,9 @@ def test_interleaving_gates_two_variants_or_two_folders(toy):
         Path("other").mkdir()
         Path("models/toy/mine").rename("other/fp32")
         changes = gate("models/toy", "other", expect=1)
-    assert [(own["variant"], own["fails"]) for own in changes] == [("fp32", False)] * 2 + [("w8a8", True)]
+    assert [(change["variant"], change["fails"]) for change in changes] == [("fp32", False)] * 2 + [
+        ("w8a8", True)
+    ]
     assert (
         "Add --interleave"
         in tiny.cli("compare", "results", "results", "--context", 8, cwd=toy, expect=2).stderr

@@ -74,8 +74,8 @@ def test_the_main_job_gives_a_full_row_for_each_variant_and_phase(main_job):
         assert row["kv_dtype"] == ("f32" if row["phase"] == "step" else "f16")
         ours, theirs = (
             [
-                np.median(own["phases"][row["phase"]]["latencies_ms"])
-                for own in result_of(other, root)["rounds"]
+                np.median(measured["phases"][row["phase"]]["latencies_ms"])
+                for measured in result_of(other, root)["rounds"]
             ]
             for other in (row, dense[row["phase"]])
         )
@@ -172,9 +172,11 @@ def test_scripts_pass_shellcheck_survive_a_move_and_notice_a_changed_model(main_
         last, _, _, *earlier = logs[-1].group_medians_ms or [0] * 3
         medians = [logs[0].median_ms, *([statistics.median([*earlier, last])] if earlier else [])]
         stored = [row["latency_ms"] for row in rows if moved / row["script"] == script]
-        shown = [float(own) for pair in re.findall(r"([\d.]+) ms, stored ([\d.]+)", summary) for own in pair]
+        shown = [
+            float(side) for pair in re.findall(r"([\d.]+) ms, stored ([\d.]+)", summary) for side in pair
+        ]
         assert heading and shown == pytest.approx(
-            [own for pair in zip(medians, stored, strict=True) for own in pair], abs=0.0051
+            [side for pair in zip(medians, stored, strict=True) for side in pair], abs=0.0051
         )
     shutil.copy(moved / "models/tiny/w8a8/ovbench.json", moved / "models/tiny/w8a8-sparse70")
     done = run_script(scripts[0])

@@ -45,7 +45,7 @@ def test_decoding_gets_the_time_and_whole_generations(tmp_path, capfd):
     rows, _ = play(tmp_path, workload="step,generate", seconds=2, new_tokens=12)
     assert {row["phase"]: row["rounds"] for row in rows} == {"step": 1, "prefill": 1, "decode": 2}
     result = json.loads(Path(rows[1]["result"]).read_text())
-    assert all(own["phases"]["decode"]["passes"] % 11 == 0 for own in result["rounds"])
+    assert all(measured["phases"]["decode"]["passes"] % 11 == 0 for measured in result["rounds"])
     progress = capfd.readouterr().err
     assert (
         progress.index("by turns, in roughly") < progress.index("Decode, round 1") < progress.index("b 2.0")
@@ -55,7 +55,10 @@ def test_decoding_gets_the_time_and_whole_generations(tmp_path, capfd):
 def test_the_count_of_prompts_does_not_follow_the_length_of_a_generation(tmp_path):
     rows, _ = play(tmp_path, workload="generate", seconds=0, new_tokens=32, time_budget=1e-9)
     (only,) = json.loads(Path(rows[0]["result"]).read_text())["rounds"]
-    assert {phase: own["passes"] for phase, own in only["phases"].items()} == {"prefill": 2, "decode": 31}
+    assert {phase: samples["passes"] for phase, samples in only["phases"].items()} == {
+        "prefill": 2,
+        "decode": 31,
+    }
 
 
 def test_a_spent_budget_ends_only_the_rounds_that_were_not_asked_for(tmp_path):
@@ -106,7 +109,7 @@ def test_what_is_not_resolved_says_how_long_that_would_take(tmp_path):
     seeded = random.Random(0)
     rows = playback.run(tmp_path, "ab", lambda _: 20 * seeded.lognormvariate(0, 0.3))
     result = json.loads(Path(rows[1]["result"]).read_text())
-    spent = sum(own["phases"]["step"]["spent_s"] for own in result["rounds"])
+    spent = sum(measured["phases"]["step"]["spent_s"] for measured in result["rounds"])
     assert (rows[1]["verdict"], rows[1]["seconds_to_resolve"] > spent) == ("not resolved", True)
     assert "not resolved (needs " in renderer("table")(rows)
     for seconds, advice in ((40, "about 80 s of --time-budget."), (2000, "too small to find within an hour")):

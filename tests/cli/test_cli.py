@@ -97,9 +97,9 @@ def test_an_install_outside_the_checkout_runs_the_main_job_with_the_kernel(built
     (builtin / "recipes/only-here.yaml").write_text("quantize: {scheme: int8}")  # It proves which copy runs.
     scoring = ["--data", built.scoring, "--window", 16, "--windows", 2, "--no-reference"]
     timing = ["--context", 8, "--new-tokens", 3, "--rounds", 1, "--seconds", 0, "--kernel", "packed"]
-    own = ["--recipe", "only-here", "--workload", "generate", "--eval", "--format", "json"]
+    flags = ["--recipe", "only-here", "--workload", "generate", "--eval", "--format", "json"]
     rows = json.loads(
-        tiny.cli("run", built.checkpoint, *own, *scoring, *timing, cwd=tmp_path, env=env).stdout
+        tiny.cli("run", built.checkpoint, *flags, *scoring, *timing, cwd=tmp_path, env=env).stdout
     )
     assert len(rows) == 2 and all(
         row["kernel_path"] and row["perplexity"] and row["latency_ms"] for row in rows

@@ -75,8 +75,8 @@ def test_the_sparse_kernel_matches_the_same_weights_with_float_activations(famil
     expected = tiny.openvino_logits(unrounded, tokens, prompt=14)
     graph_set = GraphSet.open(Variant.open(folders["w8a8-sparse70"]), "sparse", None, tmp_path)
     # Projections of one input are fused, and so is a SwiGLU network.
-    is_gated = any("gate_proj" in name for name in graph_set.own.packing.operations)
-    assert len(graph_set.own.packing.operations) == (7 if is_gated else 9)
+    is_gated = any("gate_proj" in name for name in graph_set.our_kernel.packing.operations)
+    assert len(graph_set.our_kernel.packing.operations) == (7 if is_gated else 9)
     for name, positions in [("stored", 0), ("stateful", 0), ("prefill", 13)]:
         sparse = tiny.openvino_logits(graph_set.graph(name).xml, tokens, 14, graph_set.library)
         assert tiny.relative_error(sparse, expected[:, positions:]) < 0.04, name

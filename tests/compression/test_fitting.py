@@ -121,11 +121,11 @@ def error_of(even, name, kernel="stock"):
 def test_w4a8_beats_nearest_rounding_and_spends_its_bits_where_they_tell(even):
     assert error_of(even, "w4a8") < 0.9 * error_of(even, "nearest")
     assert error_of(even, "w4a8", "packed") == pytest.approx(error_of(even, "w4a8"), rel=0.1)
-    layers = [own for own in read_manifest(even / "even/w4a8").audit.layers if not own.is_head]
-    assert "model.layers.1.self_attn.v_proj" in [own.name for own in layers if own.weight_type == "i8"]
+    layers = [layer for layer in read_manifest(even / "even/w4a8").audit.layers if not layer.is_head]
+    assert "model.layers.1.self_attn.v_proj" in [layer.name for layer in layers if layer.weight_type == "i8"]
     stored = Variant.open(even / "even/w4a8").ir.constants
-    spent = sum(own.size for name, own in stored.items() if "_proj." in name)
-    assert 4.3 < 8 * spent / sum(own.parameters for own in layers) <= 4.6
+    spent = sum(tensor.size for name, tensor in stored.items() if "_proj." in name)
+    assert 4.3 < 8 * spent / sum(layer.parameters for layer in layers) <= 4.6
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,8 @@ def test_w4a8_beats_nearest_rounding_and_spends_its_bits_where_they_tell(even):
 def test_pruned_weights_are_zeros_in_the_ir(even, name, kernel, form):
     assert 0.5 <= read_manifest(even / "even" / name).audit.sparsity < 0.56
     assert (
-        GraphSet.open(Variant.open(even / "even" / name), kernel, None, even).own.packing.formats[form] > 5e5
+        GraphSet.open(Variant.open(even / "even" / name), kernel, None, even).our_kernel.packing.formats[form]
+        > 5e5
     )
     assert error_of(even, name, kernel) == pytest.approx(error_of(even, name), rel=0.05)
 

@@ -27,7 +27,7 @@ USUAL = {"qwen3_moe": ["w4a8", "w8a8-sparse70"], "gpt_oss": ["int4"], "granitemo
 def family(request, built, tmp_path_factory):
     root, name = tmp_path_factory.mktemp(request.param), request.param
     recipes = EVERY if os.environ.get("OVBENCH_TEST_EVERY_RECIPE") else USUAL.get(name, ["int8"])
-    settings = {"distill.steps": 2} if any("distill" in own for own in recipes) else {}
+    settings = {"distill.steps": 2} if any("distill" in recipe for recipe in recipes) else {}
     checkpoint = tiny.make_checkpoint(root / name, name)
     return checkpoint, built.compress(["fp32", *recipes], checkpoint, settings, out=root / "models")
 
@@ -52,8 +52,8 @@ def test_fp32_has_the_logits_of_transformers_and_each_variant_runs_on_both_kerne
             # A token can go to another expert, so the typical token is judged.
             errors = np.linalg.norm(ours - stock, axis=-1) / np.linalg.norm(stock, axis=-1)
             assert np.median(errors) < 0.08, variant.name
-            assert sum(graphs.own.packing.formats.values()) == sum(
-                own.parameters for own in variant.audit.layers
+            assert sum(graphs.our_kernel.packing.formats.values()) == sum(
+                layer.parameters for layer in variant.audit.layers
             )
     scoring = {"data": built.scoring, "window": 32, "windows": 2, "results": tmp_path}
     (row,) = ovbench.evaluate(fp32, **scoring)
@@ -63,7 +63,7 @@ def test_fp32_has_the_logits_of_transformers_and_each_variant_runs_on_both_kerne
     sizes, audit = Sizes.of(json.loads((checkpoint / "config.json").read_text())), Variant.open(fp32).audit
     assert sizes.block_weights == sum(layer.parameters for layer in audit.layers if not layer.is_head)
     if others[0].name == "w4a8" or os.environ.get("OVBENCH_TEST_EVERY_RECIPE"):
-        check_timing(next(own for own in others if own.name == "w4a8"), tmp_path)
+        check_timing(next(other for other in others if other.name == "w4a8"), tmp_path)
 
 
 def check_timing(folder, results):
@@ -133,7 +133,7 @@ def test_gemma_3_is_read_from_beside_its_vision_model(built, tmp_path):
 
     source, tokens = tiny.make_checkpoint(tmp_path / "Gemma", "gemma3_text"), tiny.some_tokens()
     expected, weights = tiny.torch_logits(source, tokens), source / "model.safetensors"
-    renamed = {f"language_model.{name}": own for name, own in load_file(weights).items()}
+    renamed = {f"language_model.{name}": tensor for name, tensor in load_file(weights).items()}
     save_file(renamed | {"vision_tower.vision_model.post_layernorm.weight": torch.ones(8)}, weights)
     text = json.loads((source / "config.json").read_text())
     whole = {"model_type": "gemma3", "architectures": ["Gemma3ForConditionalGeneration"], "text_config": text}

@@ -94,7 +94,7 @@ def test_the_figures_agree_with_the_order_and_the_better_quality_wins_a_tie():
         row("c", 6, 1.45, 0.1, 0.01),
     ]
     found = recommend(rows, 0.05)
-    assert [(own["variant"], own["tokens_per_s"]) for own in found.rows] == [
+    assert [(row["variant"], row["tokens_per_s"]) for row in found.rows] == [
         ("a", 200),
         ("b", 150),
         ("c", 145),
@@ -120,8 +120,8 @@ def test_each_objective_has_its_own_winner(objective, best, words):
         "c": (30, 300, 200),
     }.items():
         records += [generated(name, [token] * 3), scored(name, 20, "t", "1")]
-        for own in records[-2].result.rounds:
-            own.peak_rss_mb, samples = memory, own.phases["prefill"]
+        for measured in records[-2].result.rounds:
+            measured.peak_rss_mb, samples = memory, measured.phases["prefill"]
             samples.latencies_ms, samples.tokens_per_s = [prompt], 1 / prompt
     found = recommend(make_rows(records), 0.05, objective)
     assert found.best["variant"] == best and words in found.sentences[0]
@@ -256,6 +256,6 @@ def test_report_and_compare_from_python(tmp_path):
             generated("fp32", [ms, ms * 1.01, ms * 0.99]).result.model_dump_json()
         )
     changes = ovbench.compare(tmp_path / "old.json", tmp_path / "new.json", fail_slower="10%")
-    assert [(own["fails"], round(own["change"], 2)) for own in changes] == [(True, 1), (True, 1)]
+    assert [(change["fails"], round(change["change"], 2)) for change in changes] == [(True, 1), (True, 1)]
     text = ovbench.report(tmp_path / "old.json", filter="phase=decode", output=tmp_path / "a.md")
     assert "| fp32 | 100 | baseline |" in text == (tmp_path / "a.md").read_text()

@@ -109,7 +109,12 @@ def test_without_a_template_or_roles_nothing_is_assumed_in_silence(copy, tmp_pat
     [
         ({"id": "a", "Messages": MESSAGES}, True),
         (
-            {"messages": [own | {"content": [{"type": "text", "text": own["content"]}]} for own in MESSAGES]},
+            {
+                "messages": [
+                    message | {"content": [{"type": "text", "text": message["content"]}]}
+                    for message in MESSAGES
+                ]
+            },
             True,
         ),
         ({"conversations": [{"from": "Human", "value": QUESTION}, {"from": "gpt", "value": ANSWER}]}, True),
@@ -120,7 +125,7 @@ def test_without_a_template_or_roles_nothing_is_assumed_in_silence(copy, tmp_pat
 )
 def test_every_layout_gives_the_same_conversation(tmp_path, record, has_roles):
     with (tmp_path / "a.csv").open("w", encoding="utf-8-sig", newline="") as file:
-        cells = [own if isinstance(own, str) else json.dumps(own) for own in record.values()]
+        cells = [value if isinstance(value, str) else json.dumps(value) for value in record.values()]
         csv.writer(file).writerows([record, cells])
     for path in (save(tmp_path / "a.jsonl", [record]), tmp_path / "a.csv"):
         read = load_chats(path, "on", "chats", 1000)

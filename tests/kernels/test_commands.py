@@ -83,8 +83,8 @@ def test_every_layer_runs_in_its_format_and_a_tied_matrix_is_held_once(tmp_path,
     )
     (folder,) = ovbench.compress(tmp_path / "tied.yaml", recipe, out=tmp_path)
     graph_set, tokens = GraphSet.open(Variant.open(folder), kernel, None, tmp_path), tiny.some_tokens()
-    assert set(graph_set.own.packing.formats) == formats
-    assert sum(graph_set.own.packing.formats.values()) == 128 * (4 * 128 + 3 * 192 + 4096)
+    assert set(graph_set.our_kernel.packing.formats) == formats
+    assert sum(graph_set.our_kernel.packing.formats.values()) == 128 * (4 * 128 + 3 * 192 + 4096)
     assert (
         graph_set.graph("stored").bin.stat().st_size < 1.05 * (folder / "openvino_model.bin").stat().st_size
     )

@@ -139,7 +139,7 @@ def test_a_swiglu_network_in_one_operation_equals_its_parts(extension, tokens):
     random, x = np.random.default_rng(0), ops.parameter([-1, 96], np.float32)
     shapes = ((160, 3, 32), (160, 1, 96), (40, 5, 32))
     gate, up, down = (
-        ops.constant(extension.pack_grouped(random_integers(random, *own, 4)[0])) for own in shapes
+        ops.constant(extension.pack_grouped(random_integers(random, *shape, 4)[0])) for shape in shapes
     )
     gates, ups = extension.linear(x.output(0), [gate, up], [160, 160]).outputs()
     apart = extension.linear(ops.multiply(ops.swish(gates), ups).output(0), [down], [40])
@@ -205,7 +205,7 @@ def test_layers_of_other_exporters_get_the_right_format(
     grouped = (256, 256) if length == 1 else (*shape[:-1], 1)
     zero_points = random.integers(-2, 3, grouped) + levels // 2 * (element_type[0] == "u")
     centred = random_weights(random, shape, zeros, levels // 4)
-    parts = [(own % levels).astype("u1") for own in (centred + zero_points, zero_points)]
+    parts = [(array % levels).astype("u1") for array in (centred + zero_points, zero_points)]
     parts.append(random.uniform(0.01, 0.02, grouped).astype("f2"))
     codes, zero, scale = (np.moveaxis(part, 0, -1).copy() if transposed else part for part in parts)
     stored, zero = (ops.convert(constant(part, element_type), "f16") for part in (codes, zero))

@@ -51,7 +51,9 @@ def test_each_type_holds_the_sources_weights(both):
     assert made == [stored(name) for name in ("F16", "BF16", "Q4_K_M", "Q8_0")]
 
     def matrix(path):
-        (tensor,) = (own for own in gguf.GGUFReader(path).tensors if own.name == "blk.0.ffn_down.weight")
+        (tensor,) = (
+            tensor for tensor in gguf.GGUFReader(path).tensors if tensor.name == "blk.0.ffn_down.weight"
+        )
         return tensor.tensor_type.name, gguf.dequantize(tensor.data, tensor.tensor_type)
 
     for path, name, most in zip(
@@ -85,7 +87,7 @@ def test_a_tokenizer_is_written_only_where_llama_cpp_gives_its_tokens():
         tokenizer = PreTrainedTokenizerFast(tokenizer_object=inner, bos_token="<s>", eos_token="</s>")
         return find_vocabulary(tokenizer, 300, "llama")
 
-    assert [(own.kind, own.adds_space) for own in (find(normalizers.Prepend("▁")), find())] == [
+    assert [(found.kind, found.adds_space) for found in (find(normalizers.Prepend("▁")), find())] == [
         ("llama", True), ("llama", False),
     ]  # fmt: skip
     assert find(normalizers.Lowercase()) is None

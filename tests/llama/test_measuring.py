@@ -131,11 +131,11 @@ def test_a_users_files_go_by_their_metadata_and_a_damaged_one_fails_alone(both):
     }  # fmt: skip
     assert "b-00002-of-00003.gguf is missing" in timed["b"]["reason"]
     assert "download it again" in timed["cut"]["reason"]
-    (own,) = ovbench.evaluate(stored("Q8_0"), **SCORING)
+    (scored,) = ovbench.evaluate(stored("Q8_0"), **SCORING)
     split = timed["Q8_0"]
-    assert (split["model"], split["weight_bytes"]) == ("their-model", own["weight_bytes"])
-    assert split["perplexity"] == pytest.approx(own["perplexity"], rel=1e-4)
-    assert (split["kl_divergence"], own["kl_divergence"] > 0) == (None, True)
+    assert (split["model"], split["weight_bytes"]) == ("their-model", scored["weight_bytes"])
+    assert split["perplexity"] == pytest.approx(scored["perplexity"], rel=1e-4)
+    assert (split["kl_divergence"], scored["kl_divergence"] > 0) == (None, True)
     assert "has no tokenizer" in by_name(row for row in rows if not row["workload"])["Q4_0"]["reason"]
 
 
@@ -238,7 +238,7 @@ def test_a_sweep_takes_types_and_files_and_resumes(both):
 
 
 def test_recommend_weighs_gguf_types_too(both):
-    given = {key: own for key, own in QUICK.items() if key not in ("workload", "seconds")} | SCORING
+    given = {key: value for key, value in QUICK.items() if key not in ("workload", "seconds")} | SCORING
     done = tiny.cli(
         "recommend", "Wide", "--recipe", "fp32", "--gguf", "Q8_0", "--format", "json", *flags(given), cwd=both
     )

@@ -154,10 +154,10 @@ def test_every_flag_is_still_taken(study):
     for name, flags in stored("interface.json")["flags"].items():
         options = commands[name].get_params(typer.Context(commands[name]))
         now = {
-            flag: own.is_flag
-            for own in options
-            if hasattr(own, "is_flag")
-            for flag in own.opts + own.secondary_opts
+            flag: option.is_flag
+            for option in options
+            if hasattr(option, "is_flag")
+            for flag in option.opts + option.secondary_opts
         }
         assert flags.items() <= now.items(), name
 

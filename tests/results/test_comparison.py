@@ -13,8 +13,8 @@ OLD = [timed("w8a8", [10, 10.2, 9.9]), scored("w8a8", 20, "a", "1")]
 def gate(tmp_path, new, *flags, expect, old=OLD):
     for name, records in (("old", old), ("new", new)):
         (tmp_path / name).mkdir()
-        for index, own in enumerate(records):
-            (tmp_path / name / f"{index}.json").write_text(own.result.model_dump_json())
+        for index, one in enumerate(records):
+            (tmp_path / name / f"{index}.json").write_text(one.result.model_dump_json())
     return tiny.cli("compare", "old", "new", *flags, cwd=tmp_path, expect=expect)
 
 

@@ -89,7 +89,7 @@ def test_a_gpu_back_end_counts_only_with_layers_on_it(tmp_path):
         {"backends": "ROCm,RPC"},
         {"backends": "", "cuda": True},
     ]
-    found = read(tmp_path, {"a.json": [TEST | own for own in changes]}, "device gpu")
+    found = read(tmp_path, {"a.json": [TEST | change for change in changes]}, "device gpu")
     assert found == [("metal", "Some GPU"), ("cpu", None), ("rocm", "Some GPU"), ("cuda", "Some GPU")]
 
 
@@ -155,16 +155,19 @@ RUN = {"model": "small", "precision": "int4", "batch_size": 2, "device": "CPU"}
         .replace("token latency", "token lantency"),
         as_csv(
             *(
-                RUN | own | {"1st_latency(ms)": own["first"], "2nd_avg_latency(ms)": own["later"]}
-                for own in ITERATIONS
+                RUN
+                | iteration
+                | {"1st_latency(ms)": iteration["first"], "2nd_avg_latency(ms)": iteration["later"]}
+                for iteration in ITERATIONS
             )
         ),
         {
             "metadata": RUN,
             "perfdata": {
                 "results": [
-                    own | {"first_latency": own["first"], "second_avg_latency": own["later"]}
-                    for own in ITERATIONS[:3]
+                    iteration
+                    | {"first_latency": iteration["first"], "second_avg_latency": iteration["later"]}
+                    for iteration in ITERATIONS[:3]
                 ]
             },
         },
@@ -192,7 +195,7 @@ def test_lm_eval_before_filters(tmp_path):
         for name, more in (("a", ""), ("b", ",load_in_8bit=True"))
     }
     found = read(tmp_path, files, "model metric score score_error task_settings extra_args")
-    assert [own[1:4] for own in found[:3]] == [("acc", 0.7, 0.02), ("acc_norm", 0.75, 0.03), ("ppl", 9, None)]
+    assert [row[1:4] for row in found[:3]] == [("acc", 0.7, 0.02), ("acc_norm", 0.75, 0.03), ("ppl", 9, None)]
     assert found[3] == ("small", "acc", 0.7, 0.02, "5-shot, limit none", "load_in_8bit=True")
 
 

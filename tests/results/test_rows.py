@@ -101,10 +101,10 @@ def test_another_build_of_one_recipe_does_not_lend_its_score():
 def test_the_work_of_rows_grows_as_their_number(runs):
     def calls(count):
         records = [
-            own
+            made
             for index in range(count)
             for name in ("fp32", "w8a8")
-            for own in (timed(name, [5, 6], run=str(index % runs)), scored(name, 20, "a", str(index % runs)))
+            for made in (timed(name, [5, 6], run=str(index % runs)), scored(name, 20, "a", str(index % runs)))
         ]
         with cProfile.Profile() as profile:
             make_rows(records)

@@ -72,7 +72,9 @@ def test_an_export_replaces_only_its_own_files(chat_model):
     (folder / "my_app.py").write_text("mine")
     shutil.copytree("m", folder / "checkpoint")
     mine = {
-        path: own for path, own in contents(folder).items() if {"my_app.py", "checkpoint"} & {*path.parts}
+        path: content
+        for path, content in contents(folder).items()
+        if {"my_app.py", "checkpoint"} & {*path.parts}
     }
     assert pasted() == folder and mine.items() <= contents(folder).items()
     tiny.append(folder / "generate.py", "# Mine too.")

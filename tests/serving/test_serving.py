@@ -186,7 +186,7 @@ def test_a_sweep_serves_and_its_other_cases_keep_their_keys(toy):
     from ovbench.sweeping.plan import make_plan
 
     def keys():
-        return {own.key for own in make_plan("sweep.yaml", {}, {"results": Path("results")}).entries}
+        return {entry.key for entry in make_plan("sweep.yaml", {}, {"results": Path("results")}).entries}
 
     before = keys()
     tiny.edit(

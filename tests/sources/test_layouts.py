@@ -28,7 +28,7 @@ def source(tmp_path_factory):
 def tensors_of(folder):
     model = HollowModel(resolve_source(str(folder)), False)
     model.attach(open_weights(model))
-    found = {name: own for name, own in model.module.state_dict().items() if "norm" in name}
+    found = {name: tensor for name, tensor in model.module.state_dict().items() if "norm" in name}
     with model.filled(model.slots):
         for slot in model.slots:
             found |= {slot.name: slot.matrix} | ({f"{slot.name}.bias": slot.offsets} if slot.biased else {})
@@ -163,7 +163,9 @@ def rewritten(source, root, change, **settings):
         (root / "f", floats, {}),
     ):
         folder.mkdir()
-        save_file({name: own.contiguous() for name, own in tensors.items()}, folder / "model.safetensors")
+        save_file(
+            {name: tensor.contiguous() for name, tensor in tensors.items()}, folder / "model.safetensors"
+        )
         (folder / "config.json").write_text(json.dumps(config | more))
     return root / "q", root / "f"
 
@@ -198,7 +200,7 @@ def test_fp8(source, tmp_path, suffix, block, settings):
     def narrow(name, tensor):
         if not name.endswith("proj.weight"):
             return {"": tensor}, tensor
-        rows, columns = (torch.arange(size) // own for size, own in zip(tensor.shape, block, strict=True))
+        rows, columns = (torch.arange(size) // edge for size, edge in zip(tensor.shape, block, strict=True))
         scales = torch.rand(rows[-1] + 1, columns[-1] + 1) / 100 + 0.002
         codes = (tensor / scales[rows][:, columns]).to(torch.float8_e4m3fn)
         return {"": codes, suffix: scales.squeeze() if min(block) > 99 else scales}, codes.float() * scales[
@@ -240,7 +242,7 @@ def test_a_mixture_in_gptq_keeps_its_integers(tmp_path):
     def float_routers(stored, floats):
         for name in [name for name in stored if ".gate." in name]:
             del stored[name]
-        stored |= {name: own for name, own in floats.items() if ".gate." in name}
+        stored |= {name: tensor for name, tensor in floats.items() if ".gate." in name}
 
     source = tiny.make_checkpoint(tmp_path / "Mixed", "mixtral", config={"num_local_experts": 8})
     expected = packers.convert(source, tmp_path / "q", packers.gptq, 4, 32, shuffled=True, edit=float_routers)

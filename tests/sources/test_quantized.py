@@ -96,7 +96,7 @@ def keep(folder, *overrides):
     source = resolve_source(str(folder))
     jobs = plan_jobs(
         source,
-        load_recipes(["keep"], dict(own.split("=") for own in overrides)),
+        load_recipes(["keep"], dict(override.split("=") for override in overrides)),
         None,
         folder.parent / "models",
     )
@@ -122,7 +122,7 @@ def test_each_form_stays_compressed_and_matches_its_dequantized_model(neox, tmp_
     if form in ("gptq-act-order", "gptq-8-groups", "awq-gemm", "w4a16"):
         graphs, tokens = GraphSet.open(variant, "packed", None, tmp_path), tiny.some_tokens()
         integers = sum(layer.parameters for layer in variant.audit.layers if layer.weight_type == stored_as)
-        assert graphs.own.packing.formats == {f"int{stored_as[1]}": integers}
+        assert graphs.our_kernel.packing.formats == {f"int{stored_as[1]}": integers}
         packed = tiny.openvino_logits(graphs.graph("stateful").xml, tokens, 14, graphs.library)
         assert tiny.relative_error(packed, tiny.torch_logits(expected, tokens)) < 0.02
 

@@ -70,7 +70,7 @@ def use_stand_in(monkeypatch, is_too_large=lambda entry: False, nodes=None):
         return [task for task in tasks if nodes[task.node] != "taken"], []
 
     sent, nodes = [], {letter * 56: state for letter, state in (nodes or {"a": "sound"}).items()}
-    ray = mock.Mock(exceptions=exceptions, get=get, put=lambda own: own, wait=wait)
+    ray = mock.Mock(exceptions=exceptions, get=get, put=lambda value: value, wait=wait)
     ray.nodes.return_value = [{"NodeID": node, "Alive": True, "Resources": {"CPU": 2}} for node in nodes]
     ray.remote()().options = options
     monkeypatch.setattr("ray.experimental.internal_kv._internal_kv_exists", lambda _: False)

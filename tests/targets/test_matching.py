@@ -59,7 +59,7 @@ def test_set_adds_no_step_in_recommend(copy, monkeypatch):
         ovbench.recommend(copy.checkpoint, context=8, results=copy.root / "results", **given)
     assert asked["fp32"] == {}
     changed = {
-        name for name, own in asked.items() if own.get("quantize", {}).get("max_activation_error") == 0.1
+        name for name, value in asked.items() if value.get("quantize", {}).get("max_activation_error") == 0.1
     }
     assert changed == {"w8a8", "w8a8-dynamic", "w8a8-sparse50", "w8a8-sparse70"}
 

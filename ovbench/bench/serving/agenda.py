@@ -73,7 +73,7 @@ class _Agenda:
     def _repeat(self) -> None:
         counts = {trial: [load.users for load in loads_of(trial.result)] for trial in self._alive}
         for users in sorted(
-            {users for own in counts.values() for users in own}, key=lambda users: users or 0
+            {users for count in counts.values() for users in count}, key=lambda users: users or 0
         ):
             due = [trial for trial in self._alive if users in counts[trial]]
             for trial in due:
@@ -87,12 +87,12 @@ class _Agenda:
         ratios = [
             found[0]
             for theirs in baseline
-            for ours in (load for own in others for load in own if load.users == theirs.users)
+            for ours in (load for other in others for load in other if load.users == theirs.users)
             if (found := load_ratio(theirs, ours, same_run=True)) and found[1]
         ]
         return any(
-            math.sqrt((own.high or math.inf) / (own.low or 1)) - 1 > self._schedule.precision
-            for own in ratios
+            math.sqrt((ratio.high or math.inf) / (ratio.low or 1)) - 1 > self._schedule.precision
+            for ratio in ratios
         )
 
     def _has_time(self, done: int) -> bool:

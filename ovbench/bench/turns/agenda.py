@@ -58,16 +58,19 @@ class _Agenda:
         works: dict[Hashable, list[Group]] = {}
         for group in groups:
             works.setdefault(_work(group[0]), []).append(group)
-        generating = [own for own in works.values() if own[0][0].result.case.workload == "generate"]
-        stepping = [own for own in works.values() if own not in generating]
+        generating = [work for work in works.values() if work[0][0].result.case.workload == "generate"]
+        stepping = [work for work in works.values() if work not in generating]
         seconds = schedule.seconds
         wished = _WISHED_PROMPTS if seconds else 0
         prompts = Share(seconds, 2, wished, _PROMPTS_SHARE * schedule.time_budget / max(1, len(generating)))
         steps = Share(seconds * (_STEP_SHARE if generating else 1), LEAST_STEPS)
         self._topics = [
-            *(self._topic("decode", own, Share(seconds, LEAST_STEPS), USUAL_ROUNDS) for own in generating),
-            *(self._topic("prefill", own, prompts, 1) for own in generating),
-            *(self._topic("step", own, steps, 1 if generating else USUAL_ROUNDS) for own in stepping),
+            *(
+                self._topic("decode", topic, Share(seconds, LEAST_STEPS), USUAL_ROUNDS)
+                for topic in generating
+            ),
+            *(self._topic("prefill", topic, prompts, 1) for topic in generating),
+            *(self._topic("step", topic, steps, 1 if generating else USUAL_ROUNDS) for topic in stepping),
         ]
 
     def work_through(self) -> list[tuple[Group, str]]:
@@ -78,7 +81,7 @@ class _Agenda:
             f"Timing {counted(len(trials), 'case')} by turns, in roughly "
             f"{format_seconds(self._seconds_left())} ..."
         )
-        while topic := min(filter(self._is_next, self._topics), key=lambda own: own.done, default=None):
+        while topic := min(filter(self._is_next, self._topics), key=lambda topic: topic.done, default=None):
             self._run_round(topic)
         for topic in filter(self._is_due, self._topics):
             for trial in itertools.chain(*topic.groups):

@@ -105,13 +105,15 @@ class Seat:
         samples.cycles, samples.turns_ms = list(self._cycles), self._turns_ms[: len(self._cycles)]
         samples.spent_s = spent_s
         new = Round.model_validate(
-            keys | {key: own for key, own in self._report.items() if own} | {"phases": {self._phase: samples}}
+            keys
+            | {key: value for key, value in self._report.items() if value}
+            | {"phases": {self._phase: samples}}
         )
         rounds[self._index : self._index + 1] = [_joined(self._earlier, new) if self._earlier else new]
 
 
 def _joined(*both: Round) -> Round:
-    decoding, prefill = sorted(both, key=lambda own: "prefill" in own.phases)
+    decoding, prefill = sorted(both, key=lambda measured: "prefill" in measured.phases)
     peaks = {key: max(getattr(decoding, key) or 0, getattr(prefill, key) or 0) or None for key in PEAKS}
     seen = filter(None, (decoding.conditions, prefill.conditions))
     worse = max(seen, key=lambda conditions: conditions.other_load + conditions.steal, default=None)

@@ -19,8 +19,8 @@ def stacked(name: str, experts: Sequence[Encoded]) -> Encoded:
     if (
         len(
             {
-                (own.element_type, own.values.dtype, own.values.shape, own.zero_point is None)
-                for own in experts
+                (expert.element_type, expert.values.dtype, expert.values.shape, expert.zero_point is None)
+                for expert in experts
             }
         )
         > 1
@@ -31,15 +31,15 @@ def stacked(name: str, experts: Sequence[Encoded]) -> Encoded:
     inputs = experts[0].values[0].size
 
     def stack(part: str, usual: Any = None) -> np.ndarray | None:
-        parts: list[Any] = [getattr(own, part) for own in experts]
+        parts: list[Any] = [getattr(expert, part) for expert in experts]
         return (
             None
-            if all(own is None for own in parts)
-            else np.stack([usual if own is None else own for own in parts])
+            if all(part is None for part in parts)
+            else np.stack([usual if part is None else part for part in parts])
         )
 
     return Encoded(
-        np.stack([own.values for own in experts]),
+        np.stack([expert.values for expert in experts]),
         stack("scale"),
         stack("zero_point"),
         experts[0].element_type,

@@ -73,8 +73,8 @@ def export_skeleton(model: HollowModel, folder: Path) -> Path:
 
 def _make_traceable(module: Any) -> None:
     for name, buffer in module.named_buffers(remove_duplicate=False):  # Long rope gives one two names.
-        owner, _, own = name.rpartition(".")
-        setattr(module.get_submodule(owner), own, buffer.clone())
+        owner, _, attribute = name.rpartition(".")
+        setattr(module.get_submodule(owner), attribute, buffer.clone())
     if (config := module.config).model_type == "qwen3_moe" and not hasattr(config, "head_dim"):
         config.head_dim = config.hidden_size // config.num_attention_heads
 

@@ -44,9 +44,9 @@ class BlockFitter:
                 slot.values = rounded[slot].weights
         if self._scheme.tuning_epochs and len(activations.hidden) > 1:
             rounded |= tune_block(block, rounded, activations, dense, self._scheme.tuning_epochs)
-        for slot, own in rounded.items():
-            slot.values = own.weights
-        return {slot: own.grid.encode(own.counts) for slot, own in rounded.items()}
+        for slot, rounding in rounded.items():
+            slot.values = rounding.weights
+        return {slot: rounding.grid.encode(rounding.counts) for slot, rounding in rounded.items()}
 
     @property
     def fits_head(self) -> bool:

@@ -56,24 +56,27 @@ def tune_block(
         return feature_loss(activations.run(block, activations.hidden[index]), dense.hidden[index])
 
     def held_out_loss(candidate: Mapping[Slot, Rounded]) -> float:
-        for slot, own in candidate.items():
-            slot.values = own.weights
+        for slot, rounding in candidate.items():
+            slot.values = rounding.weights
         return sum(loss(index).item() for index in range(trained, count))
 
-    tunables = {slot: _Tunable(own) for slot, own in rounded.items()}
-    groups = [[own.counts for own in tunables.values()], [own.log_steps for own in tunables.values()]]
-    adam = torch.optim.Adam([{"params": own} for own in groups], betas=(0.8, 0.95), eps=1e-16, fused=True)
+    tunables = {slot: _Tunable(rounding) for slot, rounding in rounded.items()}
+    groups = [
+        [tunable.counts for tunable in tunables.values()],
+        [tunable.log_steps for tunable in tunables.values()],
+    ]
+    adam = torch.optim.Adam([{"params": group} for group in groups], betas=(0.8, 0.95), eps=1e-16, fused=True)
     random = torch.Generator().manual_seed(0)
     order = torch.cat([torch.randperm(trained, generator=random) for _ in range(epochs)]).tolist()
     for step, index in enumerate(order):
-        for slot, own in tunables.items():
-            slot.values = own.rounded().weights.requires_grad_()
+        for slot, tunable in tunables.items():
+            slot.values = tunable.rounded().weights.requires_grad_()
         with torch.enable_grad():
             loss(index).backward()
-        for slot, own in tunables.items():
-            own.take_gradient(slot.matrix)
+        for slot, tunable in tunables.items():
+            tunable.take_gradient(slot.matrix)
         for group, rate in zip(adam.param_groups, (_COUNT_RATE, _STEP_RATE), strict=True):
             group["lr"] = rate * (1 - step / len(order))
         adam.step()
         adam.zero_grad()
-    return min(rounded, {slot: own.rounded() for slot, own in tunables.items()}, key=held_out_loss)
+    return min(rounded, {slot: tunable.rounded() for slot, tunable in tunables.items()}, key=held_out_loss)

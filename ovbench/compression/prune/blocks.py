@@ -22,27 +22,27 @@ _FEWEST_TOKENS = 8192
 
 
 def prune_block(block: Block, activations: Activations | None, settings: Prune) -> None:
-    own = layer_settings(block, settings)
+    of_layers = layer_settings(block, settings)
     if settings.method == "magnitude":
         for slot in block.slots:
-            slot.values = _by_magnitude(slot.matrix, own[slot])
+            slot.values = _by_magnitude(slot.matrix, of_layers[slot])
         return
     assert activations is not None
     if settings.method == "wanda":
         for group, energy in _sum_over_inputs(block, activations, lambda x: x.square().sum(0)).items():
             for slot in group:
-                slot.matrix.masked_fill_(~keep_mask(slot.matrix.abs() * energy.sqrt(), own[slot]), 0)
+                slot.matrix.masked_fill_(~keep_mask(slot.matrix.abs() * energy.sqrt(), of_layers[slot]), 0)
         return
     hessians = _sum_over_inputs(block, activations, lambda x: x.t() @ x)
     for group in block.groups:
         if settings.method == "admm":
             solver = admm.solver_for(hessians.pop(group), settings.damping)
             for slot in group:
-                slot.values = admm.prune_matrix(slot.matrix, solver, own[slot])
+                slot.values = admm.prune_matrix(slot.matrix, solver, of_layers[slot])
         else:
             factor = sparsegpt.inverse_factor(hessians.pop(group), settings.damping)
             for slot in group:
-                slot.values = sparsegpt.prune_matrix(slot.matrix, factor, own[slot])
+                slot.values = sparsegpt.prune_matrix(slot.matrix, factor, of_layers[slot])
 
 
 def is_already_sparse(model: HollowModel, settings: Prune) -> bool:

@@ -66,7 +66,8 @@ def load_recipes(references: Sequence[str], overrides: Mapping[str, str] | None 
     documents = {reference: read_recipe(reference) for reference in references}
     shares = share_out(overrides or {}, documents)
     return [
-        name_recipe(name, documents[own], shares[own]) for name, own in zip(names, documents, strict=True)
+        name_recipe(name, documents[document], shares[document])
+        for name, document in zip(names, documents, strict=True)
     ]
 
 

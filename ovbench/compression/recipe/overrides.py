@@ -54,8 +54,8 @@ def _scheme_takes(key: str, overrides: Mapping[str, str], recipe: Document) -> b
     section, _, name = key.partition(".")
     if section != "quantize" or not name:
         return True
-    own = recipe.values.get(section)
-    tag = overrides.get("quantize.scheme") or (own.get("scheme") if isinstance(own, dict) else None)
+    values = recipe.values.get(section)
+    tag = overrides.get("quantize.scheme") or (values.get("scheme") if isinstance(values, dict) else None)
     scheme = next((scheme for scheme in SCHEMES if scheme.tag() == str(tag).lower()), SCHEMES[0])
     return name in scheme.model_fields
 

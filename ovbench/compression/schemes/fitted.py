@@ -83,10 +83,10 @@ class FittedInt4(FourBits):
         yield from super().misses(audit)
         layers = [layer for layer in audit.layers if not layer.is_head]
         spent = sum(
-            (_bits_in_rows(own.shape[1]) if own.weight_type == "i8" else self._bits_in_groups)
-            * own.parameters
-            for own in layers
-        ) / sum(own.parameters for own in layers)
+            (_bits_in_rows(layer.shape[1]) if layer.weight_type == "i8" else self._bits_in_groups)
+            * layer.parameters
+            for layer in layers
+        ) / sum(layer.parameters for layer in layers)
         if self.bits and spent > self.bits + 1e-9:
             yield f"its blocks take {spent:.2f} bits a weight, not {self.bits}"
 

@@ -49,12 +49,14 @@ def make_gguf_files(source: Source, folders: Mapping[str, Path], building: Build
     has_text = not source.synthetic and has_tokenizer(source.checkpoint)
     if building.imatrix == "on" and not has_text:
         raise InputError("An importance matrix needs real weights and a tokenizer. Leave out --imatrix on.")
-    calibrated = [own for own in folders if takes_imatrix(own, building, has_text=has_text)]
+    calibrated = [folder for folder in folders if takes_imatrix(folder, building, has_text=has_text)]
     text = calibration_text(building.calibration, building.chat, source.checkpoint) if calibrated else None
     parent = next(iter(folders.values())).parent
     if sizes := Sizes.of(source.config):
-        written = {*folders, *(_QUANTIZED_FROM for own in folders if own not in FLOAT_TYPES)}
-        require_disk(parent, sum(expected_bytes(sizes, own) for own in written), "Making GGUF files")
+        written = {*folders, *(_QUANTIZED_FROM for folder in folders if folder not in FLOAT_TYPES)}
+        require_disk(
+            parent, sum(expected_bytes(sizes, gguf_type) for gguf_type in written), "Making GGUF files"
+        )
     with contextlib.ExitStack() as locks:
         for folder in folders.values():
             locks.enter_context(unused(folder))
@@ -76,7 +78,7 @@ def _make(
     with scratch_folder(parent) as scratch:
         floats = scratch / "floats.gguf"
         # F16 comes last, as it takes the file that the others were quantized from.
-        for gguf_type in sorted(folders, key=lambda own: own == _QUANTIZED_FROM):
+        for gguf_type in sorted(folders, key=lambda gguf_type: gguf_type == _QUANTIZED_FROM):
             final, read = folders[gguf_type], None if gguf_type in WITHOUT_IMATRIX else text
             with staged_folder(final, own_files_in(final)) as folder:
                 path = folder / f"{model}-{gguf_type}.gguf"
@@ -103,7 +105,8 @@ def _quantize(floats: Path, path: Path, gguf_type: str, imatrix: Mapping[str, np
     if imatrix:
         floats_at = ctypes.POINTER(ctypes.c_float)
         entries = (
-            entry(name.encode(), own.ctypes.data_as(floats_at), own.size) for name, own in imatrix.items()
+            entry(name.encode(), means.ctypes.data_as(floats_at), means.size)
+            for name, means in imatrix.items()
         )
         settings.imatrix = (entry * (len(imatrix) + 1))(*entries)  # An empty one ends them.
     if llama().llama_model_quantize(os.fsencode(floats), os.fsencode(path), ctypes.byref(settings)):
@@ -124,6 +127,6 @@ def _write_record(
         contents=contents,
         made_with=this_build().version,
         notes=notes,
-        files=sorted(own.name for own in path.parent.iterdir()),
+        files=sorted(file.name for file in path.parent.iterdir()),
     )
     write_atomically(path.with_name(RECORD_FILE), record.model_dump_json(indent=1))

@@ -73,7 +73,7 @@ def _scale_rope(described: Description, model: Any, width: int) -> None:
         described.keys |= {"rope.scaling.type": kind, "rope.scaling.factor": factor}
         if kind == "yarn":
             usual = {"beta_fast": 32, "beta_slow": 1, "truncate": True}
-            is_usual = all(rope.get(key, own) in (None, own) for key, own in usual.items())
+            is_usual = all(rope.get(key, value) in (None, value) for key, value in usual.items())
             is_usual &= math.isclose(table.attention_scaling, 1 + 0.1 * math.log(factor))
             _require(is_usual, "unusual settings for YaRN")
             described.keys["rope.scaling.original_context_length"] = rope["original_max_position_embeddings"]

@@ -39,14 +39,14 @@ class BenchmarkApp(OpenVinoFamily):
             parse_template(self.settings.data_shape, Pass(1, 1, 1))
 
     def variations(self, asked: Case, candidate: Candidate) -> Iterator[dict[str, Any]]:
-        own: dict[str, Any] = {"extra_args": self.settings.benchmark_app_args} if asked.workload else {}
+        specific: dict[str, Any] = {"extra_args": self.settings.benchmark_app_args} if asked.workload else {}
         if asked.workload == "step" and (template := self.settings.data_shape):
-            own["data_shape"] = template
+            specific["data_shape"] = template
             if candidate.variants and not (ir := candidate.variants[-1].ir).stateful:
                 assert asked.batch and asked.context
                 forward = step_group(ir, asked.batch, asked.context, template).forward
-                own |= {"batch": forward.batch, "context": forward.past + forward.tokens}
-        return (shared | own for shared in super().variations(asked, candidate))
+                specific |= {"batch": forward.batch, "context": forward.past + forward.tokens}
+        return (shared | specific for shared in super().variations(asked, candidate))
 
     def set_up(self, job: Job) -> Setup:
         return BenchmarkAppSetup(job, self.settings.int8_form)

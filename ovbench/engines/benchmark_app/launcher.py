@@ -64,7 +64,9 @@ class _Passes:
 
     def _begin_prompt(self, tokens: int) -> None:
         request, whole = self._requests[0], self._token_inputs()
-        request.set_tensors({port: ov.Tensor(own.data[:, :tokens].copy()) for port, own in whole.items()})
+        request.set_tensors(
+            {port: ov.Tensor(tensor.data[:, :tokens].copy()) for port, tensor in whole.items()}
+        )
         request.infer()
         request.set_tensors(whole)
 

@@ -64,7 +64,9 @@ class BenchmarkAppSetup(VariantSetup):
         assert phase
         self._preload()
         command, groups = self._commands[phase]
-        untimed = {index: self._cache_after(own) for index, own in enumerate(groups) if not own.is_timed}
+        untimed = {
+            index: self._cache_after(group) for index, group in enumerate(groups) if not group.is_timed
+        }
         products = sum(
             layer.parameters * layer.share_read(1) for layer in self._variant.audit.layers
         ) * self.tokens_a_pass(phase)

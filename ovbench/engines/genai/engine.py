@@ -95,7 +95,7 @@ class GenAi(OpenVinoFamily):
             yield from super().variations(asked, candidate)
             return
         settings = self.settings
-        own = settings.model_dump(include={"cache_size", "batched_tokens"}) | {
+        specific = settings.model_dump(include={"cache_size", "batched_tokens"}) | {
             "batch": None,
             "streams": None,
             "hint": settings.hint or "latency",
@@ -103,13 +103,13 @@ class GenAi(OpenVinoFamily):
         }
         if settings.prompts:
             prompts = load_prompts(settings.prompts)
-            own |= {"prompts": prompts.label, "context": None}
-            own |= {"new_tokens": None} if prompts.has_answers and not settings.new_tokens else {}
+            specific |= {"prompts": prompts.label, "context": None}
+            specific |= {"new_tokens": None} if prompts.has_answers and not settings.new_tokens else {}
         counts = settings.users or (() if settings.rate else _USUAL_USERS)
         loads = [*({"users": users} for users in counts), *({"rate": rate} for rate in settings.rate or ())]
         for load, shared in itertools.product(loads, list(super().variations(asked, candidate))):
             promise = settings.slo or (USUAL_PROMISE if load.get("users") == AUTO_USERS else None)
-            yield shared | own | load | {"slo": promise}
+            yield shared | specific | load | {"slo": promise}
 
     def refusal(self, case: Case, candidate: Candidate) -> str | None:
         if case.workload and caps_attention(candidate.config):

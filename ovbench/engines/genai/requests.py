@@ -58,7 +58,7 @@ def _tokenize(
 
     tokenizer = load_tokenizer(folder, trusted)
     encode = functools.partial(tokenizer, verbose=False)
-    answers = [len(encode(own.answer, add_special_tokens=False).input_ids) for own in prompts.prompts]
+    answers = [len(encode(prompt.answer, add_special_tokens=False).input_ids) for prompt in prompts.prompts]
     usual = new_tokens or round(statistics.median(filter(None, answers)))
     chat, asks, cut = ChatFormat(tokenizer), [], 0
     answer_to = {id(prompt.asked): answer for prompt, answer in zip(prompts.prompts, answers, strict=True)}

@@ -174,7 +174,7 @@ class ServingSetup(VariantSetup):
     def _in_flight(self) -> int:
         """At a rate: twice as many as there would be if each took all the time that is promised."""
         promise, usual = Promise.parse(self._case.slo or USUAL_PROMISE), Promise.parse(USUAL_PROMISE)
-        first, later = (own or default or 0 for own, default in zip(promise, usual, strict=True))
+        first, later = (limit or default or 0 for limit, default in zip(promise, usual, strict=True))
         expected = math.ceil((self._case.rate or 0) * (first + later * self._new_tokens) / 1000)
         return self.users or min(2 * max(expected, _FEWEST_ARRIVALS), self._batched_tokens)
 

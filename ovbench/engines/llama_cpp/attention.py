@@ -27,7 +27,7 @@ def flash_speedups(model: Any, shape: Shape, prompt: np.ndarray) -> dict[str, fl
     def over_a_prompt() -> float:
         for generator in both:
             generator.reset()
-        times = [[wall_clock(functools.partial(own.prefill, piece)) for own in both] for piece in pieces]
+        times = [[wall_clock(functools.partial(trial.prefill, piece)) for trial in both] for piece in pieces]
         plain, flash = map(sum, zip(*times, strict=True))
         return plain / flash
 

@@ -30,8 +30,8 @@ def bench_commands(case: Case, file: GgufFile, folder: Path) -> tuple[Program, l
         program = Program("llama-batched-bench", "LLAMA_BATCHED_BENCH", None, _REMEDY)
         seconds = {"prefill": "$6", decoding: f"$8 / {new}"} if case.new_tokens else {decoding: "$8"}
         figures = [
-            Figure(phase, f"awk -F'|' '$2 + 0 > 0 {{ print 1000 * {own} }}'")
-            for phase, own in seconds.items()
+            Figure(phase, f"awk -F'|' '$2 + 0 > 0 {{ print 1000 * {spent} }}'")
+            for phase, spent in seconds.items()
         ]
         return program, [Command(comment, [*shared, lengths, room], figures)]
     shared.append(["-r", _REPETITIONS])

@@ -73,7 +73,9 @@ class LlamaGenerator:
 
     def every_logit(self, tokens: np.ndarray) -> np.ndarray:
         self.reset()
-        return np.concatenate([self._run(own, own.shape[1]).copy() for own in self._pieces(tokens)], axis=1)
+        return np.concatenate(
+            [self._run(piece, piece.shape[1]).copy() for piece in self._pieces(tokens)], axis=1
+        )
 
     def _pieces(self, tokens: np.ndarray) -> list[np.ndarray]:
         length = _TOKENS_AT_ONCE // self._sequences

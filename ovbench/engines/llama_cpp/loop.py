@@ -35,7 +35,9 @@ def load(arguments: argparse.Namespace) -> Loop:
             "tokens": np.concatenate(generator.longest, axis=1).tolist(),
             "load_ms": load_ms,
             "build": build._asdict(),
-            "repacked": any(" model buffer size" in own and "CPU_Mapped" not in own for own in library.log),
+            "repacked": any(
+                " model buffer size" in line and "CPU_Mapped" not in line for line in library.log
+            ),
         }
 
     loop = Loop(report, cpu_meter())

@@ -61,7 +61,11 @@ class VariantSetup(Setup):
             session.worker.call("dump_graph", str(scratch / "executed.xml"))
             self._take_kernels(scratch / "executed.xml", self._graph, session.report()["properties"])
         weights, huge = self.findings.weight_bytes or 0, session.worker.file_bytes_in_huge_pages()
-        if self._graph_set.own and weights >= _LEAST_BYTES_FOR_HUGE_PAGES and (huge or 0) < weights / 2:
+        if (
+            self._graph_set.our_kernel
+            and weights >= _LEAST_BYTES_FOR_HUGE_PAGES
+            and (huge or 0) < weights / 2
+        ):
             self._note(
                 "Linux did not map its packed weights in huge pages, which can slow decoding by a quarter. "
                 "That depends on its version and on the file system."
@@ -87,7 +91,11 @@ class VariantSetup(Setup):
                 f"For `{self._case.workload}`, its int8 layers ran as 1x1 convolutions (see --int8-form), "
                 "as `ovbench export` writes them."
             )
-        if self._case.workload == "step" and graph_set.int8_form == "convolution" and not graph_set.own:
+        if (
+            self._case.workload == "step"
+            and graph_set.int8_form == "convolution"
+            and not graph_set.our_kernel
+        ):
             self._note(
                 "`step` runs its int8 layers as stored, and OpenVINO's int8 MatMul is slow on this CPU. "
                 "Judge by `generate`."
@@ -124,18 +132,18 @@ class VariantSetup(Setup):
         )
 
     def _take_kernels(self, dumped_graph: Path, ir: IR, properties: dict[str, str]) -> None:
-        audit, own = self._variant.audit, self._graph_set.own
-        executed = self.findings.executed = read_executed(dumped_graph, audit, len(ir.states), own)
+        audit, our_kernel = self._variant.audit, self._graph_set.our_kernel
+        executed = self.findings.executed = read_executed(dumped_graph, audit, len(ir.states), our_kernel)
         executed.int8_form = self._graph_set.int8_form if ir.stateful else "matmul"
         rate = float(properties.get(SPARSE_RATE, 1))
-        if not own and (rate < 1 or audit.sparsity >= _SPARSE_ENOUGH_TO_EXPLAIN):
+        if not our_kernel and (rate < 1 or audit.sparsity >= _SPARSE_ENOUGH_TO_EXPLAIN):
             executed.sparse_decompression = explain_sparse_decompression(
                 executed, audit, rate, this_machine()
             )
         self._linear_bytes = functools.partial(self._graph_set.linear_bytes, ir, self._case.batch or 1)
         if any(layer.experts > 1 for layer in audit.layers):
             executed.active_bytes = self._graph_set.linear_bytes(ir)
-            if not own and "GatherMatmul" not in dumped_graph.read_text():
+            if not our_kernel and "GatherMatmul" not in dumped_graph.read_text():
                 self._note("OpenVINO ran every expert, and not only the chosen ones.")
 
     def take_report(self, report: dict[str, Any]) -> None:

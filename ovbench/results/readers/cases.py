@@ -42,7 +42,7 @@ def settle_cases(rows: Sequence[Row], baseline: str | None) -> None:
 
 
 def _alike(rows: Iterable[Row], keys: Sequence[str]) -> list[list[Row]]:
-    return [own for own in _grouped(rows, lambda row: tuple(map(row.get, keys))) if len(own) > 1]
+    return [group for group in _grouped(rows, lambda row: tuple(map(row.get, keys))) if len(group) > 1]
 
 
 def _grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> Iterable[list[Row]]:
@@ -89,7 +89,9 @@ def _add_speedups(rows: Sequence[Row], baseline: str) -> None:
     for alike in _grouped((row for row in rows if row["tokens_per_s"]), conditions):
         references = [row for row in alike if row["variant"] == baseline]
         for row in alike if references else ():
-            near = [own for own in references if own["result"] == row["result"]] or references
+            near = [
+                reference for reference in references if reference["result"] == row["result"]
+            ] or references
             reference = row if row["variant"] == baseline else near[-1]
             row |= {
                 "baseline": baseline,

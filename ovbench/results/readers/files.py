@@ -21,7 +21,9 @@ _SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".log", ".txt", ".out", ".md", "
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 _LLAMA_BENCH_KEY = '"build_commit"'  # Its own lines may stand among its JSON.
 _OWN_KEY = re.compile(r'"schema_version"\s*:')
-READERS = [own.READER for own in (benchmark_app, llama_bench, llm_bench, lm_eval, optimum, optimum_2023)]
+READERS = [
+    module.READER for module in (benchmark_app, llama_bench, llm_bench, lm_eval, optimum, optimum_2023)
+]
 
 
 def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
@@ -43,13 +45,13 @@ def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
             records += [found] if isinstance(found, Record) else []
             foreign += [] if isinstance(found, Record) else found
     report_problems(problems, paths, found_any=bool(records or foreign))
-    own = {record.result.case.variant for record in records}
+    ours = {record.result.case.variant for record in records}
     if baseline:
-        baseline = require_choice("baseline", baseline, own | {row["variant"] for row in foreign})
+        baseline = require_choice("baseline", baseline, ours | {row["variant"] for row in foreign})
     settle_cases(foreign, baseline)
     rows = (
         make_rows(
-            sorted(records, key=lambda record: record.result.created), baseline if baseline in own else None
+            sorted(records, key=lambda record: record.result.created), baseline if baseline in ours else None
         )
         + foreign
     )
@@ -93,7 +95,9 @@ def _read_json(path: Path, text: str) -> Record | list[Row]:
     return [
         row
         for item in (content if content and isinstance(content, list) else [content])
-        for row in _first(path, (own.read_object(path, item) for own in READERS if isinstance(item, dict)))
+        for row in _first(
+            path, (reader.read_object(path, item) for reader in READERS if isinstance(item, dict))
+        )
     ]
 
 

@@ -102,9 +102,11 @@ def _read_records(
     path: Path, shared: Mapping[str, Any], records: Sequence[Mapping[str, Any]], keys: Sequence[str]
 ) -> list[Row]:
     """`keys` name the figures, in their order."""
-    counted = [own for own in records if str(own["iteration"]).isdecimal() and int(own["iteration"])]
+    counted = [
+        record for record in records if str(record["iteration"]).isdecimal() and int(record["iteration"])
+    ]
     prompts: dict[object, _Prompt] = {}
-    for record in counted or [own for own in records if own["iteration"] == "avg"]:
+    for record in counted or [record for record in records if record["iteration"] == "avg"]:
         values = (None if record.get(key) == "NA" else as_number(record.get(key), str(path)) for key in keys)
         prompts.setdefault(record.get("prompt_idx"), _Prompt()).add(dict(zip(_FIGURES, values, strict=True)))
     row = _named(path, str(shared["model"]), shared.get("precision")) | {
@@ -126,7 +128,7 @@ def _read_text(path: Path, text: str) -> list[Row] | None:
                 )
                 runs.setdefault(tuple(run), []).append(record)
         keys = ("input_size", "output_size", _FIRST_COLUMN, "2nd_avg_latency(ms)")
-        return [row for own in runs.values() for row in _read_records(path, own[0], own, keys)]
+        return [row for run in runs.values() for row in _read_records(path, run[0], run, keys)]
     parts = re.split(r"(?m)^(?=.*Model path=)", text)
     timed = [part for part in parts if any(_FIGURES["first"].search(step[3]) for step in _STEP.findall(part))]
     return [row for part in timed for row in _read_run(path, part)] or None

@@ -18,14 +18,14 @@ def task_scores(outcome: Mapping[str, Any], settings: str, file_hashes: Mapping[
 
     def scores_of(task: str) -> Iterator[TaskScore]:
         measures = results.get(task, {})
-        own = [
+        metrics = [
             key
             for key, value in measures.items()
             if "," in key and "_stderr," not in key and _is_number(value)
         ]
         shots = (outcome.get("n-shot") or {}).get(task)
         described = [f"{shots}-shot" if shots is not None else None, settings]
-        for key in own:
+        for key in metrics:
             error = measures.get(key.replace(",", "_stderr,", 1))
             yield TaskScore(
                 task=task,
@@ -38,7 +38,7 @@ def task_scores(outcome: Mapping[str, Any], settings: str, file_hashes: Mapping[
                     filter(None, [*described, f"sha256 {file_hashes[task]}" if task in file_hashes else None])
                 ),
             )
-        for member in () if own else members.get(task, ()):
+        for member in () if metrics else members.get(task, ()):
             yield from scores_of(member)
 
     inner = {member for tasks in members.values() for member in tasks}

@@ -27,7 +27,9 @@ def _read_text(path: Path, text: str) -> list[Row] | None:
         if not given.keys() & {"model", "backend.model"}:
             raise InputError(f"{path} does not say what it measured. Put its {_CONFIGS[0]} beside it.")
         # Hydra leaves references to other keys unresolved.
-        config = {f"config.{_MOVED.get(key, key)}": own for key, own in given.items() if "${" not in str(own)}
+        config = {
+            f"config.{_MOVED.get(key, key)}": value for key, value in given.items() if "${" not in str(value)
+        }
         values = config | _report(
             given, place, table.delimiter != ",", config.get("config.backend.device") == "cpu"
         )

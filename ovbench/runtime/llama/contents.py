@@ -68,26 +68,32 @@ def read_contents(parts: Sequence[Path]) -> Contents:
     architecture = value("general.architecture")
     config = {ours: value(f"{architecture}.{theirs}") for ours, theirs in _CONFIG_KEYS.items()}
     tables = {"position_embd.weight", *["token_embd.weight"] * ("output.weight" in tensors)}
-    linear = [own for name, own in tensors.items() if len(own.shape) > 1 and name not in tables]
+    linear = [tensor for name, tensor in tensors.items() if len(tensor.shape) > 1 and name not in tables]
     if not (linear and vocabulary) or value(f"{architecture}.attention.causal") is False:
         raise OvbenchError("It holds no causal language model.")
     types: Counter[str] = Counter()
     for tensor in linear:
         types[tensor.tensor_type.name] += int(tensor.n_elements)
     chosen = (value(f"{architecture}.expert_used_count") or 1) / (value(f"{architecture}.expert_count") or 1)
-    names = {own.value: own.name.partition("_")[2] for own in gguf.LlamaFileType if "_" in own.name}
+    names = {
+        file_type.value: file_type.name.partition("_")[2]
+        for file_type in gguf.LlamaFileType
+        if "_" in file_type.name
+    }
     return Contents(
         model=_as_model_name(value("general.name") or whole_name(parts[0])),
         type=names.get(value("general.file_type")) or types.most_common(1)[0][0],
         has_tokenizer=value("tokenizer.ggml.model") not in (None, "none", "no_vocab"),
         names_imatrix=any(key.startswith("quantize.imatrix.") for key in readers[0].fields),
         synthetic=bool(value(SYNTHETIC_KEY)),
-        config={key: own for key, own in config.items() if isinstance(own, int)}
+        config={key: value for key, value in config.items() if isinstance(value, int)}
         | {"model_type": architecture, "vocab_size": vocabulary},
-        weight_bytes=sum(int(own.n_bytes) for own in tensors.values()),
-        weight_bits=8 * sum(int(own.n_bytes) for own in linear) / types.total(),
+        weight_bytes=sum(int(tensor.n_bytes) for tensor in tensors.values()),
+        weight_bits=8 * sum(int(tensor.n_bytes) for tensor in linear) / types.total(),
         linear_types={name: count / types.total() for name, count in types.most_common()},
-        bytes_a_token=int(sum(own.n_bytes * (chosen if "_exps" in own.name else 1) for own in linear)),
+        bytes_a_token=int(
+            sum(tensor.n_bytes * (chosen if "_exps" in tensor.name else 1) for tensor in linear)
+        ),
     )
 
 

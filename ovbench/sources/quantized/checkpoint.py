@@ -35,7 +35,7 @@ def describe_layers(headers: Headers, settings: Settings, name: str) -> dict[str
         if part in _FOREIGN_MARKS:
             raise unreadable(name, _FOREIGN_MARKS[part])
         if part == "qweight":
-            shapes = [headers.get(f"{layer}.{own}") for own in ("qweight", "scales")]
+            shapes = [headers.get(f"{layer}.{suffix}") for suffix in ("qweight", "scales")]
             is_like_gptq = all(shapes) and len({header.shape[-1:] for header in shapes if header}) == 1
             fits_awq = f"{layer}.qzeros" in headers and all(shapes) and awq.version_of(layer, headers)
             is_awq = fits_awq and (not is_like_gptq or settings.values.get("quant_method") == "awq")

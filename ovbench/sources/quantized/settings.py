@@ -55,9 +55,9 @@ class Settings:
     def of_layer(self, layer: str, key: str) -> Any:
         """GPTQModel's `dynamic` and AutoRound's `extra_config` give some layers other values."""
         rules = self.values.get("dynamic") or {}
-        matching = (own for rule, own in rules.items() if re.match(rule.removeprefix("+:"), layer))
-        own = (self.values.get("extra_config") or {}).get(layer) or next(matching, None) or {}
-        return own.get(key, self.values.get(key))
+        matching = (value for rule, value in rules.items() if re.match(rule.removeprefix("+:"), layer))
+        of_layer = (self.values.get("extra_config") or {}).get(layer) or next(matching, None) or {}
+        return of_layer.get(key, self.values.get(key))
 
     @property
     def fp8_block(self) -> tuple[int, int] | None:
