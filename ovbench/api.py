@@ -98,7 +98,7 @@ def recommend(
     _begin()
     from ovbench.decision.decision import FORMATS, decide
     from ovbench.decision.objectives import OBJECTIVES
-    from ovbench.decision.trying import try_candidates
+    from ovbench.decision.search import search_candidates
     from ovbench.errors import require_choice
     from ovbench.reporting import formats, reports, selection
     from ovbench.settings import as_list
@@ -114,7 +114,7 @@ def recommend(
         key: value for key, value in options.items() if value is not None
     }
     prices = selection.read_prices(keywords.get("price"))
-    trials = try_candidates(
+    trials = search_candidates(
         reference, goal, {key: value for key, value in keywords.items() if key != "price"}
     )
     decision = decide(trials, reference, goal, keywords, prices)

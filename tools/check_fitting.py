@@ -12,10 +12,10 @@ from unittest import mock
 import torch
 
 import ovbench
-from ovbench.compression.fit.feedback import Feedback, HeldOut
+from ovbench.compression.fit.gptq import Gptq, HeldOut
 from ovbench.system.scratch import scratch_folder
 
-_of = Feedback.of
+_of = Gptq.of
 
 
 def _in_plain_order(*arguments):
@@ -24,11 +24,11 @@ def _in_plain_order(*arguments):
 
 
 def _without_drift(*arguments):
-    feedback = _of(*arguments)
-    return dataclasses.replace(feedback, drift=torch.zeros_like(feedback.drift))
+    gptq = _of(*arguments)
+    return dataclasses.replace(gptq, drift=torch.zeros_like(gptq.drift))
 
 
-def _to_nearest(_feedback, matrix, grid, _is_kept):
+def _to_nearest(_gptq, matrix, grid, _is_kept):
     return grid.nearest(matrix)
 
 
@@ -37,14 +37,14 @@ TRIALS = {
     "all steps": ({}, contextlib.nullcontext()),
     "no tuning": (UNTUNED, contextlib.nullcontext()),
     "no tuning, no 8-bit layers": (UNTUNED | {"quantize.bits": "null"}, contextlib.nullcontext()),
-    "no tuning, no aim at the float outputs": (UNTUNED, mock.patch.object(Feedback, "of", _without_drift)),
+    "no tuning, no aim at the float outputs": (UNTUNED, mock.patch.object(Gptq, "of", _without_drift)),
     "no tuning, no check of that aim": (
         UNTUNED,
         mock.patch.object(HeldOut, "share_that_helps", lambda *_: 1),
     ),
-    "no tuning, no order of importance": (UNTUNED, mock.patch.object(Feedback, "of", _in_plain_order)),
+    "no tuning, no order of importance": (UNTUNED, mock.patch.object(Gptq, "of", _in_plain_order)),
     "no tuning, no clipping": (UNTUNED, mock.patch("ovbench.compression.fit.grid._CLIPPINGS", (1.0,))),
-    "no tuning, no error feedback": (UNTUNED, mock.patch.object(Feedback, "round", _to_nearest)),
+    "no tuning, no error compensation": (UNTUNED, mock.patch.object(Gptq, "round", _to_nearest)),
 }
 
 

@@ -48,7 +48,7 @@ def streams(options: argparse.Namespace, scratch: Path) -> tuple[Figures, Figure
     traffic = Traffic(pipeline, lambda _: Ask(random.choices(range(256), k=CONTEXT), NEW_TOKENS), users)
     traffic.warm()
     start = time.time()
-    traffic.stretch(WAVES * users)
+    traffic.time_slice(WAVES * users)
     end = time.time()
     traffic.drain()
     pipeline.close()

@@ -20,7 +20,7 @@ from ovbench.compression.walk import walk
 from ovbench.compression.windows import random_windows, sample_windows
 from ovbench.errors import InputError, OvbenchError
 from ovbench.models.config import context_limit
-from ovbench.models.hollow import HollowModel, open_weights
+from ovbench.models.meta_model import MetaModel, open_weights
 from ovbench.models.sizes import Sizes
 from ovbench.sources.source import Source
 from ovbench.sources.text import Text, tokenize
@@ -58,7 +58,7 @@ class _Builder:
         self, source: Source, jobs: Sequence[Job], text: Text | None, trust_remote_code: bool
     ) -> None:
         self._trust_remote_code = trust_remote_code
-        self._model = model = HollowModel(source, trust_remote_code)
+        self._model = model = MetaModel(source, trust_remote_code)
         require_exportable(model)
         for job in jobs:
             if job.recipe.prune:
@@ -124,8 +124,8 @@ class _Builder:
             seconds = build_seconds([draft.job.recipe for draft in drafts], sizes)
             say(f"From the start, it takes roughly {format_seconds(seconds)}.")
 
-    def _another_model(self) -> HollowModel:
-        model = HollowModel(self._model.source, self._trust_remote_code)
+    def _another_model(self) -> MetaModel:
+        model = MetaModel(self._model.source, self._trust_remote_code)
         model.attach(self._weights)
         return model
 
@@ -166,7 +166,7 @@ class _Builder:
         return passes
 
 
-def _require_patterns_match(model: HollowModel) -> None:
+def _require_patterns_match(model: MetaModel) -> None:
     slots = (*model.block_slots, model.head)
     for pattern in model.source.float_activations:
         if not any(slot.is_named(pattern) for slot in slots):

@@ -9,7 +9,7 @@ from ovbench.compression.plan import Job
 from ovbench.compression.recipe.schema import Recipe
 from ovbench.compression.schemes.base import LOGIT_COPIES, Footprint
 from ovbench.errors import InputError
-from ovbench.models.hollow import HollowModel
+from ovbench.models.meta_model import MetaModel
 from ovbench.system.console import format_bytes
 from ovbench.system.machine import available_memory, free_disk
 from ovbench.system.ownership import draft_of
@@ -27,7 +27,7 @@ class Estimate:
     disk: int
 
 
-def require_room(model: HollowModel, jobs: Sequence[Job]) -> Estimate:
+def require_room(model: MetaModel, jobs: Sequence[Job]) -> Estimate:
     folder, layers = jobs[0].folder.parent, len(model.blocks)
     needed = Estimate(
         max(memory_needed(model, job.recipe) for job in jobs),
@@ -53,7 +53,7 @@ def require_room(model: HollowModel, jobs: Sequence[Job]) -> Estimate:
     return needed
 
 
-def disk_needed(model: HollowModel, recipe: Recipe, layers: int) -> int:
+def disk_needed(model: MetaModel, recipe: Recipe, layers: int) -> int:
     blocks = sum(block.size for block in model.blocks[:layers])
     widths = recipe.scheme.widths(model.source.declared_quantization().values.get("bits"))
     needed = widths.total(blocks, model.embedding.size, model.ties_head) + 2 * _activation_bytes(
@@ -63,7 +63,7 @@ def disk_needed(model: HollowModel, recipe: Recipe, layers: int) -> int:
     return needed + (blocks * (4 + 2 * 12) if recipe.distill and not model.source.synthetic else 0)
 
 
-def memory_needed(model: HollowModel, recipe: Recipe, *, synthetic: bool = False) -> int:
+def memory_needed(model: MetaModel, recipe: Recipe, *, synthetic: bool = False) -> int:
     """The larger of what the head and the largest block take."""
     slots = max(model.blocks, key=lambda block: block.size).slots
     block, largest = sum(slot.size for slot in slots), max(slot.size for slot in slots)
@@ -92,13 +92,13 @@ def memory_needed(model: HollowModel, recipe: Recipe, *, synthetic: bool = False
     return _LIBRARIES_BYTES + _activation_bytes(model, recipe) + max(stages)
 
 
-def _activation_bytes(model: HollowModel, recipe: Recipe) -> int:
+def _activation_bytes(model: MetaModel, recipe: Recipe) -> int:
     copies = 3 if recipe.scheme.fits_blocks else 2 if recipe.recover else 1
     tokens = recipe.calibration.samples * recipe.calibration.length * copies
     return 4 * tokens * model.embedding.inputs if recipe.needs_text and not model.source.synthetic else 0
 
 
-def _what_would_fit(model: HollowModel, jobs: Sequence[Job], available: int) -> str:
+def _what_would_fit(model: MetaModel, jobs: Sequence[Job], available: int) -> str:
     def fits(samples: int) -> bool:
         budgets = (job.recipe.calibration.model_copy(update={"samples": samples}) for job in jobs)
         return all(

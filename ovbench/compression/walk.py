@@ -18,13 +18,13 @@ from ovbench.compression.schemes.observed import Observed
 from ovbench.compression.schemes.sensitivity import hidden_distance, logit_distance
 from ovbench.compression.train.recover import recover_block, recover_logits
 from ovbench.models.activations import Activations
-from ovbench.models.hollow import HollowModel
+from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import Block, Group, Slot
 from ovbench.system.console import Progress, counted, say
 
 
 def walk(
-    model: HollowModel,
+    model: MetaModel,
     drafts: Sequence[Draft],
     windows: torch.Tensor | None,
     prune: Prune | None = None,
@@ -92,7 +92,7 @@ def walk(
     progress.advance()
 
 
-def _write_fitted_head(model: HollowModel, encoded: Encoded, drafts: Sequence[Draft]) -> None:
+def _write_fitted_head(model: MetaModel, encoded: Encoded, drafts: Sequence[Draft]) -> None:
     for draft in drafts:
         draft.add(model.head, encoded)
         if model.ties_head:
@@ -126,7 +126,7 @@ def _observe_head(head: Slot, activations: Activations) -> Observed:
 
 
 def _write(
-    model: HollowModel, groups: Sequence[Group], drafts: Sequence[Draft], observed: Observed | None
+    model: MetaModel, groups: Sequence[Group], drafts: Sequence[Draft], observed: Observed | None
 ) -> None:
     for draft in drafts:
         recipe = draft.job.recipe
@@ -141,6 +141,6 @@ def _write(
                 draft.add(slot, _encode_alone(model, slot, recipe))
 
 
-def _encode_alone(model: HollowModel, slot: Slot, recipe: Recipe) -> Encoded:
+def _encode_alone(model: MetaModel, slot: Slot, recipe: Recipe) -> Encoded:
     pruned = recipe.prune is not None and slot not in (model.embedding, model.head)
     return recipe.scheme.encode_alone(model, slot, pruned=pruned)

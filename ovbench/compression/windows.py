@@ -5,7 +5,7 @@ import torch
 
 from ovbench.compression.recipe.schema import Calibration
 from ovbench.errors import InputError
-from ovbench.models.hollow import HollowModel
+from ovbench.models.meta_model import MetaModel
 
 _WINDOW_TOKENS = 32
 
@@ -29,7 +29,7 @@ def sample_windows(tokens: np.ndarray, calibration: Calibration, text_name: str)
     )
 
 
-def random_windows(model: HollowModel, limit: int | None) -> torch.Tensor:
+def random_windows(model: MetaModel, limit: int | None) -> torch.Tensor:
     """Enough tokens to learn the size of each layer's input."""
     shape = (1, min(_WINDOW_TOKENS, limit or _WINDOW_TOKENS))
     return torch.randint(model.embedding.outputs, shape, generator=torch.Generator().manual_seed(0))

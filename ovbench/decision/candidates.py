@@ -25,12 +25,12 @@ def untouched_recipe(source: Source) -> str:
 
 
 def in_stages(missing: Sequence[NamedRecipe]) -> list[list[NamedRecipe]]:
-    """The cheap ones together, as they share their export. Then each dear one, the mildest first."""
-    dear = [named for named in missing if passes(named.recipe) > 2]
-    dear.sort(
+    """The cheap ones together, as they share their export. Then each expensive one, the mildest first."""
+    expensive = [named for named in missing if passes(named.recipe) > 2]
+    expensive.sort(
         key=lambda named: (named.recipe.prune.sparsity if named.recipe.prune else 0, passes(named.recipe))
     )
-    return [[named for named in missing if named not in dear], *([named] for named in dear)]
+    return [[named for named in missing if named not in expensive], *([named] for named in expensive)]
 
 
 def is_clearly_out(row: Row, budget: float) -> bool:

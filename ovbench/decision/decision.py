@@ -12,7 +12,7 @@ from typing import Any
 from ovbench.bench.request import all_settings
 from ovbench.decision import candidates
 from ovbench.decision.recommendation import Recommendation, at_baselines_pace, recommend
-from ovbench.decision.trying import Trials
+from ovbench.decision.search import Trials
 from ovbench.errors import InputError
 from ovbench.reporting import columns, markdown, side_by_side
 from ovbench.reporting.columns import Cell, Section, tabulate

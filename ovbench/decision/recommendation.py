@@ -8,7 +8,7 @@ from ovbench.decision.objectives import OBJECTIVES, Objective, is_as_fast, memor
 from ovbench.reporting.columns import change, label, nats
 from ovbench.reporting.selection import frontier
 from ovbench.results.fields import Row
-from ovbench.results.promise import Promise
+from ovbench.results.slo import Slo
 from ovbench.results.speedups import paired_ratio
 from ovbench.results.store import Record
 from ovbench.system.console import format_bytes, number
@@ -61,8 +61,8 @@ def recommend(
     if not within:
         unserved = next((row for row in ranked if row["degraded"] is False and row["capacity"] == 0), None)
         verdict = (
-            f"No variant within {limit} keeps the promise of "
-            f"{Promise.parse(unserved['slo']).in_words}, even for one user."
+            f"No variant within {limit} keeps the SLO of "
+            f"{Slo.parse(unserved['slo']).in_words}, even for one user."
             if unserved
             else f"No variant{' that can be deployed' * bool(unusable)} is known to stay within {limit}."
         )
@@ -134,7 +134,7 @@ def _of_winner(
     if winner is baseline:
         yield "That is the baseline: no compressed variant is both within the budget and measurably better."
     if winner["slo"]:
-        yield f"The promise is {Promise.parse(winner['slo']).in_words}, at p99."
+        yield f"The SLO is {Slo.parse(winner['slo']).in_words}, at p99."
     yield f"{_quality(winner)} {_size(winner)}"
 
 

@@ -42,7 +42,7 @@ class Candidate:
     config: dict[str, Any]  # Empty when it is not at hand.
     synthetic: bool = False
     is_hybrid: bool = False
-    own_kernel: str | None = None  # It runs with that of ovbench's too, unasked.
+    our_kernel: str | None = None  # It runs with that of ovbench's too, unasked.
     possible_kernels: Sequence[str] = KERNELS
     weight_bytes: int | None = None  # An estimate.
     problem: str | None = None
@@ -58,11 +58,11 @@ class Candidate:
     def of(cls, *variants: Variant, name: str | None = None) -> "Candidate":
         last = variants[-1]
         known = cls(last.model, name or last.name, last.config, last.synthetic, is_hybrid=len(variants) > 1)
-        return replace(known, own_kernel=usual_kernel(last), variants=variants)
+        return replace(known, our_kernel=usual_kernel(last), variants=variants)
 
     @property
     def usual_kernels(self) -> tuple[str, ...]:
-        return ("stock", self.own_kernel) if self.own_kernel else ("stock",)
+        return ("stock", self.our_kernel) if self.our_kernel else ("stock",)
 
     @property
     def weights(self) -> Weights:

@@ -12,7 +12,7 @@ from ovbench.runtime.ir import IR, Port
 BEAM_INDEX = Port("beam_idx", "i32", (None,))
 # Each token takes a place on benchmark_app's command line, and files. A longer generation is sampled.
 _MOST_STEPS = 1024
-_STRETCHES, _STRETCH = 16, 32
+_SPANS, _SPAN = 16, 32
 _ENTRY = re.compile(r"\s*([^\[\],\s]+)\s*\[([^\[\]]*)\]\s*(?:,|$)")
 
 
@@ -72,20 +72,20 @@ def stateful_ports(ir: IR) -> list[Port]:
 def decode_groups(ports: Sequence[Port], batch: int, context: int, new_tokens: int) -> list[ShapeGroup]:
     """A generation, in the order in which benchmark_app must be given it.
 
-    The prompt, and what lies between sampled stretches, runs as two untimed passes. The second is of one
+    The prompt, and what lies between sampled spans, runs as two untimed passes. The second is of one
     token, which warms the one-token kernels.
     benchmark_app spends its first group on filling the request and runs it last, so the last step leads.
     """
     steps, groups, cached = new_tokens - 1, [], 0
-    stretches = [range(context, context + steps)]
+    spans = [range(context, context + steps)]
     if steps > _MOST_STEPS:
-        starts = (context + (steps - _STRETCH) * index // (_STRETCHES - 1) for index in range(_STRETCHES))
-        stretches = [range(start, start + _STRETCH) for start in starts]
-    for stretch in stretches:
-        filling = (Pass(batch, stretch.start - 1 - cached, cached), Pass(batch, 1, stretch.start - 1))
+        starts = (context + (steps - _SPAN) * index // (_SPANS - 1) for index in range(_SPANS))
+        spans = [range(start, start + _SPAN) for start in starts]
+    for span in spans:
+        filling = (Pass(batch, span.start - 1 - cached, cached), Pass(batch, 1, span.start - 1))
         groups += [shape_group(ports, forward, is_timed=False) for forward in filling]
-        groups += [shape_group(ports, Pass(batch, 1, past)) for past in stretch]
-        cached = stretch.stop
+        groups += [shape_group(ports, Pass(batch, 1, past)) for past in span]
+        cached = span.stop
     return [groups[-1], *groups[:-1]]
 
 

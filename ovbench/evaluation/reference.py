@@ -35,10 +35,10 @@ def write_reference(source: Source, windows: Windows, folder: Path, trust_remote
     import torch
 
     from ovbench.models.activations import Activations
-    from ovbench.models.hollow import HollowModel, open_weights
+    from ovbench.models.meta_model import MetaModel, open_weights
 
     torch.set_grad_enabled(False)
-    model = HollowModel(source, trust_remote_code)
+    model = MetaModel(source, trust_remote_code)
     model.attach(open_weights(model))
     model.move_to(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     lengths = windows.lengths

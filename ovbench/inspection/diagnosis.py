@@ -35,7 +35,7 @@ def diagnose() -> dict[str, str]:
         "bf16": "in hardware" if machine.computes_in("bf16") else "no: OpenVINO emulates it or runs f32",
         "f16": "in hardware" if machine.computes_in("f16") else "no: OpenVINO runs f32",
         "sparse decompression": "yes, with AMX" if machine.has_amx else "no: OpenVINO's needs AMX",
-        "ovbench's kernel": _own_kernel(),
+        "ovbench's kernel": _our_kernel(),
         "memory": f"{format_bytes(available_memory())} available of {format_bytes(machine.memory_bytes)}",
         "memory bandwidth": f"{measure_bandwidth(machine.default_threads('latency')) / 1e9:.1f} GB/s",
         "energy": "RAPL can be read" if cpu_meter() else "no: RAPL is missing, or readable by root only",
@@ -56,7 +56,7 @@ def _int8_support(machine: Machine) -> str:
     return "dot-product instructions" if has_dot_product else "no dot-product instructions"
 
 
-def _own_kernel() -> str:
+def _our_kernel() -> str:
     try:
         return f"compiled on first use, by {find_compiler()[0]}"
     except OvbenchError as error:

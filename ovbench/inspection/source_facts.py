@@ -84,10 +84,10 @@ def _require_architecture_to_fit(source: Source, remote_names: list[str] | None)
     """As a build would. A model's own code is not run here, so such a model is not checked."""
     from transformers import CONFIG_MAPPING
 
-    from ovbench.models.hollow import HollowModel, open_weights
+    from ovbench.models.meta_model import MetaModel, open_weights
 
     if source.config["model_type"] in CONFIG_MAPPING:
-        model = HollowModel(source, trust_remote_code=False)
+        model = MetaModel(source, trust_remote_code=False)
         model.attach(open_weights(model)) if remote_names is None else model.require_place_for(remote_names)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ovbench.models.hollow import HollowModel
+from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import Block, Slot, tapped
 
 
@@ -17,9 +17,7 @@ class _Reached(Exception):
 class Activations:
     """`hidden` holds each window as the last finished block left it."""
 
-    def __init__(
-        self, model: HollowModel, windows: torch.Tensor, resumed: Sequence[torch.Tensor] = ()
-    ) -> None:
+    def __init__(self, model: MetaModel, windows: torch.Tensor, resumed: Sequence[torch.Tensor] = ()) -> None:
         self._model = model
         windows = windows.to(model.device)
         self._tokens = windows[:1]

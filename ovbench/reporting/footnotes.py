@@ -129,7 +129,7 @@ def _of_method(rows: Sequence[Row]) -> Iterator[_Note]:
     if any(row["phase"] == "serve" for row in timed):
         notes.append(
             "TTFT is the time to the first token and TPOT for each later one, as median / p99. "
-            "Goodput is the requests a second that kept the promise."
+            "Goodput is the requests a second that kept the SLO."
         )
     if limits := [row["bandwidth_gb_s"] for row in timed if row["bandwidth_gb_s"]]:
         span = " to ".join(distinct(f"{limit:.0f}" for limit in (min(limits), max(limits))))

@@ -16,7 +16,7 @@ from ovbench.reporting.selection import frontier
 from ovbench.reporting.serving import is_at_capacity
 from ovbench.results.baselines import CACHE_BITS
 from ovbench.results.fields import Row
-from ovbench.results.promise import Promise
+from ovbench.results.slo import Slo
 from ovbench.system.console import number, printable
 
 INK = "#334155"  # The page swaps it for the reader's text colour.
@@ -314,8 +314,8 @@ def _serving(name: str, axes: Axes, rows: list[Row]) -> None:
             axes.annotate(
                 load, point, xytext=(-4, 3), textcoords="offset points", ha="right", fontsize=8, color=colour
             )
-    if rows and rows[0]["slo"] and (limit := getattr(Promise.parse(rows[0]["slo"]), f"{name}_ms")):
-        axes.axhline(limit, color=INK, linewidth=0.8, linestyle="--", label="the promise")
+    if rows and rows[0]["slo"] and (limit := getattr(Slo.parse(rows[0]["slo"]), f"{name}_ms")):
+        axes.axhline(limit, color=INK, linewidth=0.8, linestyle="--", label="the SLO")
     axes.set(xlabel="tokens/s", ylabel=f"{name.upper()} at p99, ms")
     axes.margins(0.08)
     _logarithmic(axes, "y", [row[key] for row in rows] or [1])

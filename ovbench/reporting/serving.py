@@ -14,8 +14,8 @@ from ovbench.reporting.columns import (
     times,
 )
 from ovbench.results.fields import Row
-from ovbench.results.promise import Promise
 from ovbench.results.serving import REQUESTS_FOR_P99, capacity_step
+from ovbench.results.slo import Slo
 from ovbench.system.console import counted, number
 
 
@@ -29,7 +29,7 @@ def _latency(name: str) -> Cell:
     return cell
 
 
-def _promise(row: Row) -> str | None:
+def _slo(row: Row) -> str | None:
     if row["slo_met"] is None:
         return None
     if is_at_capacity(row) and row["slo_met"]:
@@ -45,7 +45,7 @@ SERVING: dict[str, Cell] = {
     "speed-up": short_speedup,
     "TTFT ms": _latency("ttft"),
     "TPOT ms": _latency("tpot"),
-    "promise": _promise,
+    "SLO": _slo,
     "failed": lambda row: f"{row['failed_requests']:,}" if row["failed_requests"] else None,
     **cells("cost_per_million_tokens", "goodput", "peak_rss_mb"),
 }
@@ -95,22 +95,20 @@ def serving_finding(rows: Sequence[Row]) -> str | None:
         else f"at {best['rate']:g} requests a second"
     )
     gain = f", {times(best)} as fast as {best['baseline']}" if best["verdict"] == "faster" else ""
-    promise = ""
+    slo = ""
     if best["slo"]:
-        words = Promise.parse(best["slo"]).in_words
-        promise = (
-            f" That keeps the promise of {words}." if keeping else f" No load keeps the promise of {words}."
-        )
+        words = Slo.parse(best["slo"]).in_words
+        slo = f" That keeps the SLO of {words}." if keeping else f" No load keeps the SLO of {words}."
     return (
         f"On {model_name(best)} {load}, {label(best)} serves {number(best['tokens_per_s'])} tokens a second"
-        f"{gain}{quality_cost(best) if gain else ''}.{promise}"
+        f"{gain}{quality_cost(best) if gain else ''}.{slo}"
     )
 
 
 def _of_search(best: Row, served: Sequence[Row]) -> str:
-    promise = Promise.parse(best["slo"]).in_words
+    slo = Slo.parse(best["slo"]).in_words
     if not best["capacity"]:
-        return f"On {model_name(best)}, no variant keeps the promise of {promise}, even for one user."
+        return f"On {model_name(best)}, no variant keeps the SLO of {slo}, even for one user."
     same = ("model", "run", "slo", "context", "new_tokens", "threads")
     alike = [row for row in by_capacity(served) if all(row[key] == best[key] for key in same)]
     baseline = next((row for row in alike if row["baseline"] == label(row) != label(best)), None)
@@ -119,5 +117,5 @@ def _of_search(best: Row, served: Sequence[Row]) -> str:
     )
     return (
         f"On {model_name(best)}, {label(best)} serves {capacity_of(best)} at "
-        f"{number(best['tokens_per_s'])} tokens a second{against}. The promise is {promise}."
+        f"{number(best['tokens_per_s'])} tokens a second{against}. The SLO is {slo}."
     )

@@ -105,7 +105,7 @@ class Samples(_Stored):
 class ServedRequest(_Stored):
     """Its times count from when it was due."""
 
-    stretch: int  # The index of the one in which that was.
+    time_slice: int  # The index of the one in which that was.
     prompt_tokens: int
     tokens: int
     ttft_ms: float | None = None
@@ -120,7 +120,7 @@ class ServedRequest(_Stored):
         return (self.total_ms - self.ttft_ms) / (self.tokens - 1)
 
 
-class Stretch(_Stored):
+class TimeSlice(_Stored):
     cycle: int  # The cases of a run that share one are pairs.
     seconds: float
     tokens: int  # Of any request, counted or not.
@@ -130,7 +130,7 @@ class Served(_Stored):
     """One load in one process, without its warm-up and its drain."""
 
     users: int | None
-    stretches: list[Stretch]
+    time_slices: list[TimeSlice]
     requests: list[ServedRequest]
     backlog: int = 0  # How many more requests were in flight at its end than at its start.
     script: str | None = None

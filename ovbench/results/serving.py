@@ -1,4 +1,4 @@
-"""The figures of `serve`: latencies, throughput, the promise, and the capacity."""
+"""The figures of `serve`: latencies, throughput, the SLO, and the capacity."""
 
 import math
 import statistics
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ovbench.results.fields import Row
-from ovbench.results.promise import Promise
 from ovbench.results.schema import AUTO_USERS, Result, Round, Served, ServedRequest
+from ovbench.results.slo import Slo
 from ovbench.results.speedups import ratio_keys
 from ovbench.results.statistics import Ratio
 from ovbench.results.turn_statistics import ratio_of_sums
@@ -27,7 +27,7 @@ class Load:
 
     users: int | None
     rounds: list[Round]
-    promise: Promise | None
+    slo: Slo | None
 
     @cached_property
     def served(self) -> list[Served]:
@@ -43,11 +43,13 @@ class Load:
 
     @property
     def seconds(self) -> float:
-        return sum(stretch.seconds for part in self.served for stretch in part.stretches)
+        return sum(time_slice.seconds for part in self.served for time_slice in part.time_slices)
 
     @property
     def tokens_per_s(self) -> float:
-        return sum(stretch.tokens for part in self.served for stretch in part.stretches) / self.seconds
+        return (
+            sum(time_slice.tokens for part in self.served for time_slice in part.time_slices) / self.seconds
+        )
 
     def percentile(self, key: str, rank: int) -> float | None:
         values = [value for request in self.finished if (value := getattr(request, key)) is not None]
@@ -57,9 +59,9 @@ class Load:
 
     @property
     def strain(self) -> float:
-        """Of the promise, at p99. One request that failed breaks it."""
-        assert self.promise
-        slow = self.promise.strain(self.percentile("ttft_ms", 99), self.percentile("tpot_ms", 99))
+        """Of the SLO, at p99. One request that failed breaks it."""
+        assert self.slo
+        slow = self.slo.strain(self.percentile("ttft_ms", 99), self.percentile("tpot_ms", 99))
         return slow if len(self.finished) == len(self.requests) else math.inf
 
     @property
@@ -69,7 +71,7 @@ class Load:
         )
 
     def figures(self) -> Row:
-        finished, promise = self.finished, self.promise
+        finished, slo = self.finished, self.slo
         row: Row = {
             "requests": len(self.requests),
             "failed_requests": len(self.requests) - len(finished),
@@ -82,8 +84,8 @@ class Load:
             "prompt_tokens": statistics.fmean(request.prompt_tokens for request in self.requests),
             "output_tokens": statistics.fmean(request.tokens for request in self.requests),
         }
-        if promise:
-            kept = sum(promise.strain(request.ttft_ms, request.tpot_ms) <= 1 for request in finished)
+        if slo:
+            kept = sum(slo.strain(request.ttft_ms, request.tpot_ms) <= 1 for request in finished)
             row |= {"goodput": kept / self.seconds, "slo_met": self.strain <= 1}
         return row
 
@@ -96,9 +98,13 @@ class Load:
         for part in self.served:
             latencies: dict[int, list[float]] = {}
             for request in (request for request in part.requests if request.total_ms):
-                latencies.setdefault(part.stretches[request.stretch].cycle, []).append(request.total_ms or 0)
+                latencies.setdefault(part.time_slices[request.time_slice].cycle, []).append(
+                    request.total_ms or 0
+                )
             by_latency = {cycle: (sum(values), len(values)) for cycle, values in latencies.items()}
-            by_time = {stretch.cycle: (stretch.seconds, stretch.tokens) for stretch in part.stretches}
+            by_time = {
+                time_slice.cycle: (time_slice.seconds, time_slice.tokens) for time_slice in part.time_slices
+            }
             found.append(by_time if self.users else by_latency)
         return found
 
@@ -109,19 +115,19 @@ def loads_of(result: Result) -> list[Load]:
     for measured in result.rounds:
         if measured.served:
             rounds.setdefault(measured.served.users, []).append(measured)
-    promise = Promise.parse(result.case.slo) if result.case.slo else None
-    return [Load(users, rounds[users], promise) for users in sorted(rounds, key=lambda users: users or 0)]
+    slo = Slo.parse(result.case.slo) if result.case.slo else None
+    return [Load(users, rounds[users], slo) for users in sorted(rounds, key=lambda users: users or 0)]
 
 
 def bracket(loads: Sequence[Load]) -> tuple[Load | None, Load | None]:
-    """The fewest users that broke the promise come second, and the most below those first."""
+    """The fewest users that broke the SLO come second, and the most below those first."""
     broken = next((load for load in loads if load.strain > 1), None)
     kept = loads[: loads.index(broken)] if broken else loads
     return (kept[-1] if kept else None), broken
 
 
 def capacity_step(users: int) -> int:
-    """A capacity is settled when so many more users break the promise."""
+    """A capacity is settled when so many more users break the SLO."""
     return max(1, users // _RESOLUTION)
 
 
@@ -161,16 +167,16 @@ def serving_keys(result: Result, reference: Result | None) -> Iterator[tuple[Loa
 
 def _of_capacity(kept: Load | None, broken: Load | None) -> Iterator[str]:
     if broken and not kept:
-        assert broken.promise
+        assert broken.slo
         times = {name: broken.percentile(f"{name}_ms", 99) or 0 for name in ("ttft", "tpot")}
         causes = [
-            f"{what} took {number(taken)} ms at p99, and {limit:g} are promised"
+            f"{what} took {number(taken)} ms at p99, and {limit:g} are allowed"
             for what, taken, limit in zip(
-                ("the first token", "a later token"), times.values(), broken.promise, strict=True
+                ("the first token", "a later token"), times.values(), broken.slo, strict=True
             )
             if limit and taken > limit
         ]
-        yield f"Its capacity is 0, as one user breaks the promise: {'; '.join(causes) or 'requests failed'}."
+        yield f"Its capacity is 0, as one user breaks the SLO: {'; '.join(causes) or 'requests failed'}."
 
 
 def _remarks(load: Load, rate: float | None) -> Iterator[str]:

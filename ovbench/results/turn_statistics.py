@@ -49,9 +49,9 @@ def ratio_by_turns(log_ratios: Sequence[Sequence[float]]) -> Ratio:
 
 
 def ratio_of_sums(rounds: Sequence[Sequence[tuple[Cost, Cost]]]) -> Ratio:
-    """Their time for a unit over ours, from each round's pairs of stretches.
+    """Their time for a unit over ours, from each round's pairs of time slices.
 
-    Stretches differ in their mix of prompts and tokens, so none can be trimmed, and the long ones weigh more.
+    Slices differ in their mix of prompts and tokens, so none can be trimmed, and long ones weigh more.
     """
 
     def log_ratio(pairs: Sequence[tuple[Cost, Cost]]) -> float:

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ovbench.results.schema import Executed
-from ovbench.runtime.graph_set import OwnKernel
+from ovbench.runtime.graph_set import OurKernel
 from ovbench.runtime.manifest import Audit
 from ovbench.system.machine import Machine
 
@@ -15,7 +15,7 @@ LINEAR_NODES = ("FullyConnected", "MatMul", "Convolution", "LLMMLP", "QKVProject
 
 
 def read_executed(
-    graph_xml: Path, audit: Audit, states: int, our_kernel: OwnKernel | None = None
+    graph_xml: Path, audit: Audit, states: int, our_kernel: OurKernel | None = None
 ) -> Executed:
     root = ElementTree.parse(graph_xml).getroot()
     nodes = {layer.attrib["id"]: layer for layer in root.iterfind("layers/layer")}

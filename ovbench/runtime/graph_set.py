@@ -29,7 +29,7 @@ _INT8, _INT4 = ("i8", "u8"), ("i4", "u4")
 
 
 @dataclass(frozen=True)
-class OwnKernel:
+class OurKernel:
     name: str
     library: Path
     path: str  # The instruction set that runs.
@@ -42,7 +42,7 @@ class GraphSet:
     variant: Variant
     int8_form: str
     cache: Path  # For derived graphs that the variant's folder cannot take.
-    our_kernel: OwnKernel | None
+    our_kernel: OurKernel | None
 
     @classmethod
     def open(cls, variant: Variant, kernel: str, int8_form: str | None, cache: Path) -> "GraphSet":
@@ -115,7 +115,7 @@ def _has_layers(variant: Variant, types: tuple[str, ...], least_zeros: float) ->
     )
 
 
-def _open_kernel(variant: Variant, kernel: str, cache: Path) -> OwnKernel:
+def _open_kernel(variant: Variant, kernel: str, cache: Path) -> OurKernel:
     if not suits(variant, kernel):
         raise KernelUnavailable(NEEDS[kernel])
     library = kernel_library()
@@ -124,7 +124,7 @@ def _open_kernel(variant: Variant, kernel: str, cache: Path) -> OwnKernel:
     heads = [[layer.name] for layer in variant.audit.layers if layer.is_head]
     if all(layers in heads for layers in packing.operations.values()):
         raise KernelUnavailable(_NO_FORMAT[kernel])
-    return OwnKernel(kernel, library, path, folder, packing)
+    return OurKernel(kernel, library, path, folder, packing)
 
 
 @functools.cache

@@ -76,7 +76,7 @@ def candidate_of(model: Model, variants: Variants) -> Candidate:
         model.config,
         model.synthetic,
         is_hybrid=len(recipes) > 1,
-        own_kernel=named or ("sparse" if is_pruned and bits == 8 else None),
+        our_kernel=named or ("sparse" if is_pruned and bits == 8 else None),
         possible_kernels=KERNELS if is_unknown or (bits and is_pruned) else KERNELS[: 2 if bits else 1],
         weight_bytes=sum(sizes.variant_bytes(recipe.scheme.widths()) for recipe in recipes)
         if sizes

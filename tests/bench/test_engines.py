@@ -53,7 +53,7 @@ def prepared(built, folder, **keywords):
 @pytest.mark.parametrize("phase", ["step", "prefill", "decode"])
 @pytest.mark.parametrize("engine", ["benchmark_app", "openvino"])
 def test_a_session_runs_one_prompt_or_one_token_at_a_time(built, tmp_path, monkeypatch, engine, phase):
-    monkeypatch.setattr(setup, "_DEAR_PRODUCTS", 0)  # So that a prompt is warmed with its beginning.
+    monkeypatch.setattr(setup, "_EXPENSIVE_PRODUCTS", 0)  # So that a prompt is warmed with its beginning.
     monkeypatch.setattr(setup, "_WARMING_TOKENS", 5)
     workload = "step" if phase == "step" else "generate"
     with prepared(built, tmp_path, engine=engine, workload=workload).open(phase) as session:

@@ -15,7 +15,7 @@ from ovbench.compression import estimate
 from ovbench.compression.assemble.conformance import require_conformance
 from ovbench.compression.plan import plan_jobs
 from ovbench.compression.recipe.loading import load_recipes
-from ovbench.models.hollow import HollowModel
+from ovbench.models.meta_model import MetaModel
 from ovbench.runtime.audit import read_codes
 from ovbench.runtime.variant import Variant, variant_folders
 from ovbench.sources.source import resolve_source
@@ -144,7 +144,7 @@ def test_too_little_room_is_refused_with_the_numbers(tmp_path, monkeypatch, reci
     source = resolve_source("mpt-7b")
     with pytest.raises(InputError, match=message):
         estimate.require_room(
-            HollowModel(source, False), plan_jobs(source, load_recipes([recipe]), None, tmp_path)
+            MetaModel(source, False), plan_jobs(source, load_recipes([recipe]), None, tmp_path)
         )
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ovbench
-from ovbench.compression.fit.feedback import Feedback, HeldOut
+from ovbench.compression.fit.gptq import Gptq, HeldOut
 from ovbench.compression.fit.grid import grid_of_groups, grid_of_rows
 from ovbench.runtime.graph_set import GraphSet
 from ovbench.runtime.manifest import read_manifest
@@ -47,12 +47,12 @@ def test_the_stored_codes_are_the_fitted_weights_and_zero_is_exact(element_type,
     assert (grid.weights(counts) - matrix).norm() <= 0.11 * matrix.norm() + 1e-7
 
 
-def test_the_feedback_is_the_surgeons_update_one_input_at_a_time():
+def test_gptq_is_the_surgeons_update_one_input_at_a_time():
     x = correlated()
     matrix, is_kept = torch.randn(8, 160), torch.rand(8, 160) > 0.2
-    feedback = Feedback.of(x.t() @ x, torch.zeros(160, 160), 0.05)
-    grid = grid_of_groups(matrix, feedback.importance, 32, "u4")
-    found = grid.weights(feedback.round(matrix, grid, is_kept))
+    gptq = Gptq.of(x.t() @ x, torch.zeros(160, 160), 0.05)
+    grid = grid_of_groups(matrix, gptq.importance, 32, "u4")
+    found = grid.weights(gptq.round(matrix, grid, is_kept))
 
     hessian, expected = (x.t() @ x).double(), matrix.double()
     hessian += 0.05 * hessian.diagonal().diag()
@@ -71,7 +71,7 @@ def test_the_feedback_is_the_surgeons_update_one_input_at_a_time():
 def test_the_aim_is_the_least_squares_fit_to_the_float_outputs():
     in_floats = correlated()
     x, matrix = in_floats @ (torch.eye(160) + 0.002 * torch.randn(160, 160)), torch.randn(8, 160)
-    aim = Feedback.of(x.t() @ x, (in_floats - x).t() @ x, 1e-6).aim(matrix)
+    aim = Gptq.of(x.t() @ x, (in_floats - x).t() @ x, 1e-6).aim(matrix)
     expected = torch.linalg.lstsq(x.double(), (in_floats @ matrix.t()).double()).solution.t()
     assert tiny.relative_error(aim, expected) < 1e-3 < 0.02 < tiny.relative_error(matrix, expected)
 
@@ -81,8 +81,8 @@ def test_the_aim_follows_a_true_drift_and_not_the_noise_of_few_tokens():
     in_floats, matrix = torch.randn(1400, 160), torch.randn(8, 160)
 
     def errors(x):
-        feedback = Feedback.of(x[:400].t() @ x[:400], (in_floats - x)[:400].t() @ x[:400], 1e-3)
-        aims = (matrix, feedback.aim(matrix), feedback.aim(matrix, HeldOut(x[400:900], in_floats[400:900])))
+        gptq = Gptq.of(x[:400].t() @ x[:400], (in_floats - x)[:400].t() @ x[:400], 1e-3)
+        aims = (matrix, gptq.aim(matrix), gptq.aim(matrix, HeldOut(x[400:900], in_floats[400:900])))
         return [(x[900:] @ aim.t() - in_floats[900:] @ matrix.t()).norm() for aim in aims]
 
     plain, unchecked, checked = errors(in_floats + 0.1 * torch.randn(1400, 160))

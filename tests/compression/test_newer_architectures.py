@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 import ovbench
 from ovbench.models.activations import Activations
-from ovbench.models.hollow import HollowModel, open_weights
+from ovbench.models.meta_model import MetaModel, open_weights
 from ovbench.models.sizes import Sizes
 from ovbench.models.slots import sum_over_inputs
 from ovbench.runtime.graph_set import GraphSet, usual_kernel
@@ -81,8 +81,8 @@ def check_timing(folder, results):
         assert "every expert" not in (rows[0]["notes"] or "")
 
 
-def hollow(reference):
-    model = HollowModel(resolve_source(str(reference)), False)
+def meta(reference):
+    model = MetaModel(resolve_source(str(reference)), False)
     model.attach(open_weights(model))
     return model
 
@@ -93,7 +93,7 @@ def test_calibration_sees_an_expert_that_no_token_chooses(tmp_path):
         model.model.layers[0].mlp.router.bias[3] = -1e4
 
     model, tokens = (
-        hollow(tiny.make_checkpoint(tmp_path, "gpt_oss", shun)),
+        meta(tiny.make_checkpoint(tmp_path, "gpt_oss", shun)),
         torch.from_numpy(tiny.some_tokens(1)),
     )
     activations, block = Activations(model, tokens), model.blocks[0]
@@ -115,7 +115,7 @@ def test_synthetic_weights_route_evenly(tmp_path):
     (card := tmp_path / "card.yaml").write_text(
         f"config: {{model_type: qwen3_moe, {sizes}, num_experts: 16, num_experts_per_tok: 2}}"
     )
-    model, counts = hollow(card), []
+    model, counts = meta(card), []
     activations = Activations(
         model, torch.randint(4096, (1, 512), generator=torch.Generator().manual_seed(0))
     )

@@ -119,12 +119,12 @@ def test_distillation_resumes_from_its_checkpoint(built, tmp_path, monkeypatch):
 
     from ovbench.compression.recipe.schema import Calibration, Distill
     from ovbench.compression.train import distill as training
-    from ovbench.models.hollow import HollowModel, open_weights
+    from ovbench.models.meta_model import MetaModel, open_weights
     from ovbench.sources.source import resolve_source
 
     @torch.no_grad()
     def train(checkpoint):
-        student, teacher = (HollowModel(resolve_source(str(built.checkpoint)), False) for _ in range(2))
+        student, teacher = (MetaModel(resolve_source(str(built.checkpoint)), False) for _ in range(2))
         for model in (student, teacher):
             model.attach(open_weights(model))
         student.replacements = {"model.layers.0.self_attn.q_proj": lambda: torch.eye(96)}

@@ -214,7 +214,7 @@ def test_capacity_as_the_objective(copy, monkeypatch):
     text = " ".join(ovbench.recommend("models/tiny", **given).render().split())
     assert (
         "fp32 at least 2 " in text
-        and " at least " in ovbench.report().partition("promise")[2].partition("\n\n")[2]
+        and " at least " in ovbench.report().partition("SLO")[2].partition("\n\n")[2]
     )
     assert "at least 2 users" in text and "99 s for the first token" in text and "TPOT ms" in text
 

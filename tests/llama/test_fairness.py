@@ -25,14 +25,14 @@ def test_the_matrix_is_the_mean_square_of_each_input(both):
     from transformers import AutoModelForCausalLM
 
     from ovbench.compression.to_gguf.importance import importance_matrix
-    from ovbench.models.hollow import HollowModel, open_weights
+    from ovbench.models.meta_model import MetaModel, open_weights
     from ovbench.sources.source import resolve_source
     from ovbench.sources.text import load_text
 
-    hollow = HollowModel(resolve_source("Wide"), False)
-    hollow.attach(open_weights(hollow))
+    meta = MetaModel(resolve_source("Wide"), False)
+    meta.attach(open_weights(meta))
     Path("short.txt").write_text(text := tiny.prose(3, 200))
-    found, expected = importance_matrix(hollow, load_text("short.txt", "calibration"), False), {}
+    found, expected = importance_matrix(meta, load_text("short.txt", "calibration"), False), {}
     tokens, model = tiny.tokenizer_of("Wide")(text).input_ids, AutoModelForCausalLM.from_pretrained("Wide")
     for name, layer in model.model.named_modules(prefix="model"):
         if isinstance(layer, torch.nn.Linear):

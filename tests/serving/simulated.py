@@ -1,9 +1,9 @@
 """Servers whose answers are known."""
 
 from ovbench.engines.genai.traffic import Ask, Event, Traffic
-from ovbench.results.promise import Promise
 from ovbench.results.schema import Round
 from ovbench.results.serving import Load
+from ovbench.results.slo import Slo
 
 
 class Batching:
@@ -32,8 +32,8 @@ def serve(server, users=None, arrivals=None, counts=(40,), new_tokens=10, slo=No
     traffic.warm(warm)
     for cycle, count in enumerate(counts):
         server.now += rest
-        *_, has_throughput = traffic.stretch(count, cycle)
+        *_, has_throughput = traffic.time_slice(count, cycle)
     while not has_throughput:
-        *_, has_throughput = traffic.stretch(1, len(counts))
+        *_, has_throughput = traffic.time_slice(1, len(counts))
     assert traffic.drain()
-    return Load(users, [Round(phases={}, served=traffic.served())], Promise.parse(slo) if slo else None)
+    return Load(users, [Round(phases={}, served=traffic.served())], Slo.parse(slo) if slo else None)

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from ovbench.bench.serving.capacity import is_far_below, next_users
 from ovbench.engines.genai.traffic import poisson_arrivals
 from ovbench.errors import InputError
-from ovbench.results.promise import Promise
 from ovbench.results.serving import bracket, load_ratio
+from ovbench.results.slo import Slo
 from ovbench.results.turn_statistics import ratio_of_sums
 from tests.serving.simulated import Batching, serve
 
 
 @pytest.mark.parametrize("rest", [0, 7.0])
-def test_users_get_the_pass_time_whatever_happens_between_stretches(rest):
+def test_users_get_the_pass_time_whatever_happens_between_time_slices(rest):
     row = serve(Batching(0.010, 0.002), users=5, counts=[5] * 8, rest=rest, slo="tpot=21ms").figures()
     assert row["requests"] == 40 and row["slo_met"]
     for key in ("ttft_ms", "ttft_p99_ms", "tpot_ms", "tpot_p99_ms"):
@@ -51,7 +51,7 @@ def test_a_rate_beyond_the_server_shows_its_queue_and_its_real_throughput(rate):
     assert load.percentile("ttft_ms", 99) > 3000
 
 
-def test_a_dropped_request_is_counted_and_breaks_the_promise():
+def test_a_dropped_request_is_counted_and_breaks_the_slo():
     row = serve(Batching(0.01, drops={9}), users=2, counts=[20], slo="ttft=1s").figures()
     assert (row["requests"], row["failed_requests"], row["slo_met"]) == (20, 1, False)
     assert row["goodput"] == pytest.approx(19 / 20 * row["requests_per_s"])
@@ -91,12 +91,12 @@ def test_the_search_finds_the_capacity_in_few_steps(capacity):
 
 
 @given(st.integers(1, 10**7), st.integers(1, 10**5))
-def test_a_promise_survives_its_spelling(first, later):
-    promise = Promise.parse(f" TPOT = {later / 10} ms, ttft<{first / 1000}s,")
-    assert promise == pytest.approx((first, later / 10)) and Promise.parse(str(promise)) == promise
+def test_an_slo_survives_its_spelling(first, later):
+    slo = Slo.parse(f" TPOT = {later / 10} ms, ttft<{first / 1000}s,")
+    assert slo == pytest.approx((first, later / 10)) and Slo.parse(str(slo)) == slo
 
 
 @pytest.mark.parametrize("text", ["2s", "ttft=2", "itl=5ms", "ttft=0s", "ttft=1s,ttft=2s", ""])
-def test_a_promise_that_is_unclear_is_refused(text):
+def test_an_slo_that_is_unclear_is_refused(text):
     with pytest.raises(InputError, match="ttft=2s,tpot=200ms"):
-        Promise.parse(text)
+        Slo.parse(text)

@@ -55,14 +55,14 @@ def test_loads_give_paired_rows_with_scripts_a_page_and_a_gate(here):
     expected = [json.loads(done.stdout)["tokens_per_s"], rows[2]["tokens_per_s"]]
     assert list(map(float, shown)) == pytest.approx(expected, abs=0.06) and "ERROR" not in done.stderr
     page = renderer("html")(rows)
-    assert "Throughput against the time to the first token" in page and "the promise" in page
+    assert "Throughput against the time to the first token" in page and "the SLO" in page
     assert "serve, 3 users" in tiny.cli("compare", "results", "results", cwd=here.root).stdout
 
 
 def test_a_search_gives_a_capacity_or_the_reason_for_none(here):
     (row,) = ovbench.run(here.model / "fp32", users="AUTO", slo="tpot=0.001ms", requests=2, **QUICK)
     assert (row["users"], row["capacity"], row["slo_met"]) == (1, 0, False)
-    assert "one user breaks the promise: a later token took" in row["notes"]
+    assert "one user breaks the SLO: a later token took" in row["notes"]
     rows = ovbench.run(
         here.model / "fp32", users="auto", slo="ttft=600s", batched_tokens=3, requests=2, **QUICK
     )

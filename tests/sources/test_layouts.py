@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import ovbench
-from ovbench.models.hollow import HollowModel, open_weights
+from ovbench.models.meta_model import MetaModel, open_weights
 from ovbench.runtime.variant import Variant
 from ovbench.sources.source import resolve_source
 from tests import tiny
@@ -26,7 +26,7 @@ def source(tmp_path_factory):
 
 
 def tensors_of(folder):
-    model = HollowModel(resolve_source(str(folder)), False)
+    model = MetaModel(resolve_source(str(folder)), False)
     model.attach(open_weights(model))
     found = {name: tensor for name, tensor in model.module.state_dict().items() if "norm" in name}
     with model.filled(model.slots):

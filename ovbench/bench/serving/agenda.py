@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ovbench.bench.budget import Budget
 from ovbench.bench.serving.capacity import is_far_below, next_users
-from ovbench.bench.serving.stretches import Allowance, serve_by_turns, serving_setup
+from ovbench.bench.serving.time_slices import Allowance, serve_by_turns, serving_setup
 from ovbench.bench.settings import Schedule
 from ovbench.bench.trial import Group, Trial
 from ovbench.bench.turns.room import Room
@@ -67,7 +67,7 @@ class _Agenda:
                 trial.record.note(f"The time ran out: its capacity is {known}. Raise --time-budget.")
             elif kept and not broken:
                 trial.record.note(
-                    f"It keeps the promise for {kept.users} users, and no more were tried. {_limit(trial)}"
+                    f"It keeps the SLO for {kept.users} users, and no more were tried. {_limit(trial)}"
                 )
 
     def _repeat(self) -> None:
@@ -162,5 +162,5 @@ def _load_name(trial: Trial) -> str:
 
 def _describe(load: Load) -> str:
     first, later = (number(load.percentile(key, 99) or 0) for key in ("ttft_ms", "tpot_ms"))
-    verdict = "" if not load.promise else ", within the promise" if load.strain <= 1 else ", past the promise"
+    verdict = "" if not load.slo else ", within the SLO" if load.strain <= 1 else ", past the SLO"
     return f"{number(load.tokens_per_s)} tokens/s; p99 {first} ms and {later} ms a token{verdict}"

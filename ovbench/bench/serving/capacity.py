@@ -1,15 +1,15 @@
-"""Which count of users to try next, on the way to the most that keep the promise."""
+"""Which count of users to try next, on the way to the most that keep the SLO."""
 
 import math
 from collections.abc import Sequence
 
 from ovbench.results.serving import Load, bracket, capacity_step
 
-_FAR_BELOW = 0.3  # Of the promise.
+_FAR_BELOW = 0.3  # Of the SLO.
 
 
 def is_far_below(loads: Sequence[Load]) -> bool:
-    """Whether twice the users surely keep the promise. Latency grows about as they do."""
+    """Whether twice the users surely keep the SLO. Latency grows about as they do."""
     kept, broken = bracket(loads)
     return bool(broken or not kept or kept.strain < _FAR_BELOW)
 

@@ -14,7 +14,7 @@ from ovbench.compression.assemble.layers import WrittenLayer, write_layer
 from ovbench.compression.assemble.skeleton import assemble
 from ovbench.compression.plan import Job
 from ovbench.compression.schemes.encoded import Encoded
-from ovbench.models.hollow import HollowModel
+from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import Block, Slot
 from ovbench.runtime.audit import audit_ir
 from ovbench.runtime.graphs import write_graphs
@@ -80,7 +80,7 @@ class Draft:
         stored_bias = None if bias is None else self._weights.append(bias)
         self._note(slot.name, dataclasses.replace(self.state.layers[owner.name], bias=stored_bias))
 
-    def finish(self, model: HollowModel, skeleton: Path, *, pruned_here: bool) -> None:
+    def finish(self, model: MetaModel, skeleton: Path, *, pruned_here: bool) -> None:
         layers = self.state.layers
         assemble(skeleton, model.stand_ins, layers).write(self._xml, self._weights)
         ir = read_ir(self._xml)

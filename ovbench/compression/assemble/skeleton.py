@@ -12,7 +12,7 @@ import openvino as ov
 from ovbench.compression.assemble.experts import build_mixture
 from ovbench.compression.assemble.layers import LayerBuilder, WrittenLayer
 from ovbench.errors import OvbenchError, summarize
-from ovbench.models.hollow import HollowModel
+from ovbench.models.meta_model import MetaModel
 from ovbench.models.mixtures import Mixture
 from ovbench.models.slots import FIRST_MARKER, EmbeddingSlot, Slot
 from ovbench.runtime.ir_writer import GraphWriter
@@ -29,7 +29,7 @@ _TASK = "text-generation-with-past"
 logging.getLogger("openvino.frontend.pytorch.utils").setLevel(logging.CRITICAL)
 
 
-def require_exportable(model: HollowModel) -> Any:
+def require_exportable(model: MetaModel) -> Any:
     """Before any weights are fetched. Returns the class of the exporter's settings."""
     with importing():
         import optimum.exporters.openvino.model_configs  # noqa: F401
@@ -48,7 +48,7 @@ def require_exportable(model: HollowModel) -> Any:
     return settings
 
 
-def export_skeleton(model: HollowModel, folder: Path) -> Path:
+def export_skeleton(model: MetaModel, folder: Path) -> Path:
     """The exporter patches the model and its config, so `model` is of no use afterwards."""
     settings = require_exportable(model)
     with importing():

@@ -5,28 +5,30 @@ from collections.abc import Sequence
 
 import torch
 
-from ovbench.compression.fit.feedback import Feedback, HeldOut
+from ovbench.compression.fit.gptq import Gptq, HeldOut
 from ovbench.compression.fit.grid import grid_of_groups, grid_of_rows
-from ovbench.compression.fit.harm import estimate_harm
 from ovbench.compression.fit.head import fit_head
+from ovbench.compression.fit.sensitivity import estimate_sensitivity
 from ovbench.compression.fit.tuning import Rounded, tune_block
 from ovbench.compression.schemes.encoded import Encoded
 from ovbench.compression.schemes.fitted import FITTED_TOKENS, FittedInt4
 from ovbench.models.activations import Activations
-from ovbench.models.hollow import HollowModel
+from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import Block, Group, Slot, tapped
 
 _HELD_OUT_TOKENS = 1024
 
 
 class BlockFitter:
-    def __init__(self, model: HollowModel, windows: torch.Tensor, scheme: FittedInt4) -> None:
+    def __init__(self, model: MetaModel, windows: torch.Tensor, scheme: FittedInt4) -> None:
         count, length = windows.shape
         self._scheme = scheme
         self._held_out = max(1, min(count // 8, _HELD_OUT_TOKENS // length)) if count > 1 else 0
         self._windows = min(count - self._held_out, max(1, FITTED_TOKENS // length))
-        harm = estimate_harm(model, windows, scheme.group_size) if scheme.has_bits_to_spare else {}
-        self._in_8_bits = scheme.widest_layers(harm)
+        sensitivity = (
+            estimate_sensitivity(model, windows, scheme.group_size) if scheme.has_bits_to_spare else {}
+        )
+        self._in_8_bits = scheme.widest_layers(sensitivity)
 
     def fit(
         self, block: Block, activations: Activations, dense: Activations, float_hidden: Sequence[torch.Tensor]
@@ -38,9 +40,9 @@ class BlockFitter:
                 activations.run(block, hidden)
         rounded: dict[Slot, Rounded] = {}
         for group in block.groups:
-            feedback, held_out = self._feedback(block, group, activations, expected.pop(group[0]))
+            gptq, held_out = self._gptq(block, group, activations, expected.pop(group[0]))
             for slot in group:
-                rounded[slot] = self._round(slot, feedback, held_out)
+                rounded[slot] = self._round(slot, gptq, held_out)
                 slot.values = rounded[slot].weights
         if self._scheme.tuning_epochs and len(activations.hidden) > 1:
             rounded |= tune_block(block, rounded, activations, dense, self._scheme.tuning_epochs)
@@ -58,9 +60,9 @@ class BlockFitter:
         ]
         return fit_head(head.matrix, torch.cat(inputs), self._scheme.damping)
 
-    def _feedback(
+    def _gptq(
         self, block: Block, group: Group, activations: Activations, expected: list[torch.Tensor]
-    ) -> tuple[Feedback, HeldOut | None]:
+    ) -> tuple[Gptq, HeldOut | None]:
         hessian, drift = (expected[0].new_zeros(group[0].inputs, group[0].inputs) for _ in range(2))
         pairs = (
             (activations.input_of(group[0], block, hidden).flatten(0, -2), in_floats.flatten(0, -2))
@@ -70,12 +72,12 @@ class BlockFitter:
             hessian.addmm_(x.t(), x)
             drift.addmm_((in_floats - x).t(), x)
         rest = [torch.cat(side) for side in zip(*pairs, strict=True)]
-        return Feedback.of(hessian, drift, self._scheme.damping), HeldOut(*rest) if rest else None
+        return Gptq.of(hessian, drift, self._scheme.damping), HeldOut(*rest) if rest else None
 
-    def _round(self, slot: Slot, feedback: Feedback, held_out: HeldOut | None) -> Rounded:
-        scheme, is_kept, aim = self._scheme, slot.matrix != 0, feedback.aim(slot.matrix, held_out)
+    def _round(self, slot: Slot, gptq: Gptq, held_out: HeldOut | None) -> Rounded:
+        scheme, is_kept, aim = self._scheme, slot.matrix != 0, gptq.aim(slot.matrix, held_out)
         if slot in self._in_8_bits:
             grid = grid_of_rows(aim * is_kept)
         else:
-            grid = grid_of_groups(aim * is_kept, feedback.importance, scheme.group_size, scheme.block_type)
-        return Rounded(grid, feedback.round(aim, grid, is_kept), is_kept)
+            grid = grid_of_groups(aim * is_kept, gptq.importance, scheme.group_size, scheme.block_type)
+        return Rounded(grid, gptq.round(aim, grid, is_kept), is_kept)

@@ -9,7 +9,7 @@ import functools
 import numpy as np
 import torch
 
-from ovbench.compression.fit.feedback import Feedback
+from ovbench.compression.fit.gptq import Gptq
 from ovbench.compression.fit.grid import grid_of_rows
 from ovbench.compression.schemes.encoded import Encoded
 
@@ -26,15 +26,15 @@ def fit_head(matrix: torch.Tensor, inputs: torch.Tensor, damping: float) -> Enco
     sizes = (sizes / sizes.median().clamp(min=1e-20)).clamp(min=1)
 
     @functools.lru_cache(maxsize=1)
-    def smoothing(strength: float) -> tuple[torch.Tensor, Feedback]:
+    def smoothing(strength: float) -> tuple[torch.Tensor, Gptq]:
         factors = sizes**-strength
         smoothed = hessian * factors * factors[:, None]
-        return factors, Feedback.of(smoothed, smoothed.new_empty(0), damping)
+        return factors, Gptq.of(smoothed, smoothed.new_empty(0), damping)
 
     def rounded(rows: torch.Tensor, strength: float) -> Encoded:
-        factors, feedback = smoothing(strength)
+        factors, gptq = smoothing(strength)
         grid = grid_of_rows(scaled := rows / factors)
-        return grid.encode(feedback.round(scaled, grid, torch.ones_like(scaled, dtype=torch.bool)))
+        return grid.encode(gptq.round(scaled, grid, torch.ones_like(scaled, dtype=torch.bool)))
 
     def error(strength: float) -> float:
         rows, x = (

@@ -11,7 +11,7 @@ from ovbench.compression.prune.rates import layer_settings
 from ovbench.compression.recipe.schema import Prune
 from ovbench.errors import InputError
 from ovbench.models.activations import Activations
-from ovbench.models.hollow import HollowModel
+from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import Block, Group, sum_over_inputs
 
 # Other tools round the count of zeros down, so their "70%" is a little less.
@@ -45,7 +45,7 @@ def prune_block(block: Block, activations: Activations | None, settings: Prune) 
                 slot.values = sparsegpt.prune_matrix(slot.matrix, factor, of_layers[slot])
 
 
-def is_already_sparse(model: HollowModel, settings: Prune) -> bool:
+def is_already_sparse(model: MetaModel, settings: Prune) -> bool:
     allowed = (1 - settings.sparsity + ALREADY_SPARSE_SLACK) * sum(slot.size for slot in model.block_slots)
     for slot in model.block_slots:
         with model.filled([slot]):
@@ -55,7 +55,7 @@ def is_already_sparse(model: HollowModel, settings: Prune) -> bool:
     return True
 
 
-def require_pattern_fits(model: HollowModel, settings: Prune) -> None:
+def require_pattern_fits(model: MetaModel, settings: Prune) -> None:
     for slot in model.block_slots:
         if settings.n_of_m and slot.inputs % settings.n_of_m[1]:
             raise InputError(

@@ -9,7 +9,7 @@ import torch
 from ovbench.compression.recipe.schema import Prune
 from ovbench.compression.train.training import feature_loss
 from ovbench.models.activations import Activations
-from ovbench.models.hollow import HollowModel
+from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import Block, Slot
 
 _Part = TypeVar("_Part", Block, Slot)
@@ -23,7 +23,7 @@ _LARGEST_BLOCK_OFFSET = 0.12
 _INFLUENCE_WINDOWS = 2
 
 
-def block_settings(model: HollowModel, windows: torch.Tensor | None, settings: Prune) -> dict[Block, Prune]:
+def block_settings(model: MetaModel, windows: torch.Tensor | None, settings: Prune) -> dict[Block, Prune]:
     if not settings.by_influence or settings.n_of_m or windows is None or model.source.synthetic:
         return dict.fromkeys(model.blocks, settings)
     logs = {block: math.log(max(value, 1e-9)) for block, value in _influences(model, windows).items()}
@@ -42,7 +42,7 @@ def layer_settings(block: Block, settings: Prune) -> dict[Slot, Prune]:
     return _shifted(settings, offsets)
 
 
-def _influences(model: HollowModel, windows: torch.Tensor) -> dict[Block, float]:
+def _influences(model: MetaModel, windows: torch.Tensor) -> dict[Block, float]:
     """How much each dense block changes what it is given."""
     activations, influences = Activations(model, windows[:_INFLUENCE_WINDOWS]), {}
     for block in model.blocks:

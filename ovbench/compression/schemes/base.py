@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from ovbench.compression.fit.blocks import BlockFitter
     from ovbench.compression.schemes.observed import Observed
-    from ovbench.models.hollow import HollowModel
+    from ovbench.models.meta_model import MetaModel
     from ovbench.models.slots import Group, Slot
 
 LOGIT_COPIES = 6  # While a loss on the logits is computed.
@@ -77,23 +77,23 @@ class Scheme(Strict):
     def require_keeps_zeros(self) -> None:
         """Raises ValueError if it cannot follow pruning."""
 
-    def require_fit(self, model: HollowModel, variant: str) -> None:
+    def require_fit(self, model: MetaModel, variant: str) -> None:
         """Raises InputError if it cannot encode this model."""
 
-    def notes(self, model: HollowModel) -> list[str]:
+    def notes(self, model: MetaModel) -> list[str]:
         return []
 
-    def block_fitter(self, model: HollowModel, windows: torch.Tensor) -> BlockFitter | None:
+    def block_fitter(self, model: MetaModel, windows: torch.Tensor) -> BlockFitter | None:
         """Where it `fits_blocks`. Real weights then do not come to `encode_together`."""
         return None
 
     def encode_together(
-        self, model: HollowModel, groups: Sequence[Group], observed: Observed | None
+        self, model: MetaModel, groups: Sequence[Group], observed: Observed | None
     ) -> Encoding:
         """Of a block or the head, the layers that take more than `encode_alone`."""
         return Encoding({}, {})
 
-    def encode_alone(self, model: HollowModel, slot: Slot, *, pruned: bool) -> Encoded:
+    def encode_alone(self, model: MetaModel, slot: Slot, *, pruned: bool) -> Encoded:
         return Encoded(slot.matrix.cpu().numpy())
 
     def stored_type(self, layer: LayerAudit) -> str:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from ovbench.compression.fit.blocks import BlockFitter
     from ovbench.compression.schemes.observed import Observed
-    from ovbench.models.hollow import HollowModel
+    from ovbench.models.meta_model import MetaModel
     from ovbench.models.slots import Group, Slot
 
 FITTED_TOKENS = 16384  # That each layer's inputs are known from. Tuning uses all the windows.
@@ -50,25 +50,28 @@ class FittedInt4(FourBits):
         weighing = 4 * (sizes.head + LOGIT_COPIES * sizes.logits) if self.has_bits_to_spare else 0
         return max(fitting, weighing, _TUNING_BYTES * sizes.block * bool(self.tuning_epochs))
 
-    def widest_layers(self, harm: Mapping[Slot, float]) -> set[Slot]:
+    def widest_layers(self, sensitivity: Mapping[Slot, float]) -> set[Slot]:
         """Those that 8 bits help the most for their size, as far as `bits` allows."""
-        spare, chosen = ((self.bits or 0) - self._bits_in_groups) * sum(slot.size for slot in harm), set()
+        spare, chosen = (
+            ((self.bits or 0) - self._bits_in_groups) * sum(slot.size for slot in sensitivity),
+            set(),
+        )
         # The experts of a layer share one type, so they stay in 4 bits.
         for slot in sorted(
-            (slot for slot in harm if not slot.stack), key=lambda slot: -harm[slot] / slot.size
+            (slot for slot in sensitivity if not slot.stack), key=lambda slot: -sensitivity[slot] / slot.size
         ):
             if (cost := (_bits_in_rows(slot.inputs) - self._bits_in_groups) * slot.size) <= spare:
                 spare -= cost
                 chosen.add(slot)
         return chosen
 
-    def block_fitter(self, model: HollowModel, windows: torch.Tensor) -> BlockFitter:
+    def block_fitter(self, model: MetaModel, windows: torch.Tensor) -> BlockFitter:
         from ovbench.compression.fit.blocks import BlockFitter
 
         return BlockFitter(model, windows, self)
 
     def encode_together(
-        self, model: HollowModel, groups: Sequence[Group], observed: Observed | None
+        self, model: MetaModel, groups: Sequence[Group], observed: Observed | None
     ) -> Encoding:
         """Only synthetic blocks come here. They spend the same bits, on their smallest layers."""
         narrow = set(model.block_slots) - self.widest_layers(dict.fromkeys(model.block_slots, 1.0))
@@ -90,7 +93,7 @@ class FittedInt4(FourBits):
         if self.bits and spent > self.bits + 1e-9:
             yield f"its blocks take {spent:.2f} bits a weight, not {self.bits}"
 
-    def require_fit(self, model: HollowModel, variant: str) -> None:
+    def require_fit(self, model: MetaModel, variant: str) -> None:
         super().require_fit(model, variant)
         if self.bits and self.bits < self._bits_in_groups:
             raise InputError(

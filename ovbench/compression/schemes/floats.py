@@ -11,7 +11,7 @@ from ovbench.compression.schemes.encoded import Encoded
 from ovbench.errors import InputError
 
 if TYPE_CHECKING:
-    from ovbench.models.hollow import HollowModel
+    from ovbench.models.meta_model import MetaModel
     from ovbench.models.slots import Slot
 
 
@@ -21,7 +21,7 @@ class Fp16(Scheme):
     element_type = "f16"
     bytes_a_weight = 2
 
-    def encode_alone(self, model: HollowModel, slot: Slot, *, pruned: bool) -> Encoded:
+    def encode_alone(self, model: MetaModel, slot: Slot, *, pruned: bool) -> Encoded:
         if max(slot.matrix.max(), -slot.matrix.min()) > float(np.finfo(np.float16).max):
             raise InputError(f"{slot.name} has weights beyond the range of fp16. Use the bf16 recipe.")
         return Encoded(slot.matrix.half().cpu().numpy())
@@ -33,7 +33,7 @@ class Bf16(Scheme):
     element_type = "bf16"
     bytes_a_weight = 2
 
-    def encode_alone(self, model: HollowModel, slot: Slot, *, pruned: bool) -> Encoded:
+    def encode_alone(self, model: MetaModel, slot: Slot, *, pruned: bool) -> Encoded:
         import torch
 
         return Encoded(slot.matrix.bfloat16().view(torch.uint16).cpu().numpy(), element_type="bf16")

@@ -16,7 +16,7 @@ from ovbench.runtime.manifest import LayerAudit
 
 if TYPE_CHECKING:
     from ovbench.compression.schemes.observed import Observed
-    from ovbench.models.hollow import HollowModel
+    from ovbench.models.meta_model import MetaModel
     from ovbench.models.slots import Group, Slot
 
 _NNCF_COPIES = 10  # Of the float weights that it is given.
@@ -34,7 +34,7 @@ class FourBits(Scheme):
     def block_type(self) -> str:
         return "i4" if self.symmetric else "u4"
 
-    def require_fit(self, model: HollowModel, variant: str) -> None:
+    def require_fit(self, model: MetaModel, variant: str) -> None:
         for slot in model.block_slots:
             if slot.inputs % self.group_size:
                 divisor = int(np.gcd.reduce([slot.inputs for slot in model.block_slots] + [128]))
@@ -43,7 +43,7 @@ class FourBits(Scheme):
                     f"of {slot.name}. Use --set quantize.group_size={divisor}."
                 )
 
-    def encode_alone(self, model: HollowModel, slot: Slot, *, pruned: bool) -> Encoded:
+    def encode_alone(self, model: MetaModel, slot: Slot, *, pruned: bool) -> Encoded:
         return round_rows(slot.matrix)
 
     def stored_type(self, layer: LayerAudit) -> str:
@@ -96,7 +96,7 @@ class Int4(FourBits):
             raise ValueError("this would not store pruned weights as zeros; use int4 with symmetric: true")
 
     def encode_together(
-        self, model: HollowModel, groups: Sequence[Group], observed: Observed | None
+        self, model: MetaModel, groups: Sequence[Group], observed: Observed | None
     ) -> Encoding:
         from ovbench.compression.schemes.nncf_4bit import compress_group
 

@@ -8,7 +8,7 @@ from ovbench.compression.schemes.base import Scheme
 from ovbench.compression.schemes.encoded import Encoded, round_rows
 
 if TYPE_CHECKING:
-    from ovbench.models.hollow import HollowModel
+    from ovbench.models.meta_model import MetaModel
     from ovbench.models.slots import Slot
 
 
@@ -20,6 +20,6 @@ class Int8(Scheme):
     bytes_a_weight = 1
     integer_bits = 8
 
-    def encode_alone(self, model: HollowModel, slot: Slot, *, pruned: bool) -> Encoded:
+    def encode_alone(self, model: MetaModel, slot: Slot, *, pruned: bool) -> Encoded:
         # Only ovbench's kernel makes integer products of them, and it is faster on 7 bits.
         return round_rows(slot.matrix, 63 if pruned and self.overflow_fix else 127)

@@ -16,7 +16,7 @@ from ovbench.sources.quantized.checkpoint import QuantizedCheckpoint
 from ovbench.sources.quantized.integers import Integers
 
 if TYPE_CHECKING:
-    from ovbench.models.hollow import HollowModel
+    from ovbench.models.meta_model import MetaModel
     from ovbench.models.slots import Slot
 
 _FLOAT_ACTIVATIONS = (
@@ -38,7 +38,7 @@ class Keep(Scheme):
     def require_keeps_zeros(self) -> None:
         raise ValueError("keep changes no weight, so it cannot follow pruning; use another scheme")
 
-    def notes(self, model: HollowModel) -> list[str]:
+    def notes(self, model: MetaModel) -> list[str]:
         had_int8 = model.is_quantized and "activations" in model.source.declared_quantization().values
         narrow = model.weights.narrow_floats if isinstance(model.weights, QuantizedCheckpoint) else []
         widened = [
@@ -46,7 +46,7 @@ class Keep(Scheme):
         ]
         return widened + [_FLOAT_ACTIVATIONS] * (had_int8 and not self.int8_activations)
 
-    def encode_alone(self, model: HollowModel, slot: Slot, *, pruned: bool) -> Encoded:
+    def encode_alone(self, model: MetaModel, slot: Slot, *, pruned: bool) -> Encoded:
         weights, in_block = model.weights, slot not in (model.embedding, model.head)
         if not isinstance(weights, QuantizedCheckpoint):
             return super().encode_alone(model, slot, pruned=pruned)

@@ -17,7 +17,7 @@ from ovbench.sources.yaml_files import Fraction
 
 if TYPE_CHECKING:
     from ovbench.compression.schemes.observed import Observed
-    from ovbench.models.hollow import HollowModel
+    from ovbench.models.meta_model import MetaModel
     from ovbench.models.slots import Group, Slot
 
 # Each call of NNCF has a fixed cost, and takes several times the memory of the weights that it is given.
@@ -49,7 +49,7 @@ class W8a8(Scheme):
         return max(for_head, 5 * sizes.block + 4 * _NNCF_COPIES * batch)
 
     def encode_together(
-        self, model: HollowModel, groups: Sequence[Group], observed: Observed | None
+        self, model: MetaModel, groups: Sequence[Group], observed: Observed | None
     ) -> Encoding:
         if not observed or (groups[0][0] is model.head and not self.observes_head):
             return Encoding({}, {})
@@ -57,7 +57,7 @@ class W8a8(Scheme):
             return Encoding(self._unmeasured(observed, model.source.float_activations), {})
         return self._measured(observed)
 
-    def encode_alone(self, model: HollowModel, slot: Slot, *, pruned: bool) -> Encoded:
+    def encode_alone(self, model: MetaModel, slot: Slot, *, pruned: bool) -> Encoded:
         # A layer that stays float has huge inputs, which need all 8 bits. Experts have no other choice.
         return round_rows(slot.matrix, 63 if slot.stack and pruned and self.overflow_fix else 127)
 

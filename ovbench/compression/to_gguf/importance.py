@@ -9,7 +9,7 @@ from ovbench.compression.recipe.schema import Calibration
 from ovbench.compression.windows import sample_windows
 from ovbench.models.activations import Activations
 from ovbench.models.config import context_limit
-from ovbench.models.hollow import HollowModel
+from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import sum_over_inputs
 from ovbench.sources.text import Text, tokenize
 from ovbench.sources.tokenizer import load_tokenizer
@@ -17,7 +17,7 @@ from ovbench.system.console import Progress
 
 
 @torch.no_grad()
-def importance_matrix(model: HollowModel, text: Text, trust_remote_code: bool) -> dict[str, np.ndarray]:
+def importance_matrix(model: MetaModel, text: Text, trust_remote_code: bool) -> dict[str, np.ndarray]:
     """By the layers' names. The head has none, as in llama-imatrix."""
     tokenizer = load_tokenizer(model.source.checkpoint, trust_remote_code)
     windows = _windows(tokenize(text, tokenizer, model.embedding.outputs), model, text.name)
@@ -33,7 +33,7 @@ def importance_matrix(model: HollowModel, text: Text, trust_remote_code: bool) -
     return means
 
 
-def _windows(tokens: np.ndarray, model: HollowModel, text_name: str) -> torch.Tensor:
+def _windows(tokens: np.ndarray, model: MetaModel, text_name: str) -> torch.Tensor:
     """Those of a recipe's usual calibration, or as many as a short text fills."""
     usual = Calibration()
     length = min(usual.length, context_limit(model.source.config) or usual.length, len(tokens))

@@ -14,7 +14,7 @@ from ovbench.compression.to_gguf.families import FAMILIES
 from ovbench.compression.to_gguf.vocabulary import Vocabulary, find_vocabulary
 from ovbench.errors import InputError
 from ovbench.models.architecture import DTYPES
-from ovbench.models.hollow import HollowModel, open_weights
+from ovbench.models.meta_model import MetaModel, open_weights
 from ovbench.models.slots import Slot
 from ovbench.runtime.llama.contents import SYNTHETIC_KEY
 from ovbench.sources.description import has_tokenizer
@@ -32,7 +32,7 @@ class _Tensor(NamedTuple):
 
 class Converter:
     def __init__(self, source: Source, trust_remote_code: bool) -> None:
-        self.model = model = HollowModel(source, trust_remote_code)
+        self.model = model = MetaModel(source, trust_remote_code)
         self._family = FAMILIES[source.config["model_type"]]
         self._described = self._family.describe(model.module)
         architecture = gguf.MODEL_ARCH[self._family.architecture.upper()]

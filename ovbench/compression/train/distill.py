@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 from ovbench.compression.recipe.schema import Calibration, Distill
 from ovbench.compression.train.training import PROBE_WINDOWS, MaskedAdam, feature_loss, logit_loss, training
-from ovbench.models.hollow import HollowModel
+from ovbench.models.meta_model import MetaModel
 from ovbench.system.console import format_seconds, say
 
 _MOMENTUM = 0.9
@@ -22,8 +22,8 @@ _SECONDS_BETWEEN_REPORTS = 60
 
 
 def distill(
-    student: HollowModel,
-    teacher: HollowModel,
+    student: MetaModel,
+    teacher: MetaModel,
     tokens: np.ndarray,
     calibration: Calibration,
     settings: Distill,
@@ -46,8 +46,8 @@ def distill(
 
 
 def _train(
-    student: HollowModel,
-    teacher: HollowModel,
+    student: MetaModel,
+    teacher: MetaModel,
     window: Callable[[int], torch.Tensor],
     optimizer: MaskedAdam,
     settings: Distill,
@@ -81,7 +81,7 @@ def _progress(settings: Distill, step: int, spent: float) -> float:
     return max(spent / (60 * settings.minutes), step / (settings.steps or np.inf))
 
 
-def _forward(model: HollowModel, window: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
+def _forward(model: MetaModel, window: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
     """The logits, and each block's output."""
     features: list[torch.Tensor] = []
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from ovbench.compression.assemble.draft import Draft, DraftState
 from ovbench.compression.train.distill import distill
-from ovbench.models.hollow import HollowModel
+from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import Slot
 from ovbench.system.files import write_atomically
 
@@ -34,7 +34,7 @@ class Student:
     def mark_pruned(self) -> None:
         write_atomically(self._marker, self.draft.state.model_dump_json())
 
-    def train(self, model: HollowModel, teacher: HollowModel, tokens: np.ndarray) -> None:
+    def train(self, model: MetaModel, teacher: MetaModel, tokens: np.ndarray) -> None:
         """Leaves `model` reading the trained matrices."""
         recipe = self.final.job.recipe
         assert recipe.distill

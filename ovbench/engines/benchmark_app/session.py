@@ -17,7 +17,7 @@ class PausedBenchmarkApp:
     length: int
     # By their index, the groups of decoding that are not timed. A cache of these shapes may stand for one.
     untimed: dict[int, dict[str, Shape] | None]
-    warming_tokens: int | None  # Of a prompt that is too dear to warm up with.
+    warming_tokens: int | None  # Of a prompt that is too expensive to warm up with.
 
     def ready(self) -> int:
         self.worker.call("warm_up", self.untimed, self.warming_tokens)

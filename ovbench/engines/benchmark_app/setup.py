@@ -25,7 +25,7 @@ from ovbench.system.processes import Finished, describe_exit, run_command
 from ovbench.system.workers import started_worker
 
 _END_OF_TIMING = b"[Step 11/11]"
-_DEAR_PRODUCTS = 5e11  # For each thread: a prompt of several seconds.
+_EXPENSIVE_PRODUCTS = 5e11  # For each thread: a prompt of several seconds.
 _WARMING_TOKENS = 64
 _LEAST_PASSES = {"step": 5, "prefill": 1}
 _ONCE_THROUGH = [["-api", "async"], ["-nireq", "1"], ["-niter", "1"], ["-no_warmup"], ["-pcseq"]]
@@ -70,12 +70,12 @@ class BenchmarkAppSetup(VariantSetup):
         products = sum(
             layer.parameters * layer.share_read(1) for layer in self._variant.audit.layers
         ) * self.tokens_a_pass(phase)
-        is_dear = phase == "prefill" and products > _DEAR_PRODUCTS * (self._case.threads or 1)
-        arguments = [*command.arguments(self.job.folder), *["-no_warmup"] * is_dear]
+        is_expensive = phase == "prefill" and products > _EXPENSIVE_PRODUCTS * (self._case.threads or 1)
+        arguments = [*command.arguments(self.job.folder), *["-no_warmup"] * is_expensive]
         words = self.job.command(sys.executable, "-m", LAUNCHER, *arguments)
         with started_worker("benchmark_app", words, self.job.folder, failure_cause) as worker:
             yield PausedBenchmarkApp(
-                worker, len(groups) - len(untimed), untimed, _WARMING_TOKENS if is_dear else None
+                worker, len(groups) - len(untimed), untimed, _WARMING_TOKENS if is_expensive else None
             )
 
     def _cache_after(self, group: ShapeGroup) -> dict[str, Shape] | None:
@@ -153,10 +153,10 @@ class BenchmarkAppSetup(VariantSetup):
         groups = decode_groups(stateful.inputs, case.batch, case.context, case.new_tokens)
         if (timed := sum(group.is_timed for group in groups)) < case.new_tokens - 1:
             self._note(
-                f"benchmark_app timed {timed} of the {case.new_tokens:,} tokens, in evenly spaced stretches. "
+                f"benchmark_app timed {timed} of the {case.new_tokens:,} tokens, in evenly spaced spans. "
                 "--engine openvino times them all."
             )
-            comment += " A group of several tokens, and the next, only fill the cache between stretches."
+            comment += " A group of several tokens, and the next, only fill the cache between spans."
             self._is_sampled = True
         self._add("decode", comment, stateful, groups, [*_ONCE_THROUGH, *self._sequence_flags])
         return stateful

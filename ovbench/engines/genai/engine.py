@@ -11,8 +11,8 @@ from ovbench.engines.genai.setup import ServingSetup
 from ovbench.engines.openvino.family import OpenVinoFamily, OpenVinoSettings
 from ovbench.errors import InputError
 from ovbench.models.attention import caps_attention
-from ovbench.results.promise import USUAL_PROMISE, Promise
 from ovbench.results.schema import AUTO_USERS, MOST_USERS, SERVE, Case
+from ovbench.results.slo import USUAL_SLO, Slo
 from ovbench.settings import Flag, Keyword, Sequences, Several
 from ovbench.sources.chats import Chat
 from ovbench.sources.prompts import load_prompts
@@ -50,8 +50,8 @@ class LoadSettings(OpenVinoSettings):
         _flag("--prompts", "FILE", "Prompts or chats to serve.  [default: random tokens]"),
     ] = None
     slo: Annotated[
-        Annotated[str, AfterValidator(lambda text: str(Promise.parse(text)))] | None,
-        _flag("--slo", "PROMISE", f"The latencies to keep at p99.  [default for auto: {USUAL_PROMISE}]"),
+        Annotated[str, AfterValidator(lambda text: str(Slo.parse(text)))] | None,
+        _flag("--slo", "SLO", f"The latencies to keep at p99.  [default for auto: {USUAL_SLO}]"),
     ] = None
     requests: Annotated[
         Annotated[int, Field(ge=1, le=1_000_000)] | None,
@@ -108,8 +108,8 @@ class GenAi(OpenVinoFamily):
         counts = settings.users or (() if settings.rate else _USUAL_USERS)
         loads = [*({"users": users} for users in counts), *({"rate": rate} for rate in settings.rate or ())]
         for load, shared in itertools.product(loads, list(super().variations(asked, candidate))):
-            promise = settings.slo or (USUAL_PROMISE if load.get("users") == AUTO_USERS else None)
-            yield shared | specific | load | {"slo": promise}
+            slo = settings.slo or (USUAL_SLO if load.get("users") == AUTO_USERS else None)
+            yield shared | specific | load | {"slo": slo}
 
     def refusal(self, case: Case, candidate: Candidate) -> str | None:
         if case.workload and caps_attention(candidate.config):

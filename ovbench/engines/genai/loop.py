@@ -14,9 +14,9 @@ from ovbench.engines.genai.pipeline import Pipeline
 from ovbench.engines.genai.requests import requests_for
 from ovbench.engines.genai.traffic import Ask, Traffic, poisson_arrivals
 from ovbench.errors import InputError, explain
-from ovbench.results.promise import Promise
 from ovbench.results.schema import Round
 from ovbench.results.serving import Load
+from ovbench.results.slo import Slo
 from ovbench.runtime.variant import Variant
 from ovbench.sources.prompts import load_prompts
 from ovbench.system import memory
@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument("--trust-remote-code", action="store_true")
     parser.add_argument("--rate", type=float)
     parser.add_argument("--warm-up", type=int, default=0, help="Arrivals that do not count.")
-    parser.add_argument("--slo", type=Promise.parse)
+    parser.add_argument("--slo", type=Slo.parse)
     parser.add_argument("--whole-prompts", action="store_true", help="Never split one over several passes.")
     parser.add_argument("--prefix-caching", action="store_true")
     arguments = parser.parse_args()
@@ -108,9 +108,9 @@ def main() -> None:
         return answer_calls(lambda: WarmLoad(arguments))
     try:
         load = WarmLoad(arguments)
-        *_, has_throughput = load.stretch(arguments.requests)
+        *_, has_throughput = load.time_slice(arguments.requests)
         while not has_throughput:
-            *_, has_throughput = load.stretch(1)
+            *_, has_throughput = load.time_slice(1)
         load.drain()
     except Exception as error:
         print(json.dumps({"error": str(explain(error))}))

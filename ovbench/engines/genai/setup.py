@@ -18,8 +18,8 @@ from ovbench.engines.openvino.setup import CONFIG_FILE, RUNTIME_BYTES, VariantSe
 from ovbench.errors import InputError, OvbenchError
 from ovbench.models.attention import rope_switch
 from ovbench.models.sizes import activation_bytes
-from ovbench.results.promise import USUAL_PROMISE, Promise
 from ovbench.results.schema import Executed, Phase
+from ovbench.results.slo import USUAL_SLO, Slo
 from ovbench.sources.chats import Chat
 from ovbench.sources.documents import split_column
 from ovbench.sources.prompts import Prompts
@@ -172,9 +172,9 @@ class ServingSetup(VariantSetup):
 
     @property
     def _in_flight(self) -> int:
-        """At a rate: twice as many as there would be if each took all the time that is promised."""
-        promise, usual = Promise.parse(self._case.slo or USUAL_PROMISE), Promise.parse(USUAL_PROMISE)
-        first, later = (limit or default or 0 for limit, default in zip(promise, usual, strict=True))
+        """At a rate: twice as many as there would be if each took all the time that the SLO allows."""
+        slo, usual = Slo.parse(self._case.slo or USUAL_SLO), Slo.parse(USUAL_SLO)
+        first, later = (limit or default or 0 for limit, default in zip(slo, usual, strict=True))
         expected = math.ceil((self._case.rate or 0) * (first + later * self._new_tokens) / 1000)
         return self.users or min(2 * max(expected, _FEWEST_ARRIVALS), self._batched_tokens)
 

@@ -1,6 +1,6 @@
 """Sends requests to a batching server, and times their tokens.
 
-Its clock runs only while the server works. So a load can rest between its stretches, with requests in
+Its clock runs only while the server works. So a load can rest between its time slices, with requests in
 flight, while other variants take their turns. The wait for a next arrival is skipped, and still counted.
 """
 
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from ovbench.results.schema import Served, ServedRequest, Stretch
+from ovbench.results.schema import Served, ServedRequest, TimeSlice
 
 _MOST_IN_FLIGHT = 2048  # Later arrivals wait here, as they would in the server, and their time runs.
 _ENDED_IN_WINDOW = 4
@@ -41,20 +41,20 @@ class Server(Protocol):
 class _Flight:
     due: float
     ask: Ask
-    stretch: int | None  # In which it was due. None in the warm-up and the drain.
+    time_slice: int | None  # In which it was due. None in the warm-up and the drain.
     tokens: int = 0
     first: float | None = None
     preempted: bool = False
 
     def ended(self, now: float, failure: str | None) -> ServedRequest:
-        assert self.stretch is not None
+        assert self.time_slice is not None
         if not failure and self.tokens != self.ask.new_tokens:
             failure = f"It got {self.tokens} of {self.ask.new_tokens} tokens."
         times = {}
         if self.first is not None and not failure:
             times = {"ttft_ms": 1000 * (self.first - self.due), "total_ms": 1000 * (now - self.due)}
         return ServedRequest(
-            stretch=self.stretch,
+            time_slice=self.time_slice,
             prompt_tokens=len(self.ask.prompt),
             tokens=self.tokens,
             preempted=self.preempted,
@@ -83,9 +83,9 @@ class Traffic:
         self._arrivals = arrivals or itertools.repeat(math.inf)
         self._now, self._next_due, self._sent, self._tokens = 0.0, math.inf, 0, 0
         self._flights: dict[int, _Flight] = {}
-        self._stretch: int | None = None
-        self._last_counted = math.inf  # The number of the last arrival that belongs to this stretch.
-        self._stretches: list[Stretch] = []
+        self._time_slice: int | None = None
+        self._last_counted = math.inf  # The number of the last arrival that belongs to this time slice.
+        self._time_slices: list[TimeSlice] = []
         self._ended: list[ServedRequest] = []
         self._backlog = 0
 
@@ -100,16 +100,16 @@ class Traffic:
             self._now, self._next_due = 0.0, next(self._arrivals)
             self._run_until_sent(arrivals)
 
-    def stretch(self, count: int, cycle: int = 0) -> tuple[int, float, bool]:
+    def time_slice(self, count: int, cycle: int = 0) -> tuple[int, float, bool]:
         """Until `count` more requests were due. Returns how many were, the seconds that it took, and
         whether that is enough for a throughput. At a high rate, many come before any is answered.
         """
         began, before = self._clock(), (self._now, self._tokens, self._sent, len(self._flights))
-        self._stretch = len(self._stretches)
+        self._time_slice = len(self._time_slices)
         self._run_until_sent(count)
-        self._stretch = None
-        self._stretches.append(
-            Stretch(cycle=cycle, seconds=self._now - before[0], tokens=self._tokens - before[1])
+        self._time_slice = None
+        self._time_slices.append(
+            TimeSlice(cycle=cycle, seconds=self._now - before[0], tokens=self._tokens - before[1])
         )
         self._backlog += len(self._flights) - before[3]
         has_throughput = bool(self._users) or len(self._ended) >= _ENDED_IN_WINDOW
@@ -119,7 +119,7 @@ class Traffic:
         """Whether every counted request has ended. The load goes on, or the last ones would have it easy."""
 
         def is_done() -> bool:
-            return all(flight.stretch is None for flight in self._flights.values())
+            return all(flight.time_slice is None for flight in self._flights.values())
 
         deadline, self._last_counted = self._clock() + seconds, math.inf
         self._run(lambda: is_done() or self._clock() >= deadline)
@@ -127,7 +127,7 @@ class Traffic:
 
     def served(self) -> Served:
         return Served(
-            users=self._users, stretches=self._stretches, requests=self._ended, backlog=self._backlog
+            users=self._users, time_slices=self._time_slices, requests=self._ended, backlog=self._backlog
         )
 
     def _run_until_sent(self, count: int) -> None:
@@ -154,7 +154,7 @@ class Traffic:
             self._next_due = next(self._arrivals)
 
     def _send(self, due: float, ask: Ask) -> None:
-        self._flights[self._sent] = _Flight(due, ask, self._stretch)
+        self._flights[self._sent] = _Flight(due, ask, self._time_slice)
         self._server.add(self._sent, ask)
         self._sent += 1
 
@@ -176,7 +176,7 @@ class Traffic:
 
     def _end(self, event: Event) -> None:
         flight = self._flights.pop(event.request)
-        if flight.stretch is not None:
+        if flight.time_slice is not None:
             self._ended.append(flight.ended(self._now, event.failure))
         if self._users:
             self._send(self._now, self._ask(self._sent))

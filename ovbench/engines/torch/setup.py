@@ -73,7 +73,7 @@ class TorchSetup(Setup):
         modes = [case.torch_mode] if case.torch_mode else get_args(TorchMode)
         if not case.torch_mode:
             say(f"Finding PyTorch's fastest method for {case.workload} (--torch-mode skips compiling) ...")
-        with self._start(self._command(attentions, modes, trying=True)) as session:
+        with self._start(self._command(attentions, modes, search=True)) as session:
             trials = self.findings.executed.properties["trials"] = session.worker.call("report")
         working = [method for method, outcome in trials.items() if isinstance(outcome, float)]
         if not working:
@@ -89,7 +89,7 @@ class TorchSetup(Setup):
         words = self.job.command(sys.executable, *command.arguments(self.job.folder))
         return remote_session("PyTorch", words, self.job.folder)
 
-    def _command(self, attentions: Sequence[str], modes: Sequence[str], *, trying: bool = False) -> Command:
+    def _command(self, attentions: Sequence[str], modes: Sequence[str], *, search: bool = False) -> Command:
         case, source = self.job.case, self.job.candidate.source
         assert source
         values: Values = {
@@ -102,7 +102,7 @@ class TorchSetup(Setup):
             "--attention": ",".join(attentions),
             "--mode": ",".join(modes),
             "--threads": case.threads,
-            "--try-methods": trying,
+            "--try-methods": search,
             "--trust-remote-code": self.job.workspace.trust_remote_code,
         }
         return loop_command("ovbench.engines.torch.loop", case, self.job.seconds, values)

@@ -1,4 +1,4 @@
-"""Rounding with error feedback (GPTQ), towards the float model's outputs (Qronos, arXiv 2505.11695)."""
+"""Rounding with error compensation (GPTQ), towards the float model's outputs (Qronos, arXiv 2505.11695)."""
 
 from dataclasses import dataclass
 
@@ -26,7 +26,7 @@ class HeldOut:
 
 
 @dataclass(frozen=True)
-class Feedback:
+class Gptq:
     """What the layers that read one tensor share."""
 
     order: torch.Tensor  # Of the inputs, the most important first.
@@ -34,7 +34,7 @@ class Feedback:
     drift: torch.Tensor  # From the float model's input to the one that the rounded layers give.
 
     @classmethod
-    def of(cls, hessian: torch.Tensor, drift: torch.Tensor, damping: float) -> "Feedback":
+    def of(cls, hessian: torch.Tensor, drift: torch.Tensor, damping: float) -> "Gptq":
         """With x as given and f as in the float model, they are x'x and (f - x)'x."""
         order = hessian.diagonal().argsort(descending=True, stable=True)
         backwards = order.flip(0)

@@ -1,4 +1,4 @@
-"""Loaded cases serve their loads by turns, in short stretches."""
+"""Loaded cases serve their loads by turns, in short time slices."""
 
 import functools
 import itertools
@@ -18,9 +18,9 @@ from ovbench.results.schema import AUTO_USERS, Round
 from ovbench.results.serving import REQUESTS_FOR_P99, Load, loads_of
 from ovbench.system.console import StatusLine, say
 
-_STRETCH_SECONDS = 0.25
+_SLICE_SECONDS = 0.25
 _LEAST_REQUESTS, _FEWEST_REQUESTS = 16, 4  # The second when the time budget is spent.
-_LEAST_STRETCHES = 8
+_LEAST_SLICES = 8
 _cycle_numbers = itertools.count()
 
 
@@ -51,14 +51,14 @@ class _Seat:
         self._session.ready()
         self._session.worker.pause()
 
-    def stretch(self, count: int, cycle: int) -> None:
-        requests, seconds, self.has_throughput = self._session.worker.call("stretch", count, cycle)
+    def time_slice(self, count: int, cycle: int) -> None:
+        requests, seconds, self.has_throughput = self._session.worker.call("time_slice", count, cycle)
         self._session.worker.pause()
         self.requests_before = self.requests
         self.requests, self.seconds = self.requests + requests, self.seconds + seconds
 
     def drain(self) -> None:
-        self.is_drained = self._session.worker.call("drain", 2 * _STRETCH_SECONDS)
+        self.is_drained = self._session.worker.call("drain", 2 * _SLICE_SECONDS)
         self._session.worker.pause()
 
     def save(self, saved: list[Round]) -> None:
@@ -93,7 +93,7 @@ def serve_by_turns(company: Sequence[Trial], allowance: Allowance, load: str) ->
 
 
 def _measure(seats: Sequence[_Seat], allowance: Allowance, started: float) -> None:
-    """At one load, all make the same requests in a stretch, and for users also the same passes."""
+    """At one load, all make the same requests in a time slice, and for users also the same passes."""
     loads: dict[int | None, list[_Seat]] = {}
     for seat in seats:
         loads.setdefault(seat.setup.users, []).append(seat)
@@ -107,7 +107,7 @@ def _measure(seats: Sequence[_Seat], allowance: Allowance, started: float) -> No
             return
         for seat in random.sample(list(counts), len(counts)):
             if counts[seat]:
-                _in_turn([seat], functools.partial(_Seat.stretch, count=counts[seat], cycle=cycle))
+                _in_turn([seat], functools.partial(_Seat.time_slice, count=counts[seat], cycle=cycle))
         line.show(lambda: f"{max(seat.requests for seat in seats)} requests so far", 1)
 
 
@@ -124,11 +124,11 @@ def _next_count(alike: Sequence[_Seat], allowance: Allowance, spent: float) -> i
         goal = max(goal, done + wave if seconds < allowance.least else 0)
     goal = math.ceil(goal / wave) * wave
     if done >= goal and not all(seat.has_throughput for seat in alike):
-        return 1 + done // _LEAST_STRETCHES
+        return 1 + done // _LEAST_SLICES
     if done >= goal and done // wave > alike[0].requests_before // wave:
         return 0
-    fitting = math.ceil(_STRETCH_SECONDS * done / seconds) if done else 1
-    return min(fitting, goal - done if done < goal else wave - done % wave, max(1, goal // _LEAST_STRETCHES))
+    fitting = math.ceil(_SLICE_SECONDS * done / seconds) if done else 1
+    return min(fitting, goal - done if done < goal else wave - done % wave, max(1, goal // _LEAST_SLICES))
 
 
 def _is_decided(alike: Sequence[_Seat]) -> bool:

@@ -8,29 +8,31 @@ from torch.nn import functional
 
 from ovbench.compression.fit.grid import grid_of_groups
 from ovbench.models.activations import Activations
-from ovbench.models.hollow import HollowModel
+from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import Slot
 from ovbench.system.console import Progress
 
-HARM_WINDOWS = 3
+SENSITIVITY_WINDOWS = 3
 
 
-def estimate_harm(model: HollowModel, windows: torch.Tensor, group_size: int) -> dict[Slot, float]:
+def estimate_sensitivity(model: MetaModel, windows: torch.Tensor, group_size: int) -> dict[Slot, float]:
     """The squared errors of each layer's outputs, weighed by their Fisher information."""
     progress = Progress("Finding the layers that need 8 bits", 2 * len(model.blocks))
-    activations, inputs = Activations(model, windows[:HARM_WINDOWS]), []
+    activations, inputs = Activations(model, windows[:SENSITIVITY_WINDOWS]), []
     for block in model.blocks:
         inputs.append(list(activations.hidden))
         with model.filled(block.slots):
             activations.advance(block)
         progress.advance()
-    random, harm = torch.Generator(model.device).manual_seed(0), dict.fromkeys(model.block_slots, 0.0)
+    random, sensitivity = torch.Generator(model.device).manual_seed(0), dict.fromkeys(model.block_slots, 0.0)
     with model.filled([model.head]):
         gradients = [_gradient_of_a_guess(activations, hidden, random) for hidden in activations.hidden]
 
     def watch(error: torch.Tensor, slot: Slot, given: tuple[torch.Tensor], output: torch.Tensor) -> None:
         def add(gradient: torch.Tensor) -> None:
-            harm[slot] += functional.linear(given[0].detach(), error).mul_(gradient).square_().sum().item()
+            sensitivity[slot] += (
+                functional.linear(given[0].detach(), error).mul_(gradient).square_().sum().item()
+            )
 
         output.register_hook(add)
 
@@ -45,7 +47,7 @@ def estimate_harm(model: HollowModel, windows: torch.Tensor, group_size: int) ->
                     output = activations.run(block, hidden.requires_grad_())
                 (gradients[index],) = torch.autograd.grad(output, hidden, gradients[index])
         progress.advance()
-    return harm
+    return sensitivity
 
 
 def _gradient_of_a_guess(

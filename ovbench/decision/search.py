@@ -50,7 +50,7 @@ class Trials:
     untried: dict[str, str]  # The reasons, by recipe.
 
 
-def try_candidates(target: str, objective: str, keywords: dict[str, Any]) -> Trials:
+def search_candidates(target: str, objective: str, keywords: dict[str, Any]) -> Trials:
     request = _request(target, objective, keywords)
     # Only the variants that stay in get the tasks, but a wrong task is refused now.
     (order,), _, on_text = check_request([target], replace(request, tasks=TaskScoring()))
@@ -58,10 +58,10 @@ def try_candidates(target: str, objective: str, keywords: dict[str, Any]) -> Tri
     assert on_text
     _require_one_model(order)
     with ExitStack() as holding:
-        trying = _Trying(order, request, holding, is_usual=not keywords.get("recipe"))
-        trying.score(on_text)
-        trying.time(on_tasks)
-    return Trials(request, trying.records, trying.untried)
+        search = _Search(order, request, holding, is_usual=not keywords.get("recipe"))
+        search.score(on_text)
+        search.time(on_tasks)
+    return Trials(request, search.records, search.untried)
 
 
 def _request(target: str, objective: str, keywords: dict[str, Any]) -> Request:
@@ -109,7 +109,7 @@ def _require_one_model(order: Order) -> None:
         )
 
 
-class _Trying:
+class _Search:
     def __init__(self, order: Order, request: Request, holding: ExitStack, *, is_usual: bool) -> None:
         self._order, self._request, self._holding, self._is_usual = order, request, holding, is_usual
         self._budget = request.text.max_perplexity_increase or 0
@@ -201,15 +201,19 @@ class _Trying:
         measuring = (cases + 2) * candidates.score_seconds(sizes, tokens) + min(
             cases * each, 1.3 * request.schedule.time_budget
         )
-        cheap, *dear = (build_seconds([named.recipe for named in stage], sizes) for stage in self._stages)
+        cheap, *expensive = (
+            build_seconds([named.recipe for named in stage], sizes) for stage in self._stages
+        )
         names = ", ".join(named.name for stage in self._stages[1:] for named in stage)
-        if dear and self._is_usual:
-            more = f", and up to {format_seconds(sum(dear))} more for {names} if they still have a chance"
+        if expensive and self._is_usual:
+            more = (
+                f", and up to {format_seconds(sum(expensive))} more for {names} if they still have a chance"
+            )
         else:
-            cheap, more = cheap + sum(dear), ""
+            cheap, more = cheap + sum(expensive), ""
         say(f"This takes roughly {format_seconds(cheap + measuring)}{more}.")
 
 
 def _with_our_kernel(candidate: Candidate) -> Candidate:
-    is_packable = not candidate.own_kernel and suits(candidate.variants[-1], "packed")
-    return replace(candidate, own_kernel="packed") if is_packable else candidate
+    is_packable = not candidate.our_kernel and suits(candidate.variants[-1], "packed")
+    return replace(candidate, our_kernel="packed") if is_packable else candidate

@@ -25,7 +25,7 @@ _ROUTERS = ("Router", "Gating")
 Weights = QuantizedCheckpoint | SyntheticWeights
 
 
-class HollowModel:
+class MetaModel:
     def __init__(self, source: Source, trust_remote_code: bool) -> None:
         self.source = source
         self.module = instantiate(source.folder, source.config, source.reference, trust_remote_code)
@@ -38,7 +38,7 @@ class HollowModel:
         markers = itertools.count(FIRST_MARKER)
         chosen = getattr(self.module.config, "num_experts_per_tok", 0)
         self.mixtures = replace_experts(self.module, chosen, markers.__next__)
-        slots = self._hollow_out(embedding, head, markers)
+        slots = self._replace_with_stand_ins(embedding, head, markers)
         self.embedding, self.head = slots[embedding], slots[head]
         self.stand_ins = [*slots.values(), *self.mixtures]
         self.blocks = self._find_blocks()
@@ -155,7 +155,7 @@ class HollowModel:
         )
         return {part for router in routers for part in router.modules()}
 
-    def _hollow_out(
+    def _replace_with_stand_ins(
         self, embedding: nn.Embedding, head: nn.Linear, markers: Iterator[int]
     ) -> dict[nn.Module, Slot]:
         """Routers stay in floats, and so do small projections outside the blocks, as in OPT-350m."""
@@ -219,7 +219,7 @@ class HollowModel:
         )
 
 
-def open_weights(model: HollowModel) -> Weights:
+def open_weights(model: MetaModel) -> Weights:
     if model.source.synthetic:
         return SyntheticWeights(bool(model.mixtures))
     settings = model.source.declared_quantization()
