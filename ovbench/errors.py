@@ -4,13 +4,39 @@ import difflib
 import errno
 import os
 from collections.abc import Collection, Iterable
+from enum import StrEnum
 from typing import Any
+
+
+class Cause(StrEnum):
+    """The few classes of failure, so that thousands can be counted."""
+
+    OUT_OF_MEMORY = "out of memory"
+    TIME_LIMIT = "time limit"
+    DISK = "disk"
+    LOST_WORKER = "lost worker"
+    NO_ACCESS = "no access"
+    REMOTE_CODE = "remote code"
+    MISSING_PACKAGE = "missing package"
+    UNSUPPORTED = "unsupported"
+    BAD_SHAPE = "bad shape"
+    GPU_ERROR = "GPU error"
+    CRASH = "crash"
+    INTERRUPTED = "interrupted"
+    OTHER = "error"
 
 
 class OvbenchError(Exception):
     """Work that was attempted and failed. The message names the cause and the remedy."""
 
     exit_code = 1
+
+    def __init__(self, message: str, cause: Cause | None = None) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+    def after(self, opening: str) -> "OvbenchError":
+        return OvbenchError(f"{opening} {self}", self.cause)
 
 
 class InputError(OvbenchError):
@@ -24,8 +50,8 @@ class Skipped(OvbenchError):
 
 
 class ProgramFailed(OvbenchError):
-    def __init__(self, reason: str, log: str) -> None:
-        super().__init__(reason)
+    def __init__(self, reason: str, log: str, cause: Cause | None = None) -> None:
+        super().__init__(reason, cause)
         self.log = log
 
 
@@ -85,16 +111,22 @@ def explain(error: Exception) -> OvbenchError:
     if isinstance(error, ModuleNotFoundError) and error.name in ("openvino", "nncf", "optimum"):
         return InputError(
             f"{error.name} is not installed, so only --engine torch and reports work here. "
-            "Install ovbench with its dependencies."
+            "Install ovbench with its dependencies.",
+            Cause.MISSING_PACKAGE,
         )
     if type(error).__name__ == "OutOfMemoryError" or "can't allocate memory" in str(error):  # PyTorch's.
-        return OvbenchError("Out of memory in PyTorch. Free some, or use a smaller model, batch or context.")
+        return OvbenchError(
+            "Out of memory in PyTorch. Free some, or use a smaller model, batch or context.",
+            Cause.OUT_OF_MEMORY,
+        )
     if "surrogates not allowed" in str(error):
         return InputError("A path or name here is not valid UTF-8, which results cannot hold. Rename it.")
     if isinstance(error, MemoryError):
-        return OvbenchError("Out of memory. Free some, or use a smaller model or budget.")
+        return OvbenchError(
+            "Out of memory. Free some, or use a smaller model or budget.", Cause.OUT_OF_MEMORY
+        )
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return OvbenchError("The disk is full. Free some space and run the command again.")
+        return OvbenchError("The disk is full. Free some space and run the command again.", Cause.DISK)
     if isinstance(error, OSError) and error.errno == errno.E2BIG:
         return OvbenchError("The command line is too long for this system. Use --engine openvino.")
     if isinstance(error, OSError) and error.filename:

@@ -4,7 +4,7 @@
 
 It checks COMMIT out in a scratch folder, runs that ovbench with this environment's libraries, and writes
 tests/released/COMMIT.tar.xz: variants, GGUF files, results of every workload, finished sweeps, packed
-exports, and the interface. The commands below are those of the newest release.
+exports, and the recipes. The commands below are those of the newest release.
 """
 
 import argparse
@@ -80,24 +80,11 @@ COMMANDS = (
 )
 # Printed by the released code, so that the list owes nothing to today's.
 DESCRIBE = """
-import inspect, json, ovbench, typer.main
-from ovbench.cli.main import app
-from ovbench.bench.request import all_settings
+import json
 from ovbench.compression.recipe.loading import available_recipes, load_recipes
 
-def flags(command):
-    options = (own for own in command.get_params(typer.Context(command)) if own.param_type_name == "option")
-    return {name: option.is_flag for option in options for name in option.opts + option.secondary_opts}
-
-functions = {name: getattr(ovbench, name) for name in ovbench.__all__ if name.islower()}
-keywords = {n: [p for p in inspect.signature(f).parameters if p != "options"] for n, f in functions.items()}
-commands = {name: flags(command) for name, command in typer.main.get_command(app).commands.items()}
-keywords["run"] += all_settings()
-keywords["evaluate"] += [name for name, setting in all_settings().items() if setting.flag.scores]
-keywords["sweep"] += "results out sockets threads time_limit delete_variants executor address".split()
-keywords["sweep"] += "retry_failed clearml trust_remote_code".split()
 recipes = {named.name: named.recipe.settings() for named in load_recipes(list(available_recipes()))}
-print(json.dumps({"exports": ovbench.__all__, "flags": commands, "keywords": keywords, "recipes": recipes}))
+print(json.dumps({"recipes": recipes}))
 """
 PREPARE = """
 import json

@@ -9,7 +9,7 @@ from ovbench.bench.serving.agenda import time_serving
 from ovbench.bench.settings import Schedule
 from ovbench.bench.trial import Group, Trial
 from ovbench.bench.turns.agenda import time_by_turns
-from ovbench.results.schema import SERVE
+from ovbench.results.schema import CUT_SHORT, SERVE
 from ovbench.system.console import Progress, counted, say
 
 
@@ -29,7 +29,7 @@ def time_trials(trials: Sequence[Trial], schedule: Schedule) -> None:
     except KeyboardInterrupt:
         for trial in (trial for trial in trials if trial.result.rounds and not trial.has_ended):
             trial.result.cut_short = True
-            trial.record.note("It was cut short by Ctrl-C, and has fewer samples than were asked for.")
+            trial.result.notes.append(CUT_SHORT)
             trial.finish()
         raise
 

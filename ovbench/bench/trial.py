@@ -51,7 +51,7 @@ class Trial:
     def finish(self) -> None:
         if not self.has_ended:
             self._write_script()
-            self.record.end("ok")
+            self.record.end()
             self.has_ended = True
 
     def prepare(self, seconds: int) -> None:
@@ -87,11 +87,11 @@ class Trial:
                     if hasattr(self, "setup"):
                         record.take(self.setup.findings)
         except Skipped as reason:
-            record.end("skipped", str(reason))
+            record.end(reason)
             self.has_ended = True
         except Exception as error:
             record.result.failure_log = error.log if isinstance(error, ProgramFailed) else None
-            record.end("failed", str(explain(error)))
+            record.end(explain(error))
             warn(
                 f"{record.result.case.variant}, {record.result.case.workload} failed: {record.result.reason}"
             )

@@ -18,7 +18,7 @@ from ovbench.compression.schemes.base import Scheme
 from ovbench.compression.train.student import Student
 from ovbench.compression.walk import walk
 from ovbench.compression.windows import random_windows, sample_windows
-from ovbench.errors import InputError, OvbenchError
+from ovbench.errors import Cause, InputError, OvbenchError
 from ovbench.models.config import context_limit
 from ovbench.models.meta_model import MetaModel, open_weights
 from ovbench.models.sizes import Sizes
@@ -188,7 +188,8 @@ def _discarded_when_hopeless(drafts: Sequence[Draft]) -> Iterator[None]:
     except torch.OutOfMemoryError:
         raise OvbenchError(
             "The GPU ran out of memory. "
-            "Free some, or run again with CUDA_VISIBLE_DEVICES= to go on with the CPU."
+            "Free some, or run again with CUDA_VISIBLE_DEVICES= to go on with the CPU.",
+            Cause.OUT_OF_MEMORY,
         ) from None
     except (OSError, MemoryError):
         raise

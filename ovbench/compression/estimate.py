@@ -8,7 +8,7 @@ import torch
 from ovbench.compression.plan import Job
 from ovbench.compression.recipe.schema import Recipe
 from ovbench.compression.schemes.base import LOGIT_COPIES, Footprint
-from ovbench.errors import InputError
+from ovbench.errors import Cause, InputError
 from ovbench.models.meta_model import MetaModel
 from ovbench.system.console import format_bytes
 from ovbench.system.machine import available_memory, free_disk
@@ -42,13 +42,15 @@ def require_room(model: MetaModel, jobs: Sequence[Job]) -> Estimate:
         cut_down = f", or --set model.layers={fitting[-1]}, which would fit" if fitting else ""
         raise InputError(
             f"This build needs about {format_bytes(needed.disk)} of disk in {folder}, "
-            f"and {format_bytes(free)} is free. Free some space, or use --out on another disk{cut_down}."
+            f"and {format_bytes(free)} is free. Free some space, or use --out on another disk{cut_down}.",
+            Cause.DISK,
         )
     available = available_memory()
     if needed.memory > available:
         raise InputError(
             f"This build needs about {format_bytes(needed.memory)} of memory, and {format_bytes(available)} "
-            f"is available. Free some, or {_what_would_fit(model, jobs, available)}."
+            f"is available. Free some, or {_what_would_fit(model, jobs, available)}.",
+            Cause.OUT_OF_MEMORY,
         )
     return needed
 

@@ -137,19 +137,24 @@ def remote_session(name: str, command: list[str], folder: Path) -> Iterator[Remo
         yield Remote(worker)
 
 
-def loop_command(module: str, case: Case, seconds: int, values: Values) -> Command:
+def loop_command(engine: str, case: Case, seconds: int, values: Values) -> Command:
     shared = {f"--{key.replace('_', '-')}": getattr(case, key) for key in _WORK} | {"--seconds": seconds}
     phases = ("step",) if case.workload == "step" else ("prefill", "decode")
-    return module_command(module, "Prints each phase's latencies as JSON.", {**shared, **values}, phases)
+    return engine_command(engine, "Prints each phase's latencies as JSON.", {**shared, **values}, phases)
 
 
-def module_command(module: str, comment: str, values: Values, figures: Sequence[str]) -> Command:
+def engine_command(engine: str, comment: str, values: Values, figures: Sequence[str]) -> Command:
     flags: list[list[Argument]] = [
         [flag] if value is True else [flag, str(value) if isinstance(value, int) else value]
         for flag, value in values.items()
         if value is not None and value is not False
     ]
-    return Command(comment, [["-m", module], *flags], list(map(Figure.in_json, figures)), prints_json=True)
+    return Command(
+        comment,
+        [["-m", "ovbench.engines", engine], *flags],
+        list(map(Figure.in_json, figures)),
+        prints_json=True,
+    )
 
 
 def loop_parser(description: str | None) -> argparse.ArgumentParser:

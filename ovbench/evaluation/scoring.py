@@ -214,7 +214,7 @@ def _note_overlap(entry: _Entry, windows: Windows, record: Record) -> None:
             f"About {share:.0%} of the scored text overlaps its calibration text, "
             "which flatters it. Use other --data."
         )
-        warn(f"{entry.case.variant}: {record.result.notes[-1]}")
+        warn(f"{entry.case.variant}: {record.result.notes[-1].text}")
 
 
 @contextlib.contextmanager
@@ -222,8 +222,8 @@ def _ending(record: Record) -> Iterator[None]:
     try:
         yield
     except Skipped as reason:
-        record.end("skipped", str(reason))
+        record.end(reason)
     except OvbenchError as error:
-        record.end("failed", f"Scoring failed. {error}")
+        record.end(error.after("Scoring failed."))
     else:
-        record.end("ok")
+        record.end()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ovbench.errors import InputError
+from ovbench.errors import Cause, InputError
 from ovbench.evaluation.chat_windows import cut_chats
 from ovbench.evaluation.settings import ChatUse, TextScoring
 from ovbench.models.config import context_limit
@@ -129,7 +129,8 @@ def _window_length(asked: int | None, limit: int | None, name: str) -> int:
         return asked or DEFAULT_WINDOW
     if asked:
         raise InputError(
-            f"--window {asked} is past the limit of {name}, {limit} tokens. Use --window {limit} or less."
+            f"--window {asked} is past the limit of {name}, {limit} tokens. Use --window {limit} or less.",
+            Cause.BAD_SHAPE,
         )
     warn(f"{name} takes at most {limit} tokens, so that is the window.")
     return limit

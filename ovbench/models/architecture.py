@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 from transformers.initialization import no_init_weights
 from transformers.utils import logging
 
-from ovbench.errors import InputError, summarize
+from ovbench.errors import Cause, InputError, summarize
 from ovbench.models.attention import caps_attention
 from ovbench.models.unused_tensors import require_harmless, require_settings_heeded
 from ovbench.sources.config import layer_count_key, text_part
@@ -54,7 +54,8 @@ def instantiate(
     except Exception as error:
         if settings.get("auto_map") and not trust_remote_code:
             raise InputError(
-                f"{name} brings its own Python code. Read it, then pass --trust-remote-code to run it."
+                f"{name} brings its own Python code. Read it, then pass --trust-remote-code to run it.",
+                Cause.REMOTE_CODE,
             ) from None
         raise InputError(
             f"transformers cannot make a causal language model from {name} ({summarize(error)[:200]}). "

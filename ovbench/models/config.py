@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ovbench.errors import InputError
+from ovbench.errors import Cause, InputError
 
 _LIMIT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "model_max_length")
 
@@ -20,4 +20,4 @@ def require_within_limit(config: dict[str, Any], model: str, context: int, new_t
         remedy = (
             f"Use --context {limit - fed_back} or less" if limit - fed_back >= 2 else "Ask for fewer tokens"
         )
-        raise InputError(f"{asked} is past the limit of {model}, {limit} tokens. {remedy}.")
+        raise InputError(f"{asked} is past the limit of {model}, {limit} tokens. {remedy}.", Cause.BAD_SHAPE)

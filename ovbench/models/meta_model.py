@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from ovbench.errors import InputError
+from ovbench.errors import Cause, InputError
 from ovbench.models.architecture import instantiate
 from ovbench.models.mixtures import Mixture, replace_experts
 from ovbench.models.slots import FIRST_MARKER, Block, EmbeddingSlot, Group, Slot, Tap, tapped
@@ -215,7 +215,8 @@ class MetaModel:
     def unsupported(self, cause: str) -> InputError:
         return InputError(
             f"ovbench cannot compress {self.source.reference} ({self.source.config['model_type']}): {cause}. "
-            "`ovbench run SOURCE --engine torch` times it uncompressed, and a GGUF file of it runs as it is."
+            "`ovbench run SOURCE --engine torch` times it uncompressed, and a GGUF file of it runs as it is.",
+            Cause.UNSUPPORTED,
         )
 
 

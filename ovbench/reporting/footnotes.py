@@ -1,24 +1,17 @@
 """What a reader must know beside the tables, the most pressing first."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
 from ovbench.reporting.columns import distinct, is_summarised, label, protocol
 from ovbench.results.fields import Row
-from ovbench.results.schema import LLAMA_CPP
+from ovbench.results.schema import CUT_SHORT, LLAMA_CPP
 from ovbench.results.speedups import NOT_RESOLVED
 from ovbench.system.console import counted, format_seconds
 
 MOST_NOTES = 4
 _MOST_LABELS = 4
-# Notes of rows that only describe how they ran.
-_ROUTINE = re.compile(
-    r"Of the linear weights, the kernel|For `\w+`, its int8|PyTorch ran|The requests are|A Llama-style"
-    r"|OpenVINO's sparse decompression|`step` runs its|Its \w+ weights are widened, and"
-    r"|.* ran with \w+ attention and a cache in|Its linear weights are|Its importance matrix is"
-)
 
 
 class _Bearing(IntEnum):
@@ -166,9 +159,7 @@ def _remarks(row: Row, is_counted: bool) -> Iterator[_Note]:
     if row["degraded"]:
         yield _Bearing.QUALITY, "! Degraded: the perplexity is too far above the source's."
     yield from ((_Bearing.DOUBT, f"Warning. {warning}") for warning in (row["warnings"] or "").splitlines())
+    of_method = [row["sparse_decompression"], *(row["method_notes"] or "").splitlines()]
     for note in filter(None, [row["sparse_decompression"], *(row["notes"] or "").splitlines()]):
-        is_stop = row["cut_short"] and "Ctrl-C" in note
-        yield (
-            _Bearing.FAILURE if is_stop else _Bearing.METHOD if _ROUTINE.match(note) else _Bearing.CAUTION,
-            note,
-        )
+        usual = _Bearing.METHOD if note in of_method else _Bearing.CAUTION
+        yield _Bearing.FAILURE if note == CUT_SHORT.text else usual, note

@@ -1,28 +1,28 @@
-"""Sorts failures into a few classes, so that thousands can be counted."""
+"""The cause of a failure that a library or another tool gives only in words."""
 
 import re
 
-_CLASSES = {
-    "out of memory": r"out of memory|OutOfMemory|lack of memory|of memory, and|allocate memory"
-    r"|bad_alloc|MemoryError|ALLOC_FAILED|exitcode -9",
-    "time limit": r"time limit|timed out|TimeoutError",
-    "disk": r"of disk|disk is full|No space left",
-    "lost worker": r"worker was lost",
-    "no access": r"gated|is not a local folder|neither a folder|did not deliver"
-    r"|RepositoryNotFound|40[134] Client Error",
-    "remote code": r"trust.remote.code",
-    "missing package": r"ImportError|ModuleNotFoundError|No module named"
+from ovbench.errors import Cause
+
+_WORDS = {
+    Cause.OUT_OF_MEMORY: r"out of memory|OutOfMemory|allocate memory|bad_alloc|MemoryError|ALLOC_FAILED"
+    r"|exitcode -9",
+    Cause.TIME_LIMIT: r"time limit|timed out|TimeoutError",
+    Cause.DISK: r"No space left",
+    Cause.NO_ACCESS: r"gated|is not a local folder|RepositoryNotFound|40[134] Client Error",
+    Cause.REMOTE_CODE: r"trust_remote_code",
+    Cause.MISSING_PACKAGE: r"ImportError|ModuleNotFoundError|No module named"
     r"|_ext' is not defined|could not be loaded. Please install|is not installed",
-    "unsupported": r"not support|unsupported|cannot export|cannot compress|only support|NotImplemented",
-    "bad shape": r"shape|size mismatch|divisible|does not divide|past the limit",
-    "GPU error": r"CUDA error|CUBLAS|NCCL",
-    "crash": r"crashed|Segmentation|SIG(SEGV|ABRT|ILL|BUS)|exitcode -",
-    "interrupted": r"Unfinished:|KeyboardInterrupt",
+    Cause.UNSUPPORTED: r"not support|unsupported|only support|NotImplemented",
+    Cause.BAD_SHAPE: r"shape|size mismatch|divisible",
+    Cause.GPU_ERROR: r"CUDA error|CUBLAS|NCCL",
+    Cause.CRASH: r"crashed|Segmentation|SIG(SEGV|ABRT|ILL|BUS)|exitcode -",
+    Cause.INTERRUPTED: r"KeyboardInterrupt",
 }
 # Lower case on both sides is many times faster than ignoring case.
-_PATTERNS = {name: re.compile(pattern.lower()) for name, pattern in _CLASSES.items()}
+_PATTERNS = {cause: re.compile(pattern.lower()) for cause, pattern in _WORDS.items()}
 
 
-def classify(reason: str) -> str:
+def classify(reason: str) -> Cause:
     lowered = reason.lower()
-    return next((name for name, pattern in _PATTERNS.items() if pattern.search(lowered)), "error")
+    return next((cause for cause, pattern in _PATTERNS.items() if pattern.search(lowered)), Cause.OTHER)

@@ -80,6 +80,7 @@ FIELDS = {
     "count": Field(int, "that log's iterations"),
     "run": Field(str, "the run's id"),
     "notes": Field(str, "anything else to know"),
+    "method_notes": Field(str, "those of the notes that only say how it ran"),
     "warnings": Field(str, "what disturbed the timing"),
     "ttft_ms": Field(float, "the time to the first token", "ms"),
     **{f"p{n}_ms": Field(float, f"percentile {n} of all passes", "ms", f"p{n} ms") for n in (50, 90, 99)},

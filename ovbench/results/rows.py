@@ -7,11 +7,10 @@ from pathlib import Path
 
 from ovbench.errors import require_choice
 from ovbench.results.baselines import Baselines
-from ovbench.results.causes import classify
 from ovbench.results.disturbances import disturbances
 from ovbench.results.fields import FIELDS, Row
 from ovbench.results.namesakes import told_apart
-from ovbench.results.schema import PEAKS, SERVE, Phase, Result
+from ovbench.results.schema import PEAKS, SERVE, Note, Phase, Result
 from ovbench.results.scores import Scores
 from ovbench.results.serving import serving_keys
 from ovbench.results.speedups import speedup_keys
@@ -39,7 +38,7 @@ def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Ro
         else:
             reference = baselines.find(result)
             row |= scores.beside(result)
-            row["notes"] = "\n".join(filter(None, [row["notes"], *row.pop("scoring_notes", ())])) or None
+            row |= _with_notes(row, row.pop("scoring_notes", ()))
             rows += [
                 row | _timing(result, phase) | speedup_keys(result, reference, phase)
                 for phase in result.phases
@@ -58,8 +57,8 @@ def _of_loads(row: Row, record: Record, reference: Result | None) -> Iterator[Ro
             | {
                 "script": shown_path(record.path.with_name(Path(script).name)) if script else None,
                 "peak_rss_mb": max(measured.peak_rss_mb or 0 for measured in load.rounds) or None,
-                "notes": "\n".join(filter(None, [row["notes"], *notes])) or None,
             }
+            | _with_notes(row, [Note(text=text) for text in notes])
         )
 
 
@@ -88,12 +87,15 @@ def add_gpu_ratios(rows: Sequence[Row]) -> None:
 def _describe(record: Record) -> Row:
     result, subject = record.result, record.result.subject
     script = shown_path(record.path.with_suffix(".bash")) if result.script else None
-    imitated = subject.stand_in_for
-    stand_in = [f"A Llama-style stand-in with the matrix and cache sizes of {imitated}."] if imitated else []
-    changes, isa = subject.recipe_changes, result.executed.engine_isa
-    changed = [f"It is not the built-in recipe of its name: {changes}."] if changes else []
+    changes, isa, notes = subject.recipe_changes, result.executed.engine_isa, []
+    if changes:
+        notes.append(Note(text=f"It is not the built-in recipe of its name: {changes}."))
+    if imitated := subject.stand_in_for:
+        stand_in = f"A Llama-style stand-in with the matrix and cache sizes of {imitated}."
+        notes.append(Note(text=stand_in, kind="method"))
     return (
         dict.fromkeys(FIELDS)
+        | _with_notes({}, notes + result.notes)
         | result.case.model_dump()
         | {
             "users": result.case.users if isinstance(result.case.users, int) else None,
@@ -117,13 +119,12 @@ def _describe(record: Record) -> Row:
             "tool_version": result.machine.versions.get("ovbench"),
             "script": script,
             "result": record.shown_path,
-            "cause": classify(result.reason or "") if result.status == "failed" else None,
+            "cause": result.cause and result.cause.value,
             "cpus": ",".join(map(str, result.pinning.cpus)) if result.pinning else None,
             "numa_nodes": ",".join(map(str, result.pinning.nodes)) if result.pinning else None,
             "project": result.labels.project if result.labels else None,
             "label": result.labels.run if result.labels else None,
             "run": result.run,
-            "notes": "\n".join(changed + stand_in + result.notes) or None,
             "recipe_changes": changes,
             "schedule": result.schedule if result.rounds else None,
             "cut_short": result.cut_short,
@@ -135,6 +136,14 @@ def _describe(record: Record) -> Row:
             "engine_isa": None if isa is None else " ".join(isa),
         }
     )
+
+
+def _with_notes(row: Row, notes: Sequence[Note]) -> Row:
+    added = {"notes": notes, "method_notes": [note for note in notes if note.kind == "method"]}
+    return {
+        key: "\n".join(filter(None, [row.get(key), *(note.text for note in new)])) or None
+        for key, new in added.items()
+    }
 
 
 def _over_rounds(result: Result, key: str, combine: Callable[[list[float]], float]) -> float | None:

@@ -5,14 +5,16 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ovbench.errors import Cause
 from ovbench.system.machine import Machine
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 LLAMA_CPP = "llama.cpp"  # The engine.
 SERVE = "serve"  # The workload.
 AUTO_USERS, MOST_USERS = "auto", 4096
 
 Status = Literal["ok", "failed", "skipped", "planned"]
+NoteKind = Literal["caution", "method"]
 Phase = Literal["step", "prefill", "decode"]
 
 
@@ -184,14 +186,29 @@ class Executed(_Stored):
     engine_isa: list[str] | None = None
 
 
+class Note(_Stored):
+    """A caution bears on a decision, and a note of method only says how the case ran."""
+
+    model_config = ConfigDict(frozen=True)
+
+    text: str
+    kind: NoteKind = "caution"
+
+
+CUT_SHORT = Note(text="It was cut short by Ctrl-C, and has fewer samples than were asked for.")
+
+
 class Findings(_Stored):
     """What an engine learns of a case, beside its samples."""
 
     case: Case  # Corrected to what the runtime did.
     executed: Executed = Executed()
-    notes: list[str] = []
+    notes: list[Note] = []
     weight_bytes: int | None = None
     gpu: Gpu | None = None
+
+    def note(self, text: str, kind: NoteKind = "caution") -> None:
+        self.notes.append(Note(text=text, kind=kind))
 
     def correct(self, **keys: object) -> None:
         self.case = self.case.model_copy(update=keys)
@@ -240,7 +257,7 @@ class Labels(_Stored):
     """Of a sweep."""
 
     case: str
-    defaults: int = 1  # Which a sweep began with, and so goes on with. See `sweeping/defaults.py`.
+    defaults: int = 1  # Which a sweep began with, and so goes on with. See `sweeping/migrations.py`.
     inputs: str | None = None  # A hash of the local files that the case read.
     details: str | None = None  # Likewise, of their templates, generation settings, roles and tools.
     project: str | None = None
@@ -259,6 +276,7 @@ class Result(_Stored):
     labels: Labels | None = None
     status: Status = "ok"
     reason: str | None = None
+    cause: Cause | None = None  # Of a failure.
     baseline: str | None = None  # As --baseline named it.
     schedule: Literal["turns", "rounds"] = "rounds"
     cut_short: bool = False
@@ -266,7 +284,7 @@ class Result(_Stored):
     executed: Executed = Executed()
     quality: Quality | None = None
     tasks: list[TaskScore] = []
-    notes: list[str] = []
+    notes: list[Note] = []
     failure_log: str | None = None
     script: str | None = None  # The file beside this one.
 

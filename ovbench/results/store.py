@@ -12,8 +12,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ovbench.errors import InputError
-from ovbench.results.schema import SCHEMA_VERSION, Case, Findings, Result, Subject
+from ovbench.errors import Cause, InputError, OvbenchError, Skipped
+from ovbench.results.causes import classify
+from ovbench.results.migrations import migrated
+from ovbench.results.schema import SCHEMA_VERSION, Case, Findings, Note, Result, Subject
 from ovbench.system.console import warn
 from ovbench.system.files import read_json_object, shown_path, write_atomically
 from ovbench.system.machine import this_machine
@@ -42,11 +44,15 @@ class Record:
 
     def save_unfinished(self, missing: str) -> None:
         """What a kill would leave from now on. The result itself stays as it is."""
-        unfinished = {"status": "failed", "reason": f"Unfinished: {missing}. Run it again."}
+        unfinished = {
+            "status": "failed",
+            "reason": f"Unfinished: {missing}. Run it again.",
+            "cause": Cause.INTERRUPTED,
+        }
         Record(self.path, self.result.model_copy(update=unfinished)).save()
 
-    def note(self, note: str) -> None:
-        if note not in self.result.notes:
+    def note(self, text: str) -> None:
+        if (note := Note(text=text)) not in self.result.notes:
             self.result.notes.append(note)
 
     def correct(self, **keys: object) -> None:
@@ -59,8 +65,15 @@ class Record:
         result.subject.weight_bytes = findings.weight_bytes or result.subject.weight_bytes
         result.notes = list(dict.fromkeys([*result.notes, *findings.notes]))
 
-    def end(self, status: str, reason: str | None = None) -> None:
-        self.result = self.result.model_copy(update={"status": status, "reason": reason})
+    def mark(self, error: OvbenchError | None) -> None:
+        """As done, or as skipped or failed with this error."""
+        status = "ok" if error is None else "skipped" if isinstance(error, Skipped) else "failed"
+        cause = error.cause or classify(str(error)) if error and status == "failed" else None
+        outcome = {"status": status, "reason": error and str(error), "cause": cause}
+        self.result = self.result.model_copy(update=outcome)
+
+    def end(self, error: OvbenchError | None = None) -> None:
+        self.mark(error)
         self.save()
 
 
@@ -160,7 +173,9 @@ def validate_result(content: dict[str, Any], path: Path) -> Result:
     if version > SCHEMA_VERSION:
         raise InputError(f"{path} has schema {version}, from a newer ovbench. Upgrade ovbench to read it.")
     try:
-        return Result.model_validate(content)
+        return Result.model_validate(migrated(content))
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{path} is damaged. Run the case again.") from None
     except ValidationError as error:
         raise InputError(
             f"{path} is damaged at '{'.'.join(map(str, error.errors()[0]['loc']))}'. Run the case again."

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ovbench.kernels.build import KernelUnavailable, kernel_library
+from ovbench.results.schema import Note
 from ovbench.runtime.ir import IR, read_ir
 from ovbench.runtime.packed_folder import Packing, open_packed
 from ovbench.runtime.variant import Variant, graph_file
@@ -86,9 +87,9 @@ class GraphSet:
             for packing, size, layer in zip(packed, sizes, layers, strict=True)
         )
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         if not self.our_kernel:
-            return self.variant.cautions(this_machine())
+            return [Note(text=text) for text in self.variant.cautions(this_machine())]
         sizes = {layer.name: layer.parameters for layer in self.variant.audit.layers}
         packing, total = self.our_kernel.packing, sum(sizes.values())
         swapped = sum(sizes[name] for layers in packing.operations.values() for name in layers)
@@ -96,7 +97,8 @@ class GraphSet:
         shares = " and ".join(f"{weights / total:.0%} as {name}" for name, weights in formats.items())
         rest = "" if swapped == total else f" OpenVINO ran the other {1 - swapped / total:.0%}."
         older = "" if packing.formats else f" Delete {self.our_kernel.folder} to pack those too."
-        return [f"Of the linear weights, the kernel's {self.our_kernel.path} path ran {shares}.{rest}{older}"]
+        ran = f"Of the linear weights, the kernel's {self.our_kernel.path} path ran {shares}."
+        return [Note(text=f"{ran}{rest}{older}", kind="method")]
 
 
 def usual_kernel(variant: Variant) -> str | None:

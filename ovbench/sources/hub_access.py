@@ -13,7 +13,7 @@ import httpx
 from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.utils import disable_progress_bars
 
-from ovbench.errors import InputError, summarize
+from ovbench.errors import Cause, InputError, summarize
 
 TIMEOUT_SECONDS = 10
 _PAUSES = (1, 2)  # Before the second and third try.
@@ -81,12 +81,14 @@ def explained(repo: str) -> Iterator[None]:
         yield
     except errors.GatedRepoError:
         raise InputError(
-            f"{repo} is gated. Accept its terms at https://huggingface.co/{repo}, then run `hf auth login`."
+            f"{repo} is gated. Accept its terms at https://huggingface.co/{repo}, then run `hf auth login`.",
+            Cause.NO_ACCESS,
         ) from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise InputError(
             f"'{repo}' is neither a folder nor a model on the Hub. "
-            "Check the spelling; for a private model, run `hf auth login`."
+            "Check the spelling; for a private model, run `hf auth login`.",
+            Cause.NO_ACCESS,
         ) from None
     except errors.RevisionNotFoundError:
         raise InputError(f"{repo} has no such revision. Its page on the Hub lists its branches.") from None
@@ -99,10 +101,12 @@ def explained(repo: str) -> Iterator[None]:
             raise InputError(
                 f"The Hub did not deliver {repo}: it is busy, down or cannot be reached "
                 f"({summarize(error.__cause__ or error)[:120]}). "
-                "Try again later, or give a checkpoint folder. What was downloaded is kept."
+                "Try again later, or give a checkpoint folder. What was downloaded is kept.",
+                Cause.NO_ACCESS,
             ) from None
         raise InputError(
             f"'{repo}' is not a folder, and the Hub did not deliver it: it may be missing or gated "
             f"({summarize(error.__cause__ or error)[:120]}). "
-            "Check the name, run `hf auth login`, or give a checkpoint folder."
+            "Check the name, run `hf auth login`, or give a checkpoint folder.",
+            Cause.NO_ACCESS,
         ) from None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ovbench.results.store import Record, RunFolder, read_records
 from ovbench.sweeping.inputs import Inputs
+from ovbench.sweeping.migrations import under_former_key
 from ovbench.sweeping.plan import Entry, Plan, journal_folder
 from ovbench.system.files import folder_lock
 from ovbench.system.ownership import Ledger, draft_of, files_in, remove_own
@@ -51,12 +52,12 @@ class Journal:
         return self._take(attempt.path.rename(self.folder / attempt.run), tidy=True)
 
     def _find_under_former_keys(self) -> None:
-        """The first release's keys covered the baseline, and for a score also `seconds`."""
         baselines = {record.result.baseline for record in self.records.values()}
         for entry in (entry for entry in self._plan.entries if entry.key not in self.records):
-            former = ({"baseline": name, "seconds": self._plan.keywords["seconds"]} for name in baselines)
-            if found := [self.records[key] for key in map(entry.key_with, former) if key in self.records]:
-                self.records[entry.key] = max(found, key=lambda record: record.result.created)
+            if found := under_former_key(
+                self.records, entry.key_with, baselines, self._plan.keywords["seconds"]
+            ):
+                self.records[entry.key] = found
 
     def _follow_baseline(self) -> None:
         baseline = self._plan.keywords.get("baseline")

@@ -23,8 +23,8 @@ from ovbench.runtime.llama.gguf_file import GGUF_FOLDER
 from ovbench.settings import declared
 from ovbench.sources.yaml_files import require_small
 from ovbench.sweeping import xft
-from ovbench.sweeping.defaults import defaults_of, keywords_of
 from ovbench.sweeping.matrix import SUBJECTS, Axes, Part, Sweep, SweepSettings, axis_names, read_matrix
+from ovbench.sweeping.migrations import defaults_of, keywords_of
 from ovbench.sweeping.subjects import (
     Model,
     Variants,

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ovbench.errors import OvbenchError, summarize
+from ovbench.errors import Cause, OvbenchError, summarize
 from ovbench.results.store import RunFolder
 from ovbench.sweeping import shipping
 from ovbench.sweeping.journal import Journal, hidden_run_folder
@@ -26,7 +26,10 @@ from ovbench.system.console import say, warn
 from ovbench.system.files import cache_folder
 
 _MOST_LOSSES = 3  # A group that takes down this many workers is given up.
-_NO_MEMORY = "Ray stopped it, as its node ran out of memory. Use a larger node, or a smaller case."
+_NO_MEMORY = OvbenchError(
+    "Ray stopped it, as its node ran out of memory. Use a larger node, or a smaller case.",
+    Cause.OUT_OF_MEMORY,
+)
 _SECONDS_FOR_A_NODE = 120  # To wait for one when none is left, or for the CPUs of one that others use.
 _SECONDS_TO_START = 15  # A longer wait is said.
 
@@ -36,7 +39,7 @@ class _ModelWork:
     groups: list[list[Entry]]  # Still to be done.
     parcel: Any
     steps: deque[Step] = field(default_factory=deque)
-    unbuilt: dict[str, str] = field(default_factory=dict)
+    unbuilt: dict[str, OvbenchError] = field(default_factory=dict)
     losses: int = 0
     avoided: set[str] = field(default_factory=set)  # Nodes that could not run it.
 
@@ -218,17 +221,20 @@ class _Driver:
             if self._has_other_node(work):
                 warn(f"Node {node} cannot run it, so it goes to another ({cause}).")
             else:
-                self._fail(work, work.groups[0], f"No node could run it. Node {node} said: {cause}")
+                self._fail(
+                    work, work.groups[0], OvbenchError(f"No node could run it. Node {node} said: {cause}")
+                )
         elif not isinstance(error, self._ray.exceptions.OutOfMemoryError):
             work.avoided.add(task.node)
             work.losses += 1
             if work.losses < _MOST_LOSSES:
                 warn(f"A worker was lost, so its cases run again ({cause}).")
             else:
-                self._fail(work, work.groups[0], f"Its worker was lost {work.losses} times: {cause}")
+                lost = OvbenchError(f"Its worker was lost {work.losses} times: {cause}", Cause.LOST_WORKER)
+                self._fail(work, work.groups[0], lost)
         elif isinstance(step, Build):
             unbuilt = [entry for entry in work.groups[0] if entry.variants.name == step.entry.variants.name]
-            self._fail(work, unbuilt, f"Its variant was not built. {_NO_MEMORY}")
+            self._fail(work, unbuilt, _NO_MEMORY.after("Its variant was not built."))
         elif len(work.groups[0]) == 1:
             self._fail(work, work.groups[0], _NO_MEMORY)
         else:  # Ray does not say whose fault it was, so the largest runs apart.
@@ -240,11 +246,11 @@ class _Driver:
         if work.groups:
             self._waiting.append(work)
 
-    def _fail(self, work: _ModelWork, entries: list[Entry], reason: str) -> None:
+    def _fail(self, work: _ModelWork, entries: list[Entry], error: OvbenchError) -> None:
         """Cases of the group that is next."""
         attempt, failed = self._journal.new_attempt(), {entry.key for entry in entries}
         for entry in entries:
-            self._worker.ended(entry, attempt, "failed", reason).save()
+            self._worker.ended(entry, attempt, error).save()
         self._publish(attempt)
         left = [entry for entry in work.groups[0] if entry.key not in failed]
         work.groups[:1], work.losses = [left] if left else [], 0
@@ -254,12 +260,12 @@ def _perform(
     step: Step,
     worker: SweepWorker,
     parcel: shipping.Parcel,
-    unbuilt: dict[str, str],
+    unbuilt: dict[str, OvbenchError],
     sweep: str,
     run: str | None,
     is_remote: bool,
     mark: str,
-) -> shipping.Files | str | None:
+) -> shipping.Files | OvbenchError | None:
     """Runs on the worker."""
     from ray.experimental import internal_kv
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ovbench.bench.request import Request
-from ovbench.errors import InputError, require_choice, require_keywords
+from ovbench.errors import InputError, OvbenchError, Skipped, require_choice, require_keywords
 from ovbench.results.store import Record, RunFolder
 from ovbench.sweeping.journal import Journal
 from ovbench.sweeping.plan import Entry, Plan, groups_of, make_plan
@@ -97,7 +97,7 @@ def _record_skips(
     if new := [entry for entry in entries if known.get(entry.key) != reasons[entry.key]]:
         attempt = journal.new_attempt()
         for entry in new:
-            worker.ended(entry, attempt, "skipped", reasons[entry.key]).save()
+            worker.ended(entry, attempt, Skipped(str(reasons[entry.key]))).save()
         journal.publish(attempt)
 
 
@@ -108,12 +108,12 @@ def _run_here(
     publish: Callable[[RunFolder], None],
 ) -> None:
     for groups in models.values():
-        unbuilt: dict[str, str] = {}
+        unbuilt: dict[str, OvbenchError] = {}
         for step in steps_for(groups, deleting=worker.settings.delete_variants):
             if isinstance(step, Build):
                 name = step.entry.variants.name
-                if name not in unbuilt and (reason := worker.build(step.entry)):
-                    unbuilt[name] = reason
+                if name not in unbuilt and (error := worker.build(step.entry)):
+                    unbuilt[name] = error
             elif isinstance(step, Measure):
                 attempt = journal.new_attempt()
                 worker.run(step.group, unbuilt, attempt)

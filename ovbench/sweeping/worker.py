@@ -13,14 +13,14 @@ from ovbench.bench.scheduler import time_trials
 from ovbench.bench.trial import Trial
 from ovbench.compression.recipe.loading import NamedRecipe
 from ovbench.compression.settings import Building
-from ovbench.errors import InputError, OvbenchError, explain
+from ovbench.errors import InputError, OvbenchError, Skipped, explain
 from ovbench.results.schema import Labels, Subject
 from ovbench.results.store import Record, RunFolder
 from ovbench.runtime.llama.gguf_file import GGUF_FOLDER, own_files_in
 from ovbench.runtime.locks import unused
 from ovbench.runtime.variant import SWEEP_MARK, is_variant, own_files_of
-from ovbench.sweeping.defaults import threads_of
 from ovbench.sweeping.matrix import SweepSettings
+from ovbench.sweeping.migrations import threads_of
 from ovbench.sweeping.plan import Entry
 from ovbench.system.console import warn
 from ovbench.system.files import cache_folder, folder_lock
@@ -48,7 +48,7 @@ class SweepWorker:
                 if is_variant(self.keywords["out"] / entry.model.name / named.name):
                     self._order(entry, reference, named)
 
-    def build(self, entry: Entry) -> str | None:
+    def build(self, entry: Entry) -> OvbenchError | None:
         """The variants that the case lacks. Returns why that failed."""
         if entry.skip_reason(on_this_machine=True):
             return None
@@ -59,7 +59,7 @@ class SweepWorker:
                 for reference, named in zip(entry.variants.references, entry.variants.parts, strict=True):
                     self._order(entry, reference, named).build(self._building(entry), for_sweep=True)
             except Exception as error:
-                return f"Its variant was not built. {explain(error)}"
+                return explain(error).after("Its variant was not built.")
         return None
 
     def delete(self, model: str, variant: str) -> None:
@@ -79,8 +79,8 @@ class SweepWorker:
         except InputError:
             warn(f"{folder} is kept, as another ovbench process is using it.")
 
-    def run(self, group: Sequence[Entry], unbuilt: dict[str, str], folder: RunFolder) -> None:
-        """Leaves exactly one result for each case in `folder`. `unbuilt` has reasons, by variant name."""
+    def run(self, group: Sequence[Entry], unbuilt: dict[str, OvbenchError], folder: RunFolder) -> None:
+        """Leaves exactly one result for each case in `folder`. `unbuilt` is by variant name."""
         records: dict[str, Record] = {}
         trials, scored, evaluation = [], [], None
         request = Request.of(group[0].all_keywords(self.keywords), times=group[0].times)
@@ -88,9 +88,9 @@ class SweepWorker:
             for entry in group:
                 try:
                     if reason := entry.skip_reason(on_this_machine=True):
-                        records[entry.key] = self.ended(entry, folder, "skipped", reason)
+                        records[entry.key] = self.ended(entry, folder, Skipped(reason))
                     elif entry.builds and entry.variants.name in unbuilt:
-                        raise OvbenchError(unbuilt[entry.variants.name])
+                        raise unbuilt[entry.variants.name]
                     elif entry.times:
                         trials.append(Trial(self._built(entry, holding), folder, request.workspace))
                         records[entry.key] = trials[-1].record
@@ -102,7 +102,7 @@ class SweepWorker:
                         evaluation.add(planned.case, planned.candidate, planned.engine)
                         scored.append(entry.key)
                 except Exception as error:
-                    records[entry.key] = self.ended(entry, folder, "failed", str(explain(error)))
+                    records[entry.key] = self.ended(entry, folder, explain(error))
             for trial in trials:
                 trial.result.baseline = self.keywords.get("baseline")
             time_trials(trials, request.schedule)
@@ -144,13 +144,13 @@ class SweepWorker:
         case = asked.model_copy(update={"model": candidate.model, "threads": threads})
         return replace(entry.planned, case=case, candidate=candidate)
 
-    def ended(self, entry: Entry, folder: RunFolder, status: str, reason: str | None) -> Record:
+    def ended(self, entry: Entry, folder: RunFolder, error: OvbenchError) -> Record:
         """The result of a case that never started. It is not saved yet."""
         subject = Subject(path=entry.model.reference, fingerprint="", synthetic=entry.model.synthetic)
+        status = "skipped" if isinstance(error, Skipped) else "failed"
         record = folder.new_record(entry.planned.case, subject, (status, entry.variants.name, entry.key))
-        record.result = record.result.model_copy(
-            update={"status": status, "reason": reason, "labels": self._labels(entry.key)}
-        )
+        record.result.labels = self._labels(entry.key)
+        record.mark(error)
         return record
 
     def _labels(self, key: str) -> Labels:

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from ovbench.errors import OvbenchError, debugging, explain
-from ovbench.system.processes import QUIET_LIBRARIES, describe_exit, receive
+from ovbench.system.processes import QUIET_LIBRARIES, cause_of_exit, describe_exit, receive
 from ovbench.system.scratch import scratch_folder
 
 _Arguments = ParamSpec("_Arguments")
@@ -45,7 +45,8 @@ def call_in_child(
             returned, error = receive(ours)
         except (EOFError, ConnectionError):
             process.join()
-            raise OvbenchError(f"The worker process {describe_exit(process.exitcode or 0)}.") from None
+            code = process.exitcode or 0
+            raise OvbenchError(f"The worker process {describe_exit(code)}.", cause_of_exit(code)) from None
         finally:
             process.kill()
             process.join()

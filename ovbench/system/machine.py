@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel
 
-from ovbench.errors import InputError
+from ovbench.errors import Cause, InputError
 from ovbench.system.console import format_bytes
 from ovbench.system.topology import latency_cores, usable_topology
 
@@ -148,7 +148,8 @@ def require_disk(folder: Path, needed: int, work: str) -> None:
     if needed > free:
         raise InputError(
             f"{work} needs about {format_bytes(needed)} of disk in {folder}, "
-            f"and {format_bytes(free)} is free. Free some space or use a folder on another disk."
+            f"and {format_bytes(free)} is free. Free some space or use a folder on another disk.",
+            Cause.DISK,
         )
 
 

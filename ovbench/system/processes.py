@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any
 
-from ovbench.errors import OvbenchError
+from ovbench.errors import Cause, OvbenchError
 from ovbench.system.memory import peak_mb
 
 QUIET_LIBRARIES = {
@@ -56,7 +56,7 @@ class TimeLimit:
         try:
             yield
         except _Overdue:
-            raise OvbenchError(self._message) from None
+            raise OvbenchError(self._message, Cause.TIME_LIMIT) from None
         finally:
             _deadline.reset(outer)
             self._left = deadline - time.monotonic()
@@ -64,6 +64,10 @@ class TimeLimit:
 
 class _Overdue(Exception):
     pass
+
+
+def cause_of_exit(exit_code: int) -> Cause | None:
+    return Cause.OUT_OF_MEMORY if exit_code == -signal.SIGKILL else Cause.CRASH if exit_code < 0 else None
 
 
 def describe_exit(exit_code: int) -> str:

@@ -21,6 +21,7 @@ from ovbench.system import memory
 from ovbench.system.processes import (
     CONNECTION_VARIABLE,
     Check,
+    cause_of_exit,
     checking,
     describe_exit,
     output_of,
@@ -51,10 +52,16 @@ class Worker:
                 answer = receive(self.connection)
         except (EOFError, ConnectionError):
             exit_code = self.process.wait()
-            cause = f": {found}" if exit_code > 0 and (found := self.find_cause(self.log())) else "."
-            raise ProgramFailed(f"{self.name} {describe_exit(exit_code)}{cause}", self.log()) from None
+            said = f": {found}" if exit_code > 0 and (found := self.find_cause(self.log())) else "."
+            raise ProgramFailed(
+                f"{self.name} {describe_exit(exit_code)}{said}", self.log(), cause_of_exit(exit_code)
+            ) from None
         if isinstance(answer, OvbenchError):
-            raise answer if isinstance(answer, Skipped) else ProgramFailed(str(answer), self.log())
+            raise (
+                answer
+                if isinstance(answer, Skipped)
+                else ProgramFailed(str(answer), self.log(), answer.cause)
+            )
         return answer
 
     def pause(self) -> None:

@@ -58,7 +58,7 @@ class Playback(Engine):
 
         class Played(Setup):
             def prepare(self):
-                self.findings.notes.append("Nothing ran.")
+                self.findings.note("Nothing ran.")
 
             def memory_needed(self):
                 return engine.memory

@@ -135,7 +135,7 @@ def test_each_objective_has_its_own_winner(objective, best, words):
 def test_an_unsettled_capacity_reads_as_a_range_and_may_be_the_best(kept, broken, words, may_be_best):
     row, goal = {"capacity": kept, "capacity_broken_at": broken, "tokens_per_s": 90}, OBJECTIVES["capacity"]
     assert goal.figure(row).startswith(f"{words} at ")
-    assert goal.is_close(row, {"capacity": kept + 4}) == may_be_best
+    assert goal.is_close(row, {"capacity": kept + 4}, None) == may_be_best
 
 
 def test_a_recipe_is_hopeless_when_a_milder_one_is_clearly_out():

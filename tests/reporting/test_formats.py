@@ -3,7 +3,7 @@ import io
 
 from ovbench.reporting.formats import renderer
 from ovbench.results.rows import make_rows
-from ovbench.results.schema import Gpu
+from ovbench.results.schema import Gpu, Note
 from tests.results.factory import MACHINE, generated, scored, timed
 
 HOSTILE = "=1+1|<b>[red]\x1b[2J"
@@ -56,7 +56,8 @@ def test_a_table_leads_with_the_finding_and_has_one_line_for_each_variant():
     records[-1].result.quality = records[-1].result.quality.model_copy(
         update={"window_divergences": [0.05], "window_agreements": [0.9]}
     )
-    records[1].result.notes = ["PyTorch ran it.", *(f"Caution {number}." for number in range(5))]
+    records[1].result.notes = [Note(text=f"Caution {number}.") for number in range(5)]
+    records[1].result.notes.insert(0, Note(text="PyTorch ran it.", kind="method"))
     rows = make_rows(records)
     opening, main, step, notes = renderer("table")(rows).split("\n\n")
     assert opening.startswith("On m, w8a8-sparse70 (sparse kernel) decodes 1.99 times") and step.startswith(

@@ -11,7 +11,7 @@ import openvino as ov
 
 from ovbench.compression.assemble.experts import build_mixture
 from ovbench.compression.assemble.layers import LayerBuilder, WrittenLayer
-from ovbench.errors import OvbenchError, summarize
+from ovbench.errors import Cause, OvbenchError, summarize
 from ovbench.models.meta_model import MetaModel
 from ovbench.models.mixtures import Mixture
 from ovbench.models.slots import FIRST_MARKER, EmbeddingSlot, Slot
@@ -87,7 +87,8 @@ def assemble(skeleton: Path, slots: Sequence[Slot], layers: Mapping[str, Written
     for slot in slots:
         if slot.marker not in stand_ins:
             raise OvbenchError(
-                f"The export lost the layer {slot.name}, so ovbench cannot compress this architecture."
+                f"The export lost the layer {slot.name}, so ovbench cannot compress this architecture.",
+                Cause.UNSUPPORTED,
             )
         entry, exit_ = stand_ins[slot.marker]
         if isinstance(slot, EmbeddingSlot):

@@ -9,7 +9,7 @@ from ovbench.compression.prune import admm, sparsegpt
 from ovbench.compression.prune.masks import keep_mask
 from ovbench.compression.prune.rates import layer_settings
 from ovbench.compression.recipe.schema import Prune
-from ovbench.errors import InputError
+from ovbench.errors import Cause, InputError
 from ovbench.models.activations import Activations
 from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import Block, Group, sum_over_inputs
@@ -60,7 +60,8 @@ def require_pattern_fits(model: MetaModel, settings: Prune) -> None:
         if settings.n_of_m and slot.inputs % settings.n_of_m[1]:
             raise InputError(
                 f"The pattern {settings.pattern} does not divide the {slot.inputs} inputs of {slot.name}. "
-                "Choose another, such as --set prune.pattern=windowed."
+                "Choose another, such as --set prune.pattern=windowed.",
+                Cause.BAD_SHAPE,
             )
 
 

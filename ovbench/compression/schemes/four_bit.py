@@ -10,7 +10,7 @@ from pydantic import Field
 
 from ovbench.compression.schemes.base import Encoding, Footprint, Scheme
 from ovbench.compression.schemes.encoded import Encoded, round_rows
-from ovbench.errors import InputError
+from ovbench.errors import Cause, InputError
 from ovbench.models.sizes import Widths
 from ovbench.runtime.manifest import LayerAudit
 
@@ -40,7 +40,8 @@ class FourBits(Scheme):
                 divisor = int(np.gcd.reduce([slot.inputs for slot in model.block_slots] + [128]))
                 raise InputError(
                     f"{variant}: the group size {self.group_size} does not divide the {slot.inputs} inputs "
-                    f"of {slot.name}. Use --set quantize.group_size={divisor}."
+                    f"of {slot.name}. Use --set quantize.group_size={divisor}.",
+                    Cause.BAD_SHAPE,
                 )
 
     def encode_alone(self, model: MetaModel, slot: Slot, *, pruned: bool) -> Encoded:

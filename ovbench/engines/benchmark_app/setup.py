@@ -21,7 +21,7 @@ from ovbench.runtime.inputs import Pass, Shape, input_shape
 from ovbench.runtime.ir import IR
 from ovbench.system.energy import Trace, cpu_meter
 from ovbench.system.files import hash_json, relative_path
-from ovbench.system.processes import Finished, describe_exit, run_command
+from ovbench.system.processes import Finished, cause_of_exit, describe_exit, run_command
 from ovbench.system.workers import started_worker
 
 _END_OF_TIMING = b"[Step 11/11]"
@@ -222,10 +222,9 @@ class BenchmarkAppSetup(VariantSetup):
         log = parse_log(finished.output) if finished.exit_code == 0 else None
         if log is None:
             outcome = describe_exit(finished.exit_code) if finished.exit_code else "printed no timings"
-            cause = failure_cause(finished.output)
-            raise ProgramFailed(
-                f"benchmark_app {outcome}" + (f": {cause}" if cause else "."), finished.output
-            )
+            said = failure_cause(finished.output)
+            reason = f"benchmark_app {outcome}" + (f": {said}" if said else ".")
+            raise ProgramFailed(reason, finished.output, cause_of_exit(finished.exit_code))
         return finished, log
 
 

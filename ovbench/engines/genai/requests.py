@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ovbench.engines.genai.traffic import Ask
 from ovbench.models.config import context_limit
+from ovbench.results.schema import Note
 from ovbench.runtime.variant import Variant
 from ovbench.sources.chat_tokens import ChatFormat
 from ovbench.sources.chats import Chat, has_template, require_template
@@ -21,7 +22,7 @@ from ovbench.system.child import call_in_child
 
 class Requests(NamedTuple):
     asks: list[Ask]
-    notes: list[str]
+    notes: list[Note]
 
 
 _made: dict[object, Requests] = {}
@@ -78,9 +79,11 @@ def _tokenize(
     random.Random(0).shuffle(asks)  # A run takes only the first, and files are often sorted.
     template = "with the model's chat template" if templated else "without a chat template"
     lengths = f"{new_tokens} new tokens" if new_tokens else "as many new tokens as its answer has"
-    notes = [f"The requests are {len(asks):,} prompts of {prompts.label}, {template}, each for {lengths}."]
+    method = f"The requests are {len(asks):,} prompts of {prompts.label}, {template}, each for {lengths}."
+    notes = []
     if not new_tokens and (missing := answers.count(0)):
         notes.append(f"Prompts without an answer ({missing:,}) got the median length, {usual} tokens.")
     if cut:
         notes.append(f"Requests that are too long for the model ({cut:,}) were cut to its {limit:,} tokens.")
-    return Requests(asks, [*notes, *prompts.notes, *chat.notes(prompts.label)])
+    notes += [*prompts.notes, *chat.notes(prompts.label)]
+    return Requests(asks, [Note(text=method, kind="method"), *(Note(text=text) for text in notes)])

@@ -13,7 +13,7 @@ from typing import Any
 from ovbench.engines.base import Job
 from ovbench.engines.commands import Command, Script
 from ovbench.engines.genai.requests import requests_for
-from ovbench.engines.looping import PYTHON, Remote, Values, module_command, remote_session
+from ovbench.engines.looping import PYTHON, Remote, Values, engine_command, remote_session
 from ovbench.engines.openvino.setup import CONFIG_FILE, RUNTIME_BYTES, VariantSetup
 from ovbench.errors import InputError, OvbenchError
 from ovbench.models.attention import rope_switch
@@ -151,9 +151,7 @@ class ServingSetup(VariantSetup):
             "--whole-prompts": bool(self._whole_prompt),
             "--prefix-caching": case.prefix_caching,
         }
-        return module_command(
-            "ovbench.engines.genai.loop", "Prints the load's figures as JSON.", values, _FIGURES
-        )
+        return engine_command("genai", "Prints the load's figures as JSON.", values, _FIGURES)
 
     def take_report(self, report: dict[str, Any]) -> None:
         properties = self.findings.executed.properties = dict(_PROPERTY.findall(report["log"]))

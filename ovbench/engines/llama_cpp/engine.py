@@ -76,6 +76,6 @@ class LlamaCpp(Engine):
 
 def _file_of(job: Job) -> GgufFile:
     if not job.candidate.gguf:
-        raise Skipped(missing_extra())
+        raise Skipped(str(missing_extra()))
     job.candidate.gguf.require_sound()
     return job.candidate.gguf

@@ -13,7 +13,7 @@ from ovbench.engines.llama_cpp.bench_script import bench_commands
 from ovbench.engines.looping import PYTHON, Remote, Values, loop_command, remote_session
 from ovbench.errors import Skipped
 from ovbench.models.sizes import Sizes, cache_bytes, memory_to_run
-from ovbench.results.schema import Phase
+from ovbench.results.schema import Note, Phase
 from ovbench.runtime.llama.gguf_file import GgufFile
 from ovbench.system.console import format_bytes, say
 from ovbench.system.files import hash_json, preload
@@ -25,19 +25,20 @@ _RUNTIME_BYTES, _BYTES_A_LOGIT = 300_000_000, 4 * 512
 _WORTH_A_NOTE = 0.05
 
 
-def notes_on(file: GgufFile) -> list[str]:
+def notes_on(file: GgufFile) -> list[Note]:
     types = file.contents.linear_types
-    notes = list(file.record.notes) if file.record else []
+    notes = [Note(text=text) for text in file.record.notes] if file.record else []
     if file.record and not file.record.source.synthetic and file.contents.type not in WITHOUT_IMATRIX:
         text = file.record.calibration
         notes.append(
-            f"Its importance matrix is from {text.name}."
+            Note(text=f"Its importance matrix is from {text.name}.", kind="method")
             if text
-            else "It was quantized without an importance matrix."
+            else Note(text="It was quantized without an importance matrix.")
         )
     if not file.contents.type.startswith(next(iter(types))):
         mix = ", ".join(f"{share:.0%} {name}" for name, share in types.items())
-        notes.append(f"Its linear weights are {mix}: llama.cpp takes another type where a row does not suit.")
+        mixed = f"Its linear weights are {mix}: llama.cpp takes another type where a row does not suit."
+        notes.append(Note(text=mixed, kind="method"))
     return notes
 
 
@@ -80,8 +81,9 @@ class LlamaSetup(Setup):
         case, executed = self.findings.case, self.findings.executed
         executed.engine_version, executed.engine_isa = report["build"]["version"], report["build"]["isa"]
         executed.properties["repacked"] = report["repacked"]
-        self.findings.notes.append(
-            f"{executed.engine_version} ran with {case.attention} attention and a cache in {case.kv_dtype}."
+        self.findings.note(
+            f"{executed.engine_version} ran with {case.attention} attention and a cache in {case.kv_dtype}.",
+            "method",
         )
 
     def _choose_attention(self) -> str:
@@ -99,7 +101,7 @@ class LlamaSetup(Setup):
         is_flash = is_flash_faster(speedups)
         for phase, speedup in speedups.items():
             if (forgone := 1 / speedup if is_flash else speedup) > 1 + _WORTH_A_NOTE:
-                self.findings.notes.append(
+                self.findings.note(
                     f"--flash-attention {'off' if is_flash else 'on'} would make {phase} about "
                     f"{forgone - 1:.0%} faster, but costs the other phase more."
                 )
@@ -120,4 +122,4 @@ class LlamaSetup(Setup):
             "--flash-attention": "on" if case.attention == "flash" else "off",
             **(more or {}),
         }
-        return loop_command("ovbench.engines.llama_cpp.loop", case, self.job.seconds, values)
+        return loop_command("llama_cpp", case, self.job.seconds, values)

@@ -77,4 +77,4 @@ class _LoopSetup(VariantSetup):
             "--extension": self.job.folder / library.name if library else None,
             "--rewind": rewinds,
         }
-        return loop_command("ovbench.engines.openvino.loop", case, self.job.seconds, values)
+        return loop_command("openvino", case, self.job.seconds, values)

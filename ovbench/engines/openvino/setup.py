@@ -33,7 +33,7 @@ class VariantSetup(Setup):
     def __init__(self, job: Job, int8_form: str | None) -> None:
         super().__init__(job)
         self._case, self._variant, self._int8_form = job.case, job.candidate.variants[-1], int8_form
-        self._note = self.findings.notes.append
+        self._note = self.findings.note
         self._cached_values = sum(math.prod(n or 1 for n in port.shape) for port in self._variant.ir.cache)
 
     def prepare(self) -> Script | None:
@@ -89,7 +89,8 @@ class VariantSetup(Setup):
         if self._case.workload != "step" and graph_set.int8_form == "convolution":
             self._note(
                 f"For `{self._case.workload}`, its int8 layers ran as 1x1 convolutions (see --int8-form), "
-                "as `ovbench export` writes them."
+                "as `ovbench export` writes them.",
+                "method",
             )
         if (
             self._case.workload == "step"
@@ -98,7 +99,8 @@ class VariantSetup(Setup):
         ):
             self._note(
                 "`step` runs its int8 layers as stored, and OpenVINO's int8 MatMul is slow on this CPU. "
-                "Judge by `generate`."
+                "Judge by `generate`.",
+                "method",
             )
         return graph_set
 
@@ -187,6 +189,8 @@ class VariantSetup(Setup):
         for name in sorted(stored & {"f16", "bf16"} - {precision}):
             remedy = f"--inference-precision {name} computes in it"
             cause = remedy if computes_in(name) else f"this CPU has no {name} arithmetic"
-            self._note(f"Its {name} weights are widened, and the arithmetic is {precision}: {cause}.")
+            self._note(
+                f"Its {name} weights are widened, and the arithmetic is {precision}: {cause}.", "method"
+            )
         for name in sorted(stored - {"f32", precision} - set(taken)):
             self._note(f"OpenVINO replaced its {name} weights by {' and '.join(taken)}.")

@@ -11,7 +11,7 @@ from ovbench.engines.looping import Loop, loop_parser, serve_or_print
 from ovbench.engines.torch.devices import Cpu, Cuda
 from ovbench.engines.torch.generator import TorchGenerator, try_methods
 from ovbench.engines.workloads import random_prompt
-from ovbench.errors import OvbenchError
+from ovbench.errors import Cause, OvbenchError
 from ovbench.models.architecture import DTYPES, instantiate, load_pretrained
 from ovbench.sources.synthetic import centre_of, spread_of
 from ovbench.system.console import format_bytes
@@ -33,7 +33,8 @@ def load_model(arguments: argparse.Namespace, device: Cpu) -> Any:
     if needed > free:
         raise OvbenchError(
             f"Out of memory: the weights take {format_bytes(needed)}, and {format_bytes(free)} is free. "
-            "Use a 16-bit --dtype, or a smaller model, --batch or --context."
+            "Use a 16-bit --dtype, or a smaller model, --batch or --context.",
+            Cause.OUT_OF_MEMORY,
         )
     if not arguments.synthetic:
         return load_pretrained(arguments.model, arguments.revision, settings, arguments.dtype, trust).to(

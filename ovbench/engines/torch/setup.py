@@ -38,7 +38,7 @@ class TorchSetup(Setup):
         self.findings.correct(attention=attention, torch_mode=mode, kv_dtype=precision)
         self._timed = self._command([attention], [mode])
         if case.device == "cpu" and not this_machine().computes_in(precision):
-            self.findings.notes.append(f"This CPU has no {precision} arithmetic, so PyTorch emulates it.")
+            self.findings.note(f"This CPU has no {precision} arithmetic, so PyTorch emulates it.")
         return Script(PYTHON, [self._timed])
 
     def memory_needed(self) -> int:
@@ -60,10 +60,10 @@ class TorchSetup(Setup):
         found.executed.bytes_per_pass, found.executed.int8_share = report["bytes_per_pass"], 0.0
         found.executed.properties["cuda_graphs"] = report["cuda_graphs"]
         if found.gpu and found.gpu.other_processes:
-            found.notes.append("Other processes were using the GPU. Stop them, or set CUDA_VISIBLE_DEVICES.")
+            found.note("Other processes were using the GPU. Stop them, or set CUDA_VISIBLE_DEVICES.")
         graphs = " as CUDA graphs" if report["cuda_graphs"] else ", in several pieces" * report["in_pieces"]
-        found.notes.append(
-            f"PyTorch ran {found.case.attention} attention in {found.case.torch_mode} mode{graphs}."
+        found.note(
+            f"PyTorch ran {found.case.attention} attention in {found.case.torch_mode} mode{graphs}.", "method"
         )
 
     def _choose_method(self) -> list[str]:
@@ -82,7 +82,7 @@ class TorchSetup(Setup):
                 f"PyTorch cannot run it that way ({causes}). Leave out --attention and --torch-mode."
             )
         if "compiled" in modes and not any(method.endswith("/compiled") for method in working):
-            self.findings.notes.append(f"torch.compile did not work: {trials[f'{attentions[0]}/compiled']}")
+            self.findings.note(f"torch.compile did not work: {trials[f'{attentions[0]}/compiled']}")
         return min(working, key=trials.get).split("/")
 
     def _start(self, command: Command) -> AbstractContextManager[Remote]:
@@ -105,4 +105,4 @@ class TorchSetup(Setup):
             "--try-methods": search,
             "--trust-remote-code": self.job.workspace.trust_remote_code,
         }
-        return loop_command("ovbench.engines.torch.loop", case, self.job.seconds, values)
+        return loop_command("torch", case, self.job.seconds, values)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ovbench.errors import InputError
+from ovbench.errors import Cause, InputError
 from ovbench.results.causes import classify
 from ovbench.results.fields import FIELDS, Row
 from ovbench.system.files import shown_path
@@ -45,7 +45,7 @@ def failed(row: Row, reason: str, evidence: str = "") -> Row:
     return row | {
         "status": "failed",
         "reason": reason[:200],
-        "cause": classify(evidence) if cause == "error" else cause,
+        "cause": (classify(evidence) if cause is Cause.OTHER else cause).value,
     }
 
 

@@ -1,1 +1,0 @@
-"""The modules that scripts of ovbench 0.1 run."""

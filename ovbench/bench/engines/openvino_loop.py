@@ -1,3 +1,0 @@
-from ovbench.engines.openvino.loop import main
-
-main()

@@ -1,3 +1,0 @@
-from ovbench.engines.torch.loop import main
-
-main()
