@@ -11,6 +11,7 @@ from hypothesis import settings
 
 import ovbench
 from ovbench.compression.recipe.loading import load_recipes
+from ovbench.runtime.llama.library import missing_extra
 from ovbench.settings import as_list
 from ovbench.system.processes import QUIET_LIBRARIES
 from tests import chats, tiny
@@ -71,6 +72,11 @@ class Workspace:
             key: value for key, value in SMALL_BUDGET.items() if has_int8_inputs or "calibration" in key
         }
         return ovbench.compress(source or self.checkpoint, recipe, set=budget | overrides, **options)
+
+
+def pytest_collection_modifyitems(items):
+    for item in (item for item in items if item.get_closest_marker("llama")):
+        item.add_marker(pytest.mark.skipif(bool(missing_extra()), reason="needs `make install-llama`"))
 
 
 @pytest.fixture(autouse=True)

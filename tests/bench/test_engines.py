@@ -61,11 +61,11 @@ def test_a_session_runs_one_prompt_or_one_token_at_a_time(built, tmp_path, monke
         for count in (1, 1, 4, 3):  # Three times through three new tokens.
             session.worker.pause()
             turns.append((session.prefill if phase == "prefill" else session.next_token)(count))
-        report = session.report()
+        report, peak = session.report(), session.worker.peak_rss_mb()
     assert [len(timed.latencies_ms) for timed in turns] == [1, 1, 4, 3]
     assert min(latency for timed in turns for latency in timed.latencies_ms) > 0
     assert report["properties"]["INFERENCE_PRECISION_HINT"] == "f32"
-    assert min(report["compile_ms"], report["peak_rss_mb"]) > 0
+    assert min(report["compile_ms"], peak) > 0
     assert phase != "decode" or length == 3
     if (engine, phase) == ("openvino", "decode"):  # The cache was trimmed, and the prompt not run again.
         prompt = random_prompt(tiny.VOCABULARY, 1, 24)

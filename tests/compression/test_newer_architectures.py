@@ -42,10 +42,17 @@ def test_fp32_has_the_logits_of_transformers_and_each_variant_runs_on_both_kerne
             assert tiny.relative_error(tiny.openvino_logits(fp32 / graph, tokens, prompt), expected) < 1e-3
     for variant in map(Variant.open, others):
         stock = tiny.openvino_logits(variant.folder / "graphs/stateful.xml", tokens, prompt)
-        # Pruning leaves little of random weights. Unrelated logits would be 1.4 off.
-        pruned = 1.2 if checkpoint.name.startswith(("gemma3", "phi3")) else 0.9
-        limit = pruned if variant.audit.sparsity > 0.3 else 0.4 if variant.audit.weight_bits < 8 else 0.15
-        assert tiny.relative_error(stock, expected) < limit, variant.name
+        if variant.audit.sparsity > 0.3:
+            # Pruning leaves little of random weights, but each token's logits still resemble their own.
+            alike, unrelated = (
+                np.corrcoef(stock.ravel(), other.ravel())[0, 1] for other in (expected, expected[::-1])
+            )
+            least = 0.2 if checkpoint.name.startswith(("gemma3", "phi3")) else 0.5
+            assert alike > least + abs(unrelated), variant.name
+            assert np.linalg.norm(stock) == pytest.approx(np.linalg.norm(expected), rel=0.2), variant.name
+        else:
+            limit = 0.4 if variant.audit.weight_bits < 8 else 0.15
+            assert tiny.relative_error(stock, expected) < limit, variant.name
         if variant.audit.weight_bits <= 8 and variant.name != "nf4":
             graphs = GraphSet.open(variant, usual_kernel(variant) or "packed", None, tmp_path)
             ours = tiny.openvino_logits(graphs.graph("stateful").xml, tokens, prompt, graphs.library)

@@ -161,7 +161,14 @@ def test_a_decision_fits_a_ticket_and_its_commands_run_as_printed(copy, monkeypa
         ("w8a8", "stock"),
     ]
     best, text = decision.best, decision.render("markdown")
-    assert best["speedup_high"] >= max(row["speedup_low"] for row in decision.rows) * 0.98
+    rates = [row["tokens_per_s"] for row in decision.rows]
+    (baseline,) = (row["tokens_per_s"] for row in decision.rows if row["variant"] == "fp32")
+    assert (
+        rates
+        == sorted(rates, reverse=True)
+        == pytest.approx([baseline * row["speedup"] for row in decision.rows])
+    )
+    assert best["degraded"] is False and best["kl_divergence"] <= decision.rows[0]["kl_divergence"] + 1e-6
     assert len(text.splitlines()) <= 40 and text.splitlines()[2].startswith(f"- Deploy {best['variant']}")
     assert all(
         words in text
@@ -199,7 +206,8 @@ def test_what_is_clearly_out_is_neither_timed_nor_built(copy, monkeypatch):
     assert re.search(
         r"not timed: w8a8\. Not tried, as the milder w8a8 .*: w8a8-sparse50", decision.sentences[-1]
     )
-    assert not Path("models/tiny/w8a8-sparse50").exists() and "perplexity" in decision.render()
+    assert not Path("models/tiny/w8a8-sparse50").exists()
+    assert re.search(rf"(?m)^w8a8 .* {decision.rows[1]['perplexity']:.1f} ", decision.render())
 
 
 def test_capacity_as_the_objective(copy, monkeypatch):
@@ -212,10 +220,7 @@ def test_capacity_as_the_objective(copy, monkeypatch):
         "slo": "ttft=99s",
     }
     text = " ".join(ovbench.recommend("models/tiny", **given).render().split())
-    assert (
-        "fp32 at least 2 " in text
-        and " at least " in ovbench.report().partition("SLO")[2].partition("\n\n")[2]
-    )
+    assert "fp32 at least 2 " in text and re.search(r"(?m)^fp32 .* at least", ovbench.report())
     assert "at least 2 users" in text and "99 s for the first token" in text and "TPOT ms" in text
 
 

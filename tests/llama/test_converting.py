@@ -13,6 +13,8 @@ from ovbench.sources.tokenizer import load_tokenizer
 from tests import tiny
 from tests.llama.parts import QUICK, logits, stored
 
+pytestmark = pytest.mark.llama
+
 _SCALED = {"rope_theta": 100.0, "factor": 4.0, "original_max_position_embeddings": 32}
 _LLAMA3 = _SCALED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 

@@ -14,6 +14,8 @@ from ovbench.system.child import call_in_child
 from tests import tiny
 from tests.llama.parts import QUICK, SCORING, stored
 
+pytestmark = pytest.mark.llama
+
 
 def with_loud_inputs(model):
     for layer in model.model.layers:

@@ -21,6 +21,8 @@ from ovbench.system.machine import this_machine
 from tests import tiny
 from tests.llama.parts import QUICK, SCORING, flags, logits, rewrite, stored
 
+pytestmark = pytest.mark.llama
+
 FIXED = QUICK | {"flash_attention": "on"}
 
 

@@ -127,6 +127,7 @@ def test_its_samples_stay_out_of_reports_and_exports(study):
 
 
 @only("a323788")
+@pytest.mark.llama
 def test_its_chats_and_gguf_files_are_known_again(study):
     files = {path: path.stat().st_mtime_ns for path in Path("models").rglob("*") if path.is_file()}
     ovbench.compress("Tiny", "w8a8", name="chatty", calibration="chats.jsonl", set=BUDGET)

@@ -135,6 +135,7 @@ def genai_tokens(folder):
     return tokens, tokenizer.decode(tokens)
 
 
+@pytest.mark.llama
 @pytest.mark.parametrize("named", ["LlamaTokenizerFast", "GPT2Tokenizer"])
 def test_the_ids_are_those_of_tokenizer_json_whatever_class_is_named(tmp_path, monkeypatch, named):
     import gguf

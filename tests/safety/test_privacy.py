@@ -6,6 +6,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
 from transformers import AutoTokenizer
 
 from tests import tiny
@@ -24,6 +25,7 @@ evaluations: [{data: chats.jsonl, windows: 2}, {data: text.txt, window: 32, wind
 """
 
 
+@pytest.mark.llama
 def test_no_command_writes_a_planted_word(chat_model):
     records = [{"messages": messages} for messages in some_chats(40, f"{WORD} ")]
     save("chats.jsonl", [*records, {"messages": chat(f"{WORD} refuse", "no")}])

@@ -201,21 +201,13 @@ def test_a_sweep_serves_and_its_other_cases_keep_their_keys(toy):
     assert ovbench.sweep("sweep.yaml") == rows
 
 
-@pytest.mark.parametrize("kernel", ["stock", "packed"])
-def test_an_exports_snippets_run_and_agree(here, kernel):
-    tiny.cli(
-        "export",
-        here.model / "w8a8",
-        "--kernel",
-        kernel,
-        "--int8-form",
-        "matmul",
-        "--out",
-        "out",
-        cwd=here.root,
-    )
-    alone, together = (
-        subprocess.run([sys.executable, f"out/{name}.py", *prompts], capture_output=True, check=True).stdout
-        for name, prompts in (("generate", ["kato mi"]), ("serve", ["kato mi", "ren"]))
-    )
-    assert len(alone) > 16 and together.startswith(alone[:4]) and len(together) > len(alone)
+@pytest.mark.parametrize(("name", "kernel"), [("fp32", "stock"), ("w8a8", "packed")])
+def test_an_exports_programs_print_the_same_answers_alone_and_together(here, name, kernel):
+    def printed(program, *prompts):
+        return subprocess.run(
+            [sys.executable, f"out/{program}", *prompts], capture_output=True, check=True
+        ).stdout
+
+    tiny.cli("export", here.model / name, "--kernel", kernel, "--out", "out", cwd=here.root)
+    first, second = (printed("generate.py", prompt) for prompt in ("kato mi", "ren"))
+    assert first != second and printed("serve.py", "kato mi", "ren") == first + second
