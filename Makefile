@@ -58,7 +58,7 @@ test-gpu-install: $(GPU_INSTALLED)
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run -Werror ovbench/kernels/csrc/* tests/kernels/*pp
+	$(BIN)/clang-format --dry-run -Werror ovbench/artifacts/kernels/csrc/* tests/kernels/*pp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

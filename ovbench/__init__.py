@@ -3,7 +3,7 @@
 import os
 
 from ovbench.api import compare, compress, evaluate, export, load_results, recommend, report, run, sweep
-from ovbench.errors import InputError, OvbenchError
+from ovbench.system.errors import InputError, OvbenchError
 
 # OpenVINO and NNCF report usage when imported, unless this is set first. Children inherit it.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"

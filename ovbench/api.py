@@ -15,6 +15,7 @@ from ovbench.system.support import require_supported_system
 
 if TYPE_CHECKING:
     from ovbench.decision.decision import Decision
+    from ovbench.results.fields import Row
 
 PathName = str | os.PathLike[str]
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -41,9 +42,9 @@ def compress(
     The files of the `gguf` types follow them.
     """
     _begin()
+    from ovbench.bench.targets.orders import gguf_maker
     from ovbench.compression.settings import Building
     from ovbench.compression.variants import compress_source
-    from ovbench.targets.orders import gguf_maker
 
     building, reference = Building.take(locals()), os.fspath(source or "")
     make_files = gguf_maker(reference, building) if building.gguf else list
@@ -59,12 +60,12 @@ def run(targets: Paths, **options: Any) -> list[dict[str, Any]]:
 
     prices = read_prices(options.pop("price", None))
     add_costs(rows := _measure(targets, options, times=True), prices)
-    return rows
+    return _flat(rows)
 
 
 def evaluate(targets: Paths, **options: Any) -> list[dict[str, Any]]:
     """Score the targets, save the results, and return a `quality` row for each variant."""
-    return _measure(targets, options, times=False)
+    return _flat(_measure(targets, options, times=False))
 
 
 def sweep(file: str | os.PathLike[str], *, dry_run: bool = False, **options: Any) -> list[dict[str, Any]]:
@@ -75,14 +76,12 @@ def sweep(file: str | os.PathLike[str], *, dry_run: bool = False, **options: Any
     from ovbench.sweeping.running import open_sweep, run_sweep
 
     opened = open_sweep(file, **options)
-    return planned_rows(*opened) if dry_run else make_rows(run_sweep(*opened))
+    return _flat(planned_rows(*opened) if dry_run else make_rows(run_sweep(*opened)))
 
 
 def load_results(paths: Paths = "results", *, baseline: str | None = None) -> list[dict[str, Any]]:
     """The rows of ovbench's and other tools' results: files, or folders that are searched."""
-    from ovbench.results.readers.files import load_rows
-
-    return load_rows(map(Path, _paths(paths)), baseline)
+    return _flat(_load_rows(paths, baseline))
 
 
 def recommend(
@@ -99,9 +98,9 @@ def recommend(
     from ovbench.decision.decision import FORMATS, decide
     from ovbench.decision.objectives import OBJECTIVES
     from ovbench.decision.search import search_candidates
-    from ovbench.errors import require_choice
     from ovbench.reporting import formats, reports, selection
-    from ovbench.settings import as_list
+    from ovbench.system.errors import require_choice
+    from ovbench.system.settings import as_list
 
     outputs = {
         path: require_choice("format", formats.chosen_format(format, path), FORMATS)
@@ -139,13 +138,13 @@ def export(
 ) -> Path:
     """Write a variant for deployment, with a README of what `results` knows of it. Returns its folder."""
     _begin()
+    from ovbench.artifacts.export import ExportOptions
+    from ovbench.artifacts.export_folder import usual_export_folder
+    from ovbench.artifacts.graph_set import KERNELS
+    from ovbench.artifacts.locks import held
     from ovbench.decision.deploying import export_described
     from ovbench.engines.openvino.family import OpenVinoSettings
-    from ovbench.errors import require_choice
-    from ovbench.runtime.export import ExportOptions
-    from ovbench.runtime.export_folder import usual_export_folder
-    from ovbench.runtime.graph_set import KERNELS
-    from ovbench.runtime.locks import held
+    from ovbench.system.errors import require_choice
 
     kernel, named = require_choice("kernel", kernel, KERNELS), OpenVinoSettings.take(locals())
     options = ExportOptions(kernel, named.int8_form, last_logits, force, trust_remote_code)
@@ -168,9 +167,9 @@ def compare(
     import dataclasses
 
     from ovbench.decision import comparison, interleaving
-    from ovbench.errors import InputError
     from ovbench.results.store import load_records
-    from ovbench.settings import flag_name, percent_flag
+    from ovbench.system.errors import InputError
+    from ovbench.system.settings import flag_name, percent_flag
 
     given = {"--fail-slower": fail_slower, "--fail-perplexity": fail_perplexity}
     limits = [None if value is None else percent_flag(flag, value) for flag, value in given.items()]
@@ -203,9 +202,9 @@ def report(
     plot_format: str = "png",
 ) -> str:
     """Saved results as a table, a page, CSV or JSON. Each `output` gets them in its own format."""
-    from ovbench.errors import require_choice
     from ovbench.reporting import formats, reports, selection
-    from ovbench.settings import as_list
+    from ovbench.system.errors import require_choice
+    from ovbench.system.settings import as_list
 
     plot_format, shape = (
         require_choice("plot format", plot_format, ("png", "svg")),
@@ -216,7 +215,7 @@ def report(
         formats.renderer(formats.chosen_format(format, path), as_list(group_by), shape, details=details)
         for path in outputs
     ]
-    rows = load_results(paths, baseline=baseline)
+    rows = _load_rows(paths, baseline)
     selection.add_costs(rows, selection.read_prices(price))
     rows = selection.filtered(rows, [filter] if isinstance(filter, str) else filter or ())
     rows = selection.ordered(rows, as_list(sort))
@@ -235,15 +234,22 @@ def _begin() -> None:
     remove_dead_scratch()
 
 
-def _measure(targets: Paths, keywords: dict[str, Any], *, times: bool) -> list[dict[str, Any]]:
+def _measure(targets: Paths, keywords: dict[str, Any], *, times: bool) -> list[Row]:
     _begin()
-    from ovbench.bench.request import Request, require_use
     from ovbench.bench.running import measure
     from ovbench.results.rows import make_rows
 
-    request = Request.of(keywords, times=times)
-    require_use(keywords, request)
-    return make_rows(measure(_paths(targets), request))
+    return make_rows(measure(_paths(targets), keywords, times=times))
+
+
+def _load_rows(paths: Paths, baseline: str | None) -> list[Row]:
+    from ovbench.results.readers.files import load_rows
+
+    return load_rows(map(Path, _paths(paths)), baseline)
+
+
+def _flat(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    return [row.flat() for row in rows]
 
 
 def _paths(given: Paths) -> list[str]:

@@ -10,10 +10,10 @@ from filelock import FileLock
 from hypothesis import settings
 
 import ovbench
+from ovbench.artifacts.llama.library import missing_extra
 from ovbench.compression.recipe.loading import load_recipes
-from ovbench.runtime.llama.library import missing_extra
-from ovbench.settings import as_list
 from ovbench.system.processes import QUIET_LIBRARIES
+from ovbench.system.settings import as_list
 from tests import chats, tiny
 
 # Two test processes with two spinning threads each would slow each other several times over.

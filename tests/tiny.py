@@ -191,6 +191,20 @@ def openvino_logits(xml, tokens, prompt, extension=None):
     return np.concatenate(logits, axis=1)
 
 
+def scored(folder, kernel="stock", **keys):
+    from ovbench.artifacts.graph_set import GraphSet
+    from ovbench.artifacts.variant import Variant
+    from ovbench.engines.openvino.scored import OpenVinoModel
+    from ovbench.results.schema import Case
+
+    case = Case(model="", variant="", engine="openvino", inference_precision="f32", threads=1, **keys)
+    return OpenVinoModel(case, GraphSet.open(Variant.open(folder), kernel, None, folder), False)
+
+
+def scored_logits(folder, tokens, **keys):
+    return scored(folder, **keys).load_logits()[0](tokens).copy()
+
+
 def some_tokens(batch=2, length=20):
     return np.random.default_rng(1).integers(VOCABULARY, size=(batch, length))
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ovbench.artifacts.kernels.build import kernel_library
 from ovbench.engines.looping import wall_clock
-from ovbench.kernels.build import kernel_library
 from ovbench.results.statistics import paired_speedup
 from ovbench.system.bandwidth import measure_bandwidth
 from ovbench.system.machine import this_machine
@@ -45,7 +45,7 @@ def stock_layer(x: Any, weights: np.ndarray, bits: int, as_convolution: bool) ->
     import openvino as ov
     import openvino.opset13 as ops
 
-    from ovbench.runtime.ir_writer import pack_codes
+    from ovbench.artifacts.ir_writer import pack_codes
 
     size, scale = len(weights), 1 / np.linalg.norm(weights[0].astype(np.float32))
     if bits == 4:
@@ -70,8 +70,8 @@ def chain(name: str, options: argparse.Namespace, *, ours: bool) -> tuple[Any, i
     import openvino as ov
     import openvino.opset13 as ops
 
-    from ovbench.kernels.extension import Extension
-    from ovbench.kernels.layers import read_layer
+    from ovbench.artifacts.kernels.extension import Extension
+    from ovbench.artifacts.kernels.layers import read_layer
 
     extension, weights, bits = Extension(kernel_library()), some_weights(name, options.size), FORMATS[name][0]
     x = source = ops.parameter([1, -1, options.size], np.float32)

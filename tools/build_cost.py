@@ -27,8 +27,8 @@ def write_checkpoint(card: str, folder: Path) -> None:
     from transformers import AutoTokenizer
 
     from ovbench.models.architecture import instantiate
-    from ovbench.sources.source import resolve_source
-    from ovbench.sources.synthetic import SyntheticWeights
+    from ovbench.models.source import resolve_source
+    from ovbench.models.synthetic import SyntheticWeights
 
     with torch.device("meta"):
         model = instantiate(None, resolve_source(card).config, card, False, torch.bfloat16)

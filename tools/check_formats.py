@@ -24,13 +24,14 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
+from ovbench.artifacts.graph_set import GraphSet
+from ovbench.artifacts.variant import Variant
 from ovbench.compression.build import build
 from ovbench.compression.plan import plan_jobs
 from ovbench.compression.recipe.loading import load_recipes
 from ovbench.engines.openvino.scored import OpenVinoModel
+from ovbench.models.source import resolve_source
 from ovbench.results.schema import Case
-from ovbench.runtime.variant import Variant
-from ovbench.sources.source import resolve_source
 
 GROUP = 64
 
@@ -164,7 +165,7 @@ def kept_logits(folder: Path, tokens: np.ndarray) -> np.ndarray:
     build(source, jobs, None, force=True, trust_remote_code=False)
     case = Case(model="", variant="keep", engine="openvino", inference_precision="f32", threads=1)
     return (
-        OpenVinoModel(case, folder, Variant.open(jobs[0].folder).ir, None, False)
+        OpenVinoModel(case, GraphSet.open(Variant.open(jobs[0].folder), "stock", None, folder), False)
         .load_logits()[0](tokens)
         .copy()
     )

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import ovbench
+from ovbench.artifacts.graph_set import GraphSet
+from ovbench.artifacts.variant import Variant
 from ovbench.engines.genai.pipeline import Pipeline
-from ovbench.engines.genai.traffic import Ask, Event, Traffic
+from ovbench.engines.serving.traffic import Ask, Event, Traffic
 from ovbench.results.schema import Round
 from ovbench.results.serving import Load
 from ovbench.results.statistics import paired_speedup
-from ovbench.runtime.graph_set import GraphSet
-from ovbench.runtime.variant import Variant
 
 CONTEXT, NEW_TOKENS, WAVES = 512, 32, 6
 Figures = dict[str, Any]
@@ -34,7 +34,7 @@ class Stamped(Pipeline):
 
     def step(self) -> list[Event]:
         for event in (events := super().step()):
-            self.streams[event.request] += [time.time()] * event.tokens
+            self.streams[event.request] += [time.time()] * len(event.tokens)
         return events
 
 
@@ -51,7 +51,7 @@ def streams(options: argparse.Namespace, scratch: Path) -> tuple[Figures, Figure
     traffic.time_slice(WAVES * users)
     end = time.time()
     traffic.drain()
-    pipeline.close()
+    pipeline.cancel_all()
     every = pipeline.streams.values()
     counted = [times for times in every if start < times[0] <= end]
     return Load(users, [Round(phases={}, served=traffic.served())], None).figures(), {
@@ -65,7 +65,7 @@ def generate(options: argparse.Namespace, scratch: Path) -> tuple[Figures, Figur
     shared = {"kernel": options.kernel, "results": scratch, "rounds": 1}
     flags = {
         "serve": {"users": 1, "requests": 4, "seconds": 0},
-        "generate": {"engine": "openvino", "seconds": 2},
+        "generate": {"seconds": 2},
     }
     rows = {
         workload: ovbench.run(options.variant, workload=workload, **flags[workload], **shared)

@@ -3,20 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ovbench.bench.plan import plan_cases
+from ovbench.artifacts.artifact import Artifact, Checkpoint, Gguf, Variants
+from ovbench.bench.plan import plan_scores, plan_timings
 from ovbench.bench.request import Request
+from ovbench.bench.scoring.scoring import Evaluation
+from ovbench.bench.targets.ggufs import gguf_files, given_files, missing_types
+from ovbench.bench.targets.orders import Order, asked_recipes, order_for
+from ovbench.bench.targets.target import resolve_targets
 from ovbench.compression.settings import Building
-from ovbench.engines.base import Candidate
-from ovbench.errors import InputError, require_choice
-from ovbench.evaluation.scoring import Evaluation
-from ovbench.targets.ggufs import file_candidates, gguf_files, missing_types
-from ovbench.targets.orders import Order, asked_recipes, order_for
-from ovbench.targets.target import resolve_targets
+from ovbench.system.errors import InputError, require_choice
 
 
 def check_request(
     references: Sequence[str], request: Request
-) -> tuple[list[Order], list[Candidate], Evaluation | None]:
+) -> tuple[list[Order], list[Gguf], Evaluation | None]:
     """Returns what must be built, the GGUF files that were given, and the scoring."""
     if not references:
         raise InputError(
@@ -31,24 +31,24 @@ def check_request(
             "With --recipe, --gguf, --set or --synthetic, give a source."
         )
     taken = {(order.target.model, name) for order in orders for name in building.gguf}
-    files = list(file_candidates((path for found in paths.values() for path in found), taken).values())
+    files = list(given_files((path for found in paths.values() for path in found), taken).values())
     for order in orders:
         _require_runnable(order, request)
         _require_out_to_hold(order, building)
-    if request.measures.baseline and (request.engines_for("variants") or building.gguf or files):
+    if request.measures.baseline and (request.runs(Variants) or building.gguf or files):
         require_choice(
             "baseline", request.measures.baseline, {*_names(orders, request), *(file.name for file in files)}
         )
     if not (request.scores_text or request.tasks.tasks):
         return orders, files, None
-    builds = request.engines_for("variants")
+    builds = request.runs(Variants)
     synthetic = [
         *(
             order.target.reference
             for order in orders
             if (order.is_synthetic() if builds else order.target.source().synthetic)
         ),
-        *(file.gguf.path for file in files if file.gguf and file.synthetic),
+        *(file.file.path for file in files if file.file and file.synthetic),
     ]
     if synthetic:
         raise InputError(
@@ -69,7 +69,7 @@ def _orders(references: Sequence[str], request: Request) -> list[Order]:
     }
     return [
         replace(
-            order_for(target, asked, building) if request.engines_for("variants") else Order(target, []),
+            order_for(target, asked, building) if request.runs(Variants) else Order(target, []),
             gguf_types=missing.pop(target.model_folder.resolve(), {}),
         )
         for target, asked in zip(targets, asked_recipes(targets, building) if targets else (), strict=True)
@@ -86,23 +86,21 @@ def _require_out_to_hold(order: Order, building: Building) -> None:
 
 
 def _require_runnable(order: Order, request: Request) -> None:
-    target, engines = order.target, request.engines_for("variants")
+    target = order.target
     if target.hybrids and not request.times:
         hybrid = next(iter(target.hybrids))
         raise InputError(f"{hybrid} is a hybrid, which only `run` can time. Score its two variants.")
-    configs = [(config, engines) for config in (order.configs() if engines else ())]
-    configs += [(target.source().config, [request.gguf_engine])] if order.gguf_types else []
-    for config, weights in configs if request.times else ():
-        for planned in plan_cases(Candidate(target.model, "", config), weights, request.workloads):
-            if not planned.case.data_shape:  # That sets the context, once the graph is known.
-                planned.require_within_limit()
+    configs = order.configs() if request.runs(Variants) else []
+    artifacts: list[Artifact] = [Variants(target.model, "", config) for config in configs]
+    artifacts += [Gguf(target.model, "", target.source().config)] if order.gguf_types else []
+    for planned in (planned for artifact in artifacts for planned in plan_timings(artifact, request)):
+        if not planned.case.runtime.data_shape:  # That sets the context, once the graph is known.
+            planned.require_within_limit()
 
 
 def _names(orders: Sequence[Order], request: Request) -> Iterator[str]:
     for order in orders:
-        yield from order.target.names if request.engines_for("variants") else ()
+        yield from order.target.names if request.runs(Variants) else ()
         yield from request.building.gguf
-        itself = Candidate(order.target.model, "", {}, recipes=request.building.recipe)
-        yield from (
-            planned.case.variant for planned in plan_cases(itself, request.engines_for("source"), None)
-        )
+        itself = Checkpoint(order.target.model, "", {}, recipes=request.building.recipe)
+        yield from (planned.case.variant for planned in plan_scores(itself, request))

@@ -39,7 +39,7 @@ def command(
 
     from ovbench.decision.changes import changes_table
     from ovbench.decision.comparison import Change
-    from ovbench.errors import require_choice
+    from ovbench.system.errors import require_choice
 
     output_format = require_choice("format", output_format, ("table", "json"))
     limits = {"fail_slower": fail_slower, "fail_perplexity": fail_perplexity}

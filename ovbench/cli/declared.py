@@ -8,10 +8,10 @@ from typer import Option, Typer
 from typer.core import TyperCommand
 from typer.main import get_command
 
-from ovbench.errors import InputError
+from ovbench.system.errors import InputError
 
 if TYPE_CHECKING:
-    from ovbench.settings import Setting
+    from ovbench.system.settings import Setting
 
 _PASSED_ON = "benchmark_app_args"  # What follows `--`.
 

@@ -9,8 +9,8 @@ def command(
     """Show what this machine can accelerate."""
     import json
 
-    from ovbench.errors import require_choice
     from ovbench.inspection.diagnosis import diagnose
+    from ovbench.system.errors import require_choice
     from ovbench.system.terminal import Column, terminal_table
 
     output_format = require_choice("format", output_format, ("table", "json"))

@@ -17,8 +17,8 @@ def command(
     output_format: TableOrJson = "table",
 ) -> None:
     """Audit a variant's layers, or say what a checkpoint is."""
-    from ovbench.errors import require_choice
-    from ovbench.runtime.variant import is_variant, variant_folders
+    from ovbench.artifacts.variant import is_variant, variant_folders
+    from ovbench.system.errors import require_choice
 
     output_format = require_choice("format", output_format, ("table", "json"))
     path = Path(target).expanduser()
@@ -29,10 +29,10 @@ def command(
 
 
 def _inspect_variant(folder: Path, output_format: str) -> None:
-    from ovbench.errors import OvbenchError
+    from ovbench.artifacts.variant import Variant
     from ovbench.inspection.audit import audit_json, audit_table
-    from ovbench.runtime.variant import Variant
     from ovbench.system.checksums import first_changed
+    from ovbench.system.errors import OvbenchError
 
     variant = Variant.open(folder)
     audit = variant.audit_afresh()
@@ -47,9 +47,9 @@ def _inspect_variant(folder: Path, output_format: str) -> None:
 def _inspect_source(reference: str, revision: str | None, output_format: str) -> None:
     import json
 
-    from ovbench.errors import InputError
     from ovbench.inspection.source_facts import source_facts, source_table
-    from ovbench.sources.source import resolve_source
+    from ovbench.models.source import resolve_source
+    from ovbench.system.errors import InputError
 
     facts = source_facts(resolve_source(reference, revision=revision))
     print(json.dumps(facts, indent=1) if output_format == "json" else source_table(facts))

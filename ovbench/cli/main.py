@@ -83,7 +83,7 @@ def main() -> None:
     except BrokenPipeError:
         os._exit(0)
     except Exception as error:
-        from ovbench.errors import explain
+        from ovbench.system.errors import explain
 
         explained = explain(error)
         say(f"error: {explained}")

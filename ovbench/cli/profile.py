@@ -10,13 +10,13 @@ def command(flags: Context, folder: VariantFolder, output_format: TableOrJson = 
     """Show where a token's time goes."""
     import json
 
+    from ovbench.artifacts.locks import held
     from ovbench.bench.request import Request
-    from ovbench.errors import require_choice
     from ovbench.inspection.profiles import profile_rows, profile_table
-    from ovbench.runtime.locks import held
+    from ovbench.system.errors import require_choice
 
     output_format = require_choice("format", output_format, ("table", "json"))
-    request = Request.of(flags.obj | {"workload": "generate", "engine": "openvino"}, times=True)
+    request = Request.of(flags.obj | {"workload": "generate"}, times=True)
     with held(folder) as variant:
-        rows = profile_rows(variant, request.engines[0], request.workloads, request.workspace)
+        rows = profile_rows(variant, request)
     print(json.dumps(rows, indent=1) if output_format == "json" else profile_table(rows))

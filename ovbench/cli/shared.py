@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from ovbench.errors import CutShort
 from ovbench.system.console import say
+from ovbench.system.errors import CutShort
 
 
 def several(text: str, metavar: str) -> Any:
@@ -42,12 +42,13 @@ def print_measured(
     """Call `run` or `evaluate` with a command's flags, and print the rows. A failed case exits 1."""
     from ovbench.decision.quality_gate import not_within_limit
     from ovbench.reporting.formats import renderer
+    from ovbench.results.fields import Row
 
     render = renderer(output_format, details=details)
     try:
-        rows = measure(targets, **flags)
+        rows = [Row(**keys) for keys in measure(targets, **flags)]
     except CutShort as stopped:
-        sys.stdout.write(render(stopped.rows) if stopped.rows else "")
+        sys.stdout.write(render([Row(**keys) for keys in stopped.rows]) if stopped.rows else "")
         raise Exit(130) from None
     sys.stdout.write(render(rows))
     if flags.get("max_perplexity_increase") and (names := ", ".join(not_within_limit(rows))):
@@ -56,5 +57,5 @@ def print_measured(
             f"{flags['max_perplexity_increase']}."
         )
         raise Exit(1)
-    if any(row["status"] == "failed" for row in rows):
+    if any(row.status == "failed" for row in rows):
         raise Exit(1)

@@ -40,6 +40,7 @@ def command(
     Flags replace what the file says.
     """
     from ovbench.reporting.formats import renderer, text_of
+    from ovbench.results.fields import Row
     from ovbench.sweeping import preview
     from ovbench.sweeping.running import open_sweep
     from ovbench.system.ownership import write_output
@@ -48,9 +49,9 @@ def command(
     flags |= {"executor": executor, "address": address, "clearml": clearml}
     render = renderer(output_format := output_format.lower())
     if not (dry_run or coverage or script):
-        rows = api.sweep(**flags)
+        rows = [Row(**keys) for keys in api.sweep(**flags)]
         sys.stdout.write(render(rows))
-        raise Exit(any(row["status"] == "failed" for row in rows))
+        raise Exit(any(row.status == "failed" for row in rows))
     plan, options = open_sweep(**flags)
     if script:
         write_output(script, preview.as_script(plan), executable=True)

@@ -18,17 +18,17 @@ from ovbench.compression.schemes.base import Scheme
 from ovbench.compression.train.student import Student
 from ovbench.compression.walk import walk
 from ovbench.compression.windows import random_windows, sample_windows
-from ovbench.errors import Cause, InputError, OvbenchError
 from ovbench.models.config import context_limit
 from ovbench.models.meta_model import MetaModel, open_weights
 from ovbench.models.sizes import Sizes
-from ovbench.sources.source import Source
-from ovbench.sources.text import Text, tokenize
-from ovbench.sources.tokenizer import load_tokenizer
+from ovbench.models.source import Source
 from ovbench.system.console import format_bytes, format_seconds, say, warn
+from ovbench.system.errors import Cause, InputError, OvbenchError
 from ovbench.system.files import folder_lock
 from ovbench.system.machine import usable_cpus
 from ovbench.system.scratch import scratch_folder
+from ovbench.text.corpus import Text, tokenize
+from ovbench.text.tokenizer import load_tokenizer
 
 _SYNTHETIC = "Synthetic weights: masks are random, and nothing was calibrated on text."
 # Variants that agree on these share one pass through the blocks.

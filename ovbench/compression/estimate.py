@@ -8,9 +8,9 @@ import torch
 from ovbench.compression.plan import Job
 from ovbench.compression.recipe.schema import Recipe
 from ovbench.compression.schemes.base import LOGIT_COPIES, Footprint
-from ovbench.errors import Cause, InputError
 from ovbench.models.meta_model import MetaModel
 from ovbench.system.console import format_bytes
+from ovbench.system.errors import Cause, InputError
 from ovbench.system.machine import available_memory, free_disk
 from ovbench.system.ownership import draft_of
 

@@ -4,15 +4,15 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from ovbench.artifacts.locks import unused
+from ovbench.artifacts.manifest import Manifest, SourceRecord, TextRecord, read_manifest
+from ovbench.artifacts.variant import own_files_of, variant_folders
 from ovbench.compression.plan import fingerprint_of
-from ovbench.errors import InputError
-from ovbench.runtime.locks import unused
-from ovbench.runtime.manifest import Manifest, SourceRecord, TextRecord, read_manifest
-from ovbench.runtime.variant import own_files_of, variant_folders
-from ovbench.sources.description import GENERATION_FILE, description_checksums
-from ovbench.sources.source import Source
+from ovbench.models.source import Source
 from ovbench.system.console import say
+from ovbench.system.errors import InputError
 from ovbench.system.files import read_json_object
+from ovbench.system.model_files import GENERATION_FILE, description_checksums
 from ovbench.system.ownership import remove_own, require_replaceable
 
 _TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ovbench.artifacts.manifest import MANIFEST_FILE, Manifest, SourceRecord, TextRecord
+from ovbench.artifacts.variant import SWEEP_MARK, Variant
 from ovbench.compression.recipe.differences import changed_keys, spelt, within_limit
 from ovbench.compression.recipe.loading import NamedRecipe
 from ovbench.compression.recipe.schema import Recipe
-from ovbench.errors import InputError
-from ovbench.runtime.manifest import MANIFEST_FILE, Manifest, SourceRecord, TextRecord
-from ovbench.runtime.variant import SWEEP_MARK, Variant
-from ovbench.sources.description import description_hash
-from ovbench.sources.source import Source
-from ovbench.sources.text import Text
+from ovbench.models.source import Source
 from ovbench.system.console import say
+from ovbench.system.errors import InputError
 from ovbench.system.files import hash_json
+from ovbench.system.model_files import description_hash
+from ovbench.text.corpus import Text
 
 
 @dataclass(frozen=True)

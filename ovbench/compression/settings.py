@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from ovbench.compression.to_gguf.types import GgufType
-from ovbench.errors import InputError
-from ovbench.settings import Flag, Keyword, Settings, as_list
-from ovbench.sources.chats import Chat, calibration_hashes
-from ovbench.sources.overrides import SourceOverrides, layers_in
+from ovbench.models.overrides import SourceOverrides, layers_in
+from ovbench.system.errors import InputError
+from ovbench.system.settings import Flag, Keyword, Settings, as_list
+from ovbench.text.chats import Chat, calibration_hashes
 
 
 def _as_overrides(given: Any) -> dict[str, str]:

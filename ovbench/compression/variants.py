@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ovbench.artifacts.locks import unused
+from ovbench.artifacts.variant import own_files_of
 from ovbench.compression.following import follow_source
 from ovbench.compression.plan import Job, must_build, plan_jobs
 from ovbench.compression.recipe.loading import NamedRecipe, available_recipes, load_recipes, split_hybrid
 from ovbench.compression.settings import Building
-from ovbench.errors import InputError
 from ovbench.models.sizes import require_plausible
-from ovbench.runtime.locks import unused
-from ovbench.runtime.variant import own_files_of
-from ovbench.sources.chats import Chat, calibration_text
-from ovbench.sources.description import description_files
-from ovbench.sources.source import Source
-from ovbench.sources.text import Text
+from ovbench.models.source import Source
 from ovbench.system.child import call_in_child, importing
 from ovbench.system.console import say, warn
+from ovbench.system.errors import InputError
+from ovbench.system.model_files import description_files
 from ovbench.system.ownership import is_copy, require_replaceable
+from ovbench.text.chats import Chat, calibration_text
+from ovbench.text.corpus import Text
 
 DEFAULT_CARD = "mpt-7b"
 

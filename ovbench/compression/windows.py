@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from ovbench.compression.recipe.schema import Calibration
-from ovbench.errors import InputError
 from ovbench.models.meta_model import MetaModel
+from ovbench.system.errors import InputError
 
 _WINDOW_TOKENS = 32
 

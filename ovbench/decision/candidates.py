@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from ovbench.compression.duration import START_SECONDS, pass_seconds, passes
 from ovbench.compression.recipe.loading import NamedRecipe
 from ovbench.models.sizes import Sizes
-from ovbench.results.fields import Row
-from ovbench.sources.source import Source
+from ovbench.models.source import Source
+from ovbench.results.fields import Row, known
 from ovbench.system.machine import this_machine
 
 USUAL = ("int8", "w8a8", "w8a8-dynamic", "w4a8", "w8a8-sparse50", "w8a8-sparse70")
@@ -34,11 +34,7 @@ def in_stages(missing: Sequence[NamedRecipe]) -> list[list[NamedRecipe]]:
 
 
 def is_clearly_out(row: Row, budget: float) -> bool:
-    low = (
-        row["perplexity_increase"]
-        if row["perplexity_increase_low"] is None
-        else row["perplexity_increase_low"]
-    )
+    low = row.perplexity_increase if row.perplexity_increase_low is None else row.perplexity_increase_low
     return low is not None and low > budget
 
 
@@ -47,13 +43,11 @@ def why_hopeless(name: str, scores: Sequence[Row], budget: float) -> str | None:
     while name in _MILDER:
         name, step = _MILDER[name]
         factor *= step
-        milder = [row for row in scores if row["variant"] == name and row["perplexity"]]
+        milder = [row for row in scores if row.variant == name and row.perplexity]
         if milder:
             if all(is_clearly_out(row, budget / factor) for row in milder):
-                return (
-                    f"the milder {name} already costs "
-                    f"{min(row['perplexity_increase'] for row in milder):+.1%}"
-                )
+                least = min(known(row.perplexity_increase) for row in milder)
+                return f"the milder {name} already costs {least:+.1%}"
             return None
     return None
 

@@ -5,13 +5,13 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ovbench.errors import InputError
 from ovbench.results.namesakes import told_apart
 from ovbench.results.schema import AUTO_USERS, Result
 from ovbench.results.serving import bracket, load_ratio, loads_of
 from ovbench.results.speedups import observations, paired_ratio, seconds_to_resolve, verdict
 from ovbench.results.statistics import Ratio, separate_runs_ratio
 from ovbench.system.console import counted, format_seconds
+from ovbench.system.errors import InputError
 
 _SLOWER, _PERPLEXITY = 0.1, 0.01
 _HARDWARE = ("cpu", "architecture", "isa", "physical_cores", "usable_cpus", "numa_nodes")
@@ -131,7 +131,7 @@ def _name(result: Result) -> tuple[str, str, str]:
 
 def _conditions(result: Result) -> dict[str, Any]:
     return (
-        result.case.model_dump()
+        result.case.flat()
         | {f"machine {key}": getattr(result.machine, key) for key in _HARDWARE}
         | {
             "machine gpu": result.gpu.name if result.gpu else None,
@@ -149,7 +149,7 @@ def _latest(results: Sequence[Result]) -> dict[str, Result]:
 
 def _request(result: Result) -> Hashable:
     """A case that did not run never learnt its other keys from the runtime."""
-    return (_name(result), *(getattr(result.case, key) for key in _ASKED))
+    return (_name(result), *map(result.case.flat().get, _ASKED))
 
 
 def _refusal(result: Result, candidates: Sequence[Result]) -> str:
@@ -157,9 +157,9 @@ def _refusal(result: Result, candidates: Sequence[Result]) -> str:
     differences = min(
         (
             [
-                f"{key} ({ours[key]} and {value})"
+                f"{key} ({ours.get(key)} and {value})"
                 for key, value in _conditions(other).items()
-                if value != ours[key]
+                if value != ours.get(key)
             ]
             for other in candidates
         ),
@@ -173,7 +173,7 @@ def _refusal(result: Result, candidates: Sequence[Result]) -> str:
 
 def _describe(result: Result) -> str:
     case = result.case
-    sizes = {"b": case.batch, "u": case.users, "r": case.rate, "c": case.context, "t": case.threads}
+    sizes = {"b": case.batch, "u": case.work.users, "r": case.work.rate, "c": case.context, "t": case.threads}
     words = [case.engine, case.device, *(f"{letter}{size}" for letter, size in sizes.items() if size)]
     return " ".join(words) if case.workload else ""
 
@@ -201,7 +201,7 @@ def changes_between(old: Result, new: Result, slower: float, perplexity: float) 
         if is_interleaved and (needed := seconds_to_resolve(speedup, new, phase)):
             found += f" (needs {format_seconds(needed)})"
         yield change(phase, (old.latency_ms(phase), new.latency_ms(phase)), ratio, found, slower)
-    if old.case.users == AUTO_USERS:
+    if old.case.work.users == AUTO_USERS:
         before, after = (kept.users or 0 if (kept := bracket(loads_of(row))[0]) else 0 for row in (old, new))
         found = "the same" if before == after else "fewer users" if after < before else "more users"
         fails = after < before / (1 + slower)

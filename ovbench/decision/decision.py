@@ -5,15 +5,15 @@ import itertools
 import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ovbench.artifacts.export_folder import require_export_place, usual_export_folder
 from ovbench.bench.request import all_settings
 from ovbench.decision import candidates
 from ovbench.decision.recommendation import Recommendation, at_baselines_pace, recommend
 from ovbench.decision.search import Trials
-from ovbench.errors import InputError
 from ovbench.reporting import columns, markdown, side_by_side
 from ovbench.reporting.columns import Cell, Section, tabulate
 from ovbench.reporting.footnotes import circumstances, footnotes, pressing_notes
@@ -23,10 +23,10 @@ from ovbench.reporting.serving import SERVING, capacity_range, is_at_capacity
 from ovbench.results.fields import Row
 from ovbench.results.rows import make_rows
 from ovbench.results.schema import LLAMA_CPP
-from ovbench.runtime.export_folder import require_export_place, usual_export_folder
-from ovbench.settings import as_list, flag_name
 from ovbench.system.console import printable
+from ovbench.system.errors import InputError
 from ovbench.system.files import shown_path
+from ovbench.system.settings import as_list, flag_name
 from ovbench.system.terminal import terminal_table, wrap
 
 FORMATS = ("table", "markdown", "html", "json")
@@ -83,28 +83,26 @@ class Decision(Recommendation):
     def _noted(self) -> list[Row]:
         """The table and the sentences say which are out."""
         return [
-            row | {"degraded": None}
+            replace(row, degraded=None)
             for row in self.measured
-            if row["capacity"] is None or is_at_capacity(row)
+            if row.capacity is None or is_at_capacity(row)
         ]
 
     def _table(self) -> Section:
         timed = [
-            row
-            for row in self.measured
-            if row["workload"] and (row["capacity"] is None or is_at_capacity(row))
+            row for row in self.measured if row.workload and (row.capacity is None or is_at_capacity(row))
         ]
-        lines = {line["result"]: line for line in side_by_side.lines_of(at_baselines_pace(timed))}
-        ranked = [lines.pop(row["result"], {}) | row for row in self.rows] + list(lines.values())
+        lines = {line.result: line for line in side_by_side.lines_of(at_baselines_pace(timed))}
+        ranked = [*(lines.pop(row.result, row) for row in self.ranked), *lines.values()]
         heading, _ = describe(timed or self.measured, machines_differ=False)
         speed = side_by_side.SPEED
-        if any(row["capacity"] is not None for row in ranked):
+        if any(row.capacity is not None for row in ranked):
             speed = {"capacity": _unless_untimed(capacity_range)} | {
                 title: _unless_untimed(SERVING[title])
                 for title in ("tokens/s", "TTFT ms", "TPOT ms", "cost of 1M")
             }
         names = {"variant": columns.short_label}
-        texts = columns.distinct(columns.protocol(row) for row in ranked if row["text"])
+        texts = columns.distinct(columns.protocol(row) for row in ranked if row.text)
         figures = speed | side_by_side.SIZE | side_by_side.quality(ranked, texts)
         return (
             tabulate(heading, ranked, names | side_by_side.STATUS, figures)
@@ -114,7 +112,7 @@ class Decision(Recommendation):
 
 
 def _unless_untimed(cell: Cell) -> Cell:
-    return lambda row: cell(row) if row["phase"] == "serve" else None
+    return lambda row: cell(row) if row.phase == "serve" else None
 
 
 def decide(
@@ -124,21 +122,21 @@ def decide(
     add_costs(rows, prices)
     found = recommend(rows, budget := request.text.max_perplexity_increase or 0, objective, trials.records)
     sentences, folder, exporting = [*found.sentences, *_left_out(rows, budget, trials.untried)], None, None
-    if best := found.best:
-        (result,) = (record.result for record in trials.records if record.shown_path == best["result"])
+    if best := found.winner:
+        (result,) = (record.result for record in trials.records if record.shown_path == best.result)
         folder = Path(shown_path(Path(result.subject.path)))
-        if best["engine"] == LLAMA_CPP:
+        if best.engine == LLAMA_CPP:
             sentences.insert(1, f"It needs no export: its file is {folder}.")
         else:
-            out = _free_place(usual_export_folder(best["model"], best["variant"], best["kernel"]))
+            out = _free_place(usual_export_folder(best.model, best.variant, best.kernel))
             shared = {name: keywords.get(name) for name in _SHARED_WITH_EXPORT}
             of_export = {
-                "kernel": None if best["kernel"] == "stock" else best["kernel"],
+                "kernel": None if best.kernel == "stock" else best.kernel,
                 "out": out,
                 "force": out.exists(),
             }
             exporting = _command("export", str(folder), of_export | shared)
-    first = trials.records[0].result
+    first = next((record for record in trials.records if record.result.rounds), trials.records[0]).result
     versions = ", ".join(
         f"{name} {first.machine.versions[name]}" for name in _VERSIONS if name in first.machine.versions
     )
@@ -146,7 +144,17 @@ def decide(
         "recommend", target, {**keywords, "objective": None if objective == "decode" else objective}
     )
     provenance = f"Measured on {first.created[:10]} with {versions}."
-    return Decision(found.rows, sentences, rows, folder, exporting, repeating, provenance)
+    return Decision(
+        found.ranked,
+        found.winner,
+        found.on_frontier,
+        sentences,
+        rows,
+        folder,
+        exporting,
+        repeating,
+        provenance,
+    )
 
 
 def _free_place(usual: Path) -> Path:
@@ -161,8 +169,8 @@ def _free_place(usual: Path) -> Path:
 
 
 def _left_out(rows: Sequence[Row], budget: float, untried: Mapping[str, str]) -> Iterator[str]:
-    scores = [row for row in rows if row["phase"] == "quality" and row["perplexity"] is not None]
-    missed = {columns.label(row): row for row in rows if row["status"] != "ok"}
+    scores = [row for row in rows if row.phase == "quality" and row.perplexity is not None]
+    missed = {columns.label(row): row for row in rows if row.status != "ok"}
     out = columns.distinct(
         columns.label(row)
         for row in scores
@@ -170,9 +178,9 @@ def _left_out(rows: Sequence[Row], budget: float, untried: Mapping[str, str]) ->
     )
     sentences = [f"Clearly over the budget (marked !), and so not timed: {', '.join(out)}."] * bool(out)
     for name, row in missed.items():
-        work = "timing" if row["workload"] else "scoring"
-        outcome = "was skipped" if row["status"] == "skipped" else "failed"
-        sentences.append(f"The {work} of {name} {outcome}: {row['reason']}")
+        work = "timing" if row.workload else "scoring"
+        outcome = "was skipped" if row.status == "skipped" else "failed"
+        sentences.append(f"The {work} of {name} {outcome}: {row.reason}")
     for reason in columns.distinct(untried.values()):
         sentences.append(
             f"Not tried, as {reason}: {', '.join(name for name in untried if untried[name] == reason)}."

@@ -3,24 +3,25 @@
 import json
 import platform
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
+from ovbench.artifacts.export import ExportOptions, export_variant
+from ovbench.artifacts.programs import GENERATE_FILE, REQUIREMENTS_FILE, SERVE_FILE, Loading, pinned_packages
+from ovbench.artifacts.variant import Variant
 from ovbench.engines.openvino.family import OpenVinoSettings
 from ovbench.engines.openvino.precision import AUTO
-from ovbench.errors import InputError
 from ovbench.reporting import markdown
 from ovbench.reporting.columns import change
 from ovbench.reporting.footnotes import circumstances, pressing_notes
 from ovbench.reporting.layout import sections
-from ovbench.results.fields import Row
+from ovbench.results.fields import Row, known
 from ovbench.results.rows import make_rows
 from ovbench.results.schema import Case, Subject
 from ovbench.results.store import read_records
-from ovbench.runtime.export import ExportOptions, export_variant
-from ovbench.runtime.programs import GENERATE_FILE, REQUIREMENTS_FILE, SERVE_FILE, Loading, pinned_packages
-from ovbench.runtime.variant import Variant
 from ovbench.system.console import format_bytes, warn
+from ovbench.system.errors import InputError
 
 _OPTIMUM = """from optimum.intel import OVModelForCausalLM
 
@@ -60,20 +61,18 @@ def _measured(variant: Variant, kernel: str, named: OpenVinoSettings, results: P
         for record in records
         if _is_of(record.result.subject, subject, variant)
         and record.result.case.quantized_cache == wanted
-        and json.loads(record.result.case.load_config or "{}") == named.plugin_config
+        and json.loads(record.result.case.runtime.load_config or "{}") == named.plugin_config
     }
     rows = [
         row
         for row in make_rows(records)
-        if row["result"] in matching and (row["kernel"], row["status"]) == (kernel, "ok")
+        if row.result in matching and (row.kernel, row.status) == (kernel, "ok")
     ]
-    deployed = [row for row in rows if row["workload"] != "step"] or rows
-    precision = _precision(deployed, named) or next(
-        (row["inference_precision"] for row in deployed[-1:]), None
-    )
-    rows = [row for row in deployed if row["inference_precision"] == precision]
-    newest = {(row["workload"], bool(row["task"])): row["run"] for row in rows}
-    return [row for row in rows if row["run"] == newest[row["workload"], bool(row["task"])]]
+    deployed = [row for row in rows if row.workload != "step"] or rows
+    precision = _precision(deployed, named) or next((row.inference_precision for row in deployed[-1:]), None)
+    rows = [row for row in deployed if row.inference_precision == precision]
+    newest = {(row.workload, bool(row.task)): row.run for row in rows}
+    return [row for row in rows if row.run == newest[row.workload, bool(row.task)]]
 
 
 def _is_of(measured: Subject, subject: Subject, variant: Variant) -> bool:
@@ -89,14 +88,16 @@ def _is_of(measured: Subject, subject: Subject, variant: Variant) -> bool:
 def _precision(rows: Sequence[Row], named: OpenVinoSettings) -> str | None:
     """The one that was named, or else that of the newest score."""
     given = named.inference_precision or named.plugin_config.get("INFERENCE_PRECISION_HINT", AUTO)
-    scored = (row["inference_precision"] for row in reversed(rows) if row["perplexity"] or row["task"])
+    scored = (row.inference_precision for row in reversed(rows) if row.perplexity or row.task)
     return next(scored, None) if given == AUTO else given
 
 
 def _cautions(variant: Variant, rows: Sequence[Row]) -> list[str]:
     if variant.synthetic:
         return [f"{variant.name} has synthetic weights. It is for timing only, and its answers are noise."]
-    worst = max((row["perplexity_increase"] for row in rows if row["degraded"]), default=None)
+    scored = [row for row in rows if row.perplexity]
+    newest = [row for row in scored if row.run == scored[-1].run]  # Its limit is the one that counts.
+    worst = max((known(row.perplexity_increase) for row in newest if row.degraded), default=None)
     return (
         [f"{variant.name} is degraded: its perplexity is {change(worst)} against its source's."]
         if worst
@@ -155,16 +156,15 @@ def _measurements(rows: Sequence[Row]) -> list[str]:
         for part in (f"**{markdown.escaped(section.heading)}**", markdown.table(section))
     ]
     against = [
-        f"Gains are against {name}."
-        for name in dict.fromkeys(row["baseline"] for row in rows if row["baseline"])
+        f"Gains are against {name}." for name in dict.fromkeys(row.baseline for row in rows if row.baseline)
     ]
     lacking = [
         f"Its {what} was not measured. `ovbench {command}` does that."
         for what, key, command in (("speed", "latency_ms", "run"), ("quality", "perplexity", "eval"))
-        if not any(row[key] for row in rows)
+        if not any(row.get(key) for row in rows)
     ]
     notes = pressing_notes(
-        [row | {"degraded": None, "synthetic": None} for row in rows], "`ovbench report --details` shows"
+        [replace(row, degraded=None, synthetic=None) for row in rows], "`ovbench report --details` shows"
     )
     return ["## Measured", *tables, markdown.bullets([*against, *circumstances(rows), *notes, *lacking])]
 

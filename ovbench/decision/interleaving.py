@@ -7,15 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ovbench.artifacts.artifact import Checkpoint, Variants
+from ovbench.artifacts.locks import held
+from ovbench.artifacts.variant import is_variant, variant_folders
+from ovbench.bench.executor import executing
 from ovbench.bench.request import Request, require_use
-from ovbench.bench.running import measure_candidates
+from ovbench.bench.running import measure_artifacts
 from ovbench.decision.comparison import Change, changes_between, with_defaults
-from ovbench.engines.base import Candidate
-from ovbench.errors import InputError
 from ovbench.results.schema import Result
-from ovbench.runtime.locks import held
-from ovbench.runtime.variant import is_variant, variant_folders
-from ovbench.settings import as_list
+from ovbench.system.errors import InputError
+from ovbench.system.settings import as_list
 
 _SIDES = ("OLD", "NEW")
 
@@ -27,12 +28,12 @@ def interleave(
     fixed = {"workload": "generate", "baseline": _SIDES[0], "eval": perplexity is not None} | keywords
     request, changes = Request.of(fixed, times=True), []
     require_use(keywords, request)
-    if request.building.gguf or request.engines_for("source"):
+    if request.building.gguf or request.runs(Checkpoint):
         raise InputError("--interleave times variants, which this --engine does not run. Leave it out.")
     pairs = _pairs(old, new)
     with ExitStack() as holding:
         candidates = {
-            folder: Candidate.of(holding.enter_context(held(folder)))
+            folder: Variants.of(holding.enter_context(held(folder)))
             for pair in pairs
             for folder in pair
             if folder
@@ -66,7 +67,7 @@ def _pairs(old: Path, new: Path) -> list[tuple[Path, Path | None]]:
 
 
 def _compare(
-    sides: tuple[Candidate, Candidate], request: Request, limits: tuple[float, float]
+    sides: tuple[Variants, Variants], request: Request, limits: tuple[float, float]
 ) -> Iterator[Change]:
     """The results hold the pair as a model with the variants OLD and NEW."""
     model, variant = sides[1].model, sides[1].name
@@ -75,10 +76,12 @@ def _compare(
         for candidate, side in zip(sides, _SIDES, strict=True)
     ]
     results: dict[str, list[Result]] = defaultdict(list)
-    for record in measure_candidates(
-        named, request, request.start_evaluation() if request.scores_text else None
-    ):
-        results[record.result.case.variant].append(record.result)
+    evaluation = request.start_evaluation() if request.scores_text else None
+    with executing(
+        [[part.folder for side in sides for part in side.parts], request.measures], request
+    ) as executor:
+        for record in measure_artifacts(named, request, evaluation, executor):
+            results[record.result.case.variant].append(record.result)
     for pair in zip(*(results[side] for side in _SIDES), strict=True):
         case, problem = pair[1].case, _problem(*pair)
         unchecked = Change(
@@ -94,6 +97,6 @@ def _problem(old: Result, new: Result) -> str | None:
             return f"{result.status} in {result.case.variant}: {result.reason}"
     if old.quality and new.quality and old.quality.protocol != new.quality.protocol:
         return "their windows differ"
-    ours, theirs = old.case.without_variant(), new.case.without_variant()
-    differing = [key for key, value in ours if getattr(theirs, key) != value]
+    ours, theirs = old.case.without_variant().flat(), new.case.without_variant().flat()
+    differing = [key for key, value in ours.items() if theirs.get(key) != value]
     return f"they ran with different {', '.join(differing)}" if differing else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ovbench.reporting import columns
 from ovbench.reporting.serving import capacity_of, is_at_capacity, most_users
-from ovbench.results.fields import Row
+from ovbench.results.fields import Row, known
 from ovbench.results.speedups import NOT_RESOLVED, SAME, SAME_WITHIN
 from ovbench.results.statistics import Ratio
 from ovbench.system.console import format_bytes, number
@@ -31,29 +31,29 @@ def is_as_fast(slower: Row, faster: Row, lead: Ratio | None) -> bool:
 
     `lead` is from the two's own turns. Their gains over the baseline would hold its noise too.
     """
-    if slower["latency_ms"] <= (1 + SAME_WITHIN) * faster["latency_ms"]:
+    if known(slower.latency_ms) <= (1 + SAME_WITHIN) * known(faster.latency_ms):
         return True
     if lead and lead.low is not None:
         return lead.low <= 1
-    high, low = slower["speedup_high"], faster["speedup_low"]
+    high, low = slower.speedup_high, faster.speedup_low
     return high is not None and low is not None and high >= low
 
 
 def _speed_gain(row: Row, baseline: Row) -> str:
-    if row["speedup"] is None:
+    if row.speedup is None:
         return ""
-    if row["speedup_low"] is None:
-        return f", which one round cannot tell from {baseline['variant']}"
-    if row["verdict"] in (SAME, NOT_RESOLVED):
-        return f", which against {baseline['variant']} is {row['verdict']}"
-    return f", {columns.times(row)} as fast as {baseline['variant']}"
+    if row.speedup_low is None:
+        return f", which one round cannot tell from {baseline.variant}"
+    if row.verdict in (SAME, NOT_RESOLVED):
+        return f", which against {baseline.variant} is {row.verdict}"
+    return f", {columns.times(row)} as fast as {baseline.variant}"
 
 
 def _of_speed(phase: str, claim: str, figure: Callable[[Row], str]) -> Objective:
     return Objective(
         "generate",
-        lambda row: row["phase"] == phase,
-        lambda row: (row["latency_ms"],),
+        lambda row: row.phase == phase,
+        lambda row: (known(row.latency_ms),),
         is_as_fast,
         claim,
         figure,
@@ -62,32 +62,34 @@ def _of_speed(phase: str, claim: str, figure: Callable[[Row], str]) -> Objective
 
 
 def memory_of(row: Row) -> str:
-    return format_bytes(1e6 * row["peak_rss_mb"])
+    return format_bytes(1e6 * known(row.peak_rss_mb))
 
 
 OBJECTIVES = {
-    "decode": _of_speed("decode", "decodes fastest", lambda row: f"{number(row['tokens_per_s'])} tokens/s"),
+    "decode": _of_speed(
+        "decode", "decodes fastest", lambda row: f"{number(known(row.tokens_per_s))} tokens/s"
+    ),
     "prefill": _of_speed(
         "prefill",
         "reads a prompt fastest",
-        lambda row: f"{number(row['latency_ms'])} ms for {row['context']} tokens",
+        lambda row: f"{number(known(row.latency_ms))} ms for {row.context} tokens",
     ),
     "capacity": Objective(
         "serve",
         is_at_capacity,
-        lambda row: (-row["capacity"], -row["tokens_per_s"]),
-        lambda fewer, more, _: more["capacity"] <= _SAME_CAPACITY * most_users(fewer),
+        lambda row: (-known(row.capacity), -known(row.tokens_per_s)),
+        lambda fewer, more, _: known(more.capacity) <= _SAME_CAPACITY * most_users(fewer),
         "serves the most users",
-        lambda row: f"{capacity_of(row)} at {number(row['tokens_per_s'])} tokens/s",
-        lambda _, baseline: f", against {capacity_of(baseline)} for {baseline['variant']}",
+        lambda row: f"{capacity_of(row)} at {number(known(row.tokens_per_s))} tokens/s",
+        lambda _, baseline: f", against {capacity_of(baseline)} for {baseline.variant}",
     ),
     "memory": Objective(
         "generate",
-        lambda row: row["phase"] == "decode" and bool(row["peak_rss_mb"]),
-        lambda row: (row["peak_rss_mb"],),
-        lambda more, less, _: more["peak_rss_mb"] <= _SAME_MEMORY * less["peak_rss_mb"],
+        lambda row: row.phase == "decode" and bool(row.peak_rss_mb),
+        lambda row: (known(row.peak_rss_mb),),
+        lambda more, less, _: known(more.peak_rss_mb) <= _SAME_MEMORY * known(less.peak_rss_mb),
         "takes the least memory",
         memory_of,
-        lambda _, baseline: f", against {memory_of(baseline)} for {baseline['variant']}",
+        lambda _, baseline: f", against {memory_of(baseline)} for {baseline.variant}",
     ),
 }

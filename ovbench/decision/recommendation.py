@@ -1,13 +1,14 @@
 """The best variant within a quality budget, in sentences, and the frontier of speed against quality."""
 
+import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ovbench.decision.objectives import OBJECTIVES, Objective, is_as_fast, memory_of
 from ovbench.reporting.columns import change, label, nats
 from ovbench.reporting.selection import frontier
-from ovbench.results.fields import Row
+from ovbench.results.fields import Keys, Row, known
 from ovbench.results.slo import Slo
 from ovbench.results.speedups import paired_ratio
 from ovbench.results.store import Record
@@ -20,14 +21,20 @@ _IsTie = Callable[[Row, Row], bool]  # Of the worse and the better.
 
 @dataclass(frozen=True)
 class Recommendation:
-    """`rows` has one for each variant, in the objective's order, with `on_frontier` and `recommended`.
-    One that was scored and then not timed comes last, with the phase `quality`."""
-
-    rows: list[Row]
+    ranked: list[Row]  # One for each variant, in the objective's order. Those that were not timed come last.
+    winner: Row | None
+    on_frontier: list[Row]
     sentences: list[str]
 
     @property
-    def best(self) -> Row | None:
+    def rows(self) -> list[Keys]:
+        return [
+            row.flat() | {"on_frontier": row in self.on_frontier, "recommended": row is self.winner}
+            for row in self.ranked
+        ]
+
+    @property
+    def best(self) -> Keys | None:
         return next((row for row in self.rows if row["recommended"]), None)
 
 
@@ -40,33 +47,34 @@ def recommend(
     def is_tie(worse: Row, better: Row) -> bool:
         lead = None
         if results and goal.workload == "generate":
-            lead = paired_ratio(results[worse["result"]], results[better["result"]], better["phase"])
+            lead = paired_ratio(
+                results[known(worse.result)], results[known(better.result)], known(better.phase)
+            )
         return goal.is_close(worse, better, lead)
 
     judged = sorted(filter(goal.is_judged, at_baselines_pace(rows)), key=goal.cost)
-    ranked = [row for row in judged if row["perplexity"] is not None]
-    untimed = [row for row in rows if row["phase"] == "quality" and row["perplexity"] is not None]
-    sound = [row for row in ranked if row["degraded"] is False and row["capacity"] != 0]
-    within = _by_merit([row for row in sound if row["has_tokenizer"] is not False], is_tie)
+    ranked = [row for row in judged if row.perplexity is not None]
+    untimed = [row for row in rows if row.phase == "quality" and row.perplexity is not None]
+    sound = [row for row in ranked if row.degraded is False and row.capacity != 0]
+    within = _by_merit([row for row in sound if row.has_tokenizer is not False], is_tie)
     unusable = [
         f"{label(row)} cannot be deployed, as its file has no tokenizer."
         for row in sound
         if row not in within
     ]
-    best = frontier(ranked, goal.cost)
-    marked = [
-        row | {"on_frontier": row in best, "recommended": within[:1] == [row]} for row in (*ranked, *untimed)
-    ]
+    found = functools.partial(
+        Recommendation, [*ranked, *untimed], next(iter(within), None), frontier(ranked, goal.cost)
+    )
     limit = f"{100 * budget:g}% of the source's perplexity"
     if not within:
-        unserved = next((row for row in ranked if row["degraded"] is False and row["capacity"] == 0), None)
+        unserved = next((row for row in ranked if row.degraded is False and row.capacity == 0), None)
         verdict = (
             f"No variant within {limit} keeps the SLO of "
-            f"{Slo.parse(unserved['slo']).in_words}, even for one user."
+            f"{Slo.parse(known(unserved.slo)).in_words}, even for one user."
             if unserved
             else f"No variant{' that can be deployed' * bool(unusable)} is known to stay within {limit}."
         )
-        return Recommendation(marked, [verdict, *unusable, *_too_close(ranked, budget)])
+        return found([verdict, *unusable, *_too_close(ranked, budget)])
     baseline = next(filter(_is_baseline, judged), None)
     sentences = [
         *_of_winner(within, baseline, goal, is_tie, limit),
@@ -74,9 +82,7 @@ def recommend(
         *unusable,
         *_too_close(ranked[: ranked.index(within[0]) + 1], budget),
     ]
-    return Recommendation(
-        marked, sentences + (_int4_against_sparse(ranked, is_tie) if objective == "decode" else [])
-    )
+    return found(sentences + (_int4_against_sparse(ranked, is_tie) if objective == "decode" else []))
 
 
 def at_baselines_pace(rows: Sequence[Row]) -> list[Row]:
@@ -84,22 +90,23 @@ def at_baselines_pace(rows: Sequence[Row]) -> list[Row]:
 
     A variant's own median has the machine's drift in it, which the speed-up leaves out.
     """
-    baselines = {(row["phase"], row["variant"]): row for row in rows if _is_baseline(row)}
+    baselines = {(row.phase, row.variant): row for row in rows if _is_baseline(row)}
     paced = []
     for row in rows:
-        baseline = baselines.get((row["phase"], row["baseline"]))
-        if baseline and row["paired"] and row["phase"] in ("prefill", "decode"):
-            times = {
-                "latency_ms": baseline["latency_ms"] / row["speedup"],
-                "tokens_per_s": baseline["tokens_per_s"] * row["speedup"],
-            }
-            row = row | times
+        baseline = baselines.get((row.phase, row.baseline or ""))
+        if baseline and row.paired and row.phase in ("prefill", "decode"):
+            gain = known(row.speedup)
+            row = replace(
+                row,
+                latency_ms=known(baseline.latency_ms) / gain,
+                tokens_per_s=known(baseline.tokens_per_s) * gain,
+            )
         paced.append(row)
     return paced
 
 
 def _is_baseline(row: Row) -> bool:
-    return row["variant"] == row["baseline"] and row["kernel"] == "stock"
+    return row.variant == row.baseline and row.kernel == "stock"
 
 
 def _by_merit(ranked: Sequence[Row], is_tie: _IsTie) -> list[Row]:
@@ -115,7 +122,7 @@ def _by_merit(ranked: Sequence[Row], is_tie: _IsTie) -> list[Row]:
 
 def _losses(row: Row) -> tuple[float, float]:
     """A perplexity below the source's is luck, and no gain."""
-    return round(row["kl_divergence"] or 0, 6), round(max(0, row["perplexity_increase"]), 6)
+    return round(row.kl_divergence or 0, 6), round(max(0, known(row.perplexity_increase)), 6)
 
 
 def _is_no_worse(row: Row, other: Row) -> bool:
@@ -133,43 +140,38 @@ def _of_winner(
     yield f"Deploy {label(winner)}. Within {limit}, it {claim}: {goal.figure(winner)}{gain}."
     if winner is baseline:
         yield "That is the baseline: no compressed variant is both within the budget and measurably better."
-    if winner["slo"]:
-        yield f"The SLO is {Slo.parse(winner['slo']).in_words}, at p99."
+    if winner.slo:
+        yield f"The SLO is {Slo.parse(winner.slo).in_words}, at p99."
     yield f"{_quality(winner)} {_size(winner)}"
 
 
 def _quality(row: Row) -> str:
-    low, high = (row[f"perplexity_increase_{end}"] for end in ("low", "high"))
+    low, high = (row.get(f"perplexity_increase_{end}") for end in ("low", "high"))
     interval = "" if low is None or change(low) == change(high) else f" ({change(low)} to {change(high)})"
-    costs = [f"{change(row['perplexity_increase'])} perplexity{interval}"]
-    if row["kl_divergence"] is not None:
-        agreement = f"the same top token {row['top_token_agreement']:.0%} of the time"
-        costs = [f"{costs[0]}, with a KL divergence of {nats(row['kl_divergence'])} and {agreement}"]
+    costs = [f"{change(known(row.perplexity_increase))} perplexity{interval}"]
+    if row.kl_divergence is not None:
+        agreement = f"the same top token {row.top_token_agreement:.0%} of the time"
+        costs = [f"{costs[0]}, with a KL divergence of {nats(row.kl_divergence)} and {agreement}"]
     return f"It costs {costs[0]}."
 
 
 def _size(row: Row) -> str:
-    sizes = [f"{format_bytes(row['weight_bytes'])} of disk"] if row["weight_bytes"] else []
-    sizes += [f"{memory_of(row)} of memory"] if row["peak_rss_mb"] else []
+    sizes = [f"{format_bytes(row.weight_bytes)} of disk"] if row.weight_bytes else []
+    sizes += [f"{memory_of(row)} of memory"] if row.peak_rss_mb else []
     return f"It takes {' and '.join(sizes)}." if sizes else ""
 
 
 def _of_runner_up(within: Sequence[Row], goal: Objective, is_tie: _IsTie) -> Iterator[str]:
     if len(within) > 1:
         winner, second = within[:2]
-        kl = (
-            ""
-            if second["kl_divergence"] is None
-            else f" and a KL divergence of {nats(second['kl_divergence'])}"
-        )
+        kl = "" if second.kl_divergence is None else f" and a KL divergence of {nats(second.kl_divergence)}"
         sentence = (
             f"The runner-up is {label(second)}: {goal.figure(second)}, at "
-            f"{change(second['perplexity_increase'])} perplexity{kl}."
+            f"{change(known(second.perplexity_increase))} perplexity{kl}."
         )
-        is_timed = goal.is_close is is_as_fast and winner["speedup"] and second["speedup"]
-        speedups = (winner["speedup"], second["speedup"])
+        slower, faster = sorted((winner.speedup or 0, second.speedup or 0))
         # Two intervals part when each is narrower than half of the gap.
-        percent = int(50 * (max(speedups) / min(speedups) - 1)) if is_timed else 0
+        percent = int(50 * (faster / slower - 1)) if goal.is_close is is_as_fast and slower else 0
         remedy = f", and --precision {min(percent, 5)}% may settle that" * bool(percent)
         yield sentence + f" The two cannot be told apart{remedy}." * is_tie(second, winner)
 
@@ -179,19 +181,19 @@ def _too_close(deciding: Sequence[Row], budget: float) -> list[str]:
         f"{label(row)} is too close to the budget to call: its perplexity is {low:+z.1%} to {high:+z.1%}. "
         "More --windows would tell."
         for row in deciding
-        if (low := row["perplexity_increase_low"]) is not None
-        and low <= budget < (high := row["perplexity_increase_high"])
+        if (low := row.perplexity_increase_low) is not None
+        and low <= budget < (high := known(row.perplexity_increase_high))
     ][:2]
 
 
 def _int4_against_sparse(ranked: Sequence[Row], is_tie: _IsTie) -> list[str]:
-    sparse = next((row for row in ranked if (row["sparsity"] or 0) >= _SPARSE), None)
-    dense = (row for row in ranked if (row["sparsity"] or 0) < _SPARSE)
-    int4 = next((row for row in dense if row["weight_bits"] and row["weight_bits"] < 6.5), None)
-    if not sparse or not int4 or int4["perplexity"] >= sparse["perplexity"]:
+    sparse = next((row for row in ranked if (row.sparsity or 0) >= _SPARSE), None)
+    dense = (row for row in ranked if (row.sparsity or 0) < _SPARSE)
+    int4 = next((row for row in dense if row.weight_bits and row.weight_bits < 6.5), None)
+    if not sparse or not int4 or known(int4.perplexity) >= known(sparse.perplexity):
         return []
-    scores = f"perplexity {number(int4['perplexity'])} against {number(sparse['perplexity'])}"
-    faster, slower = sorted((int4, sparse), key=lambda row: row["latency_ms"])
+    scores = f"perplexity {number(known(int4.perplexity))} against {number(known(sparse.perplexity))}"
+    faster, slower = sorted((int4, sparse), key=lambda row: known(row.latency_ms))
     if is_tie(slower, faster):
         return [
             f"Dense {label(int4)} beats the fastest sparse variant, {label(sparse)}, in quality: {scores}. "
@@ -202,7 +204,7 @@ def _int4_against_sparse(ranked: Sequence[Row], is_tie: _IsTie) -> list[str]:
             f"Dense {label(int4)} beats the fastest sparse variant, {label(sparse)}, "
             f"in speed and in quality: {scores}."
         ]
-    lead = int4["latency_ms"] / sparse["latency_ms"]
+    lead = known(int4.latency_ms) / known(sparse.latency_ms)
     return [
         f"{label(sparse)} decodes {lead:.2f} times as fast as dense {label(int4)}, "
         f"which is better in quality: {scores}."

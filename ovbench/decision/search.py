@@ -1,33 +1,32 @@
 """The work of `recommend`: build and score the candidates, cheap ones first, and time those that stay in."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ovbench.artifacts.artifact import Artifact, Variants
+from ovbench.artifacts.graph_set import suits
+from ovbench.artifacts.manifest import read_manifest
 from ovbench.bench.checking import check_request
+from ovbench.bench.executor import Executor, executing
 from ovbench.bench.request import Request, require_use
-from ovbench.bench.running import add_scores, plan_timings, time_planned
+from ovbench.bench.running import scores_of, timings_of
+from ovbench.bench.scoring.scoring import Evaluation
+from ovbench.bench.scoring.settings import TaskScoring
+from ovbench.bench.targets.ggufs import gguf_files, made_files
+from ovbench.bench.targets.orders import Order
+from ovbench.bench.targets.target import resolve_target
 from ovbench.compression.duration import build_seconds
 from ovbench.compression.recipe.loading import NamedRecipe
 from ovbench.decision import candidates
 from ovbench.decision.objectives import OBJECTIVES
-from ovbench.engines.base import Candidate
-from ovbench.errors import InputError, OvbenchError
-from ovbench.evaluation.scoring import Evaluation
-from ovbench.evaluation.settings import TaskScoring
 from ovbench.models.sizes import Sizes
 from ovbench.results.rows import make_rows
 from ovbench.results.schema import AUTO_USERS
-from ovbench.results.store import Record, RunFolder
-from ovbench.runtime.graph_set import suits
-from ovbench.runtime.manifest import read_manifest
-from ovbench.settings import as_list, flag_name
+from ovbench.results.store import Record
 from ovbench.system.console import format_seconds, say, warn
-from ovbench.system.scratch import scratch_folder
-from ovbench.targets.ggufs import gguf_files, made_candidates
-from ovbench.targets.orders import Order
-from ovbench.targets.target import resolve_target
+from ovbench.system.errors import InputError, OvbenchError
+from ovbench.system.settings import as_list, flag_name
 
 _SINGLE = (
     "context",
@@ -57,8 +56,8 @@ def search_candidates(target: str, objective: str, keywords: dict[str, Any]) -> 
     on_tasks = request.start_evaluation(with_text=False) if request.tasks.tasks else None
     assert on_text
     _require_one_model(order)
-    with ExitStack() as holding:
-        search = _Search(order, request, holding, is_usual=not keywords.get("recipe"))
+    with executing(("recommend", target, objective, keywords), request, reuses_timings=True) as executor:
+        search = _Search(order, request, executor, is_usual=not keywords.get("recipe"))
         search.score(on_text)
         search.time(on_tasks)
     return Trials(request, search.records, search.untried)
@@ -83,7 +82,7 @@ def _request(target: str, objective: str, keywords: dict[str, Any]) -> Request:
     )
     request = Request.of(fixed, times=True)
     require_use(fixed, request)
-    if not request.engines_for("variants"):
+    if not request.runs(Variants):
         raise InputError(
             "`recommend` chooses among OpenVINO's variants. Leave out --engine, or add llama.cpp with --gguf."
         )
@@ -110,10 +109,10 @@ def _require_one_model(order: Order) -> None:
 
 
 class _Search:
-    def __init__(self, order: Order, request: Request, holding: ExitStack, *, is_usual: bool) -> None:
-        self._order, self._request, self._holding, self._is_usual = order, request, holding, is_usual
+    def __init__(self, order: Order, request: Request, executor: Executor, *, is_usual: bool) -> None:
+        self._order, self._request, self._executor, self._is_usual = order, request, executor, is_usual
         self._budget = request.text.max_perplexity_increase or 0
-        self._folder, self._built = RunFolder(request.measures.results), list[Candidate]()
+        self._built: list[Artifact] = []
         self._stages = candidates.in_stages(order.recipes)
         self.records: list[Record] = []
         self.untried: dict[str, str] = {}
@@ -121,53 +120,35 @@ class _Search:
     def score(self, evaluation: Evaluation) -> None:
         request, target = self._request, self._order.target
         self._announce()
-        request.measures.results.mkdir(parents=True, exist_ok=True)
         missing = {named.name for named in self._order.recipes}
-        with scratch_folder(request.measures.results) as references:
-            for index, stage in enumerate(self._stages):
-                names = self._build(stage) | (set() if index else set(target.names) - missing)
-                folders = [folder for folder in target.folders if folder.absolute().name in names]
-                new = list(
-                    map(
-                        _with_our_kernel,
-                        replace(target, folders=folders, hybrids={}).candidates(self._holding),
-                    )
-                )
-                if not index:
-                    replace(self._order, recipes=[]).build(request.building)
-                    new += made_candidates(target, request.building.gguf, request.building, self._holding)
-                self._built += new
-                self._score(evaluation, new)
-                evaluation.run(self._folder, references)
+        for index, stage in enumerate(self._stages):
+            names = self._build(stage) | (set() if index else set(target.names) - missing)
+            folders = [folder for folder in target.folders if folder.absolute().name in names]
+            variants = replace(target, folders=folders, hybrids={}).variants(self._executor)
+            new: list[Artifact] = list(map(_with_our_kernel, variants))
+            if not index:
+                replace(self._order, recipes=[]).build(request.building)
+                new += made_files(target, request.building.gguf, request.building, self._executor)
+            self._built += new
+            self.records += self._executor.measure(scores=scores_of(new, request, evaluation))
 
     def time(self, on_tasks: Evaluation | None) -> None:
         request, scores = self._request, make_rows(self.records)
-        out = {
-            (row["variant"], row["kernel"]) for row in scores if candidates.is_clearly_out(row, self._budget)
-        }
+        out = {(row.variant, row.kernel) for row in scores if candidates.is_clearly_out(row, self._budget)}
         baseline = (request.measures.baseline or request.building.recipe[0]).lower()
         planned = [
             case
-            for case in plan_timings(self._built, request)
+            for case in timings_of(self._built, request)
             if (case.case.variant, case.case.kernel) not in out
             or (case.case.variant.lower(), case.case.kernel) == (baseline, "stock")
         ]
-        self.records += time_planned(planned, request, self._folder)
-        if on_tasks:
-            self._score(
-                on_tasks,
-                [
-                    candidate
-                    for candidate in self._built
-                    if any(one.candidate is candidate for one in planned)
-                ],
-            )
-            on_tasks.run(self._folder)
-        say(f"Results and scripts are in {self._folder.path}.")
-
-    def _score(self, evaluation: Evaluation, new: Sequence[Candidate]) -> None:
-        add_scores(evaluation, new, self._request)
-        self.records += evaluation.begin(self._folder)
+        staying = [artifact for artifact in self._built if any(case.artifact is artifact for case in planned)]
+        measured = self._executor.measure(planned, scores_of(staying, request, on_tasks))
+        # Scores stand beside the timings of their run, and here they may come from several.
+        self.records = [
+            Record(record.path, record.result.model_copy(update={"run": measured[0].result.run}))
+            for record in (*self.records, *measured)
+        ]
 
     def _build(self, stage: Sequence[NamedRecipe]) -> set[str]:
         """Of the usual candidates, it leaves out those that are hopeless or do not suit the model."""
@@ -197,7 +178,7 @@ class _Search:
             return
         tokens = (request.text.window or 512) * (request.text.windows or 16)
         cases = 1.7 * len(self._order.target.names) + len(request.building.gguf)  # Most run on two kernels.
-        each = _TIMING_SECONDS[request.workloads.workload[0]] * max(1, sizes.active_weights / 5e8)
+        each = _TIMING_SECONDS[next(iter(request.workloads))] * max(1, sizes.active_weights / 5e8)
         measuring = (cases + 2) * candidates.score_seconds(sizes, tokens) + min(
             cases * each, 1.3 * request.schedule.time_budget
         )
@@ -214,6 +195,6 @@ class _Search:
         say(f"This takes roughly {format_seconds(cheap + measuring)}{more}.")
 
 
-def _with_our_kernel(candidate: Candidate) -> Candidate:
-    is_packable = not candidate.our_kernel and suits(candidate.variants[-1], "packed")
-    return replace(candidate, our_kernel="packed") if is_packable else candidate
+def _with_our_kernel(variants: Variants) -> Variants:
+    is_packable = not variants.our_kernel and suits(variants.parts[-1], "packed")
+    return replace(variants, our_kernel="packed") if is_packable else variants

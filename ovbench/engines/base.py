@@ -1,29 +1,27 @@
 """What an engine is. It is given values and returns values: others save and print them."""
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Protocol
+from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 
-from ovbench.engines.commands import Script
-from ovbench.engines.workloads import Session, time_workload
-from ovbench.errors import Skipped
-from ovbench.results.schema import Case, Findings, Phase, Pinning, Round, Subject
-from ovbench.runtime.graph_set import KERNELS, usual_kernel
-from ovbench.runtime.llama.gguf_file import GgufFile
-from ovbench.runtime.manifest import SourceRecord, TextRecord
-from ovbench.runtime.variant import Variant
-from ovbench.settings import Flag, Keyword, Settings, Several
-from ovbench.sources.source import Source
-from ovbench.system.files import hash_json
-from ovbench.system.machine import this_machine
+from ovbench.artifacts.artifact import Artifact, Variants
+from ovbench.engines.commands import Command, Script
+from ovbench.engines.serving.plan import Demand, LoadPlan
+from ovbench.engines.sessions import Call, Remote, Session, remote_session
+from ovbench.results.schema import Case, Findings, Kind, Pinning, Subject
+from ovbench.system.console import format_bytes
+from ovbench.system.errors import Skipped
+from ovbench.system.machine import available_memory, this_machine
+from ovbench.system.settings import Flag, Keyword, Settings, Several
 
 Logits = Callable[[np.ndarray], np.ndarray]  # Of every position, for a batch of tokens on an empty cache.
-Weights = Literal["variants", "source", "gguf"]
+_Runs = TypeVar("_Runs", bound=Artifact)
 
 
 class CacheSettings(Settings):
@@ -31,59 +29,6 @@ class CacheSettings(Settings):
         Several[Keyword[Literal["f32", "f16", "bf16", "u8", "u4"]]] | None,
         Flag("TYPE,...", "f32, f16, bf16, u8 or u4, for generate.  [default: f16]", sweep="kv_dtypes"),
     ] = None
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """What a case runs, as far as that is known. A sweep plans before anything is built."""
-
-    model: str
-    name: str
-    config: dict[str, Any]  # Empty when it is not at hand.
-    synthetic: bool = False
-    is_hybrid: bool = False
-    our_kernel: str | None = None  # It runs with that of ovbench's too, unasked.
-    possible_kernels: Sequence[str] = KERNELS
-    weight_bytes: int | None = None  # An estimate.
-    problem: str | None = None
-    recipe_changes: str | None = None  # From the built-in recipe of its name.
-    variants: Sequence[Variant] = ()  # Once built. Of a hybrid, the first prefills and the last decodes.
-    source: Source | None = None  # This and the next two are for engines that run the source itself.
-    recipes: Sequence[str] = ()  # Those that were asked for.
-    unmeasured: Sequence[str] = ()  # Those that no other engine runs.
-    is_gguf: bool = False
-    gguf: GgufFile | None = None  # Once it is made, and llama.cpp is there to read it.
-
-    @classmethod
-    def of(cls, *variants: Variant, name: str | None = None) -> "Candidate":
-        last = variants[-1]
-        known = cls(last.model, name or last.name, last.config, last.synthetic, is_hybrid=len(variants) > 1)
-        return replace(known, our_kernel=usual_kernel(last), variants=variants)
-
-    @property
-    def usual_kernels(self) -> tuple[str, ...]:
-        return ("stock", self.our_kernel) if self.our_kernel else ("stock",)
-
-    @property
-    def weights(self) -> Weights:
-        """Once it is built."""
-        return "gguf" if self.is_gguf else "variants" if self.variants else "source"
-
-    @property
-    def made_from(self) -> SourceRecord | None:
-        made = self.gguf.record if self.gguf else self.variants[0].manifest if self.variants else None
-        return made.source if made else None
-
-    @property
-    def calibration(self) -> TextRecord | None:
-        made = self.gguf.record if self.gguf else self.variants[0].manifest if self.variants else None
-        return made.calibration if made else None
-
-    def require_unchanged(self) -> None:
-        if self.gguf:
-            self.gguf.require_sound()
-        for variant in self.variants:
-            variant.require_unchanged()
 
 
 @dataclass(frozen=True)
@@ -97,61 +42,79 @@ class Workspace:
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Generic[_Runs]):
     """One case, placed on this machine."""
 
     case: Case
-    candidate: Candidate
+    artifact: _Runs
     workspace: Workspace
     folder: Path  # For the inputs of its script, which runs there.
     pinning: Pinning | None = None
     seconds: int = 0
+    runs_alone: bool = False
+    demand: Demand | None = None
 
     def command(self, *words: str) -> list[str]:
         return [*(self.pinning.command if self.pinning else ()), *words]
 
 
-class Setup(ABC):
+class Setup(ABC, Generic[_Runs]):
     """A case on its way to being timed. Its methods raise Skipped when it turns out not to run."""
 
-    def __init__(self, job: Job) -> None:
+    load: LoadPlan  # Of a case that serves one.
+
+    def __init__(self, job: Job[_Runs]) -> None:
         self.job = job
         self.findings = Findings(case=job.case)
 
     @abstractmethod
-    def prepare(self) -> Script | None:
-        """Write its inputs, and return what repeats one round of it."""
+    def prepare(self) -> None:
+        """Write its inputs, and find out what needs an untimed run."""
 
-    def probe(self) -> None:  # noqa: B027
-        """An untimed run, to find out what will really execute."""
-
-    def learn_from(self, session: Session) -> None:  # noqa: B027
-        """What `probe` finds, from a session of `step` or decoding that is loaded anyway."""
+    def script(self) -> Script | None:
+        """What repeats one round of it."""
+        return None
 
     def why_no_turns(self) -> str | None:
         return None
 
-    def tokens_a_pass(self, phase: Phase) -> int:
+    def tokens_a_pass(self, call: Call) -> int:
         case = self.job.case
-        return (case.batch or 1) * ((case.context or 1) if phase == "prefill" else 1)
+        return (case.batch or 1) * ((case.context or 1) if call is Call.PROMPT else 1)
 
     def memory_needed(self) -> int:
         """An estimate for one session."""
         return 0
 
     @abstractmethod
-    def open(self, phase: Phase | None = None) -> AbstractContextManager[Session]:
-        """Start loading the model in a process of its own. With `phase`, it is asked for no other."""
+    def open(self) -> AbstractContextManager[Session]:
+        """Start loading the model in a process of its own."""
 
-    def take_report(self, report: dict[str, Any]) -> None:  # noqa: B027
+    def learn_from(self, session: Session) -> None:
+        """Add to the findings what its first session shows once it is loaded."""
+
+    def take_report(self, report: dict[str, Any]) -> None:
         """Add to the findings what a session has reported."""
 
-    def run_round(self) -> Round:
-        with self.open() as session:
-            report = time_workload(session, self.job.case, self.job.seconds)
-            report["peak_rss_mb"] = session.worker and session.worker.peak_rss_mb()
-        self.take_report(report)
-        return Round.model_validate(report)
+    def _start(self, name: str, command: Command) -> AbstractContextManager[Remote]:
+        words = self.job.command(sys.executable, *command.arguments(self.job.folder))
+        return remote_session(name, words, self.job.folder)
+
+    def _plan_load(self) -> None:
+        job = self.job
+        assert job.demand
+        self.load = LoadPlan(job.case, job.artifact, job.demand, job.workspace.trust_remote_code)
+        self.findings.notes += self.load.notes
+
+    def _require_memory(self, needed: int) -> None:
+        if needed > (available := available_memory()):
+            of_load = self.job.case.kind is Kind.LOAD
+            parts = f"weights and a cache for {self.load}" if of_load else "weights, cache and activations"
+            smaller = "load, --kv-dtype u8 or --cache-size" if of_load else "variant, --batch or --context"
+            raise Skipped(
+                f"Its {parts} need about {format_bytes(needed)}, and {format_bytes(available)} of memory "
+                f"is available. Free some, or use a smaller {smaller}."
+            )
 
 
 class Scored(Protocol):
@@ -171,21 +134,22 @@ class Scored(Protocol):
         """As lm-eval takes it."""
 
 
-class Engine(ABC):
+class Engine(ABC, Generic[_Runs]):
     name: ClassVar[str]
     settings_type: ClassVar[type[Settings]] = Settings
-    runs: ClassVar[Weights] = "variants"  # For the source itself, nothing is built.
+    runs: ClassVar[type[Artifact]] = Variants
     runs_hybrids: ClassVar[bool] = False
-    workloads: ClassVar[tuple[str, ...]] = ("step", "generate")
+    kinds: ClassVar[tuple[Kind, ...]] = (Kind.STEP, Kind.GENERATION)
+    withdrawn: ClassVar[Mapping[Kind, str]] = {}  # What it once ran, with what to do instead.
     asked_by: ClassVar[str] = ""  # The flag that brings it in, unless that is --engine.
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
 
-    def require_workloads(self, workloads: Collection[str]) -> None:  # noqa: B027
-        """Raises InputError when a setting makes no sense with them."""
+    def require_settings(self) -> None:
+        """Raises InputError for one that is wrong for every case."""
 
-    def variations(self, asked: Case, candidate: Candidate) -> Iterable[dict[str, Any]]:
+    def variations(self, asked: Case, artifact: _Runs) -> Iterable[dict[str, Any]]:
         """For each case that its settings make of `asked`, the keys that it decides.
 
         A case without a workload scores quality.
@@ -194,26 +158,26 @@ class Engine(ABC):
 
     def settled(self, case: Case) -> Case:
         """With what is left to the machine filled in, for this one."""
-        threads = case.threads or this_machine().default_threads(case.hint or "latency")
-        return case.model_copy(update={"threads": threads})
+        return case.updated(
+            threads=case.threads or this_machine().default_threads(case.runtime.hint or "latency")
+        )
 
-    def refusal(self, case: Case, candidate: Candidate) -> str | None:
+    def refusal(self, case: Case, artifact: _Runs) -> str | None:
         """Why no machine can run it."""
         return None
 
     def machine_refusal(self, case: Case) -> str | None:
         return None
 
-    def subject(self, case: Case, candidate: Candidate) -> Subject:
-        subject = candidate.variants[-1].subject()
-        subject.recipe_changes = candidate.recipe_changes
-        if candidate.model != candidate.variants[-1].model:  # It is to be compared as that other model.
-            subject.source = subject.shape = None
-        both = {"fingerprint": hash_json([part.fingerprint for part in candidate.variants]), "hybrid": True}
-        return subject.model_copy(update=both) if candidate.is_hybrid else subject
+    def subject(self, case: Case, artifact: _Runs) -> Subject:
+        return artifact.subject()
 
     @abstractmethod
-    def set_up(self, job: Job) -> Setup: ...
+    def set_up(self, job: Job[_Runs]) -> Setup[_Runs]: ...
 
-    def scored(self, job: Job, *, generates: bool) -> tuple[Scored, Findings]:
+    def scoring_settings(self) -> object:
+        """Those that change a score and are no key of its case."""
+        return None
+
+    def scored(self, job: Job[_Runs], *, generates: bool) -> tuple[Scored, Findings]:
         raise Skipped(f"--engine {self.name} scores nothing. Use another engine for that.")

@@ -1,11 +1,13 @@
 """The commands of a case, which ovbench runs and its script repeats."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ovbench.runtime.llama.gguf_file import GgufFile
-from ovbench.runtime.variant import Variant
+from ovbench.artifacts.llama.gguf_file import GgufFile
+from ovbench.artifacts.variant import Variant
+from ovbench.results.schema import Case, Kind
 from ovbench.system.files import relative_path
 
 
@@ -62,6 +64,34 @@ class Script:
     variants: Sequence[Variant] = ()  # It stops when one of these has changed.
     gguf: GgufFile | None = None
     otherwise: "Script | None" = None  # What it runs, and says so, where the program is not found.
+
+
+PYTHON = Program("python3", "PYTHON", Path(sys.executable), "Install Python and ovbench.")
+Values = Mapping[str, Argument | int | None]  # True is a flag alone; False and None leave it out.
+_FIGURES = {
+    Kind.STEP: ("step",),
+    Kind.GENERATION: ("prefill", "decode"),
+    Kind.LOAD: ("tokens_per_s", "ttft_ms", "tpot_ms"),
+}
+
+
+def engine_command(engine: str, case: Case, seconds: int, values: Values) -> Command:
+    """Of the program in that engine's `loop.py`."""
+    assert case.kind
+    work: Values = {
+        "--workload": case.kind.value,
+        "--batch": case.batch,
+        "--context": case.context,
+        "--new-tokens": case.new_tokens,
+        "--seconds": None if case.kind is Kind.LOAD else seconds,
+    }
+    flags: list[list[Argument]] = [
+        [flag] if value is True else [flag, str(value) if isinstance(value, int) else value]
+        for flag, value in {**work, **values}.items()
+        if value is not None and value is not False
+    ]
+    figures = list(map(Figure.in_json, _FIGURES[case.kind]))
+    return Command("Prints its figures as JSON.", [["-m", "ovbench.engines", engine], *flags], figures, True)
 
 
 def as_text(argument: Argument, cwd: Path) -> str:

@@ -1,36 +1,26 @@
-"""ovbench's own generation loop. Its process serves a session, or for a script runs one round alone."""
+"""The session of a generation or a step, on any engine's generator."""
 
-import argparse
-import contextlib
-import json
-import os
-import sys
+import math
+import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 
-from ovbench.engines.commands import Argument, Command, Figure, Program
-from ovbench.engines.workloads import WARM_STEPS, Session, Timed, time_workload
-from ovbench.errors import Skipped, explain
-from ovbench.results.schema import Case
+from ovbench.engines.sessions import Call, Timed
+from ovbench.results.schema import Kind
 from ovbench.system import memory
 from ovbench.system.energy import Meter
-from ovbench.system.processes import CONNECTION_VARIABLE
-from ovbench.system.workers import Worker, answer_calls, started_worker
 
-PYTHON = Program("python3", "PYTHON", Path(sys.executable), "Install Python and ovbench.")
-_WORK = ("workload", "batch", "context", "new_tokens")
+WARM_STEPS = 3  # A CUDA graph is recorded on the second call, and replayed from the third.
+LEAST_STEPS = 5
 
 Work = Callable[[], object]
-Values = Mapping[str, Argument | int | None]  # True is a flag alone; False and None leave it out.
 
 
 class Generator(Protocol):
-    """Greedy, with no early stop and no prefix cache."""
+    """Greedy, with no early stop."""
 
     def reset(self) -> None: ...
 
@@ -40,8 +30,11 @@ class Generator(Protocol):
     def decode(self) -> None:
         """The next token."""
 
-    def rewinder(self) -> Work:
+    def rewinder(self) -> Work | None:
         """Just after the prompt: what brings the generation back here without running it again."""
+
+    def generated(self) -> list[list[int]]:
+        """The new tokens of each sequence."""
 
 
 def wall_clock(work: Work) -> float:
@@ -50,133 +43,93 @@ def wall_clock(work: Work) -> float:
     return 1000 * (time.perf_counter() - started)
 
 
-@dataclass
+def random_prompt(vocabulary: int, batch: int, context: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).integers(vocabulary, size=(batch, context))
+
+
 class Loop:
-    """A session in this process."""
+    """A step is a generation of one timed token, whose prompt is one token shorter than its context."""
 
-    report: Callable[[], dict[str, Any]]
-    meter: Meter | None
-    clock: Callable[[Work], float] = wall_clock
-    dump_graph: Callable[[str], None] | None = None
     worker = None
+    dump_graph: Callable[[str], None]
+    _done: int  # Of the generation's timed tokens.
+    _rewind: Work | None
 
-    def stepping(self, step: Work, rewind: Work) -> "Loop":
-        self._step, self._rewind, self._length = step, rewind, 1
-        self._done = 0
-        self.next_token(WARM_STEPS)
-        return self
-
-    def generating(
-        self, generator: Generator, prompt: np.ndarray, new_tokens: int, *, rewinds: bool
-    ) -> "Loop":
-        self._generator, self._prompt = generator, prompt
-        self._step, self._rewind, self._length = generator.decode, self.prefill, new_tokens - 1
-        self.prefill()
-        if rewinds:
-            self._rewind = generator.rewinder()
-        self.next_token(WARM_STEPS)
-        self._done = self._length if rewinds else self._done
-        return self
+    def __init__(
+        self,
+        generator: Generator,
+        prompt: Callable[[int], np.ndarray],  # For a seed.
+        new_tokens: int,
+        describe: Callable[[], dict[str, Any]],
+        meter: Meter | None,
+        clock: Callable[[Work], float] = wall_clock,
+    ) -> None:
+        self._generator, self._prompt, self._length = generator, prompt, new_tokens - 1
+        self._describe, self._meter, self._clock = describe, meter, clock
+        self._seed, self._generated = 0, list[list[int]]()
+        self._prefill()
+        self._decode(WARM_STEPS)
+        self._done = self._length if self._rewind else self._done
 
     def ready(self) -> int:
         return self._length
 
-    def prefill(self, count: int = 1) -> Timed:
-        timed, self._done = Timed(), 0
+    def run(self, call: Call, count: int) -> Timed:
+        if call is Call.TOKEN:
+            return self._decode(count)
+        timed = Timed()
         for _ in range(count):
-            self._generator.reset()
-            timed.add(self._time(lambda: self._generator.prefill(self._prompt), 1))
+            self._seed += 1  # A new prompt each time, which no prefix cache knows.
+            timed.add(self._prefill())
         return timed
 
-    def next_token(self, count: int = 1) -> Timed:
+    def report(self) -> dict[str, Any]:
+        return {"tokens": self._generated or None} | self._describe()
+
+    def idle_mb(self) -> float:
+        return memory.idle_mb(lambda: self._decode(1))
+
+    def one_round(self, kind: Kind, seconds: float) -> dict[str, Any]:
+        """What a script prints."""
+        prompts, steps, deadline = Timed(), Timed(), time.monotonic() + seconds
+        batch, context = self._prompt(0).shape
+        if kind is Kind.STEP:
+            steps.add(self._decode(LEAST_STEPS))
+            while (left := deadline - time.monotonic()) > 0:
+                steps.add(self._decode(math.ceil(500 * left / statistics.fmean(steps.latencies_ms))))
+            return {"phases": {"step": steps.samples(batch, statistics.median)}} | self.report()
+        while not steps.latencies_ms or time.monotonic() < deadline:
+            prompts.add(self.run(Call.PROMPT, 1))
+            steps.add(self._decode(self._length))
+        phases = {
+            "prefill": prompts.samples(batch * context, statistics.median),
+            "decode": steps.samples(batch, statistics.fmean),
+        }
+        return {"phases": phases} | self.report()
+
+    def _prefill(self) -> Timed:
+        prompt = self._prompt(self._seed)
+        self._generator.reset()
+        timed = self._time(lambda: self._generator.prefill(prompt), 1)
+        self._done, self._rewind = 0, self._generator.rewinder()
+        return timed
+
+    def _decode(self, count: int) -> Timed:
         timed = Timed()
         while left := count - len(timed.latencies_ms):
             if self._done == self._length:
-                self._rewind()
+                (self._rewind or self._prefill)()
                 self._done = 0
             steps = min(left, self._length - self._done)
-            timed.add(self._time(self._step, steps))
+            timed.add(self._time(self._generator.decode, steps))
             self._done += steps
+            if self._done == self._length and not self._generated:
+                self._generated = self._generator.generated()
         return timed
 
-    def idle_mb(self) -> float:
-        return memory.idle_mb(self.next_token)
-
     def _time(self, work: Work, repeats: int) -> Timed:
-        before = self.meter.joules() if self.meter else 0.0
-        latencies = [self.clock(work) for _ in range(repeats)]
-        if not self.meter:
+        before = self._meter.joules() if self._meter else 0.0
+        latencies = [self._clock(work) for _ in range(repeats)]
+        if not self._meter:
             return Timed(latencies)
-        return Timed(latencies, self.meter.joules() - before, self.meter.least_seconds)
-
-
-@dataclass(frozen=True)
-class Remote:
-    """A session in a worker process."""
-
-    worker: Worker
-
-    def ready(self) -> int:
-        length = self.worker.call("ready")
-        self.worker.watch_reads()
-        return length
-
-    def prefill(self, count: int = 1) -> Timed:
-        return self.worker.call("prefill", count)
-
-    def next_token(self, count: int = 1) -> Timed:
-        return self.worker.call("next_token", count)
-
-    def report(self) -> dict[str, Any]:
-        return {**self.worker.call("report"), "log": self.worker.log()}
-
-
-@contextlib.contextmanager
-def remote_session(name: str, command: list[str], folder: Path) -> Iterator[Remote]:
-    with started_worker(name, command, folder) as worker:
-        yield Remote(worker)
-
-
-def loop_command(engine: str, case: Case, seconds: int, values: Values) -> Command:
-    shared = {f"--{key.replace('_', '-')}": getattr(case, key) for key in _WORK} | {"--seconds": seconds}
-    phases = ("step",) if case.workload == "step" else ("prefill", "decode")
-    return engine_command(engine, "Prints each phase's latencies as JSON.", {**shared, **values}, phases)
-
-
-def engine_command(engine: str, comment: str, values: Values, figures: Sequence[str]) -> Command:
-    flags: list[list[Argument]] = [
-        [flag] if value is True else [flag, str(value) if isinstance(value, int) else value]
-        for flag, value in values.items()
-        if value is not None and value is not False
-    ]
-    return Command(
-        comment,
-        [["-m", "ovbench.engines", engine], *flags],
-        list(map(Figure.in_json, figures)),
-        prints_json=True,
-    )
-
-
-def loop_parser(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--workload", choices=("step", "generate"), required=True)
-    for count in ("--batch", "--context", "--seconds"):
-        parser.add_argument(count, type=int, required=True)
-    parser.add_argument("--new-tokens", type=int, default=1)
-    parser.add_argument(
-        "--rewind", action="store_true", help="Run the prompt once, and trim the cache after that."
-    )
-    return parser
-
-
-def serve_or_print(load: Callable[[argparse.Namespace], Session], arguments: argparse.Namespace) -> None:
-    """Alone, it prints one line of JSON, also for an error."""
-    if CONNECTION_VARIABLE in os.environ:
-        return answer_calls(lambda: load(arguments))
-    case = Case(model="", variant="", engine="", **{key: getattr(arguments, key) for key in _WORK})
-    try:
-        report = time_workload(load(arguments), case, arguments.seconds)
-    except Exception as error:
-        print(json.dumps({"error": str(explain(error)), "skipped": isinstance(error, Skipped)}))
-        sys.exit(1)
-    print(json.dumps(report, default=lambda samples: samples.model_dump()))
+        return Timed(latencies, self._meter.joules() - before, self._meter.least_seconds)

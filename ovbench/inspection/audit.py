@@ -2,8 +2,8 @@
 
 import json
 
-from ovbench.runtime.manifest import Audit
-from ovbench.runtime.variant import Variant
+from ovbench.artifacts.manifest import Audit
+from ovbench.artifacts.variant import Variant
 from ovbench.system.console import format_bytes
 from ovbench.system.terminal import Column, terminal_table, wrap
 

@@ -1,31 +1,52 @@
-"""Where the time of a token, and of a prompt, goes: from OpenVINO's counters on the stateful graph."""
+"""Where the time of a token, and of a prompt, goes: from OpenVINO's counters on the graph of its export."""
 
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from ovbench.engines.looping import wall_clock
+import numpy as np
+
+from ovbench.artifacts.executed import LINEAR_NODES
+from ovbench.artifacts.graph_set import GraphSet
+from ovbench.artifacts.loading import make_core
+from ovbench.artifacts.paged import PagedModel
+from ovbench.engines.looping import WARM_STEPS, random_prompt, wall_clock
 from ovbench.engines.openvino.generator import Loaded, OpenVinoGenerator
-from ovbench.engines.workloads import WARM_STEPS, random_prompt
-from ovbench.runtime.executed import LINEAR_NODES
-from ovbench.runtime.graph_set import GraphSet
-from ovbench.runtime.loading import make_core
 
 PARTS = ("linear layers", "attention", "head", "the rest")
-_ATTENTION_NODES = ("ScaledDotProductAttention", "MatMul", "Softmax", "Concatenation", "MemoryInput")
+_ATTENTION_NODES = (
+    "PagedAttention",
+    "ScaledDotProductAttention",
+    "MatMul",
+    "Softmax",
+    "Concatenation",
+    "MemoryInput",
+)
+
+
+class _PagedGenerator(PagedModel):
+    def prefill(self, prompt: np.ndarray) -> None:
+        self._chosen = self.feed(list(prompt), last_only=True).argmax(axis=1)
+
+    def decode(self) -> None:
+        self.prefill(self._chosen[:, None])
 
 
 def profile(
     graph_set: GraphSet, config: dict[str, str], batch: int, context: int, new_tokens: int
 ) -> dict[str, dict[str, float]]:
     """Milliseconds of one pass, by phase and part. The rest includes the runtime's time between layers."""
-    model = Loaded.from_file(
-        make_core(graph_set.library), graph_set.graph("stateful").xml, config | {"PERF_COUNT": "YES"}
-    )
-    generator, prompt = (
-        OpenVinoGenerator(model),
+    config, prompt = (
+        config | {"PERF_COUNT": "YES"},
         random_prompt(graph_set.variant.vocabulary or 2, batch, context),
     )
+    model: Any
+    generator: _PagedGenerator | OpenVinoGenerator
+    if graph_set.is_paged:
+        generator = model = _PagedGenerator(*graph_set.for_paging, config)
+    else:
+        model = Loaded.from_file(make_core(graph_set.library), graph_set.graph("stateful").xml, config)
+        generator = OpenVinoGenerator(model)
     generator.prefill(prompt[:, : max(1, context - WARM_STEPS)])
     for _ in range(WARM_STEPS):
         generator.decode()

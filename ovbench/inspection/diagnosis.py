@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
+from ovbench.artifacts.kernels.build import find_compiler
+from ovbench.artifacts.llama.library import missing_extra, this_build
 from ovbench.engines.benchmark_app.setup import find_benchmark_app
-from ovbench.errors import OvbenchError
-from ovbench.kernels.build import find_compiler
 from ovbench.results.disturbances import unused_instructions
-from ovbench.runtime.llama.library import missing_extra, this_build
 from ovbench.system.bandwidth import measure_bandwidth
 from ovbench.system.child import call_in_child
 from ovbench.system.console import format_bytes
 from ovbench.system.energy import cpu_meter
+from ovbench.system.errors import OvbenchError
 from ovbench.system.gpu import gpu_cards
 from ovbench.system.machine import Machine, available_memory, free_disk, this_machine
 

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from ovbench.artifacts.llama.gguf_file import gguf_folders, read_record
+from ovbench.artifacts.manifest import SourceRecord
+from ovbench.artifacts.variant import Variant, variant_folders
 from ovbench.compression.recipe.loading import available_recipes, load_recipes
-from ovbench.errors import InputError
-from ovbench.runtime.llama.gguf_file import gguf_folders, read_record
-from ovbench.runtime.manifest import SourceRecord
-from ovbench.runtime.variant import Variant, variant_folders
-from ovbench.sources.cards import CARD_FILE, builtin_cards, read_card
-from ovbench.sources.yaml_files import Document
+from ovbench.models.cards import CARD_FILE, builtin_cards, read_card
 from ovbench.system.console import format_bytes
+from ovbench.system.errors import InputError
 from ovbench.system.files import builtin_folder
 from ovbench.system.terminal import Column, terminal_table
+from ovbench.system.yaml_files import Document
 
 
 def inventory(models: Path) -> str:

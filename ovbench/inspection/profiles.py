@@ -1,19 +1,19 @@
 """The rows and the table of `ovbench profile`."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from ovbench.bench.plan import plan_cases
-from ovbench.bench.settings import Workloads
-from ovbench.engines.base import Candidate, Engine, Workspace
-from ovbench.errors import InputError
-from ovbench.kernels.build import KernelUnavailable
-from ovbench.results.fields import Row
+from ovbench.artifacts.artifact import Variants
+from ovbench.artifacts.executed import SPARSE_RATE
+from ovbench.artifacts.graph_set import GraphSet
+from ovbench.artifacts.kernels.build import KernelUnavailable
+from ovbench.artifacts.variant import Variant
+from ovbench.bench.plan import plan_timings
+from ovbench.bench.request import Request
 from ovbench.results.schema import Case
-from ovbench.runtime.executed import SPARSE_RATE
-from ovbench.runtime.graph_set import GraphSet
-from ovbench.runtime.variant import Variant
 from ovbench.system.child import call_in_child
 from ovbench.system.console import number, say, warn
+from ovbench.system.errors import InputError
 from ovbench.system.terminal import Column, terminal_table, wrap
 
 _CASE_KEYS = {
@@ -29,11 +29,11 @@ _CASE_KEYS = {
 }
 
 
-def profile_rows(variant: Variant, engine: Engine, workloads: Workloads, workspace: Workspace) -> list[Row]:
-    rows, options = [], engine.settings
-    for planned in plan_cases(Candidate.of(variant), [engine], workloads):
+def profile_rows(variant: Variant, request: Request) -> list[dict[str, Any]]:
+    rows, workspace = [], request.workspace
+    for planned in plan_timings(Variants.of(variant), request):
         planned.require_within_limit()
-        case = engine.settled(planned.case)
+        case, options = planned.engine.settled(planned.case), planned.engine.settings
         try:
             graph_set = GraphSet.open(variant, case.kernel, options.int8_form, workspace.graph_cache)
         except KernelUnavailable as error:
@@ -52,7 +52,7 @@ def profile_rows(variant: Variant, engine: Engine, workloads: Workloads, workspa
     return rows
 
 
-def profile_table(rows: Sequence[Row]) -> str:
+def profile_table(rows: Sequence[dict[str, Any]]) -> str:
     columns = [Column("part", [*dict.fromkeys(row["part"] for row in rows), "total"], numeric=False)]
     for phase in ("decode", "prefill"):
         for kernel in dict.fromkeys(row["kernel"] for row in rows):

@@ -4,13 +4,13 @@ import math
 from collections import Counter
 from typing import Any
 
-from ovbench.errors import InputError
+from ovbench.models.config import layer_count_key
+from ovbench.models.quantized.checkpoint import QuantizedCheckpoint, describe_layers
 from ovbench.models.sizes import require_plausible
-from ovbench.sources.config import layer_count_key
-from ovbench.sources.quantized.checkpoint import QuantizedCheckpoint, describe_layers
-from ovbench.sources.source import Source
-from ovbench.sources.views import headers_in_own_layout
+from ovbench.models.source import Source
+from ovbench.models.views import headers_in_own_layout
 from ovbench.system.child import call_in_child
+from ovbench.system.errors import InputError
 from ovbench.system.terminal import Column, terminal_table, wrap
 
 _SHOWN = (

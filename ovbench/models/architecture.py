@@ -10,10 +10,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 from transformers.initialization import no_init_weights
 from transformers.utils import logging
 
-from ovbench.errors import Cause, InputError, summarize
 from ovbench.models.attention import caps_attention
+from ovbench.models.config import layer_count_key, text_part
 from ovbench.models.unused_tensors import require_harmless, require_settings_heeded
-from ovbench.sources.config import layer_count_key, text_part
+from ovbench.system.errors import Cause, InputError, summarize
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 

@@ -1,10 +1,37 @@
-"""How many tokens a model takes, read from its config without importing transformers."""
+"""What a config.json says of a model, read without importing transformers."""
 
 from typing import Any
 
-from ovbench.errors import Cause, InputError
+from ovbench.system.errors import Cause, InputError
 
 _LIMIT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "model_max_length")
+_LAYER_KEYS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+_CAUSAL_SUFFIXES = ("ForCausalLM", "LMHeadModel")
+
+
+def require_causal_lm(config: dict[str, Any], name: str) -> None:
+    architectures = config.get("architectures") or []
+    causal = not architectures or any(str(entry).endswith(_CAUSAL_SUFFIXES) for entry in architectures)
+    if config.get("is_encoder_decoder") or not causal or not config.get("model_type"):
+        kind = architectures[0] if architectures else config.get("model_type", "unknown")
+        raise InputError(
+            f"{name} is not a causal language model (its architecture is {kind}). "
+            "Choose a decoder-only model, such as HuggingFaceTB/SmolLM2-135M."
+        )
+
+
+def text_part(config: dict[str, Any]) -> dict[str, Any] | None:
+    """From 4B on, Gemma 3's checkpoints also hold a vision model, which is left out."""
+    if config.get("model_type") != "gemma3" or not isinstance(config.get("text_config"), dict):
+        return None
+    shared = {key: config[key] for key in ("eos_token_id", "torch_dtype", "dtype") if key in config}
+    return (
+        shared | config["text_config"] | {"model_type": "gemma3_text", "architectures": ["Gemma3ForCausalLM"]}
+    )
+
+
+def layer_count_key(config: dict[str, Any]) -> str | None:
+    return next((key for key in _LAYER_KEYS if isinstance(config.get(key), int)), None)
 
 
 def context_limit(config: dict[str, Any]) -> int | None:

@@ -9,15 +9,15 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from ovbench.errors import Cause, InputError
 from ovbench.models.architecture import instantiate
 from ovbench.models.mixtures import Mixture, replace_experts
+from ovbench.models.quantized.checkpoint import QuantizedCheckpoint
 from ovbench.models.slots import FIRST_MARKER, Block, EmbeddingSlot, Group, Slot, Tap, tapped
+from ovbench.models.source import Source
+from ovbench.models.synthetic import SyntheticWeights
 from ovbench.models.unused_tensors import require_harmless
-from ovbench.sources.description import copy_description
-from ovbench.sources.quantized.checkpoint import QuantizedCheckpoint
-from ovbench.sources.source import Source
-from ovbench.sources.synthetic import SyntheticWeights
+from ovbench.system.errors import Cause, InputError
+from ovbench.system.model_files import copy_description
 
 _LINEAR_TYPES = ("Linear", "Conv1D", "FalconLinear")
 _ROUTERS = ("Router", "Gating")

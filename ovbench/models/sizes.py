@@ -4,10 +4,10 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
-from ovbench.errors import InputError
-from ovbench.results.schema import LLAMA_CPP, Case
-from ovbench.sources.config import layer_count_key
+from ovbench.models.config import layer_count_key
+from ovbench.results.schema import LLAMA_CPP, Case, Kind
 from ovbench.system.console import format_bytes
+from ovbench.system.errors import InputError
 
 _UNGATED = ("gpt2", "gpt_neox", "mpt", "opt", "bloom", "falcon", "gptj", "phi", "gpt_bigcode", "starcoder2")
 _TIED = ("gpt2", "mpt", "opt", "falcon", "gemma", "gemma2", "gemma3_text")  # Unless the config says.
@@ -109,7 +109,7 @@ def memory_to_run(weight_bytes: int, config: dict[str, Any], case: Case, cached_
     tokens = batch * ((case.context or 0) + (case.new_tokens or 0))
     cache = cache_bytes(cached_values or (sizes.cached_values if sizes else 0), tokens, case.kv_dtype)
     # OpenVINO's `step` is given its cache, and llama.cpp takes a prompt in pieces.
-    is_one_token = case.workload == "step" and case.engine != "torch"
+    is_one_token = case.kind is Kind.STEP and case.engine != "torch"
     at_once = batch if is_one_token or case.engine == LLAMA_CPP else batch * (case.context or 1)
     return weight_bytes + 2 * cache + activation_bytes(config, at_once, batch)
 

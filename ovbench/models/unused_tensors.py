@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ovbench.errors import InputError
+from ovbench.system.errors import InputError
 
 _HARMLESS = re.compile(
     r"""

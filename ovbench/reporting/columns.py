@@ -1,11 +1,11 @@
 """How each figure of a row reads in a table."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ovbench.results.fields import FIELDS, Row
+from ovbench.results.fields import FIELDS, Row, known
 from ovbench.results.schema import LLAMA_CPP
 from ovbench.results.speedups import NOT_RESOLVED, SAME
 from ovbench.system.console import format_bytes, format_seconds, number
@@ -25,7 +25,9 @@ class Section:
     is_detail: bool = False  # It shows only when asked for, and on the page after the plots.
 
 
-def tabulate(heading: str, rows: Sequence[Row], names: dict[str, Cell], figures: dict[str, Cell]) -> Section:
+def tabulate(
+    heading: str, rows: Sequence[Row], names: Mapping[str, Cell], figures: Mapping[str, Cell]
+) -> Section:
     """Columns without any value are left out."""
     columns = [
         Column(
@@ -34,13 +36,13 @@ def tabulate(heading: str, rows: Sequence[Row], names: dict[str, Cell], figures:
             title in figures and title not in ("speed-up", "prefill gain", "decode gain"),
             title in _DISPENSABLE or (title == "latency ms" and _rates_tell_all(rows)),
         )
-        for title, cell in (names | figures).items()
+        for title, cell in {**names, **figures}.items()
     ]
     return Section(heading, [column for column in columns if any(column.cells)])
 
 
 def _rates_tell_all(rows: Sequence[Row]) -> bool:
-    return all(row["tokens_per_s"] for row in rows if row["latency_ms"])
+    return all(row.tokens_per_s for row in rows if row.latency_ms)
 
 
 def distinct(values: Iterable[Any]) -> list[Any]:
@@ -48,39 +50,39 @@ def distinct(values: Iterable[Any]) -> list[Any]:
 
 
 def shown(key: str, render: Callable[[Any], str] = str) -> Cell:
-    return lambda row: None if row[key] is None else render(row[key])
+    return lambda row: None if row.get(key) is None else render(row.get(key))
 
 
 def with_interval(key: str, render: Callable[[float], str]) -> Cell:
     def cell(row: Row) -> str | None:
-        if row[key] is None:
+        if row.get(key) is None:
             return None
-        low, high = row[f"{key}_low"], row[f"{key}_high"]
+        low, high = row.get(f"{key}_low"), row.get(f"{key}_high")
         is_point = low is None or render(low) == render(high)
         if is_point:
-            return render(row[key])
+            return render(row.get(key))
         ends = [render(end).rstrip("%") for end in (low, high)]
-        return f"{render(row[key])} ({(' to ' if ends[0][0] in '+-' else '-').join(ends)})"
+        return f"{render(row.get(key))} ({(' to ' if ends[0][0] in '+-' else '-').join(ends)})"
 
     return cell
 
 
 def variant_name(row: Row) -> str:
-    named = {"torch": f" (torch {row['device']})", LLAMA_CPP: f" ({LLAMA_CPP})"}
-    return row["variant"] + named.get(row["engine"], "")
+    named = {"torch": f" (torch {row.device})", LLAMA_CPP: f" ({LLAMA_CPP})"}
+    return row.variant + named.get(row.engine, "")
 
 
 def is_summarised(rows: Sequence[Row]) -> bool:
     """Whether so many cases did not run that they are counted, instead of listed."""
-    return sum(row["status"] != "ok" for row in rows) > _MOST_LISTED_FAILURES
+    return sum(row.status != "ok" for row in rows) > _MOST_LISTED_FAILURES
 
 
 def label(row: Row) -> str:
-    return variant_name(row) + (f" ({row['kernel']} kernel)" if row["kernel"] != "stock" else "")
+    return variant_name(row) + (f" ({row.kernel} kernel)" if row.kernel != "stock" else "")
 
 
 def short_label(row: Row) -> str:
-    return variant_name(row) + f" {row['kernel']}" * (row["kernel"] != "stock")
+    return variant_name(row) + f" {row.kernel}" * (row.kernel != "stock")
 
 
 def change(share: float) -> str:
@@ -92,11 +94,11 @@ def nats(value: float) -> str:
 
 
 def model_name(row: Row) -> str:
-    return row["model"] + " with synthetic weights" * bool(row["synthetic"])
+    return row.model + " with synthetic weights" * bool(row.synthetic)
 
 
 def quality_cost(row: Row) -> str:
-    increase = row["perplexity_increase"]
+    increase = row.perplexity_increase
     if increase is None:
         return ", at an unmeasured cost in quality"
     return (
@@ -109,45 +111,43 @@ def quality_cost(row: Row) -> str:
 def protocol(row: Row) -> str:
     scored = (
         "the assistant's {scored_tokens:,} tokens in {windows}"
-        if row["chat"]
+        if row.chat
         else "{windows} windows of {window} tokens"
     )
-    described = (scored + " of {text} (sha256 {text_sha256:.8})").format(**row)
-    return described + ", each after BOS" * bool(row["windows_start_with_bos"])
+    described = (scored + " of {text} (sha256 {text_sha256:.8})").format(**row.flat())
+    return described + ", each after BOS" * bool(row.windows_start_with_bos)
 
 
 def recipe_mark(row: Row) -> str | None:
-    return "changed" if row["recipe_changes"] else None
+    return "changed" if row.recipe_changes else None
 
 
 def times(row: Row) -> str:
     """A speed-up in a sentence, never without what is known of its uncertainty."""
-    low, high = row["speedup_low"], row["speedup_high"]
-    return f"{row['speedup']:.2f} times" + (
-        " (no interval)" if low is None else f" ({low:.2f} to {high:.2f})"
-    )
+    low, high = row.speedup_low, row.speedup_high
+    return f"{row.speedup:.2f} times" + (" (no interval)" if low is None else f" ({low:.2f} to {high:.2f})")
 
 
 def speedup(row: Row) -> str | None:
-    if row["speedup"] is None:
+    if row.speedup is None:
         return None
-    if row["baseline"] == row["variant"] and row["kernel"] == "stock":
-        return "reference" if row["engine"] == "torch" else "baseline"
-    if row["speedup_low"] is None:
-        return f"{row['speedup']:.2f}x" + ("" if row["paired"] else " unpaired")
-    interval = f"({row['speedup_low']:.2f}-{row['speedup_high']:.2f})"
-    if row["verdict"] == NOT_RESOLVED:
-        needed = row["seconds_to_resolve"]
+    if row.baseline == row.variant and row.kernel == "stock":
+        return "reference" if row.engine == "torch" else "baseline"
+    if row.speedup_low is None:
+        return f"{row.speedup:.2f}x" + ("" if row.paired else " unpaired")
+    interval = f"({row.speedup_low:.2f}-{row.speedup_high:.2f})"
+    if row.verdict == NOT_RESOLVED:
+        needed = row.seconds_to_resolve
         return f"{NOT_RESOLVED} " + (f"(needs {format_seconds(needed)})" if needed else interval)
-    return SAME if row["verdict"] == SAME else f"{row['speedup']:.2f}x {interval}"
+    return SAME if row.verdict == SAME else f"{row.speedup:.2f}x {interval}"
 
 
 def short_speedup(row: Row) -> str | None:
-    low, high = row["speedup_low"], row["speedup_high"]
-    if row["verdict"] in (SAME, NOT_RESOLVED):
-        return "the same" if row["verdict"] == SAME else NOT_RESOLVED
-    if row["verdict"] and high <= _WIDEST_PLUS_MINUS * low:
-        return f"{row['speedup']:.2f}x \u00b1{math.ceil(100 * (high / row['speedup'] - 1) - 1e-9)}%"
+    low, high = row.speedup_low, row.speedup_high
+    if row.verdict in (SAME, NOT_RESOLVED):
+        return "the same" if row.verdict == SAME else NOT_RESOLVED
+    if row.verdict and low and high and high <= _WIDEST_PLUS_MINUS * low:
+        return f"{row.speedup:.2f}x \u00b1{math.ceil(100 * (high / known(row.speedup) - 1) - 1e-9)}%"
     return speedup(row)
 
 
@@ -155,10 +155,10 @@ def marked(cell: Cell, texts: Sequence[str]) -> Cell:
     """A perplexity, with its text's number when there are several, and a flag when it is badly degraded."""
 
     def render(row: Row) -> str | None:
-        if row["perplexity"] is None:
+        if row.perplexity is None:
             return None
         text = f" [{texts.index(protocol(row)) + 1}]" if len(texts) > 1 else ""
-        return f"{'! ' if row['degraded'] else ''}{cell(row)}{text}"
+        return f"{'! ' if row.degraded else ''}{cell(row)}{text}"
 
     return render
 
@@ -191,7 +191,7 @@ DECODING = cells("p50_ms", "p90_ms", "p99_ms", "bandwidth_share", "joules_per_to
 DECODING |= cells("peak_gpu_reserved_mb", "sparsity", "int8_share", "load_ms", "compile_ms")
 GPU_GAP: dict[str, Cell] = {
     "CPU tokens/s": _cell("tokens_per_s"),
-    "GPU tokens/s": lambda row: number(row["tokens_per_s"] * row["gpu_ratio"]),
+    "GPU tokens/s": lambda row: number(known(row.tokens_per_s) * known(row.gpu_ratio)),
     **cells("gpu_ratio"),
 }
 AGREEMENT = cells("perplexity_increase", "kl_divergence", "top_token_agreement")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ovbench.reporting.columns import label, model_name, quality_cost, times
 from ovbench.reporting.serving import serving_finding
-from ovbench.results.fields import Row
+from ovbench.results.fields import Row, known
 from ovbench.results.speedups import NOT_RESOLVED
 from ovbench.system.console import number
 
@@ -15,8 +15,8 @@ _MOST_MODELS = 40
 def findings(rows: Sequence[Row]) -> list[str]:
     """One for each model, unless there are very many."""
     by_model: dict[str, list[Row]] = {}
-    for row in (row for row in rows if row["status"] == "ok"):
-        by_model.setdefault(row["model"], []).append(row)
+    for row in (row for row in rows if row.status == "ok"):
+        by_model.setdefault(row.model, []).append(row)
     parts = by_model.values() if 0 < len(by_model) <= _MOST_MODELS else [rows]
     return list(filter(None, map(finding, parts)))
 
@@ -26,38 +26,36 @@ def finding(rows: Sequence[Row]) -> str:
     if served := serving_finding(rows):
         return served
     for phase in _VERBS:
-        compared = [row for row in rows if row["phase"] == phase and row["speedup"] not in (None, 1)]
+        compared = [row for row in rows if row.phase == phase and row.speedup not in (None, 1)]
         gains = sorted(
-            (row for row in compared if row["speedup"] > 1 and row["verdict"] in ("faster", None)),
-            key=lambda row: -row["speedup"],
+            (row for row in compared if known(row.speedup) > 1 and row.verdict in ("faster", None)),
+            key=lambda row: -known(row.speedup),
         )
         if gains:
-            best = next((row for row in gains if not row["degraded"]), gains[0])
+            best = next((row for row in gains if not row.degraded), gains[0])
             also = (
                 f"; {label(gains[0])} reaches {times(gains[0])}{quality_cost(gains[0])}"
-                if best is not gains[0] and best["model"] == gains[0]["model"]
+                if best is not gains[0] and best.model == gains[0].model
                 else ""
             )
             return (
                 f"On {model_name(best)}, {label(best)} {_VERBS[phase]} {times(best)} as fast as "
-                f"{best['baseline']}{quality_cost(best)}{also}.{_slower_decoding(best, rows)}"
+                f"{best.baseline}{quality_cost(best)}{also}.{_slower_decoding(best, rows)}"
             )
-    if compared := [row for row in rows if row["speedup"] not in (None, 1)]:
-        unresolved = ", and some are not resolved" * any(row["verdict"] == NOT_RESOLVED for row in compared)
+    if compared := [row for row in rows if row.speedup not in (None, 1)]:
+        unresolved = ", and some are not resolved" * any(row.verdict == NOT_RESOLVED for row in compared)
         return (
             f"On {model_name(compared[0])}, no variant is shown to be faster than "
-            f"{compared[0]['baseline']}{unresolved}."
+            f"{compared[0].baseline}{unresolved}."
         )
-    if decoding := [row for row in rows if row["phase"] == "decode" and row["tokens_per_s"]]:
-        best = max(decoding, key=lambda row: row["tokens_per_s"])
+    if decoding := [row for row in rows if row.phase == "decode" and row.tokens_per_s]:
+        best = max(decoding, key=lambda row: known(row.tokens_per_s))
         return (
-            f"On {model_name(best)}, {label(best)} decodes {number(best['tokens_per_s'])} tokens a second"
+            f"On {model_name(best)}, {label(best)} decodes {number(known(best.tokens_per_s))} tokens a second"
             f"{', the most of these' * (len(decoding) > 1)}."
         )
-    if scored := [
-        row for row in rows if row["perplexity_increase"] is not None and (row["weight_bits"] or 0) < 16
-    ]:
-        best = min(scored, key=lambda row: row["perplexity_increase"])
+    if scored := [row for row in rows if row.perplexity_increase is not None and (row.weight_bits or 0) < 16]:
+        best = min(scored, key=lambda row: known(row.perplexity_increase))
         return (
             f"On {model_name(best)}, {label(best)} "
             f"{'loses the least' if len(scored) > 1 else 'is compressed'}{quality_cost(best)}."
@@ -68,6 +66,6 @@ def finding(rows: Sequence[Row]) -> str:
 def _slower_decoding(best: Row, rows: Sequence[Row]) -> str:
     """A gain in the prompt must not hide a loss in every token after it."""
     for row in rows:
-        if (row["result"], row["phase"], row["verdict"]) == (best["result"], "decode", "slower"):
+        if (row.result, row.phase, row.verdict) == (best.result, "decode", "slower"):
             return f" But it decodes only {times(row)} as fast."
     return ""

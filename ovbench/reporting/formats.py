@@ -8,7 +8,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from ovbench.errors import require_choice
 from ovbench.reporting import markdown
 from ovbench.reporting.columns import Section
 from ovbench.reporting.finding import findings
@@ -17,8 +16,9 @@ from ovbench.reporting.layout import sections
 from ovbench.reporting.optimum_csv import optimum_records
 from ovbench.reporting.reshaping import grouped, pivoted
 from ovbench.reporting.selection import ordered, row_key
-from ovbench.results.fields import Row
+from ovbench.results.fields import Keys, Row
 from ovbench.system.console import printable
+from ovbench.system.errors import require_choice
 from ovbench.system.terminal import terminal_table, wrap
 
 _SUFFIXES = {".md": "markdown", ".csv": "csv", ".json": "json", ".html": "html"}
@@ -55,15 +55,15 @@ def renderer(
         if name == "optimum-csv":
             return _csv(optimum_records(rows))
         if pivot:
-            rows = [record for table in tables(rows) for record in _records(table, named=bool(group_by))]
-        elif group_by:
-            rows = ordered(rows, group_by)
-        return _csv(rows) if name == "csv" else _json(rows)
+            records = [record for table in tables(rows) for record in _records(table, named=bool(group_by))]
+        else:
+            records = [row.flat() for row in ordered(rows, group_by)]
+        return _csv(records) if name == "csv" else _json(records)
 
     return render
 
 
-def _records(table: Section, *, named: bool) -> Iterator[Row]:
+def _records(table: Section, *, named: bool) -> Iterator[Keys]:
     for cells in zip(*(column.cells for column in table.columns), strict=True):
         record = {column.title: cell or None for column, cell in zip(table.columns, cells, strict=True)}
         yield {"group": table.heading} | record if named else record
@@ -82,7 +82,7 @@ def text_of(name: str, tables: Sequence[Section], notes: Sequence[str], opening:
     return markdown.document("\n".join(map(wrap, opening)), *drawn, "\n".join(map(wrap, notes)))
 
 
-def _csv(rows: Sequence[Row]) -> str:
+def _csv(rows: Sequence[Keys]) -> str:
     output = io.StringIO()
     writer = csv.DictWriter(
         output, list(dict.fromkeys(itertools.chain.from_iterable(rows))), lineterminator="\n"
@@ -102,5 +102,5 @@ def _inert(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _json(rows: Sequence[Row]) -> str:
+def _json(rows: Sequence[Keys]) -> str:
     return "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n"

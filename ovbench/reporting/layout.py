@@ -7,9 +7,10 @@ from dataclasses import replace
 from ovbench.reporting import columns, side_by_side
 from ovbench.reporting.columns import Cell, Section, distinct, shown, tabulate
 from ovbench.reporting.serving import LOAD, SERVING
-from ovbench.results.fields import Row
-from ovbench.results.schema import LLAMA_CPP, SERVE
+from ovbench.results.fields import Keys, Row
+from ovbench.results.schema import LLAMA_CPP
 from ovbench.system.console import number
+from ovbench.system.terminal import Column
 
 _SECTION_KEYS = (
     "machine",
@@ -22,7 +23,7 @@ _SECTION_KEYS = (
     "prompts",
     "slo",
 )
-_PHASE_ORDER = ("step", "prefill", "decode", "serve", "mixed", "quality", None)
+_PHASE_ORDER = {"step": 0, "prefill": 1, "decode": 2, None: 4}
 # Column title, and the words for the heading when all rows agree.
 _SETTINGS = {
     "engine": ("engine", "engine {}"),
@@ -43,33 +44,34 @@ _SETTINGS = {
     "prefix_caching": ("prefix cache", "prefix caching"),
     "cache_size": ("cache GB", "cache {:g} GB"),
     "batched_tokens": ("tokens a pass", "{} tokens a pass"),
+    "other_settings": ("settings", "{}"),
     "run": ("run", ""),
 }
-_UNREMARKABLE = {
-    "hint": "latency",
-    "device": "cpu",
-    "streams": 1,
-    "kernel": "stock",
-    "engine": "benchmark_app",
-    "prefix_caching": False,
+_UNREMARKABLE: dict[str, list[object]] = {
+    "hint": ["latency"],
+    "device": ["cpu"],
+    "streams": [1],
+    "engine": ["benchmark_app", "genai"],
+    "prefix_caching": [False],
 }
 
 
 def sections(rows: Sequence[Row], *, details: bool = False) -> list[Section]:
     grouped: dict[tuple[object, ...], list[Row]] = {}
     counted = columns.is_summarised(rows)
-    for row in (row for row in rows if row["status"] == "ok" or not counted):
-        grouped.setdefault(tuple(row[key] for key in _SECTION_KEYS), []).append(row)
-    machines_differ = len(distinct(row["machine"] for row in rows)) > 1
-    texts = distinct(columns.protocol(row) for row in rows if row["text"])
+    for row in (row for row in rows if row.status == "ok" or not counted):
+        grouped.setdefault(tuple(row.get(key) for key in _SECTION_KEYS), []).append(row)
+    machines_differ = len(distinct(row.machine for row in rows)) > 1
+    texts = distinct(columns.protocol(row) for row in rows if row.text)
     found: list[Section] = []
-    models = {model: index for index, model in enumerate(distinct(row["model"] for row in rows))}
+    models = {model: index for index, model in enumerate(distinct(row.model for row in rows))}
     for members in sorted(
-        grouped.values(), key=lambda group: (models[group[0]["model"]], group[0]["workload"] == "step")
+        grouped.values(), key=lambda group: (models[group[0].model], group[0].workload == "step")
     ):
-        members.sort(key=lambda row: _PHASE_ORDER.index(row["phase"]))
+        members.sort(key=lambda row: _PHASE_ORDER.get(row.phase, 3))
         heading, names = describe(members, machines_differ=machines_differ)
-        tables = {None: _scores, SERVE: _loads}.get(members[0]["workload"], _timings)
+        is_load = any(row.users or row.rate for row in members)
+        tables = _loads if is_load else _timings if members[0].workload else _scores
         found += tables(heading, members, names, texts)
     found += [_failures(rows)] if counted else []
     return [section for section in found if section.columns and (details or not section.is_detail)]
@@ -77,32 +79,27 @@ def sections(rows: Sequence[Row], *, details: bool = False) -> list[Section]:
 
 def _failures(rows: Sequence[Row]) -> Section:
     reasons: dict[tuple[str, str], Counter[str]] = {}
-    for row in (row for row in rows if row["status"] != "ok"):
-        reasons.setdefault((row["status"], row["cause"] or row["reason"]), Counter())[row["reason"]] += 1
-    lines = [
-        {
-            "status": status,
-            "cause": cause if status == "failed" else None,
-            "cases": alike.total(),
-            "reason": alike.most_common(1)[0][0],
-        }
-        for (status, cause), alike in sorted(reasons.items(), key=lambda entry: -entry[1].total())
+    for row in (row for row in rows if row.status != "ok"):
+        reason = row.reason or ""
+        reasons.setdefault((row.status, row.cause or reason), Counter())[reason] += 1
+    kinds = sorted(reasons, key=lambda kind: -reasons[kind].total())
+    table = [
+        Column("status", [status for status, _ in kinds], False),
+        Column("cause", [cause * (status == "failed") for status, cause in kinds], False),
+        Column("commonest reason", [reasons[kind].most_common(1)[0][0] for kind in kinds], False),
+        Column("cases", [f"{reasons[kind].total():,}" for kind in kinds], True),
     ]
-    names = {"status": shown("status"), "cause": shown("cause"), "commonest reason": shown("reason")}
-    return tabulate(
-        "Cases without a result (--format csv lists each)",
-        lines,
-        names,
-        {"cases": shown("cases", "{:,}".format)},
+    return Section(
+        "Cases without a result (--format csv lists each)", [column for column in table if any(column.cells)]
     )
 
 
 def describe(rows: list[Row], *, machines_differ: bool) -> tuple[str, dict[str, Cell]]:
     """What the rows share, and columns for what tells them apart."""
-    finished = [row for row in rows if row["status"] == "ok"] or rows
+    finished = [row for row in rows if row.status == "ok"] or rows
     # The names of other engines' rows say what ran them, and OpenVINO's settings do not apply to those.
-    described = [row for row in finished if row["engine"] not in ("torch", LLAMA_CPP)] or finished
-    values = {key: distinct(row[key] for row in described) for key in _SETTINGS}
+    described = [row for row in finished if row.engine not in ("torch", LLAMA_CPP)] or finished
+    values = {key: distinct(row.get(key) for row in described) for key in _SETTINGS}
     # The run tells rows apart only where nothing else does.
     if len(
         {
@@ -113,54 +110,52 @@ def describe(rows: list[Row], *, machines_differ: bool) -> tuple[str, dict[str, 
         }
     ) == len(rows):
         values["run"] = []
-    values["threads"] = distinct(row["threads"] for row in finished)
+    values["threads"] = distinct(row.threads for row in finished)
     values["kernel"] = []  # The names say it.
-    values |= {key: distinct(row[key] for row in finished if row[key]) for key in ("attention", "torch_mode")}
+    values |= {
+        key: distinct(row.get(key) for row in finished if row.get(key)) for key in ("attention", "torch_mode")
+    }
     first = rows[0]
-    model = first["model"] + (" (synthetic weights)" if first["synthetic"] else "")
-    words = [f"{model}: {first['workload'] or 'quality'}"]
+    model = first.model + (" (synthetic weights)" if first.synthetic else "")
+    words = [f"{model}: {first.workload or 'quality'}"]
     words += [
-        f"{key.replace('_', ' ')} {first[key]}"
+        f"{key.replace('_', ' ')} {first.get(key)}"
         for key in ("context", "new_tokens", "batch", "prompts", "slo")
-        if first[key] is not None
+        if first.get(key) is not None
     ]
     words += [
         phrase.format(values[key][0])
         for key, (_, phrase) in _SETTINGS.items()
-        if phrase and len(values[key]) == 1 and values[key][0] not in (None, _UNREMARKABLE.get(key))
+        if phrase and len(values[key]) == 1 and values[key][0] not in (None, *_UNREMARKABLE.get(key, ()))
     ]
-    words += [f"on {first['machine'] or 'an unknown machine'}"] if machines_differ else []
+    words += [f"on {first.machine or 'an unknown machine'}"] if machines_differ else []
     varying = {title: shown(key) for key, (title, _) in _SETTINGS.items() if len(values[key]) > 1}
     return ", ".join(words), {"variant": columns.short_label, "recipe": columns.recipe_mark, **varying}
 
 
 def _timings(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[str]) -> Iterator[Section]:
-    with_phase = names | {"phase": lambda row: row["phase"] if row["status"] == "ok" else row["status"]}
+    with_phase = names | {"phase": lambda row: row.phase if row.status == "ok" else row.status}
     quality = side_by_side.quality(rows, texts)
-    if rows[0]["workload"] == "generate" and all(row["phase"] != "mixed" for row in rows):
+    if all(row.phase in ("prefill", "decode", None) for row in rows):
         figures = side_by_side.SPEED | side_by_side.SIZE | quality
         yield tabulate(heading, side_by_side.lines_of(rows), names | side_by_side.STATUS, figures)
     else:
-        has_phases = len({row["phase"] for row in rows} - {None}) > 1
+        has_phases = len({row.phase for row in rows} - {None}) > 1
         shown_names = with_phase if has_phases else names | side_by_side.STATUS
         yield tabulate(heading, rows, shown_names, columns.TIMING | {"perplexity": quality["perplexity"]})
-    for row in (row for row in rows if row["shape_groups"]):
-        figures = {"median ms": _of_group("latency_ms"), "average ms": _of_group("average_ms")}
-        yield tabulate(
-            f"Shape groups of {row['variant']}", row["shape_groups"], {"shapes": shown("shapes")}, figures
-        )
+    yield from (_shape_groups(row.variant, row.shape_groups) for row in rows if row.shape_groups)
     details = tabulate(
         f"Decoding in detail: {heading}",
-        [row for row in rows if row["phase"] == "decode"],
+        [row for row in rows if row.phase == "decode"],
         names,
         columns.DECODING,
     )
     if any(column.title in columns.DECODING for column in details.columns):
         yield replace(details, is_detail=True)
-    for reference in distinct(row["gpu_reference"] for row in rows if row["gpu_reference"]):
-        compared = [row for row in rows if row["gpu_reference"] == reference]
+    for reference in distinct(row.gpu_reference for row in rows if row.gpu_reference):
+        compared = [row for row in rows if row.gpu_reference == reference]
         yield tabulate(
-            f"CPU against GPU: {rows[0]['machine']}, against {reference}",
+            f"CPU against GPU: {rows[0].machine}, against {reference}",
             compared,
             with_phase,
             columns.GPU_GAP,
@@ -176,8 +171,8 @@ def _scores(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[s
     figures = {
         "perplexity": columns.marked(columns.with_interval("perplexity", number), texts)
     } | columns.AGREEMENT
-    yield tabulate(heading, [row for row in rows if not row["task"]], names | side_by_side.STATUS, figures)
-    on_tasks = sorted((row for row in rows if row["task"]), key=lambda row: (row["task"], row["metric"]))
+    yield tabulate(heading, [row for row in rows if not row.task], names | side_by_side.STATUS, figures)
+    on_tasks = sorted((row for row in rows if row.task), key=lambda row: (row.task, row.metric))
     yield tabulate(
         f"{heading}: tasks",
         on_tasks,
@@ -186,5 +181,12 @@ def _scores(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[s
     )
 
 
-def _of_group(key: str) -> Cell:
-    return lambda group: number(group[key]) if key in group else None
+def _shape_groups(variant: str, groups: list[Keys]) -> Section:
+    figures = [
+        Column(title, [number(group[key]) if key in group else "" for group in groups], True)
+        for title, key in (("median ms", "latency_ms"), ("average ms", "average_ms"))
+    ]
+    shapes = Column("shapes", [group["shapes"] for group in groups], False)
+    return Section(
+        f"Shape groups of {variant}", [shapes, *(column for column in figures if any(column.cells))]
+    )

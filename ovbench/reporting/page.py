@@ -9,12 +9,12 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup, escape
 
-from ovbench.errors import InputError
 from ovbench.reporting.columns import Section, label
 from ovbench.reporting.markdown import CODE_SPAN
 from ovbench.reporting.plots import INK, draw_plots
 from ovbench.results.fields import Row
 from ovbench.system.console import printable
+from ovbench.system.errors import InputError
 from ovbench.system.files import read_text
 
 _FILES = Path(__file__).with_name("assets")
@@ -38,7 +38,7 @@ def render_page(
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    by_script = {row["script"]: row for row in rows if row["script"]}
+    by_script = {row.script: row for row in rows if row.script}
     return environment.get_template("page.html").render(
         findings=list(map(_sentence, findings)),
         is_decision=commands is not None,
@@ -70,8 +70,8 @@ def _inline(svg: bytes, name: str) -> Markup:
 
 
 def _title(row: Row) -> str:
-    sizes = "".join(f", {key} {row[key]}" for key in ("context", "users", "rate") if row[key])
-    return f"{row['model']} / {label(row)}: {row['workload']}{sizes}, {row['engine']}"
+    sizes = "".join(f", {key} {row.get(key)}" for key in ("context", "users", "rate") if row.get(key))
+    return f"{row.model} / {label(row)}: {row.workload}{sizes}, {row.engine}"
 
 
 def _script(path: str) -> str | None:

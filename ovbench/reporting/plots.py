@@ -15,7 +15,7 @@ from ovbench.reporting.columns import label
 from ovbench.reporting.selection import frontier
 from ovbench.reporting.serving import is_at_capacity
 from ovbench.results.baselines import CACHE_BITS
-from ovbench.results.fields import Row
+from ovbench.results.fields import Row, known
 from ovbench.results.slo import Slo
 from ovbench.system.console import number, printable
 
@@ -73,47 +73,52 @@ class Plot:
     content: bytes
 
 
+@dataclass(kw_only=True)
+class _Drawn(Row):
+    colour: str
+
+
 def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = False) -> list[Plot]:
     colours = dict(zip(dict.fromkeys(map(label, rows)), itertools.cycle(_COLOURS)))
     timed = sorted(
-        (row | {"colour": colours[label(row)]} for row in rows if row["latency_ms"]),
-        key=lambda row: row["phase"] != "decode",
+        (_Drawn(**row.flat(), colour=colours[label(row)]) for row in rows if row.latency_ms),
+        key=lambda row: row.phase != "decode",
     )
-    decoding = [row for row in timed if row["phase"] == "decode"]
+    decoding = [row for row in timed if row.phase == "decode"]
     over_context = _alike(
-        (row for row in timed if row["context"] and row["phase"] != "serve"),
+        (row for row in timed if row.context and row.phase != "serve"),
         [key for key in _SHAPE if key != "context"],
     )
-    loads = _alike((row for row in timed if row["phase"] == "serve"), (*_SHAPE[:-2], "slo"))
-    kinds: dict[str, tuple[str, Iterable[list[Row]], Callable[[Axes, list[Row]], None]]] = {
+    loads = _alike((row for row in timed if row.phase == "serve"), (*_SHAPE[:-2], "slo"))
+    kinds: dict[str, tuple[str, Iterable[list[_Drawn]], Callable[[Axes, list[_Drawn]], None]]] = {
         **{
             name: (f"Throughput against {what}", loads, functools.partial(_serving, name))
             for name, what in (("tpot", "the time for a token"), ("ttft", "the time to the first token"))
         },
         "speedup": (
             "Speed-up",
-            _several(row for row in timed if row["speedup"]),
+            _several(row for row in timed if row.speedup),
             _speedups,
         ),
         "frontier": (
             "Speed against quality",
-            _several(row for row in decoding if row["perplexity"]),
+            _several(row for row in decoding if row.perplexity),
             _frontier,
         ),
         "context": (
             "Latency against context",
-            (line for line in over_context if len({row["context"] for row in line}) > 1),
+            (line for line in over_context if len({row.context for row in line}) > 1),
             _context,
         ),
         "bandwidth": (
             "Share of the bandwidth limit",
-            _alike(row for row in decoding if row["bandwidth_share"]),
+            _alike(row for row in decoding if row.bandwidth_share),
             _bandwidth,
         ),
-        "gpu": ("CPU against GPU", _alike(row for row in timed if row["gpu_ratio"]), _gpu),
+        "gpu": ("CPU against GPU", _alike(row for row in timed if row.gpu_ratio), _gpu),
         "speed": (
             "Tokens a second",
-            _several(row for row in timed if row["tokens_per_s"] and not row["speedup"]),
+            _several(row for row in timed if row.tokens_per_s and not row.speedup),
             _speeds,
         ),
     }
@@ -125,7 +130,7 @@ def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = Fal
                 subject = _subject(
                     group, with_context=name != "context", with_load=name not in _CURVES
                 ) + f"; {len(shown)} of {len(group)} rows" * (shown != group)
-                is_hatched = name in ("speedup", "speed") and any(row["degraded"] for row in shown)
+                is_hatched = name in ("speedup", "speed") and any(row.degraded for row in shown)
                 caption = _CAPTIONS[name] + " Hatched bars are degraded in quality." * is_hatched
                 figure = Figure(
                     figsize=(4.8, 3 if name in ("frontier", *_CURVES) else 1 + 0.34 * len(shown)),
@@ -152,49 +157,49 @@ def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = Fal
     return plots
 
 
-def _title(kind: str, title: str, row: Row) -> str:
+def _title(kind: str, title: str, row: _Drawn) -> str:
     phase = {"decode": "decoding", "prefill": "the prompt", "step": "one step", "serve": "serving"}.get(
-        row["phase"]
+        row.phase or ""
     )
     return f"{title}: {phase}" if phase and kind in ("speedup", "context", "gpu", "speed") else title
 
 
-def _alike(rows: Iterable[Row], keys: Sequence[str] = _SHAPE) -> list[list[Row]]:
-    groups: dict[object, list[Row]] = {}
+def _alike(rows: Iterable[_Drawn], keys: Sequence[str] = _SHAPE) -> list[list[_Drawn]]:
+    groups: dict[object, list[_Drawn]] = {}
     for row in rows:
         # A row stands with its baseline, also when another engine ran that.
         shared = {
-            "engine": row["baseline_engine"] or row["engine"],
-            "kv_dtype": CACHE_BITS.get(row["kv_dtype"], row["kv_dtype"]),
+            "engine": row.baseline_engine or row.engine,
+            "kv_dtype": CACHE_BITS.get(str(row.kv_dtype), row.kv_dtype),
         }
         groups.setdefault(tuple(shared.get(key, row.get(key)) for key in keys), []).append(row)
     return list(groups.values())
 
 
-def _several(rows: Iterable[Row]) -> Iterator[list[Row]]:
+def _several(rows: Iterable[_Drawn]) -> Iterator[list[_Drawn]]:
     return (group for group in _alike(rows) if len(group) > 1)
 
 
-def _subject(rows: list[Row], *, with_context: bool, with_load: bool) -> str:
+def _subject(rows: list[_Drawn], *, with_context: bool, with_load: bool) -> str:
     first = rows[0]
-    words = [first["model"] + " (synthetic weights)" * bool(first["synthetic"]), first["phase"]]
-    words += [f"{key} {first[key]}" for key in ("context", "batch")[not with_context :] if first[key]]
+    words = [first.model + " (synthetic weights)" * bool(first.synthetic), first.phase]
+    words += [f"{key} {first.get(key)}" for key in ("context", "batch")[not with_context :] if first.get(key)]
     words += [
-        f"{key} {first[key]}" for key in ("prompts", "users", "rate")[: 3 if with_load else 1] if first[key]
+        f"{key} {first.get(key)}"
+        for key in ("prompts", "users", "rate")[: 3 if with_load else 1]
+        if first.get(key)
     ]
-    return printable(
-        ", ".join(filter(None, [*words, *dict.fromkeys(row["engine"] for row in rows), first["gpu"]]))
-    )
+    return printable(", ".join(filter(None, [*words, *dict.fromkeys(row.engine for row in rows), first.gpu])))
 
 
-def _name(row: Row) -> str:
+def _name(row: _Drawn) -> str:
     name = printable(label(row)).replace(" (", "\n(")
     return name if len(name) <= 44 else f"{name[:43]}\u2026"
 
 
 def _bars(
     axes: Axes,
-    rows: Sequence[Row],
+    rows: Sequence[_Drawn],
     values: Sequence[float],
     texts: Sequence[str],
     ends: Sequence[float] = (),
@@ -204,8 +209,8 @@ def _bars(
             position,
             value,
             0.62,
-            color=row["colour"],
-            hatch="///" * bool(row["degraded"]),
+            color=row.colour,
+            hatch="///" * bool(row.degraded),
             edgecolor="white",
             linewidth=0,
         )
@@ -217,9 +222,11 @@ def _bars(
     axes.set_xlim(0, 1.2 * max(ends or values))
 
 
-def _speedups(axes: Axes, rows: list[Row]) -> None:
-    values = [row["speedup"] for row in rows]
-    lows, highs = ([row[f"speedup_{end}"] or row["speedup"] for row in rows] for end in ("low", "high"))
+def _speedups(axes: Axes, rows: list[_Drawn]) -> None:
+    values = [known(row.speedup) for row in rows]
+    lows, highs = (
+        [row.get(f"speedup_{end}") or known(row.speedup) for row in rows] for end in ("low", "high")
+    )
     edge = 3 * max(values)
     ends = [min(high, edge) for high in highs]
     texts = [
@@ -231,74 +238,77 @@ def _speedups(axes: Axes, rows: list[Row]) -> None:
     cut = [position for position, high in enumerate(highs) if high > edge]
     axes.plot([edge] * len(cut), cut, ">", color=INK, markersize=4)
     axes.axvline(1, color=INK, linewidth=0.6, linestyle=":")
-    axes.set_xlabel(f"times {printable(rows[0]['baseline'])}")
+    axes.set_xlabel(f"times {printable(known(rows[0].baseline))}")
 
 
-def _speeds(axes: Axes, rows: list[Row]) -> None:
-    values = [row["tokens_per_s"] for row in rows]
+def _speeds(axes: Axes, rows: list[_Drawn]) -> None:
+    values = [known(row.tokens_per_s) for row in rows]
     _bars(axes, rows, values, list(map(number, values)))
     axes.set_xlabel("tokens/s")
 
 
-def _bandwidth(axes: Axes, rows: list[Row]) -> None:
-    shares = [row["bandwidth_share"] for row in rows]
+def _bandwidth(axes: Axes, rows: list[_Drawn]) -> None:
+    shares = [known(row.bandwidth_share) for row in rows]
     _bars(axes, rows, shares, [f"{share:.0%}" for share in shares])
     axes.set_xlim(0, 1.15 * max(1, *shares))
     axes.axvline(1, color=INK, linewidth=0.6, linestyle=":")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_xlabel(f"of {rows[0]['bandwidth_gb_s']:.0f} GB/s")
+    axes.set_xlabel(f"of {rows[0].bandwidth_gb_s:.0f} GB/s")
 
 
-def _gpu(axes: Axes, rows: list[Row]) -> None:
-    values = [*(row["tokens_per_s"] for row in rows), rows[0]["tokens_per_s"] * rows[0]["gpu_ratio"]]
-    name = rows[0]["gpu_reference"].rpartition(" (")[0].replace(" on ", " (") + ")"
-    gpu = {"variant": name, "engine": "", "device": "", "kernel": "stock", "colour": _GREY, "degraded": False}
+def _gpu(axes: Axes, rows: list[_Drawn]) -> None:
+    values = [
+        *(known(row.tokens_per_s) for row in rows),
+        known(rows[0].tokens_per_s) * known(rows[0].gpu_ratio),
+    ]
+    name = known(rows[0].gpu_reference).rpartition(" (")[0].replace(" on ", " (") + ")"
+    gpu = _Drawn(variant=name, colour=_GREY)
     _bars(axes, [*rows, gpu], values, list(map(number, values)))
     axes.set_xlabel("tokens/s")
 
 
-def _frontier(axes: Axes, rows: list[Row]) -> None:
-    rows = [row for row in rows if row["text_sha256"] == rows[0]["text_sha256"]]
+def _frontier(axes: Axes, rows: list[_Drawn]) -> None:
+    rows = [row for row in rows if row.text_sha256 == rows[0].text_sha256]
     best = frontier(rows)
     axes.plot(
-        [row["tokens_per_s"] for row in best],
-        [row["perplexity"] for row in best],
+        [known(row.tokens_per_s) for row in best],
+        [known(row.perplexity) for row in best],
         color=_GREY,
         zorder=1,
         label="frontier",
     )
     for row in rows:
         axes.scatter(
-            row["tokens_per_s"],
-            row["perplexity"],
-            color=row["colour"],
+            known(row.tokens_per_s),
+            known(row.perplexity),
+            color=row.colour,
             zorder=2,
             label=" " + _name(row).replace("\n", " "),
         )
-    _logarithmic(axes, "y", [row["perplexity"] for row in rows])
+    _logarithmic(axes, "y", [known(row.perplexity) for row in rows])
     axes.set(xlabel="decoded tokens/s", ylabel="perplexity")
     _legend(axes)
 
 
-def _context(axes: Axes, rows: list[Row]) -> None:
-    for series in _alike(sorted(rows, key=lambda row: row["context"]), ("variant", "kernel"))[
+def _context(axes: Axes, rows: list[_Drawn]) -> None:
+    for series in _alike(sorted(rows, key=lambda row: known(row.context)), ("variant", "kernel"))[
         : len(_COLOURS)
     ]:
-        colour = series[0]["colour"]
-        lengths, latencies = ([row[key] for row in series] for key in ("context", "latency_ms"))
+        colour = series[0].colour
+        lengths, latencies = ([row.get(key) for row in series] for key in ("context", "latency_ms"))
         axes.plot(lengths, latencies, "o-", color=colour, label=" " + _name(series[0]).replace("\n", " "))
-    _logarithmic(axes, "x", [row["context"] for row in rows])
+    _logarithmic(axes, "x", [known(row.context) for row in rows])
     axes.set(xlabel="context, tokens", ylabel="latency, ms", ylim=(0, None))
     _legend(axes)
 
 
-def _serving(name: str, axes: Axes, rows: list[Row]) -> None:
+def _serving(name: str, axes: Axes, rows: list[_Drawn]) -> None:
     key = f"{name}_p99_ms"
-    rows = sorted((row for row in rows if row[key]), key=lambda row: row["users"] or row["rate"])
-    is_search = any(row["capacity"] is not None for row in rows)
+    rows = sorted((row for row in rows if row.get(key)), key=lambda row: row.users or known(row.rate))
+    is_search = any(row.capacity is not None for row in rows)
     for series in _alike(rows, ("result",) if is_search else ("variant", "kernel", "run")):
-        colour = series[0]["colour"]
-        points = [(row["tokens_per_s"], row[key]) for row in series]
+        colour = series[0].colour
+        points = [(row.tokens_per_s, row.get(key)) for row in series]
         axes.plot(
             *zip(*points, strict=True),
             "o-",
@@ -310,15 +320,15 @@ def _serving(name: str, axes: Axes, rows: list[Row]) -> None:
             # A search's loads crowd around its capacity.
             if is_search and not (row is series[0] or is_at_capacity(row)):
                 continue
-            load = str(row["users"] or f"{row['rate']:g}/s")
+            load = str(row.users or f"{row.rate:g}/s")
             axes.annotate(
                 load, point, xytext=(-4, 3), textcoords="offset points", ha="right", fontsize=8, color=colour
             )
-    if rows and rows[0]["slo"] and (limit := getattr(Slo.parse(rows[0]["slo"]), f"{name}_ms")):
+    if rows and rows[0].slo and (limit := getattr(Slo.parse(rows[0].slo), f"{name}_ms")):
         axes.axhline(limit, color=INK, linewidth=0.8, linestyle="--", label="the SLO")
     axes.set(xlabel="tokens/s", ylabel=f"{name.upper()} at p99, ms")
     axes.margins(0.08)
-    _logarithmic(axes, "y", [row[key] for row in rows] or [1])
+    _logarithmic(axes, "y", [row.get(key) for row in rows] or [1])
     _legend(axes)
 
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ovbench.errors import InputError, require_choice
-from ovbench.results.fields import FIELDS, Row
+from ovbench.results.fields import FIELDS, Row, known
 from ovbench.system.console import warn
+from ovbench.system.errors import InputError, require_choice
 
 _CONDITION = re.compile(r"\s*(\w+)\s*(!=|<=|>=|==?|<|>)\s*(.*?)\s*")
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -31,9 +31,11 @@ def ordered(rows: Sequence[Row], keys: Sequence[str]) -> list[Row]:
     rows = list(rows)
     for given in reversed(keys):
         key = row_key(given.lstrip("-"))
-        known = [row for row in rows if isinstance(row[key], str | int | float)]
-        known.sort(key=lambda row: (isinstance(row[key], str), row[key]), reverse=given.startswith("-"))
-        rows = known + [row for row in rows if not isinstance(row[key], str | int | float)]
+        known = [row for row in rows if isinstance(row.get(key), str | int | float)]
+        known.sort(
+            key=lambda row: (isinstance(row.get(key), str), row.get(key)), reverse=given.startswith("-")
+        )
+        rows = known + [row for row in rows if not isinstance(row.get(key), str | int | float)]
     return rows
 
 
@@ -54,7 +56,7 @@ def add_costs(rows: Sequence[Row], amounts: dict[str, float]) -> None:
     unused = set(amounts)
     for row in rows:
         # A GPU's name comes first, and then the longest, so that its host's CPU does not claim its rows.
-        places = [text.lower() for text in (row["gpu"], row["machine"]) if text] or [""]
+        places = [text.lower() for text in (row.gpu, row.machine) if text] or [""]
         matches = [
             (-index, len(name), name)
             for index, text in enumerate(places)
@@ -63,8 +65,8 @@ def add_costs(rows: Sequence[Row], amounts: dict[str, float]) -> None:
         ]
         name = max(matches)[2] if matches else ""
         unused.discard(name)
-        if name in amounts and row["tokens_per_s"]:
-            row["cost_per_million_tokens"] = amounts[name] / 3600 / row["tokens_per_s"] * 1e6
+        if name in amounts and row.tokens_per_s:
+            row.cost_per_million_tokens = amounts[name] / 3600 / row.tokens_per_s * 1e6
     for name in sorted(unused - {""}):
         warn(f"--price {name}: no row's machine or GPU has that in its name.")
 
@@ -80,16 +82,16 @@ def _test(condition: str) -> Callable[[Row], bool]:
             bound = float(wanted)
         except ValueError:
             raise InputError(f"--filter {condition}: {relation} compares with a number.") from None
-        return lambda row: isinstance(row[key], int | float) and _ORDERINGS[relation](row[key], bound)
+        return lambda row: isinstance(row.get(key), int | float) and _ORDERINGS[relation](row.get(key), bound)
     patterns = [wanted.lower(), *(pattern.strip().lower() for pattern in wanted.split(","))]
 
     def equals(row: Row) -> bool:
         text = (
             "null"
-            if row[key] is None
-            else f"{row[key]:g}"
-            if isinstance(row[key], float)
-            else str(row[key]).lower()
+            if row.get(key) is None
+            else f"{row.get(key):g}"
+            if isinstance(row.get(key), float)
+            else str(row.get(key)).lower()
         )
         return any(text == pattern or fnmatch.fnmatchcase(text, pattern) for pattern in patterns) != (
             relation == "!="
@@ -99,11 +101,11 @@ def _test(condition: str) -> Callable[[Row], bool]:
 
 
 def frontier(
-    rows: Sequence[Row], cost: Callable[[Row], Any] = operator.itemgetter("latency_ms")
+    rows: Sequence[Row], cost: Callable[[Row], Any] = operator.attrgetter("latency_ms")
 ) -> list[Row]:
     """The rows that no other beats in both cost and perplexity, the cheapest first."""
     kept: list[Row] = []
-    for row in sorted(rows, key=lambda row: (cost(row), row["perplexity"])):
-        if not kept or row["perplexity"] < kept[-1]["perplexity"]:
+    for row in sorted(rows, key=lambda row: (cost(row), row.perplexity)):
+        if not kept or known(row.perplexity) < known(kept[-1].perplexity):
             kept.append(row)
     return kept

@@ -13,7 +13,7 @@ from ovbench.reporting.columns import (
     shown,
     times,
 )
-from ovbench.results.fields import Row
+from ovbench.results.fields import Row, known
 from ovbench.results.serving import REQUESTS_FOR_P99, capacity_step
 from ovbench.results.slo import Slo
 from ovbench.system.console import counted, number
@@ -21,24 +21,24 @@ from ovbench.system.console import counted, number
 
 def _latency(name: str) -> Cell:
     def cell(row: Row) -> str | None:
-        if row[f"{name}_ms"] is None:
+        if row.get(f"{name}_ms") is None:
             return None
-        mark = "~" * (row["requests"] - row["failed_requests"] < REQUESTS_FOR_P99)
-        return f"{number(row[f'{name}_ms'])} / {mark}{number(row[f'{name}_p99_ms'])}"
+        mark = "~" * (known(row.requests) - known(row.failed_requests) < REQUESTS_FOR_P99)
+        return f"{number(row.get(f'{name}_ms'))} / {mark}{number(row.get(f'{name}_p99_ms'))}"
 
     return cell
 
 
 def _slo(row: Row) -> str | None:
-    if row["slo_met"] is None:
+    if row.slo_met is None:
         return None
-    if is_at_capacity(row) and row["slo_met"]:
-        return "capacity" if most_users(row) == row["capacity"] else "at least"
-    return "kept" if row["slo_met"] else "broken"
+    if is_at_capacity(row) and row.slo_met:
+        return "capacity" if most_users(row) == row.capacity else "at least"
+    return "kept" if row.slo_met else "broken"
 
 
 LOAD: dict[str, Cell] = {
-    "users": lambda row: f"{row['rate']:g}/s" if row["rate"] else shown("users")(row),
+    "users": lambda row: f"{row.rate:g}/s" if row.rate else shown("users")(row),
 }
 SERVING: dict[str, Cell] = {
     **cells("tokens_per_s"),
@@ -46,28 +46,30 @@ SERVING: dict[str, Cell] = {
     "TTFT ms": _latency("ttft"),
     "TPOT ms": _latency("tpot"),
     "SLO": _slo,
-    "failed": lambda row: f"{row['failed_requests']:,}" if row["failed_requests"] else None,
+    "failed": lambda row: f"{row.failed_requests:,}" if row.failed_requests else None,
     **cells("cost_per_million_tokens", "goodput", "peak_rss_mb"),
 }
 
 
 def is_at_capacity(row: Row) -> bool:
     """The one row that stands for a search. With a capacity of 0, that of one user."""
-    return row["capacity"] is not None and row["users"] == max(1, row["capacity"])
+    return row.capacity is not None and row.users == max(1, row.capacity)
 
 
 def by_capacity(rows: Sequence[Row]) -> list[Row]:
-    return sorted(filter(is_at_capacity, rows), key=lambda row: (-row["capacity"], -row["tokens_per_s"]))
+    return sorted(
+        filter(is_at_capacity, rows), key=lambda row: (-known(row.capacity), -known(row.tokens_per_s))
+    )
 
 
 def most_users(row: Row) -> float:
     """More than its capacity, where the search ended before that was settled."""
-    kept, broken = row["capacity"], row["capacity_broken_at"] or math.inf
+    kept, broken = known(row.capacity), row.capacity_broken_at or math.inf
     return float(kept if broken - kept <= capacity_step(kept) else broken - 1)
 
 
 def capacity_range(row: Row) -> str:
-    kept, most = row["capacity"], most_users(row)
+    kept, most = known(row.capacity), most_users(row)
     return f"{kept:,} to {most:,.0f}" if kept < most < math.inf else "at least " * (kept < most) + f"{kept:,}"
 
 
@@ -77,45 +79,41 @@ def capacity_of(row: Row) -> str:
 
 
 def serving_finding(rows: Sequence[Row]) -> str | None:
-    served = [row for row in rows if row["phase"] == "serve"]
-    sound = [row for row in served if not row["degraded"]] or served
+    served = [row for row in rows if row.phase == "serve"]
+    sound = [row for row in served if not row.degraded] or served
     if searches := by_capacity(sound):
         return _of_search(searches[0], served)
     if not served:
         return None
-    keeping = [row for row in sound if row["slo_met"] is not False]
+    keeping = [row for row in sound if row.slo_met is not False]
     # Where requests come at a rate, it sets the throughput.
     best = max(
         keeping or sound,
-        key=lambda row: (row["rate"] or 0, (row["speedup"] or 0) if row["rate"] else row["tokens_per_s"]),
+        key=lambda row: (row.rate or 0, (row.speedup or 0) if row.rate else row.tokens_per_s),
     )
-    load = (
-        f"with {counted(best['users'], 'user')}"
-        if best["users"]
-        else f"at {best['rate']:g} requests a second"
-    )
-    gain = f", {times(best)} as fast as {best['baseline']}" if best["verdict"] == "faster" else ""
+    load = f"with {counted(best.users, 'user')}" if best.users else f"at {best.rate:g} requests a second"
+    gain = f", {times(best)} as fast as {best.baseline}" if best.verdict == "faster" else ""
     slo = ""
-    if best["slo"]:
-        words = Slo.parse(best["slo"]).in_words
+    if best.slo:
+        words = Slo.parse(best.slo).in_words
         slo = f" That keeps the SLO of {words}." if keeping else f" No load keeps the SLO of {words}."
     return (
-        f"On {model_name(best)} {load}, {label(best)} serves {number(best['tokens_per_s'])} tokens a second"
-        f"{gain}{quality_cost(best) if gain else ''}.{slo}"
+        f"On {model_name(best)} {load}, {label(best)} serves {number(known(best.tokens_per_s))} "
+        f"tokens a second{gain}{quality_cost(best) if gain else ''}.{slo}"
     )
 
 
 def _of_search(best: Row, served: Sequence[Row]) -> str:
-    slo = Slo.parse(best["slo"]).in_words
-    if not best["capacity"]:
+    slo = Slo.parse(known(best.slo)).in_words
+    if not best.capacity:
         return f"On {model_name(best)}, no variant keeps the SLO of {slo}, even for one user."
     same = ("model", "run", "slo", "context", "new_tokens", "threads")
-    alike = [row for row in by_capacity(served) if all(row[key] == best[key] for key in same)]
-    baseline = next((row for row in alike if row["baseline"] == label(row) != label(best)), None)
+    alike = [row for row in by_capacity(served) if all(row.get(key) == best.get(key) for key in same)]
+    baseline = next((row for row in alike if row.baseline == label(row) != label(best)), None)
     against = (
         f", against {capacity_of(baseline)} for {label(baseline)}{quality_cost(best)}" if baseline else ""
     )
     return (
         f"On {model_name(best)}, {label(best)} serves {capacity_of(best)} at "
-        f"{number(best['tokens_per_s'])} tokens a second{against}. The SLO is {slo}."
+        f"{number(known(best.tokens_per_s))} tokens a second{against}. The SLO is {slo}."
     )

@@ -1,30 +1,36 @@
 """One line for each variant, with its prompt, its decoding, its size and its quality."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ovbench.reporting import columns
 from ovbench.reporting.columns import Cell, cells, shown
-from ovbench.results.fields import Row
-from ovbench.results.schema import Case
+from ovbench.results.fields import Row, known
+from ovbench.results.schema import CASE_KEYS
 from ovbench.system.console import number
 
-_MEASUREMENT = (*Case.model_fields, "result", "run", "gpu")
+_MEASUREMENT = (*CASE_KEYS, "other_settings", "result", "run", "gpu")
 
 
-def lines_of(rows: Sequence[Row]) -> list[Row]:
-    """Each case's rows as one, which also holds them under their phases. Its own keys are its last row's."""
-    lines: dict[object, Row] = {}
+@dataclass(kw_only=True)
+class Line(Row):
+    """A case's last row, which also holds all its rows by their phases."""
+
+    phases: dict[str | None, Row]
+
+
+def lines_of(rows: Sequence[Row]) -> list[Line]:
+    cases: dict[object, list[Row]] = {}
     for row in rows:
-        key = tuple(map(row.get, _MEASUREMENT))
-        lines[key] = lines.get(key, {}) | row | {row["phase"] or "": row}
-    return list(lines.values())
+        cases.setdefault(tuple(map(row.get, _MEASUREMENT)), []).append(row)
+    return [Line(**alike[-1].flat(), phases={row.phase: row for row in alike}) for alike in cases.values()]
 
 
 def _of_phase(phase: str, cell: Cell) -> Cell:
-    return lambda line: cell(line[phase]) if phase in line else None
+    return lambda line: cell(line.phases[phase]) if isinstance(line, Line) and phase in line.phases else None
 
 
-STATUS: dict[str, Cell] = {"status": lambda row: None if row["status"] == "ok" else row["status"]}
+STATUS: dict[str, Cell] = {"status": lambda row: None if row.status == "ok" else row.status}
 SPEED: dict[str, Cell] = {
     "prefill ms": _of_phase("prefill", shown("latency_ms", number)),
     "prefill gain": _of_phase("prefill", columns.short_speedup),
@@ -39,16 +45,16 @@ def quality(rows: Sequence[Row], texts: Sequence[str]) -> dict[str, Cell]:
     """`texts` are all that the report's perplexities are of."""
 
     def perplexity(row: Row) -> str:
-        increase = row["perplexity_increase"]
-        return number(row["perplexity"], 4) + ("" if increase is None else f" {columns.change(increase)}")
+        increase = row.perplexity_increase
+        return number(known(row.perplexity), 4) + ("" if increase is None else f" {columns.change(increase)}")
 
     return {
         "perplexity": columns.marked(perplexity, texts),
         "KL": shown("kl_divergence", columns.nats),
         "top 1": shown("top_token_agreement", "{:.0%}".format),
-        **{task: _task_score(task) for row in rows for task in row["task_scores"] or ()},
+        **{task: _task_score(task) for row in rows for task in row.task_scores or ()},
     }
 
 
 def _task_score(task: str) -> Cell:
-    return lambda row: number(row["task_scores"][task]) if task in (row["task_scores"] or ()) else None
+    return lambda row: number(row.task_scores[task]) if row.task_scores and task in row.task_scores else None

@@ -3,18 +3,18 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
-from ovbench.results.schema import LLAMA_CPP, Case, Result
+from ovbench.results.schema import LLAMA_CPP, Case, Kind, Result
 
-HOST_ENGINES = ("benchmark_app", "openvino")  # llama.cpp shares their baseline, unless one is named.
+HOST_ENGINES = ("genai", "benchmark_app", "openvino")  # llama.cpp shares their baseline, unless one is named.
 CACHE_BITS = {"f32": 32, "f16": 16, "bf16": 16, "u8": 8, "q8_0": 8, "u4": 4, "q4_0": 4}
 
 
 def same_work(case: Case) -> Hashable:
     """What two engines must share to be compared. Their `step` is not the same work, so it is None there."""
-    if case.workload != "generate":
+    if case.kind in (None, Kind.STEP):
         return None
-    lengths = (case.batch, case.context, case.new_tokens)
-    return (case.model, *lengths, case.device, case.threads, case.sockets, CACHE_BITS.get(str(case.kv_dtype)))
+    work = (case.workload, case.batch, case.context, case.new_tokens, case.work)
+    return (case.model, *work, case.device, case.threads, case.sockets, CACHE_BITS.get(str(case.kv_dtype)))
 
 
 class Baselines:
@@ -70,7 +70,7 @@ class Baselines:
 def _within_engine(result: Result) -> Hashable:
     case = result.case.without_variant()
     if case.engine == LLAMA_CPP and "flash_attention_speedups" in result.executed.properties:
-        case = case.model_copy(update={"attention": None})  # Each has the faster one.
+        case = case.updated(attention=None)  # Each has the faster one.
     return (case, result.subject.synthetic, result.machine.model_dump_json())
 
 

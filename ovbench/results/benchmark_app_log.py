@@ -14,7 +14,6 @@ class Log:
     count: int
     duration_ms: float
     median_ms: float
-    group_medians_ms: list[float]  # With -pcseq, one for each shape group.
     requests: int
     load_ms: float | None
     compile_ms: float | None
@@ -33,7 +32,6 @@ def parse_log(text: str) -> Log | None:
         count=int(count[1]),
         duration_ms=float(duration[1]),
         median_ms=medians[0],
-        group_medians_ms=medians[1:],
         requests=int(requests[1]) if requests else 1,
         **parse_preparation(text),
     )

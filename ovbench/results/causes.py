@@ -2,7 +2,7 @@
 
 import re
 
-from ovbench.errors import Cause
+from ovbench.system.errors import Cause
 
 _WORDS = {
     Cause.OUT_OF_MEMORY: r"out of memory|OutOfMemory|allocate memory|bad_alloc|MemoryError|ALLOC_FAILED"

@@ -1,154 +1,199 @@
-"""The keys of a row, in their order. A value that is not known is None."""
+"""A row: one phase of one case. It is a flat dictionary only at the API and in files."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
-Row = dict[str, Any]
+Keys = dict[str, Any]  # Some of a row's.
+_Value = TypeVar("_Value")
 
 
 class Field(NamedTuple):
     type: type
     meaning: str
-    unit: str = ""  # It decides how a table writes the value.
-    label: str = ""  # Of its column, if a table shows it.
+    unit: str  # It decides how a table writes the value.
+    label: str  # Of its column, if a table shows it.
 
 
-def _with_interval(key: str, field: Field) -> dict[str, Field]:
-    ends = {f"{key}_{end}": f"the {end} end of its 95% interval" for end in ("low", "high")}
-    return {key: field} | {name: Field(float, meaning, field.unit) for name, meaning in ends.items()}
+def _key(meaning: str, unit: str = "", label: str = "", default: str | None = None) -> Any:
+    return dataclasses.field(default=default, metadata={"described": (meaning, unit, label)})
+
+
+@dataclass(kw_only=True)
+class Row:
+    """A value that is not known is None."""
+
+    model: str = _key("the model's name", default="")
+    variant: str = _key("the name of its weights, usually their recipe's", default="")
+    engine: str = _key("what ran it", default="")
+    kernel: str = _key("whose kernel ran the linear layers", default="stock")
+    device: str | None = _key("cpu or cuda")
+    workload: str | None = _key("what was timed")
+    batch: int | None = _key("sequences at once")
+    context: int | None = _key("the prompt, or the cache with the new token", "tokens")
+    new_tokens: int | None = _key("what was generated", "tokens")
+    kv_dtype: str | None = _key("the cache's type")
+    inference_precision: str | None = _key("the type of the float arithmetic")
+    threads: int | None = _key("the threads that ran")
+    sockets: int | None = _key("the sockets that it was pinned to")
+    hint: str | None = _key("OpenVINO's performance hint")
+    streams: int | None = _key("requests side by side")
+    data_shape: str | None = _key("the user's shape template")
+    load_config: str | None = _key("the user's OpenVINO properties, as JSON")
+    extra_args: str | None = _key("the user's flags for benchmark_app")
+    attention: str | None = _key("PyTorch's attention")
+    torch_mode: str | None = _key("PyTorch's cache and compiling")
+    machine: str | None = _key("the CPU")
+    phase: str | None = _key("step, prefill, decode, serve or quality")
+    status: str = _key("ok, failed, skipped or planned", default="ok")
+    reason: str | None = _key("why it is not ok")
+    latency_ms: float | None = _key("the median pass, or for serve the median request", "ms", "latency ms")
+    tokens_per_s: float | None = _key("across the batch, at the median pass", "1/s", "tokens/s")
+    rounds: int | None = _key("how often it was loaded and timed")
+    baseline: str | None = _key("the variant that the speed-up is against")
+    speedup: float | None = _key("the baseline's time over this one's", "ratio", "speed-up")
+    speedup_low: float | None = _key("the low end of its 95% interval", "ratio")
+    speedup_high: float | None = _key("the high end of its 95% interval", "ratio")
+    paired: bool | None = _key("whether both were timed in one run")
+    int8_share: float | None = _key("of the linear weights, those multiplied in int8", "share", "int8 math")
+    sparse_decompression: str | None = _key("whether OpenVINO used the zeros, and why not")
+    perplexity: float | None = _key("on the scored text")
+    perplexity_low: float | None = _key("the low end of its 95% interval")
+    perplexity_high: float | None = _key("the high end of its 95% interval")
+    reference_perplexity: float | None = _key("the source's")
+    perplexity_increase: float | None = _key("over the source's", "change", "increase")
+    degraded: bool | None = _key("whether that is past the limit")
+    kl_divergence: float | None = _key("from the source, for a token", "nats", "KL divergence")
+    kl_divergence_low: float | None = _key("the low end of its 95% interval", "nats")
+    kl_divergence_high: float | None = _key("the high end of its 95% interval", "nats")
+    top_token_agreement: float | None = _key("with the source", "share", "same top token")
+    top_token_agreement_low: float | None = _key("the low end of its 95% interval", "share")
+    top_token_agreement_high: float | None = _key("the high end of its 95% interval", "share")
+    text: str | None = _key("the scored text's name")
+    text_sha256: str | None = _key("its hash")
+    window: int | None = _key("the length of a scored window", "tokens")
+    windows: int | None = _key("their number")
+    samples: list[Keys] | None = _key(
+        "always None: continuations quote the text, so only the terminal gets them"
+    )
+    task: str | None = _key("lm-eval's task")
+    metric: str | None = _key("its metric")
+    score: float | None = _key("its value", "", "score")
+    score_error: float | None = _key("its standard error", "margin", "error")
+    score_recovered: float | None = _key("over the least compressed variant's", "fine share", "recovered")
+    task_settings: str | None = _key("what must be equal for two scores to compare")
+    task_scores: dict[str, float] | None = _key("beside a timing, each task's first metric")
+    synthetic: bool | None = _key("whether the weights are random")
+    sparsity: float | None = _key("zeros among the blocks' linear weights", "share", "zeros")
+    weight_bytes: int | None = _key("the weights that were loaded", "bytes", "size")
+    weight_bits: float | None = _key("for a linear weight", "bits")
+    peak_rss_mb: float | None = _key(
+        "the most memory of the timed process, without weights that lie idle", "MB", "memory"
+    )
+    script: str | None = _key("the path of its script")
+    fps: float | None = _key("as a benchmark_app log printed it", "1/s", "FPS")
+    count: int | None = _key("that log's iterations")
+    run: str | None = _key("the run's id")
+    notes: str | None = _key("anything else to know")
+    method_notes: str | None = _key("those of the notes that only say how it ran")
+    warnings: str | None = _key("what disturbed the timing")
+    ttft_ms: float | None = _key("the time to the first token", "ms")
+    p50_ms: float | None = _key("percentile 50 of all passes", "ms", "p50 ms")
+    p90_ms: float | None = _key("percentile 90 of all passes", "ms", "p90 ms")
+    p99_ms: float | None = _key("percentile 99 of all passes", "ms", "p99 ms")
+    load_ms: float | None = _key("reading the model", "long ms", "load s")
+    compile_ms: float | None = _key("compiling it", "long ms", "compile s")
+    handover_ms: float | None = _key("handing a hybrid's cache over", "ms")
+    bandwidth_gb_s: float | None = _key("what the memory delivers", "GB/s")
+    bandwidth_share: float | None = _key("how much of that decoding used", "share", "of bandwidth")
+    joules_per_token: float | None = _key("of the CPU packages or the GPU", "J", "J/token")
+    gpu: str | None = _key("the GPU's name")
+    gpu_driver: str | None = _key("its driver")
+    peak_gpu_allocated_mb: float | None = _key("the most GPU memory in tensors", "MB")
+    peak_gpu_reserved_mb: float | None = _key("the most that PyTorch held", "MB", "GPU memory")
+    gpu_reference: str | None = _key("the GPU row of the same work")
+    gpu_ratio: float | None = _key("its tokens a second over this row's", "ratio", "GPU over CPU")
+    cause: str | None = _key("the class of a failure")
+    cpus: str | None = _key("the CPUs that it was pinned to")
+    numa_nodes: str | None = _key("their memory nodes")
+    project: str | None = _key("a sweep's project")
+    label: str | None = _key("a sweep's run")
+    builds: str | None = _key("in a dry run, what the case builds")
+    build_bytes: int | None = _key("the size of that", "bytes")
+    result: str | None = _key("the path of its file")
+    tool: str | None = _key("who measured")
+    tool_version: str | None = _key("in which version")
+    duration_ms: float | None = _key("the duration in a benchmark_app log", "ms")
+    average_ms: float | None = _key("the average in a benchmark_app log", "ms")
+    min_ms: float | None = _key("the min in a benchmark_app log", "ms")
+    max_ms: float | None = _key("the max in a benchmark_app log", "ms")
+    shape_groups: list[Keys] | None = _key("that log's latencies for each group of shapes")
+    cost_per_million_tokens: float | None = _key("at the --price of an hour", "money", "cost of 1M")
+    mean_tokens_per_s: float | None = _key("in decoding, over all tokens, the slow ones too", "1/s")
+    recipe_changes: str | None = _key("its settings that differ from the built-in recipe of its name")
+    checksum: str | None = _key("of the variant's weights")
+    windows_start_with_bos: bool | None = _key("whether each scored window began with the BOS token")
+    schedule: str | None = _key("turns or rounds")
+    verdict: str | None = _key("faster, slower, the same within 2%, or not resolved")
+    seconds_to_resolve: float | None = _key("the timing that would resolve it", "s")
+    cut_short: bool | None = _key("whether Ctrl-C ended its timing early")
+    baseline_engine: str | None = _key("the engine that ran the baseline")
+    kernel_path: str | None = _key("the instruction set that ovbench's kernel ran with")
+    engine_version: str | None = _key("llama.cpp's or GenAI's version")
+    engine_isa: str | None = _key("the instruction sets and features that it was built with")
+    perplexity_increase_low: float | None = _key(
+        "the low end of its 95% interval, paired over windows", "change"
+    )
+    perplexity_increase_high: float | None = _key("the high end", "change")
+    scored_tokens: int | None = _key("the tokens that the perplexity is of")
+    chat: bool | None = _key("whether those are the assistant's, after the model's chat template")
+    users: int | None = _key("the requests that were kept in flight", "count", "users")
+    rate: float | None = _key("the requests that were to arrive", "1/s", "rate")
+    prompts: str | None = _key("the file of the requests, and its hash")
+    slo: str | None = _key("the latency objective")
+    prefix_caching: bool | None = _key("whether requests could share their cache")
+    cache_size: float | None = _key("the KV cache, as --cache-size gave it", "GB")
+    batched_tokens: int | None = _key("the most of one pass, as --batched-tokens gave it", "tokens")
+    requests: int | None = _key("those that were counted", "count", "requests")
+    failed_requests: int | None = _key("those of them that failed or were dropped", "count", "failed")
+    preempted_requests: int | None = _key(
+        "those that had to wait for room in the cache", "count", "preempted"
+    )
+    requests_per_s: float | None = _key("how fast they came", "1/s")
+    prompt_tokens: float | None = _key("their mean prompt", "tokens")
+    output_tokens: float | None = _key("their mean answer", "tokens")
+    ttft_p99_ms: float | None = _key("percentile 99 of their time to the first token", "ms")
+    tpot_ms: float | None = _key("the median of their time for each later token", "ms")
+    tpot_p99_ms: float | None = _key("its percentile 99", "ms")
+    goodput: float | None = _key("the requests that kept the SLO", "1/s", "goodput")
+    slo_met: bool | None = _key("whether both percentiles kept it, and no request failed")
+    capacity: int | None = _key("the most users that kept it", "count", "capacity")
+    capacity_broken_at: int | None = _key("the fewest users that broke it", "count")
+    active_weight_bytes: int | None = _key("of a mixture of experts, what one token reads", "bytes", "active")
+    imatrix: bool | None = _key("whether llama.cpp quantized it with an importance matrix")
+    has_tokenizer: bool | None = _key("whether a GGUF file holds one, without which it cannot be deployed")
+    other_settings: str | None = _key("those of an engine or workload that have no key here")
+
+    def get(self, key: str) -> Any:
+        """For a key that the user or a table names."""
+        return getattr(self, key)
+
+    def flat(self) -> Keys:
+        return {key: getattr(self, key) for key in FIELDS}
+
+
+def known(value: _Value | None) -> _Value:
+    """A value of a row that was chosen for having it."""
+    assert value is not None
+    return value
+
+
+def _plain_type(annotation: Any) -> type:
+    first, *_ = get_args(annotation) or [annotation]
+    return get_origin(first) or first
 
 
 FIELDS = {
-    "model": Field(str, "the model's name"),
-    "variant": Field(str, "the name of its weights, usually their recipe's"),
-    "engine": Field(str, "what ran it"),
-    "kernel": Field(str, "whose kernel ran the linear layers"),
-    "device": Field(str, "cpu or cuda"),
-    "workload": Field(str, "what was timed"),
-    "batch": Field(int, "sequences at once"),
-    "context": Field(int, "the prompt, or the cache with the new token", "tokens"),
-    "new_tokens": Field(int, "what was generated", "tokens"),
-    "kv_dtype": Field(str, "the cache's type"),
-    "inference_precision": Field(str, "the type of the float arithmetic"),
-    "threads": Field(int, "the threads that ran"),
-    "sockets": Field(int, "the sockets that it was pinned to"),
-    "hint": Field(str, "OpenVINO's performance hint"),
-    "streams": Field(int, "requests side by side"),
-    "data_shape": Field(str, "the user's shape template"),
-    "load_config": Field(str, "the user's OpenVINO properties, as JSON"),
-    "extra_args": Field(str, "the user's flags for benchmark_app"),
-    "attention": Field(str, "PyTorch's attention"),
-    "torch_mode": Field(str, "PyTorch's cache and compiling"),
-    "machine": Field(str, "the CPU"),
-    "phase": Field(str, "step, prefill, decode, serve or quality"),
-    "status": Field(str, "ok, failed, skipped or planned"),
-    "reason": Field(str, "why it is not ok"),
-    "latency_ms": Field(float, "the median pass, or for serve the median request", "ms", "latency ms"),
-    "tokens_per_s": Field(float, "across the batch, at the median pass", "1/s", "tokens/s"),
-    "rounds": Field(int, "how often it was loaded and timed"),
-    "baseline": Field(str, "the variant that the speed-up is against"),
-    **_with_interval("speedup", Field(float, "the baseline's time over this one's", "ratio", "speed-up")),
-    "paired": Field(bool, "whether both were timed in one run"),
-    "int8_share": Field(float, "of the linear weights, those multiplied in int8", "share", "int8 math"),
-    "sparse_decompression": Field(str, "whether OpenVINO used the zeros, and why not"),
-    **_with_interval("perplexity", Field(float, "on the scored text")),
-    "reference_perplexity": Field(float, "the source's"),
-    "perplexity_increase": Field(float, "over the source's", "change", "increase"),
-    "degraded": Field(bool, "whether that is past the limit"),
-    **_with_interval("kl_divergence", Field(float, "from the source, for a token", "nats", "KL divergence")),
-    **_with_interval("top_token_agreement", Field(float, "with the source", "share", "same top token")),
-    "text": Field(str, "the scored text's name"),
-    "text_sha256": Field(str, "its hash"),
-    "window": Field(int, "the length of a scored window", "tokens"),
-    "windows": Field(int, "their number"),
-    "samples": Field(list, "always None: continuations quote the text, so only the terminal gets them"),
-    "task": Field(str, "lm-eval's task"),
-    "metric": Field(str, "its metric"),
-    "score": Field(float, "its value", label="score"),
-    "score_error": Field(float, "its standard error", "margin", "error"),
-    "score_recovered": Field(float, "over the least compressed variant's", "fine share", "recovered"),
-    "task_settings": Field(str, "what must be equal for two scores to compare"),
-    "task_scores": Field(dict, "beside a timing, each task's first metric"),
-    "synthetic": Field(bool, "whether the weights are random"),
-    "sparsity": Field(float, "zeros among the blocks' linear weights", "share", "zeros"),
-    "weight_bytes": Field(int, "the weights that were loaded", "bytes", "size"),
-    "weight_bits": Field(float, "for a linear weight", "bits"),
-    "peak_rss_mb": Field(
-        float, "the most memory of the timed process, without weights that lie idle", "MB", "memory"
-    ),
-    "script": Field(str, "the path of its script"),
-    "fps": Field(float, "as a benchmark_app log printed it", "1/s", "FPS"),
-    "count": Field(int, "that log's iterations"),
-    "run": Field(str, "the run's id"),
-    "notes": Field(str, "anything else to know"),
-    "method_notes": Field(str, "those of the notes that only say how it ran"),
-    "warnings": Field(str, "what disturbed the timing"),
-    "ttft_ms": Field(float, "the time to the first token", "ms"),
-    **{f"p{n}_ms": Field(float, f"percentile {n} of all passes", "ms", f"p{n} ms") for n in (50, 90, 99)},
-    "load_ms": Field(float, "reading the model", "long ms", "load s"),
-    "compile_ms": Field(float, "compiling it", "long ms", "compile s"),
-    "handover_ms": Field(float, "handing a hybrid's cache over", "ms"),
-    "bandwidth_gb_s": Field(float, "what the memory delivers", "GB/s"),
-    "bandwidth_share": Field(float, "how much of that decoding used", "share", "of bandwidth"),
-    "joules_per_token": Field(float, "of the CPU packages or the GPU", "J", "J/token"),
-    "gpu": Field(str, "the GPU's name"),
-    "gpu_driver": Field(str, "its driver"),
-    "peak_gpu_allocated_mb": Field(float, "the most GPU memory in tensors", "MB"),
-    "peak_gpu_reserved_mb": Field(float, "the most that PyTorch held", "MB", "GPU memory"),
-    "gpu_reference": Field(str, "the GPU row of the same work"),
-    "gpu_ratio": Field(float, "its tokens a second over this row's", "ratio", "GPU over CPU"),
-    "cause": Field(str, "the class of a failure"),
-    "cpus": Field(str, "the CPUs that it was pinned to"),
-    "numa_nodes": Field(str, "their memory nodes"),
-    "project": Field(str, "a sweep's project"),
-    "label": Field(str, "a sweep's run"),
-    "builds": Field(str, "in a dry run, what the case builds"),
-    "build_bytes": Field(int, "the size of that", "bytes"),
-    "result": Field(str, "the path of its file"),
-    "tool": Field(str, "who measured"),
-    "tool_version": Field(str, "in which version"),
-    **{
-        f"{figure}_ms": Field(float, f"the {figure} in a benchmark_app log", "ms")
-        for figure in ("duration", "average", "min", "max")
-    },
-    "shape_groups": Field(list, "that log's latencies for each group of shapes"),
-    "cost_per_million_tokens": Field(float, "at the --price of an hour", "money", "cost of 1M"),
-    "mean_tokens_per_s": Field(float, "in decoding, over all tokens, the slow ones too", "1/s"),
-    "recipe_changes": Field(str, "its settings that differ from the built-in recipe of its name"),
-    "checksum": Field(str, "of the variant's weights"),
-    "windows_start_with_bos": Field(bool, "whether each scored window began with the BOS token"),
-    "schedule": Field(str, "turns or rounds"),
-    "verdict": Field(str, "faster, slower, the same within 2%, or not resolved"),
-    "seconds_to_resolve": Field(float, "the timing that would resolve it", "s"),
-    "cut_short": Field(bool, "whether Ctrl-C ended its timing early"),
-    "baseline_engine": Field(str, "the engine that ran the baseline"),
-    "kernel_path": Field(str, "the instruction set that ovbench's kernel ran with"),
-    "engine_version": Field(str, "llama.cpp's or GenAI's version"),
-    "engine_isa": Field(str, "the instruction sets and features that it was built with"),
-    "perplexity_increase_low": Field(float, "the low end of its 95% interval, paired over windows", "change"),
-    "perplexity_increase_high": Field(float, "the high end", "change"),
-    "scored_tokens": Field(int, "the tokens that the perplexity is of"),
-    "chat": Field(bool, "whether those are the assistant's, after the model's chat template"),
-    "users": Field(int, "the requests that were kept in flight", "count", "users"),
-    "rate": Field(float, "the requests that were to arrive", "1/s", "rate"),
-    "prompts": Field(str, "the file of the requests, and its hash"),
-    "slo": Field(str, "the latency objective"),
-    "prefix_caching": Field(bool, "whether requests could share their cache"),
-    "cache_size": Field(float, "the KV cache, as --cache-size gave it", "GB"),
-    "batched_tokens": Field(int, "the most of one pass, as --batched-tokens gave it", "tokens"),
-    "requests": Field(int, "those that were counted", "count", "requests"),
-    "failed_requests": Field(int, "those of them that failed or were dropped", "count", "failed"),
-    "preempted_requests": Field(int, "those that had to wait for room in the cache", "count", "preempted"),
-    "requests_per_s": Field(float, "how fast they came", "1/s"),
-    "prompt_tokens": Field(float, "their mean prompt", "tokens"),
-    "output_tokens": Field(float, "their mean answer", "tokens"),
-    "ttft_p99_ms": Field(float, "percentile 99 of their time to the first token", "ms"),
-    "tpot_ms": Field(float, "the median of their time for each later token", "ms"),
-    "tpot_p99_ms": Field(float, "its percentile 99", "ms"),
-    "goodput": Field(float, "the requests that kept the SLO", "1/s", "goodput"),
-    "slo_met": Field(bool, "whether both percentiles kept it, and no request failed"),
-    "capacity": Field(int, "the most users that kept it", "count", "capacity"),
-    "capacity_broken_at": Field(int, "the fewest users that broke it", "count"),
-    "active_weight_bytes": Field(int, "of a mixture of experts, what one token reads", "bytes", "active"),
-    "imatrix": Field(bool, "whether llama.cpp quantized it with an importance matrix"),
-    "has_tokenizer": Field(bool, "whether a GGUF file holds one, without which it cannot be deployed"),
+    field.name: Field(_plain_type(field.type), *field.metadata["described"])
+    for field in dataclasses.fields(Row)
 }

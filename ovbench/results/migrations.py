@@ -3,8 +3,9 @@
 import re
 from typing import Any
 
-from ovbench.errors import Cause
 from ovbench.results.causes import classify
+from ovbench.results.schema import EngineKeys, WorkloadKeys
+from ovbench.system.errors import Cause
 
 _Content = dict[str, Any]
 
@@ -40,7 +41,10 @@ def _from_1(content: _Content) -> _Content:
         for text in content.get("notes", ())
     ]
     cause = _cause_in(content.get("reason") or "") if content.get("status") == "failed" else None
-    return content | {"schema_version": 2, "notes": notes, "cause": cause}
+    case = dict(content["case"])
+    for part, model in (("runtime", EngineKeys), ("work", WorkloadKeys)):
+        case[part] = {key: case.pop(key) for key in model.model_fields if key in case}
+    return content | {"schema_version": 2, "case": case, "notes": notes, "cause": cause}
 
 
 def _cause_in(reason: str) -> Cause:

@@ -1,20 +1,20 @@
-"""Flat rows, derived from result files. A value that is not known is None."""
+"""Rows, derived from result files."""
 
 import shlex
 import statistics
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 
-from ovbench.errors import require_choice
 from ovbench.results.baselines import Baselines
 from ovbench.results.disturbances import disturbances
-from ovbench.results.fields import FIELDS, Row
+from ovbench.results.fields import Keys, Row
 from ovbench.results.namesakes import told_apart
-from ovbench.results.schema import PEAKS, SERVE, Note, Phase, Result
+from ovbench.results.schema import CASE_KEYS, PEAKS, Kind, Note, Result
 from ovbench.results.scores import Scores
 from ovbench.results.serving import serving_keys
 from ovbench.results.speedups import speedup_keys
 from ovbench.results.store import Record
+from ovbench.system.errors import require_choice
 from ovbench.system.files import shown_path
 
 _DURATIONS = ("load_ms", "compile_ms", "handover_ms")
@@ -43,12 +43,12 @@ def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Ro
                 row | _timing(result, phase) | speedup_keys(result, reference, phase)
                 for phase in result.phases
             ]
-            rows += _of_loads(row, record, reference) if result.case.workload == SERVE else ()
-    add_gpu_ratios(rows)
-    return rows
+            rows += _of_loads(row, record, reference) if result.case.kind is Kind.LOAD else ()
+    add_gpu_ratios(typed := [Row(**keys) for keys in rows])
+    return typed
 
 
-def _of_loads(row: Row, record: Record, reference: Result | None) -> Iterator[Row]:
+def _of_loads(row: Keys, record: Record, reference: Result | None) -> Iterator[Keys]:
     for load, keys, notes in serving_keys(record.result, reference):
         script = load.served[-1].script
         yield (
@@ -66,26 +66,20 @@ def add_gpu_ratios(rows: Sequence[Row]) -> None:
     """Each CPU row against the fastest GPU row of the same work."""
 
     def work(row: Row) -> Hashable:
-        new_tokens = row["new_tokens"] if row["phase"] != "prefill" else None
-        return (row["model"].removesuffix("-hf"), row["phase"], row["batch"], row["context"], new_tokens)
+        new_tokens = row.new_tokens if row.phase != "prefill" else None
+        return (row.model.removesuffix("-hf"), row.phase, row.batch, row.context, new_tokens)
 
-    timed = [
-        row
-        for row in rows
-        if row["tokens_per_s"] and row["context"] and "n_depth" not in (row["extra_args"] or "")
-    ]
-    on_gpu = sorted((row for row in timed if row["device"] == "cuda"), key=lambda row: row["tokens_per_s"])
+    timed = [row for row in rows if row.context and "n_depth" not in (row.extra_args or "")]
+    on_gpu = sorted((row for row in timed if row.device == "cuda"), key=lambda row: row.tokens_per_s or 0)
     fastest = {work(row): row for row in on_gpu}
     for row in timed:
-        if row["device"] == "cpu" and (gpu := fastest.get(work(row))):
-            row["gpu_ratio"] = gpu["tokens_per_s"] / row["tokens_per_s"]
-            row["gpu_reference"] = (
-                f"{gpu['variant']} on {gpu['gpu'] or 'a GPU'} ({gpu['machine']}; {gpu['engine']})"
-            )
+        if row.device == "cpu" and row.tokens_per_s and (gpu := fastest.get(work(row))) and gpu.tokens_per_s:
+            row.gpu_ratio = gpu.tokens_per_s / row.tokens_per_s
+            row.gpu_reference = f"{gpu.variant} on {gpu.gpu or 'a GPU'} ({gpu.machine}; {gpu.engine})"
 
 
-def _describe(record: Record) -> Row:
-    result, subject = record.result, record.result.subject
+def _describe(record: Record) -> Keys:
+    result, subject, case = record.result, record.result.subject, record.result.case.flat()
     script = shown_path(record.path.with_suffix(".bash")) if result.script else None
     changes, isa, notes = subject.recipe_changes, result.executed.engine_isa, []
     if changes:
@@ -94,12 +88,12 @@ def _describe(record: Record) -> Row:
         stand_in = f"A Llama-style stand-in with the matrix and cache sizes of {imitated}."
         notes.append(Note(text=stand_in, kind="method"))
     return (
-        dict.fromkeys(FIELDS)
-        | _with_notes({}, notes + result.notes)
-        | result.case.model_dump()
+        _with_notes({}, notes + result.notes)
+        | {key: case.pop(key) for key in CASE_KEYS}
         | {
-            "users": result.case.users if isinstance(result.case.users, int) else None,
-            "extra_args": shlex.join(result.case.extra_args) or None,
+            "other_settings": " ".join(f"{key}={value}" for key, value in case.items()) or None,
+            "users": result.case.work.users if isinstance(result.case.work.users, int) else None,
+            "extra_args": shlex.join(result.case.runtime.extra_args) or None,
             "machine": result.machine.label,
             "status": result.status,
             "reason": result.reason,
@@ -138,7 +132,7 @@ def _describe(record: Record) -> Row:
     )
 
 
-def _with_notes(row: Row, notes: Sequence[Note]) -> Row:
+def _with_notes(row: Keys, notes: Sequence[Note]) -> Keys:
     added = {"notes": notes, "method_notes": [note for note in notes if note.kind == "method"]}
     return {
         key: "\n".join(filter(None, [row.get(key), *(note.text for note in new)])) or None
@@ -151,10 +145,10 @@ def _over_rounds(result: Result, key: str, combine: Callable[[list[float]], floa
     return combine(values) if values else None
 
 
-def _timing(result: Result, phase: Phase) -> Row:
+def _timing(result: Result, phase: str) -> Keys:
     rounds = result.samples(phase)
     energies = [samples.joules_per_token for samples in rounds if samples.joules_per_token]
-    row: Row = {
+    row: Keys = {
         "phase": phase,
         "latency_ms": result.latency_ms(phase),
         "tokens_per_s": statistics.median(samples.tokens_per_s for samples in rounds),

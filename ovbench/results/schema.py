@@ -1,25 +1,60 @@
 """The result file: one case, its raw samples, and what really ran."""
 
 import statistics
-from typing import Any, Literal, get_args
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ovbench.errors import Cause
+from ovbench.system.errors import Cause
 from ovbench.system.machine import Machine
 
 SCHEMA_VERSION = 2
 LLAMA_CPP = "llama.cpp"  # The engine.
-SERVE = "serve"  # The workload.
 AUTO_USERS, MOST_USERS = "auto", 4096
 
 Status = Literal["ok", "failed", "skipped", "planned"]
 NoteKind = Literal["caution", "method"]
-Phase = Literal["step", "prefill", "decode"]
+_PHASE_ORDER = {"step": 0, "prefill": 1, "decode": 2}
+
+
+class Kind(StrEnum):
+    """What a session does. Engines offer these, and each workload is made of one."""
+
+    STEP = "step"  # One pass, again and again.
+    GENERATION = "generate"  # Prompts, and the tokens after them.
+    LOAD = "serve"  # The requests of many users.
 
 
 class _Stored(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
+
+
+class _Nested(_Stored):
+    """A new engine or workload may add keys of its own."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+
+class EngineKeys(_Nested):
+    hint: str | None = None
+    streams: int | None = None
+    data_shape: str | None = None
+    load_config: str | None = None  # The user's settings, as JSON.
+    extra_args: tuple[str, ...] = ()
+    attention: str | None = None
+    torch_mode: str | None = None
+
+
+class WorkloadKeys(_Nested):
+    users: int | Literal["auto"] | None = None
+    rate: float | None = None
+    prompts: str | None = None
+    slo: str | None = None
+    prefix_caching: bool | None = None
+    cache_size: float | None = None
+    batched_tokens: int | None = None
 
 
 class Case(_Stored):
@@ -41,20 +76,14 @@ class Case(_Stored):
     inference_precision: str | None = None
     threads: int | None = None
     sockets: int | None = None
-    hint: str | None = None
-    streams: int | None = None
-    data_shape: str | None = None
-    load_config: str | None = None  # The user's settings, as JSON.
-    extra_args: tuple[str, ...] = ()
-    attention: str | None = None
-    torch_mode: str | None = None
-    users: int | Literal["auto"] | None = None  # This and the rest are of `serve`.
-    rate: float | None = None
-    prompts: str | None = None
-    slo: str | None = None
-    prefix_caching: bool | None = None
-    cache_size: float | None = None
-    batched_tokens: int | None = None
+    runtime: EngineKeys = EngineKeys()
+    work: WorkloadKeys = WorkloadKeys()
+
+    @property
+    def kind(self) -> Kind | None:
+        if self.work.users or self.work.rate:
+            return Kind.LOAD
+        return (Kind.GENERATION if self.new_tokens else Kind.STEP) if self.workload else None
 
     @property
     def short_name(self) -> str:
@@ -66,7 +95,26 @@ class Case(_Stored):
         return None if self.kv_dtype in (None, "f32", "f16", "bf16") else self.kv_dtype
 
     def without_variant(self) -> "Case":
-        return self.model_copy(update={"variant": "", "kernel": ""})
+        return self.updated(variant="", kernel="")
+
+    def flat(self) -> dict[str, Any]:
+        keys = dict(self)
+        return dict(keys.pop("runtime")) | dict(keys.pop("work")) | keys
+
+    def updated(self, **keys: Any) -> "Case":
+        """With keys of the case itself, or of its engine."""
+        return self._with("runtime", keys)
+
+    def with_work(self, keys: Mapping[str, Any]) -> "Case":
+        return self._with("work", keys)
+
+    def _with(self, part: str, keys: Mapping[str, Any]) -> "Case":
+        shared = {key: value for key, value in keys.items() if key in Case.model_fields}
+        nested = {key: value for key, value in keys.items() if key not in shared}
+        return self.model_copy(update={part: getattr(self, part).model_copy(update=nested)} | shared)
+
+
+CASE_KEYS = tuple(Case(model="", variant="", engine="").flat())
 
 
 class Subject(_Stored):
@@ -157,7 +205,7 @@ PEAKS = ("peak_rss_mb", "peak_gpu_allocated_mb", "peak_gpu_reserved_mb")
 
 
 class Round(_Stored):
-    phases: dict[Phase, Samples]
+    phases: dict[str, Samples]
     served: Served | None = None
     peak_rss_mb: float | None = None
     peak_gpu_allocated_mb: float | None = None
@@ -211,7 +259,7 @@ class Findings(_Stored):
         self.notes.append(Note(text=text, kind=kind))
 
     def correct(self, **keys: object) -> None:
-        self.case = self.case.model_copy(update=keys)
+        self.case = self.case.updated(**keys)
 
 
 class TaskScore(_Stored):
@@ -266,6 +314,7 @@ class Labels(_Stored):
 
 class Result(_Stored):
     schema_version: int = SCHEMA_VERSION
+    key: str | None = None  # A hash of all that it depends on, by which a later command finds it.
     run: str  # Rounds with the same index in one run are pairs.
     created: str
     case: Case
@@ -280,6 +329,7 @@ class Result(_Stored):
     baseline: str | None = None  # As --baseline named it.
     schedule: Literal["turns", "rounds"] = "rounds"
     cut_short: bool = False
+    is_copy: bool = False  # Of an earlier run's score.
     rounds: list[Round] = []  # By turns, a later round may lack a phase.
     executed: Executed = Executed()
     quality: Quality | None = None
@@ -289,16 +339,18 @@ class Result(_Stored):
     script: str | None = None  # The file beside this one.
 
     @property
-    def phases(self) -> list[Phase]:
-        return [phase for phase in get_args(Phase) if self.rounds and phase in self.rounds[0].phases]
+    def phases(self) -> list[str]:
+        return sorted(
+            self.rounds[0].phases if self.rounds else (), key=lambda name: _PHASE_ORDER.get(name, 3)
+        )
 
-    def samples(self, phase: Phase) -> list[Samples]:
+    def samples(self, phase: str) -> list[Samples]:
         return [measured.phases[phase] for measured in self.rounds if phase in measured.phases]
 
-    def round_latencies(self, phase: Phase) -> list[float]:
+    def round_latencies(self, phase: str) -> list[float]:
         return [statistics.median(samples.latencies_ms) for samples in self.samples(phase)]
 
-    def latency_ms(self, phase: Phase) -> float:
+    def latency_ms(self, phase: str) -> float:
         return statistics.median(self.round_latencies(phase))
 
     def compression(self) -> tuple[bool, float, float, bool, str]:

@@ -5,14 +5,12 @@ import operator
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from typing import Any
 
+from ovbench.results.fields import Keys
 from ovbench.results.schema import Quality, Result, TaskScore
 from ovbench.results.statistics import mean_interval
 
 DEGRADED_INCREASE = 0.2  # Unless the command gave a limit.
-
-Keys = dict[str, Any]
 
 
 class Scores:
@@ -157,7 +155,7 @@ def _weights_key(result: Result) -> tuple[Hashable, ...]:
         result.subject.description,
         case.kernel,
         case.quantized_cache,
-        case.load_config,
+        case.runtime.load_config,
         case.inference_precision,
         case.device,
     )

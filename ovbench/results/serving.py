@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ovbench.results.fields import Row
+from ovbench.results.fields import Keys
 from ovbench.results.schema import AUTO_USERS, Result, Round, Served, ServedRequest
 from ovbench.results.slo import Slo
 from ovbench.results.speedups import ratio_keys
@@ -70,9 +70,9 @@ class Load:
             part.backlog > max(_USUAL_BACKLOG, _FALLING_BEHIND * len(part.requests)) for part in self.served
         )
 
-    def figures(self) -> Row:
+    def figures(self) -> Keys:
         finished, slo = self.finished, self.slo
-        row: Row = {
+        row: Keys = {
             "requests": len(self.requests),
             "failed_requests": len(self.requests) - len(finished),
             "preempted_requests": sum(request.preempted for request in self.requests),
@@ -115,7 +115,7 @@ def loads_of(result: Result) -> list[Load]:
     for measured in result.rounds:
         if measured.served:
             rounds.setdefault(measured.served.users, []).append(measured)
-    slo = Slo.parse(result.case.slo) if result.case.slo else None
+    slo = Slo.parse(result.case.work.slo) if result.case.work.slo else None
     return [Load(users, rounds[users], slo) for users in sorted(rounds, key=lambda users: users or 0)]
 
 
@@ -147,10 +147,10 @@ def load_ratio(theirs: Load, ours: Load, *, same_run: bool) -> tuple[Ratio, bool
     return Ratio(means[0] / means[1], None, None), False
 
 
-def serving_keys(result: Result, reference: Result | None) -> Iterator[tuple[Load, Row, list[str]]]:
+def serving_keys(result: Result, reference: Result | None) -> Iterator[tuple[Load, Keys, list[str]]]:
     """For each load: the keys of its row, and its notes."""
     loads, of_search, findings = loads_of(result), {}, []
-    if result.case.users == AUTO_USERS:
+    if result.case.work.users == AUTO_USERS:
         kept, broken = bracket(loads)
         of_search = {"capacity": kept.users if kept else 0, "capacity_broken_at": broken and broken.users}
         findings = list(_of_capacity(kept, broken))
@@ -162,7 +162,7 @@ def serving_keys(result: Result, reference: Result | None) -> Iterator[tuple[Loa
         elif reference and (other := theirs.get(load.users)):
             found = load_ratio(other, load, same_run=reference.run == result.run)
             row |= ratio_keys(found[0], result, reference, paired=found[1]) if found else {}
-        yield load, row, [*findings, *_remarks(load, result.case.rate)]
+        yield load, row, [*findings, *_remarks(load, result.case.work.rate)]
 
 
 def _of_capacity(kept: Load | None, broken: Load | None) -> Iterator[str]:

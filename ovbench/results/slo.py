@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from ovbench.errors import InputError
+from ovbench.system.errors import InputError
 
 USUAL_SLO = "ttft=2s,tpot=200ms"  # MLPerf's limits for 70B models.
 _LIMIT = re.compile(r"(ttft|tpot)\s*(?:<=|[=:<])\s*(\d+\.?\d*|\.\d+)\s*(ms|s)")

@@ -3,8 +3,8 @@
 import math
 import statistics
 
-from ovbench.results.fields import Row
-from ovbench.results.schema import Phase, Result
+from ovbench.results.fields import Keys
+from ovbench.results.schema import Result
 from ovbench.results.statistics import (
     Ratio,
     median_variance,
@@ -18,7 +18,7 @@ SAME_WITHIN = 0.02
 SAME, NOT_RESOLVED = f"the same within {SAME_WITHIN:.0%}", "not resolved"
 
 
-def speedup_keys(result: Result, reference: Result | None, phase: Phase) -> Row:
+def speedup_keys(result: Result, reference: Result | None, phase: str) -> Keys:
     if reference is None or phase not in reference.phases:
         return {}
     paired = Ratio(1.0, 1.0, 1.0) if reference is result else paired_ratio(reference, result, phase)
@@ -27,7 +27,7 @@ def speedup_keys(result: Result, reference: Result | None, phase: Phase) -> Row:
     return keys | {"seconds_to_resolve": seconds_to_resolve(ratio, result, phase)}
 
 
-def ratio_keys(ratio: Ratio, result: Result, reference: Result, *, paired: bool) -> Row:
+def ratio_keys(ratio: Ratio, result: Result, reference: Result, *, paired: bool) -> Keys:
     return {
         "baseline": reference.case.variant,
         "baseline_engine": reference.case.engine,
@@ -39,7 +39,7 @@ def ratio_keys(ratio: Ratio, result: Result, reference: Result, *, paired: bool)
     }
 
 
-def paired_ratio(reference: Result, result: Result, phase: Phase) -> Ratio | None:
+def paired_ratio(reference: Result, result: Result, phase: str) -> Ratio | None:
     """The reference's time over the result's. None when the two were not timed together."""
     if (reference.run, reference.schedule) != (result.run, result.schedule):
         return None
@@ -62,7 +62,7 @@ def paired_ratio(reference: Result, result: Result, phase: Phase) -> Ratio | Non
     return ratio_by_turns([logs for logs in rounds if logs]) if any(rounds) else None
 
 
-def margin(reference: Result, result: Result, phase: Phase) -> float:
+def margin(reference: Result, result: Result, phase: str) -> float:
     """Half the 95% interval, as a share: of the speed-up, or for a result against itself, of its latency."""
     times = round_times(result, phase)
     ratio = (
@@ -87,7 +87,7 @@ def is_close_call(speedup: Ratio) -> bool:
     return width > math.log1p(SAME_WITHIN) and abs(math.log(speedup.value)) < 2 * width
 
 
-def seconds_to_resolve(speedup: Ratio, result: Result, phase: Phase) -> float | None:
+def seconds_to_resolve(speedup: Ratio, result: Result, phase: str) -> float | None:
     """In all, were the speed-up to stay as it is. An interval narrows with the root of the time."""
     spent = sum(samples.spent_s or 0 for samples in result.samples(phase))
     if verdict(speedup) != NOT_RESOLVED or not (spent and speedup.high):
@@ -105,14 +105,14 @@ def seconds_to_resolve(speedup: Ratio, result: Result, phase: Phase) -> float | 
     return spent * max(2, (width / needed) ** 2)
 
 
-def round_times(result: Result, phase: Phase) -> list[float]:
+def round_times(result: Result, phase: str) -> list[float]:
     """Requests that run side by side wait for each other, so their speed is their throughput."""
     if phase == "decode":
         return result.round_latencies(phase)
     return [1 / samples.tokens_per_s for samples in result.samples(phase)]
 
 
-def observations(result: Result, phase: Phase) -> list[float]:
+def observations(result: Result, phase: str) -> list[float]:
     """For an interval against another run: its rounds, or the thirds of a single round of turns."""
     times, (first, *_) = round_times(result, phase), result.samples(phase)
     if len(times) > 1 or not first.turns_ms:
@@ -121,5 +121,5 @@ def observations(result: Result, phase: Phase) -> list[float]:
     return [times[0] * statistics.median(block) / usual for block in in_blocks(first.turns_ms, 3)]
 
 
-def _noise_within_rounds(result: Result, phase: Phase) -> float:
+def _noise_within_rounds(result: Result, phase: str) -> float:
     return statistics.fmean(median_variance(samples.latencies_ms) for samples in result.samples(phase))

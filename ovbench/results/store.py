@@ -12,11 +12,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ovbench.errors import Cause, InputError, OvbenchError, Skipped
 from ovbench.results.causes import classify
 from ovbench.results.migrations import migrated
 from ovbench.results.schema import SCHEMA_VERSION, Case, Findings, Note, Result, Subject
 from ovbench.system.console import warn
+from ovbench.system.errors import Cause, InputError, OvbenchError, Skipped
 from ovbench.system.files import read_json_object, shown_path, write_atomically
 from ovbench.system.machine import this_machine
 
@@ -57,7 +57,7 @@ class Record:
 
     def correct(self, **keys: object) -> None:
         """Make the case say what the runtime did."""
-        self.result.case = self.result.case.model_copy(update=keys)
+        self.result.case = self.result.case.updated(**keys)
 
     def take(self, findings: Findings) -> None:
         result = self.result
@@ -86,14 +86,17 @@ class RunFolder:
         self.path = results / self.run
         self._taken: set[str] = set()
 
-    def new_record(self, case: Case, subject: Subject, name_parts: Iterable[str]) -> Record:
+    def new_record(
+        self, case: Case, subject: Subject, name_parts: Iterable[str], key: str | None = None
+    ) -> Record:
         stem = f"{file_name(case.model)}/{'_'.join(map(file_name, name_parts))}"
         unique, copies = stem, 1
-        while unique.lower() in self._taken:
+        while unique.lower() in self._taken or _holds_another(self.path / f"{unique}.json", key):
             copies += 1
             unique = f"{stem}_{copies}"
         self._taken.add(unique.lower())
         result = Result(
+            key=key,
             run=self.run,
             created=datetime.now(UTC).isoformat(),
             case=case,
@@ -102,6 +105,12 @@ class RunFolder:
             status="planned",
         )
         return Record(self.path / f"{unique}.json", result)
+
+
+def _holds_another(path: Path, key: str | None) -> bool:
+    """A run that goes on after a kill replaces only what it had not finished."""
+    result = quick_result(path)
+    return result is not None and result.key != key and result.cause is not Cause.INTERRUPTED
 
 
 def load_records(paths: Iterable[Path]) -> list[Record]:

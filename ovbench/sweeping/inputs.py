@@ -6,19 +6,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ovbench.errors import InputError
-from ovbench.runtime.llama.gguf_file import is_gguf, parts_of
-from ovbench.runtime.manifest import MANIFEST_FILE
-from ovbench.runtime.variant import variant_folders
-from ovbench.sources.cards import find_card, read_card
-from ovbench.sources.chats import load_chats
-from ovbench.sources.description import TOKENIZER_FILES, description_hash
-from ovbench.sources.text import WIKITEXT, load_text
-from ovbench.sources.weight_files import weight_files
+from ovbench.artifacts.llama.gguf_file import is_gguf, parts_of
+from ovbench.artifacts.manifest import MANIFEST_FILE
+from ovbench.artifacts.variant import variant_folders
+from ovbench.models.cards import find_card, read_card
+from ovbench.models.weight_files import weight_files
 from ovbench.sweeping.plan import Entry
 from ovbench.system.checksums import checksum, checksums_of_ir
+from ovbench.system.errors import InputError
 from ovbench.system.files import hash_json
+from ovbench.system.model_files import TOKENIZER_FILES, description_hash
 from ovbench.system.tables import SUFFIXES
+from ovbench.text.chats import load_chats
+from ovbench.text.corpus import WIKITEXT, load_text
 
 
 class Inputs:
@@ -56,7 +56,7 @@ class Inputs:
 
     def _texts(self, entry: Entry) -> list[str | None]:
         texts = self._text_files(entry)
-        asked = [prompts] if (prompts := entry.planned.case.prompts) else []  # It holds their hash.
+        asked = [prompts] if (prompts := entry.planned.case.work.prompts) else []  # It holds their hash.
         return [*asked, *map(self._of_text, texts), *map(self._of_task, entry.keywords.get("tasks", ()))]
 
 

@@ -55,7 +55,7 @@ class Journal:
         baselines = {record.result.baseline for record in self.records.values()}
         for entry in (entry for entry in self._plan.entries if entry.key not in self.records):
             if found := under_former_key(
-                self.records, entry.key_with, baselines, self._plan.keywords["seconds"]
+                self.records, entry.planned.case, entry.key_with, baselines, self._plan.keywords["seconds"]
             ):
                 self.records[entry.key] = found
 

@@ -9,14 +9,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, create_model, model_validator
 
+from ovbench.artifacts.llama.gguf_file import is_gguf
 from ovbench.bench.request import all_settings
+from ovbench.bench.scoring.settings import TaskScoring, TextScoring
 from ovbench.compression.to_gguf.types import USUAL_TYPES, GgufType
-from ovbench.errors import InputError, require_choice
-from ovbench.evaluation.settings import TaskScoring, TextScoring
 from ovbench.results.schema import LLAMA_CPP
-from ovbench.runtime.llama.gguf_file import is_gguf
-from ovbench.settings import as_list, declared
-from ovbench.sources.yaml_files import Document, Key, Strict
+from ovbench.system.errors import InputError, require_choice
+from ovbench.system.settings import as_list, declared
+from ovbench.system.yaml_files import Document, Key, Strict
 
 MOST_CASES = 100_000
 SUBJECTS = ("model", "recipe", "gguf")  # The axes that say which weights run.

@@ -1,9 +1,10 @@
-"""A journal of the first release goes on with its own defaults and keys, so that nothing in it is lost."""
+"""A journal of an earlier release goes on with its own defaults and keys, so that nothing in it is lost."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ovbench.results.schema import Case
 from ovbench.results.store import Record, read_records
 from ovbench.system.machine import this_machine
 
@@ -22,12 +23,15 @@ def defaults_of(journal: Path) -> int:
 
 def under_former_key(
     records: Mapping[str, Record],
-    key_with: Callable[[dict[str, Any]], str],
+    case: Case,
+    key_with: Callable[[dict[str, Any], str | None], str],
     baselines: set[str | None],
     seconds: int,
 ) -> Record | None:
-    """Its keys covered the baseline, and for a score also `seconds`."""
-    keys = (key_with({"baseline": name, "seconds": seconds}) for name in baselines)
+    """Keys once covered the baseline, and for a score `seconds`. `generate` ran on benchmark_app."""
+    engines = [None, *["benchmark_app"] * ((case.engine, case.workload) == ("genai", "generate"))]
+    salts = [{}, *({"baseline": name, "seconds": seconds} for name in baselines)]
+    keys = (key_with(salt, engine) for salt in salts for engine in engines)
     found = [records[key] for key in keys if key in records]
     return max(found, key=lambda record: record.result.created, default=None)
 

@@ -4,36 +4,36 @@ import functools
 import hashlib
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ovbench.bench.plan import Planned, plan_cases
+from ovbench.artifacts.artifact import Artifact, Variants
+from ovbench.artifacts.llama.gguf_file import GGUF_FOLDER
+from ovbench.bench.plan import plan_scores, plan_timings
+from ovbench.bench.planned import Planned
 from ovbench.bench.request import Request, all_settings
+from ovbench.bench.workloads.base import Lengths
+from ovbench.bench.workloads.registry import WORKLOADS
 from ovbench.compression.settings import Building
-from ovbench.engines.base import Candidate, Engine
-from ovbench.engines.genai.engine import LoadSettings
 from ovbench.engines.llama_cpp.engine import CACHE_TYPES
-from ovbench.engines.openvino.family import OpenVinoSettings
-from ovbench.errors import InputError, require_choice, suggest
-from ovbench.results.schema import SERVE
 from ovbench.results.store import file_name
-from ovbench.runtime.llama.gguf_file import GGUF_FOLDER
-from ovbench.settings import declared
-from ovbench.sources.yaml_files import require_small
 from ovbench.sweeping import xft
 from ovbench.sweeping.matrix import SUBJECTS, Axes, Part, Sweep, SweepSettings, axis_names, read_matrix
 from ovbench.sweeping.migrations import defaults_of, keywords_of
 from ovbench.sweeping.subjects import (
     Model,
-    Variants,
-    candidate_of,
+    Weights,
+    artifacts_of,
     describe_models,
     describe_variants,
     located,
 )
+from ovbench.system.errors import InputError, require_choice, suggest
 from ovbench.system.files import builtin_folder, hash_json, read_text
+from ovbench.system.settings import declared
+from ovbench.system.yaml_files import require_small
 
 _DEFAULTS: dict[str, Any] = {"rounds": 3, "seconds": 2, "time_limit": 3600.0}
 # A journal is kept by these keys, so their order is fixed. Other settings count only when they are given.
@@ -41,9 +41,9 @@ KEY_AXES = (
     "kernel", "engine", "device", "workload", "kv_dtype", "context", "new_tokens", "batch", "threads",
     "sockets",
 )  # fmt: skip
+_ENGINE_AT = 2 + KEY_AXES.index("engine")  # After the model and the variant.
 _SALTED = {"seconds": 2, "synthetic": False, "set": {}, "baseline": None, "calibration": None}
-_CACHE_NAMES = {theirs: ours for ours, theirs in CACHE_TYPES.items()}
-_OF_SERVING = declared(LoadSettings).keys() - declared(OpenVinoSettings).keys()
+_CACHE_NAMES: dict[Any, str] = {theirs: ours for ours, theirs in CACHE_TYPES.items()}
 _UNSALTED = ("rounds", "time_limit", "baseline")
 
 
@@ -51,11 +51,11 @@ _UNSALTED = ("rounds", "time_limit", "baseline")
 class Entry:
     """A case, with all that running it takes."""
 
-    asked: str  # What tells it from the file's other cases.
+    asked: tuple[Any, ...]  # What tells it from the file's other cases.
     salt: dict[str, Any]  # The file's settings that change its measurement.
     planned: Planned
     model: Model
-    variants: Variants
+    variants: Weights
     keywords: dict[str, Any]  # Its own: its axes and rounds, or its evaluation.
 
     @functools.cached_property
@@ -63,9 +63,14 @@ class Entry:
         """The same whenever the same thing is asked for."""
         return self.key_with({})
 
-    def key_with(self, settings: dict[str, Any]) -> str:
+    def key_with(self, settings: dict[str, Any], engine: str | None = None) -> str:
+        asked = (
+            self.asked
+            if engine is None
+            else (*self.asked[:_ENGINE_AT], engine, *self.asked[_ENGINE_AT + 1 :])
+        )
         salt = hash_json([self.salt | settings, [part.recipe.settings() for part in self.variants.parts]])
-        return hashlib.sha256(f"{self.asked} {salt}".encode()).hexdigest()[:16]
+        return hashlib.sha256(f"{asked} {salt}".encode()).hexdigest()[:16]
 
     @property
     def times(self) -> bool:
@@ -76,7 +81,7 @@ class Entry:
         """Folders, within its model's."""
         if self.variants.gguf:
             return [] if self.model.file else [f"{GGUF_FOLDER}/{self.variants.gguf}"]
-        return [part.name for part in self.variants.parts] if self.planned.engine.runs == "variants" else []
+        return [part.name for part in self.variants.parts] if self.planned.engine.runs is Variants else []
 
     def all_keywords(self, shared: dict[str, Any]) -> dict[str, Any]:
         """As `run` or `eval` takes them."""
@@ -133,16 +138,24 @@ def make_plan(reference: str, overrides: Axes, flags: dict[str, Any]) -> Plan:
         shared["baseline"] = require_choice(
             "baseline", shared["baseline"], {subject.name for *_, subject in every}
         )
-    entries = {}
+    entries, every_axis = {}, axis_names()
+    of_workloads = {
+        name: [key for key in declared(workload.settings_type) if key not in Lengths.model_fields]
+        for name, workload in WORKLOADS.items()
+    }
     for part in sweep.parts:
-        names = [*KEY_AXES, *(name for name in axis_names() if name in part.axes)]
+        names = [*KEY_AXES, *(name for name in every_axis if name in part.axes)]
         timing = {"rounds": rounds} | part.keywords
         for model, recipe, variants in _subjects(part, models, known):
-            for planned, scoring in _cases(sweep, part, candidate_of(models[model], variants)):
-                idle = () if planned.case.workload == SERVE else _OF_SERVING
-                axes = {name: getattr(planned.case, name) for name in names if name not in _OF_SERVING}
+            for planned, scoring in _cases(sweep, part, artifacts_of(models[model], variants)):
+                keys, ours = planned.case.flat(), of_workloads.get(planned.case.workload or "", [])
+                idle = {name for settings in of_workloads.values() for name in settings} - set(ours)
                 # A file that names no load gets the usual ones, and each of those is a case.
-                axes |= {} if idle else {"users": planned.case.users, "rate": planned.case.rate}
+                listed = [
+                    *(name for name in names if name not in idle and name not in ours),
+                    *(name for name in ours if name in every_axis),
+                ]
+                axes = {name: keys.get(name) for name in listed}
                 axes["kv_dtype"] = _CACHE_NAMES.get(axes["kv_dtype"], axes["kv_dtype"])
                 named = axes | {"model": model, "recipe": recipe, "gguf": variants.gguf}
                 if any(
@@ -155,7 +168,7 @@ def make_plan(reference: str, overrides: Axes, flags: dict[str, Any]) -> Plan:
                     else axes | timing
                 )
                 values = [*axes.values(), of_scoring.get("rounds"), scoring]
-                asked = str((planned.case.model, variants.name, *values))
+                asked = (planned.case.model, variants.name, *values)
                 salt = {name: value for name, value in salted.items() if name not in idle}
                 salt |= {"seconds": _SALTED["seconds"]} if scoring else {}
                 entry = Entry(asked, salt, planned, models[model], variants, of_scoring)
@@ -193,36 +206,31 @@ def _read(reference: str, overrides: Axes) -> Sweep:
 
 
 def _subjects(
-    part: Part, models: dict[str, Model], known: dict[str, Variants]
-) -> Iterator[tuple[str, str | None, Variants]]:
+    part: Part, models: dict[str, Model], known: dict[str, Weights]
+) -> Iterator[tuple[str, str | None, Weights]]:
     """Each with its model and its recipe as the file names them."""
     for model in part.axes["model"]:
         if file := models[model].file:
-            yield model, None, Variants(gguf=file.name)
+            yield model, None, Weights(gguf=file.name)
         else:
             yield from ((model, recipe, known[recipe]) for recipe in part.axes.get("recipe", ()))
-            yield from ((model, None, Variants(gguf=gguf_type)) for gguf_type in part.axes.get("gguf", ()))
+            yield from ((model, None, Weights(gguf=gguf_type)) for gguf_type in part.axes.get("gguf", ()))
 
 
-def _cases(sweep: Sweep, part: Part, candidate: Candidate) -> Iterator[tuple[Planned, str | None]]:
+def _cases(sweep: Sweep, part: Part, artifacts: Sequence[Artifact]) -> Iterator[tuple[Planned, str | None]]:
     """Each with its evaluation, if it scores."""
     axes = {name: values for name, values in part.axes.items() if name not in SUBJECTS}
     if sweep.settings.timing:
         request = Request.of({"workload": "generate"} | sweep.keywords | axes, times=True)
-        for planned in plan_cases(candidate, _engines(request, candidate), request.workloads):
-            if planned.case.variant == candidate.name:
+        timings = (planned for artifact in artifacts for planned in plan_timings(artifact, request))
+        for planned in sorted(timings, key=lambda planned: request.engines.index(planned.engine)):
+            if planned.case.variant == planned.artifact.name:
                 yield planned, None
     if sweep.evaluations:
         only_steps = sweep.settings.timing and axes.get("workload") == ("step",)
         precision = sweep.keywords.get("inference_precision", "f32" if only_steps else None)
         request = Request.of({"kernel": axes.get("kernel"), "inference_precision": precision}, times=False)
-        yield from itertools.product(
-            plan_cases(candidate, _engines(request, candidate), None), sweep.evaluations
-        )
-
-
-def _engines(request: Request, candidate: Candidate) -> list[Engine]:
-    return [request.gguf_engine] if candidate.is_gguf else request.engines
+        yield from itertools.product(plan_scores(artifacts[0], request), sweep.evaluations)
 
 
 def _located_evaluation(evaluation: str, beside: Path) -> dict[str, Any]:

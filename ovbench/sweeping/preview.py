@@ -5,18 +5,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ovbench.artifacts.artifact import Variants
+from ovbench.artifacts.variant import GRAPHS_FOLDER, is_variant
 from ovbench.models.sizes import Sizes, packing_saves
 from ovbench.reporting.columns import Section, distinct, shown, tabulate
-from ovbench.results.fields import FIELDS, Row
+from ovbench.results.fields import FIELDS, Keys, Row
 from ovbench.results.schema import LLAMA_CPP
-from ovbench.runtime.variant import GRAPHS_FOLDER, is_variant
-from ovbench.settings import flag_name
 from ovbench.sweeping.journal import Journal
 from ovbench.sweeping.matrix import axis_names
 from ovbench.sweeping.plan import KEY_AXES, Entry, Plan, groups_of
 from ovbench.sweeping.running import SweepOptions
 from ovbench.system.console import format_bytes, printable
 from ovbench.system.machine import free_disk
+from ovbench.system.settings import flag_name
 from ovbench.system.terminal import Column
 
 _TITLES = {"kv_dtype": "KV", "context": "in", "new_tokens": "out"}
@@ -28,10 +29,12 @@ def planned_rows(plan: Plan, options: SweepOptions) -> list[Row]:
     seen: set[tuple[str, str]] = set()
     journal.read()
     axes = axis_names()
-    shared = dict.fromkeys(FIELDS) | {"project": plan.settings.project, "label": plan.settings.run}
+    shared: Keys = {"project": plan.settings.project, "label": plan.settings.run}
     for entry in plan.entries:
         earlier = journal.records.get(entry.key)
-        row = shared | {key: getattr(entry.planned.case, key) for key in axes}
+        row = shared | {
+            key: value for key, value in entry.planned.case.flat().items() if key in axes and key in FIELDS
+        }
         row |= {"model": entry.model.name, "variant": entry.variants.name, "synthetic": entry.model.synthetic}
         row["users"] = row["users"] if isinstance(row["users"], int) else None
         row["phase"] = None if entry.times else "quality"
@@ -47,14 +50,14 @@ def planned_rows(plan: Plan, options: SweepOptions) -> list[Row]:
                 "builds": ", ".join(new) or None,
                 "build_bytes": sum(known) if known else None,
             }
-        rows.append(row)
+        rows.append(Row(**row))
     return rows
 
 
 def _needs(entry: Entry, models: Path, seen: set[tuple[str, str]]) -> Iterator[tuple[str, int | None]]:
     for name in entry.builds if entry.variants.gguf else ():
         if (entry.model.name, name) not in seen and not (models / entry.model.name / name).exists():
-            yield name, entry.planned.candidate.weight_bytes
+            yield name, entry.planned.artifact.weight_bytes
         seen.add((entry.model.name, name))
     for part in entry.variants.parts if entry.builds else ():
         folder, sizes = models / entry.model.name / part.name, Sizes.of(entry.model.config)
@@ -78,11 +81,10 @@ def _needs(entry: Entry, models: Path, seen: set[tuple[str, str]]) -> Iterator[t
 
 def case_table(rows: Sequence[Row]) -> tuple[Section, list[str]]:
     """Also the lines below it."""
-    axes = distinct([*KEY_AXES, *axis_names()])
-    varying = [key for key in axes if len(distinct(row[key] for row in rows)) > 1]
+    axes = [key for key in distinct([*KEY_AXES, *axis_names()]) if key in FIELDS]
+    varying = [key for key in axes if len(distinct(row.get(key) for row in rows)) > 1]
     reasons = {
-        reason: number
-        for number, reason in enumerate(distinct(row["reason"] for row in rows if row["reason"]), 1)
+        reason: number for number, reason in enumerate(distinct(row.reason for row in rows if row.reason), 1)
     }
     names = {
         "model": shown("model"),
@@ -90,17 +92,13 @@ def case_table(rows: Sequence[Row]) -> tuple[Section, list[str]]:
         **{_TITLES.get(key, key): shown(key) for key in varying},
     }
     if "workload" in names:
-        names["workload"] = lambda row: row["workload"] or "quality"
-    names["status"] = lambda row: row["status"] + (f" [{reasons[row['reason']]}]" if row["reason"] else "")
+        names["workload"] = lambda row: row.workload or "quality"
+    names["status"] = lambda row: row.status + (f" [{reasons[row.reason]}]" if row.reason else "")
     figures = {
-        "builds": lambda row: (
-            format_bytes(row["build_bytes"]) if row["build_bytes"] else row["builds"] and "yes"
-        )
+        "builds": lambda row: format_bytes(row.build_bytes) if row.build_bytes else row.builds and "yes"
     }
-    counts = ", ".join(
-        f"{count:,} {status}" for status, count in Counter(row["status"] for row in rows).items()
-    )
-    fixed = "".join(f"; {key} {rows[0][key]}" for key in axes if key not in varying and rows[0][key])
+    counts = ", ".join(f"{count:,} {status}" for status, count in Counter(row.status for row in rows).items())
+    fixed = "".join(f"; {key} {rows[0].get(key)}" for key in axes if key not in varying and rows[0].get(key))
     return tabulate(f"{len(rows):,} cases: {counts}{fixed}", rows, names, figures), [
         f"[{n}] {text}" for text, n in reasons.items()
     ]
@@ -109,10 +107,10 @@ def case_table(rows: Sequence[Row]) -> tuple[Section, list[str]]:
 def disk_summary(rows: Sequence[Row], models: Path, deleting: bool) -> str:
     by_model: Counter[str] = Counter()
     for row in rows:
-        by_model[row["model"]] += row["build_bytes"] or 0
+        by_model[row.model] += row.build_bytes or 0
     needed, free = max(by_model.values()) if deleting else by_model.total(), free_disk(models)
     unknown = ", and more for models that are not downloaded yet" * any(
-        row["builds"] and not row["build_bytes"] for row in rows
+        row.builds and not row.build_bytes for row in rows
     )
     remedy = "" if needed <= free or deleting else " --delete-variants keeps one model's at a time."
     return (
@@ -122,9 +120,9 @@ def disk_summary(rows: Sequence[Row], models: Path, deleting: bool) -> str:
 
 
 def coverage_table(rows: Sequence[Row]) -> Section:
-    cases = Counter((row["model"], row["variant"]) for row in rows)
-    runnable = Counter((row["model"], row["variant"]) for row in rows if row["status"] != "skipped")
-    models = distinct(row["model"] for row in rows)
+    cases = Counter((row.model, row.variant) for row in rows)
+    runnable = Counter((row.model, row.variant) for row in rows if row.status != "skipped")
+    models = distinct(row.model for row in rows)
     columns = [
         Column(
             variant,
@@ -134,7 +132,7 @@ def coverage_table(rows: Sequence[Row]) -> Section:
             ],
             True,
         )
-        for variant in distinct(row["variant"] for row in rows)
+        for variant in distinct(row.variant for row in rows)
     ]
     return Section("Cases that can run, of those asked for", [Column("model", models, False), *columns])
 
@@ -164,9 +162,7 @@ def as_script(plan: Plan) -> str:
 def _by_command(group: Sequence[Entry]) -> list[list[Entry]]:
     """One for each engine. llama.cpp goes with an engine that runs variants, as they are compared."""
     by_engine: dict[str, list[Entry]] = {}
-    host = next(
-        (entry.planned.engine.name for entry in group if entry.planned.engine.runs == "variants"), None
-    )
+    host = next((entry.planned.engine.name for entry in group if entry.planned.engine.runs is Variants), None)
     for entry in sorted(group, key=lambda entry: bool(entry.variants.gguf)):
         name = entry.planned.case.engine
         by_engine.setdefault((host or name) if entry.variants.gguf else name, []).append(entry)
@@ -176,7 +172,12 @@ def _by_command(group: Sequence[Entry]) -> list[list[Entry]]:
 def _command(group: Sequence[Entry], plan: Plan) -> list[str]:
     first, built = group[0], [entry for entry in group if not entry.variants.gguf]
     kernels = distinct(entry.planned.case.kernel for entry in built)
-    usual = distinct(kernel for entry in built for kernel in entry.planned.candidate.usual_kernels)
+    artifacts = [entry.planned.artifact for entry in built]
+    usual = distinct(
+        kernel
+        for artifact in artifacts
+        for kernel in (artifact.usual_kernels if isinstance(artifact, Variants) else ["stock"])
+    )
     flags = {
         "recipe": distinct(entry.variants.reference for entry in built),
         "gguf": distinct(entry.variants.gguf for entry in group if entry.variants.gguf and entry.builds),

@@ -5,8 +5,8 @@ import re
 import socket
 from typing import Any
 
-from ovbench.errors import InputError, summarize
 from ovbench.sweeping import shipping
+from ovbench.system.errors import InputError, summarize
 from ovbench.system.machine import usable_cpus
 
 _SECONDS_TO_CONNECT = 10

@@ -14,15 +14,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ovbench.errors import Cause, OvbenchError, summarize
 from ovbench.results.store import RunFolder
 from ovbench.sweeping import shipping
 from ovbench.sweeping.journal import Journal, hidden_run_folder
 from ovbench.sweeping.plan import Entry
 from ovbench.sweeping.ray_cluster import connect, matching_nodes
 from ovbench.sweeping.steps import Build, Measure, Step, steps_for
-from ovbench.sweeping.worker import SweepWorker
+from ovbench.sweeping.worker import SweepWorker, Unbuilt
 from ovbench.system.console import say, warn
+from ovbench.system.errors import Cause, OvbenchError, summarize
 from ovbench.system.files import cache_folder
 
 _MOST_LOSSES = 3  # A group that takes down this many workers is given up.
@@ -160,12 +160,6 @@ class _Driver:
     def _start_next(self, node: str, resources: dict[str, float], work: _ModelWork) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        while (
-            work.steps
-            and isinstance(step := work.steps[0], Build)
-            and step.entry.variants.name in work.unbuilt
-        ):
-            work.steps.popleft()
         if not work.steps:
             return
         attempt = self._journal.new_attempt() if isinstance(work.steps[0], Measure) else None
@@ -197,15 +191,14 @@ class _Driver:
         task = self._running[reference]
         work, attempt, step = task.work, task.attempt, task.work.steps.popleft()
         try:
-            outcome = self._ray.get(reference)
+            unbuilt, files = self._ray.get(reference)
         except self._ray.exceptions.RayError as error:
             self._after_loss(self._drop(reference), step, error)
             return
         del self._running[reference]
-        if isinstance(step, Build) and outcome:
-            work.unbuilt[step.entry.variants.name] = outcome
+        work.unbuilt |= unbuilt
         if attempt:
-            shipping.write_tree(outcome, attempt.path)
+            shipping.write_tree(files, attempt.path)
             self._publish(attempt)
             work.groups.pop(0)
             work.losses = 0
@@ -239,7 +232,7 @@ class _Driver:
             self._fail(work, work.groups[0], _NO_MEMORY)
         else:  # Ray does not say whose fault it was, so the largest runs apart.
             *others, largest = sorted(
-                work.groups[0], key=lambda entry: entry.planned.candidate.weight_bytes or 0
+                work.groups[0], key=lambda entry: entry.planned.artifact.weight_bytes or 0
             )
             work.groups[:1] = [others, [largest]]
             warn(f"A node ran out of memory, so {largest.variants.name} runs again apart from the others.")
@@ -265,7 +258,7 @@ def _perform(
     run: str | None,
     is_remote: bool,
     mark: str,
-) -> shipping.Files | OvbenchError | None:
+) -> tuple[Unbuilt, shipping.Files]:
     """Runs on the worker."""
     from ray.experimental import internal_kv
 
@@ -279,14 +272,13 @@ def _perform(
         keywords = shipping.relocated_keywords(worker.keywords, moved) | folders
         worker = dataclasses.replace(worker, keywords=keywords)
     if isinstance(step, Build):
-        return worker.build(shipping.relocated(step.entry, moved))
-    if not isinstance(step, Measure):
-        worker.delete(step.model, step.variant)
-        return None
-    folder = hidden_run_folder(worker.keywords["results"] / sweep, run)
-    worker.run([shipping.relocated(entry, moved) for entry in step.group], unbuilt, folder)
-    if not is_remote:
-        return {}
+        step = Build(shipping.relocated(step.entry, moved))
+    elif isinstance(step, Measure):
+        step = Measure([shipping.relocated(entry, moved) for entry in step.group])
+    folder = hidden_run_folder(worker.keywords["results"] / sweep, run) if run else None
+    failed = worker.perform(step, unbuilt, folder)
+    if not (folder and is_remote):
+        return failed, {}
     files = shipping.read_tree(folder.path, folder.path)
     shutil.rmtree(folder.path)
-    return files
+    return failed, files

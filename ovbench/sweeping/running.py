@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ovbench.bench.request import Request
-from ovbench.errors import InputError, OvbenchError, Skipped, require_choice, require_keywords
 from ovbench.results.store import Record, RunFolder
 from ovbench.sweeping.journal import Journal
 from ovbench.sweeping.plan import Entry, Plan, groups_of, make_plan
-from ovbench.sweeping.steps import Build, Measure, steps_for
+from ovbench.sweeping.steps import Measure, steps_for
 from ovbench.sweeping.worker import SweepWorker
 from ovbench.system.console import say
+from ovbench.system.errors import InputError, OvbenchError, Skipped, require_choice, require_keywords
 
 _FLAGS = ("time_limit", "out", "results", "force", "trust_remote_code")
 
@@ -36,7 +36,7 @@ def open_sweep(
     if options.address and options.executor != "ray":
         raise InputError("--address names a Ray cluster. Add --executor ray.")
     given = Request.of(keywords, times=True)
-    axes = {name: values for name in ("sockets", "threads") if (values := getattr(given.workloads, name))}
+    axes = {name: values for name in ("sockets", "threads") if (values := getattr(given.measures, name))}
     flags = {name: value for name, value in (*given.measures, *given.building) if name in _FLAGS and value}
     plan = make_plan(os.fspath(file), axes, flags)
     if delete_variants:
@@ -110,16 +110,10 @@ def _run_here(
     for groups in models.values():
         unbuilt: dict[str, OvbenchError] = {}
         for step in steps_for(groups, deleting=worker.settings.delete_variants):
-            if isinstance(step, Build):
-                name = step.entry.variants.name
-                if name not in unbuilt and (error := worker.build(step.entry)):
-                    unbuilt[name] = error
-            elif isinstance(step, Measure):
-                attempt = journal.new_attempt()
-                worker.run(step.group, unbuilt, attempt)
+            attempt = journal.new_attempt() if isinstance(step, Measure) else None
+            unbuilt |= worker.perform(step, unbuilt, attempt)
+            if attempt:
                 publish(attempt)
-            else:
-                worker.delete(step.model, step.variant)
 
 
 def _tracker(options: SweepOptions) -> Callable[[Sequence[Record]], None]:

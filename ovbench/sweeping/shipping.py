@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ovbench.runtime.llama.gguf_file import parts_of
+from ovbench.artifacts.llama.gguf_file import parts_of
 from ovbench.sweeping.plan import Entry
 from ovbench.sweeping.subjects import recipe_file
 from ovbench.system.files import builtin_folder, hash_json, write_atomically
@@ -53,9 +53,12 @@ def unpack_inputs(parcel: Parcel, folder: Path) -> dict[str, str]:
 
 def relocated(entry: Entry, moved: Mapping[str, str]) -> Entry:
     references = tuple(moved.get(reference, reference) for reference in entry.variants.references)
+    if (demand := entry.planned.demand) and demand.prompts:
+        demand = dataclasses.replace(demand, prompts=_relocate(demand.prompts, moved))
     return dataclasses.replace(
         entry,
         keywords=relocated_keywords(entry.keywords, moved),
+        planned=dataclasses.replace(entry.planned, demand=demand),
         model=dataclasses.replace(
             entry.model, reference=moved.get(entry.model.reference, entry.model.reference)
         ),

@@ -4,10 +4,15 @@ import itertools
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ovbench.artifacts.artifact import Artifact, Checkpoint, Gguf, Variants
+from ovbench.artifacts.graph_set import KERNELS, LEAST_ZEROS
+from ovbench.artifacts.llama.gguf_file import is_gguf, parts_of
+from ovbench.artifacts.variant import variant_folders
+from ovbench.bench.targets.ggufs import given_files
 from ovbench.compression.recipe.loading import (
     NamedRecipe,
     available_recipes,
@@ -17,19 +22,15 @@ from ovbench.compression.recipe.loading import (
     split_hybrid,
 )
 from ovbench.compression.recipe.overrides import share_out
+from ovbench.compression.to_gguf import families
 from ovbench.compression.to_gguf.build import expected_bytes
-from ovbench.engines.base import Candidate
-from ovbench.errors import InputError, suggest
+from ovbench.models.cards import builtin_cards, card_name, card_reference, find_card, read_card
+from ovbench.models.config import layer_count_key
+from ovbench.models.overrides import SourceOverrides
 from ovbench.models.sizes import Sizes
-from ovbench.runtime.graph_set import KERNELS, LEAST_ZEROS
-from ovbench.runtime.llama.gguf_file import is_gguf, parts_of
-from ovbench.runtime.variant import variant_folders
-from ovbench.sources.cards import builtin_cards, card_name, card_reference, find_card, read_card
-from ovbench.sources.config import layer_count_key
-from ovbench.sources.overrides import SourceOverrides
-from ovbench.sources.yaml_files import Document
+from ovbench.system.errors import InputError, suggest
 from ovbench.system.files import read_json_object
-from ovbench.targets.ggufs import file_candidates
+from ovbench.system.yaml_files import Document
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,11 @@ class Model:
     config: dict[str, Any]  # Empty when it is not at hand.
     synthetic: bool = False
     problem: str | None = None
-    file: Candidate | None = None  # Where it is a GGUF file.
+    file: Gguf | None = None  # Where it is a GGUF file.
 
 
 @dataclass(frozen=True)
-class Variants:
+class Weights:
     """One recipe, the two of a hybrid, or a GGUF type."""
 
     references: tuple[str, ...] = ()
@@ -60,31 +61,26 @@ class Variants:
         return self.gguf or "_".join(part.name for part in self.parts)
 
 
-def candidate_of(model: Model, variants: Variants) -> Candidate:
+def artifacts_of(model: Model, variants: Weights) -> list[Artifact]:
+    """Unbuilt. A recipe's name also stands for the source in that type."""
     recipes, sizes = [part.recipe for part in variants.parts], Sizes.of(model.config)
     if variants.gguf:
-        known = Candidate(model.name, variants.gguf, model.config, model.synthetic, problem=model.problem)
         size = expected_bytes(sizes, variants.gguf) if sizes and not model.file else None
-        return model.file or replace(known, is_gguf=True, weight_bytes=size)
+        problem = model.problem or families.refusal(model.config)
+        return [model.file or Gguf(model.name, variants.gguf, model.config, model.synthetic, size, problem)]
     last = recipes[-1]
     is_pruned = bool(last.prune and last.prune.sparsity >= LEAST_ZEROS)
     named, bits = last.runtime.kernel if last.runtime else None, last.scheme.integer_bits
     is_unknown = any(recipe.scheme.keeps_checkpoint for recipe in recipes)
-    return Candidate(
-        model.name,
-        variants.name,
-        model.config,
-        model.synthetic,
-        is_hybrid=len(recipes) > 1,
+    size = sum(sizes.variant_bytes(recipe.scheme.widths()) for recipe in recipes) if sizes else None
+    known = (model.name, variants.name, model.config, model.synthetic, size, model.problem)
+    built = Variants(
+        *known,
+        count=len(recipes),
         our_kernel=named or ("sparse" if is_pruned and bits == 8 else None),
         possible_kernels=KERNELS if is_unknown or (bits and is_pruned) else KERNELS[: 2 if bits else 1],
-        weight_bytes=sum(sizes.variant_bytes(recipe.scheme.widths()) for recipe in recipes)
-        if sizes
-        else None,
-        problem=model.problem,
-        recipes=[variants.name],
-        unmeasured=[variants.name],
     )
+    return [built, Checkpoint(*known, recipes=[variants.name], unmeasured=[variants.name])]
 
 
 def located(reference: str, beside: Path) -> str:
@@ -115,7 +111,7 @@ def describe_models(
                 "Rename one, or give a link to it that has another name."
             )
     taken = set(itertools.product((model.name for model in found.values()), types))
-    files = file_candidates(filter(Path.exists, filter(is_gguf, paths.values())), taken)
+    files = given_files(filter(Path.exists, filter(is_gguf, paths.values())), taken)
     for key, path in paths.items():
         if file := files.get(path.resolve()):
             found[key] = Model(str(path.absolute()), file.model, file.config, file.synthetic, file=file)
@@ -154,7 +150,7 @@ def _describe_model(given: str, beside: Path, models: Path, source_overrides: So
 
 def describe_variants(
     places: Mapping[str, str], beside: Path, overrides: dict[str, str]
-) -> dict[str, Variants]:
+) -> dict[str, Weights]:
     """Of all the recipes of a file, each given with the place that names it."""
     references = {}
     documents: dict[str, Document] = {}
@@ -173,7 +169,7 @@ def describe_variants(
         part: name_recipe(names[part], document, shares[names[part]]) for part, document in documents.items()
     }
     return {
-        given: Variants(parts, tuple(map(named.__getitem__, parts))) for given, parts in references.items()
+        given: Weights(parts, tuple(map(named.__getitem__, parts))) for given, parts in references.items()
     }
 
 

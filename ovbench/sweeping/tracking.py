@@ -4,12 +4,12 @@ import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
-from ovbench.errors import InputError, OvbenchError
 from ovbench.results.fields import Row
 from ovbench.results.rows import make_rows
 from ovbench.results.store import Record
 from ovbench.system.child import call_in_child
 from ovbench.system.console import warn
+from ovbench.system.errors import InputError, OvbenchError
 from ovbench.system.processes import TimeLimit
 from ovbench.system.scratch import scratch_folder
 
@@ -36,7 +36,7 @@ class Tracker:
         while new and not self._has_failed:
             count = _CASES_AT_ONCE if self._has_answered else 1
             cases, new = new[:count], new[count:]
-            self._send([(case, [row for row in rows if row["result"] == case.shown_path]) for case in cases])
+            self._send([(case, [row for row in rows if row.result == case.shown_path]) for case in cases])
 
     def _send(self, cases: Sequence[tuple[Record, list[Row]]]) -> None:
         seconds = _SECONDS_TO_START + _SECONDS_FOR_A_CASE * len(cases)
@@ -84,14 +84,14 @@ def _log(cases: Sequence[tuple[Record, list[Row]]]) -> None:
             result.case.model_dump(exclude={"extra_args"}) | {"machine": result.machine.label}, name="case"
         )
         for row in rows:
-            subject = " ".join(filter(None, (row["phase"], row["task"], row["metric"])))
-            for key in (key for key in _FIGURES if row[key] is not None):
-                task.get_logger().report_single_value(f"{subject} {key}", row[key])
+            subject = " ".join(filter(None, (row.phase, row.task, row.metric)))
+            for key in (key for key in _FIGURES if row.get(key) is not None):
+                task.get_logger().report_single_value(f"{subject} {key}", row.get(key))
         with scratch_folder() as scratch:  # An older file may hold samples of the user's text. This has none.
             (copy := Record(scratch / record.path.name, result)).save()
             for path in filter(Path.exists, (copy.path, record.path.with_suffix(".bash"))):
                 task.upload_artifact(path.name, path, wait_on_upload=True)
         if result.status == "failed":
-            task.add_tags(["failed", rows[0]["cause"]])
+            task.add_tags(["failed", rows[0].cause])
         task.close()
         _mark_of(record).write_text(task.id)

@@ -1,34 +1,39 @@
-"""Builds a variant, or runs one group of cases, on this machine. Both executors call this."""
+"""Performs a sweep's steps on this machine, which may be a node of Ray."""
 
 import contextlib
+import functools
 import platform
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ovbench.bench.plan import Planned
+from ovbench.artifacts.artifact import Artifact
+from ovbench.artifacts.llama.gguf_file import GGUF_FOLDER, own_files_in
+from ovbench.artifacts.locks import unused
+from ovbench.artifacts.variant import SWEEP_MARK, is_variant, own_files_of
+from ovbench.bench.executor import Executor
+from ovbench.bench.planned import Planned
 from ovbench.bench.request import Request
-from ovbench.bench.scheduler import time_trials
-from ovbench.bench.trial import Trial
+from ovbench.bench.scoring.scoring import Score
+from ovbench.bench.targets.ggufs import given_files, made_files, missing_types
+from ovbench.bench.targets.orders import Order, order_for
+from ovbench.bench.targets.target import Target, resolve_target
 from ovbench.compression.recipe.loading import NamedRecipe
 from ovbench.compression.settings import Building
-from ovbench.errors import InputError, OvbenchError, Skipped, explain
 from ovbench.results.schema import Labels, Subject
 from ovbench.results.store import Record, RunFolder
-from ovbench.runtime.llama.gguf_file import GGUF_FOLDER, own_files_in
-from ovbench.runtime.locks import unused
-from ovbench.runtime.variant import SWEEP_MARK, is_variant, own_files_of
 from ovbench.sweeping.matrix import SweepSettings
 from ovbench.sweeping.migrations import threads_of
 from ovbench.sweeping.plan import Entry
+from ovbench.sweeping.steps import Build, Delete, Step
 from ovbench.system.console import warn
+from ovbench.system.errors import InputError, OvbenchError, Skipped, explain
 from ovbench.system.files import cache_folder, folder_lock
 from ovbench.system.ownership import IsOwn, users_files
 from ovbench.system.scratch import scratch_folder
-from ovbench.targets.ggufs import file_candidates, made_candidates, missing_types
-from ovbench.targets.orders import Order, order_for
-from ovbench.targets.target import Target, resolve_target
+
+Unbuilt = dict[str, OvbenchError]  # The reasons, by variant name.
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,19 @@ class SweepWorker:
                 if is_variant(self.keywords["out"] / entry.model.name / named.name):
                     self._order(entry, reference, named)
 
-    def build(self, entry: Entry) -> OvbenchError | None:
+    def perform(self, step: Step, unbuilt: Unbuilt, folder: RunFolder | None) -> Unbuilt:
+        """Returns the variant that it could not build, if any. A step that measures needs a `folder`."""
+        if isinstance(step, Build):
+            name = step.entry.variants.name
+            return {name: error} if name not in unbuilt and (error := self._build(step.entry)) else {}
+        if isinstance(step, Delete):
+            self.delete(step.model, step.variant)
+        else:
+            assert folder
+            self._measure(step.group, unbuilt, folder)
+        return {}
+
+    def _build(self, entry: Entry) -> OvbenchError | None:
         """The variants that the case lacks. Returns why that failed."""
         if entry.skip_reason(on_this_machine=True):
             return None
@@ -79,36 +96,27 @@ class SweepWorker:
         except InputError:
             warn(f"{folder} is kept, as another ovbench process is using it.")
 
-    def run(self, group: Sequence[Entry], unbuilt: dict[str, OvbenchError], folder: RunFolder) -> None:
-        """Leaves exactly one result for each case in `folder`. `unbuilt` is by variant name."""
-        records: dict[str, Record] = {}
-        trials, scored, evaluation = [], [], None
+    def _measure(self, group: Sequence[Entry], unbuilt: Unbuilt, folder: RunFolder) -> None:
+        """Leaves exactly one result for each case in `folder`."""
+        records, timings, scores = dict[str, Record](), dict[str, Planned](), dict[str, Score]()
         request = Request.of(group[0].all_keywords(self.keywords), times=group[0].times)
-        with _machine_alone(), contextlib.ExitStack() as holding:
+        evaluation = functools.cache(request.start_evaluation)
+        with _machine_alone(), Executor(folder, request) as executor:
             for entry in group:
                 try:
                     if reason := entry.skip_reason(on_this_machine=True):
-                        records[entry.key] = self.ended(entry, folder, Skipped(reason))
-                    elif entry.builds and entry.variants.name in unbuilt:
+                        raise Skipped(reason)
+                    if entry.builds and entry.variants.name in unbuilt:
                         raise unbuilt[entry.variants.name]
-                    elif entry.times:
-                        trials.append(Trial(self._built(entry, holding), folder, request.workspace))
-                        records[entry.key] = trials[-1].record
+                    if entry.times:
+                        timings[entry.key] = self._built(entry, executor)
                     else:
-                        evaluation, planned = (
-                            evaluation or request.start_evaluation(),
-                            self._built(entry, holding),
-                        )
-                        evaluation.add(planned.case, planned.candidate, planned.engine)
-                        scored.append(entry.key)
+                        (scores[entry.key],) = evaluation().scores_of(self._built(entry, executor))
                 except Exception as error:
                     records[entry.key] = self.ended(entry, folder, explain(error))
-            for trial in trials:
-                trial.result.baseline = self.keywords.get("baseline")
-            time_trials(trials, request.schedule)
-            if evaluation:
-                records |= zip(scored, evaluation.begin(folder), strict=True)
-                evaluation.run(folder)
+            measured = executor.measure(list(timings.values()), list(scores.values()))
+            records |= zip([*timings, *scores], measured, strict=True)
+            executor.keep_borrowed()
         for key, record in records.items():
             record.result.labels = self._labels(key)
             record.result.baseline = self.keywords.get("baseline")
@@ -130,19 +138,20 @@ class SweepWorker:
 
     def _built(self, entry: Entry, holding: contextlib.ExitStack) -> Planned:
         name = entry.variants.name
+        artifact: Artifact
         if entry.model.file:
-            (file,) = file_candidates([Path(entry.model.reference)]).values()
-            candidate = replace(file, name=name)
+            (file,) = given_files([Path(entry.model.reference)]).values()
+            artifact = replace(file, name=name)
         elif entry.variants.gguf:
-            (candidate,) = made_candidates(self._target(entry), [name], self._building(entry), holding)
+            (artifact,) = made_files(self._target(entry), [name], self._building(entry), holding)
         elif entry.builds:
-            (candidate,) = self._target(entry, entry.variants.reference).candidates(holding)
+            (artifact,) = self._target(entry, entry.variants.reference).variants(holding)
         else:
-            candidate = self._target(entry, entry.variants.reference).source_candidate([name])
+            artifact = self._target(entry, entry.variants.reference).checkpoint([name])
         asked = entry.planned.case
         threads = asked.threads or (None if asked.sockets else threads_of(self.defaults))
-        case = asked.model_copy(update={"model": candidate.model, "threads": threads})
-        return replace(entry.planned, case=case, candidate=candidate)
+        case = asked.updated(model=artifact.model, threads=threads)
+        return replace(entry.planned, case=case, artifact=artifact)
 
     def ended(self, entry: Entry, folder: RunFolder, error: OvbenchError) -> Record:
         """The result of a case that never started. It is not saved yet."""

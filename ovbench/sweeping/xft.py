@@ -3,8 +3,8 @@
 import shlex
 from pathlib import Path
 
-from ovbench.errors import InputError, suggest
 from ovbench.sweeping.matrix import Axes, Part, Sweep, require_within_limit
+from ovbench.system.errors import InputError, suggest
 
 COMMAND = "run_benchmark.sh"
 _FLAGS = {

@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from ovbench.errors import OvbenchError, debugging, explain
+from ovbench.system.errors import OvbenchError, debugging, explain
 from ovbench.system.processes import QUIET_LIBRARIES, cause_of_exit, describe_exit, receive
 from ovbench.system.scratch import scratch_folder
 

@@ -72,14 +72,13 @@ class Progress:
         self._started, self._line = time.monotonic(), StatusLine()
         say(f"{title} ...")
 
-    def advance(self, estimate: str | None = None) -> None:
-        """Steps of unequal cost bring their own estimate of the time that is left."""
+    def advance(self) -> None:
         self._done += 1
         elapsed = time.monotonic() - self._started
         if self._done == self._total:
             say(f"{self._title}: done in {format_seconds(elapsed)}")
             return
-        left = estimate or f"about {format_seconds(elapsed / self._done * (self._total - self._done))}"
+        left = f"about {format_seconds(elapsed / self._done * (self._total - self._done))}"
         self._line.show(lambda: f"{self._title}: {self._done}/{self._total}, {left} left")
 
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import webencodings
 
-from ovbench.errors import InputError
 from ovbench.system.console import say
+from ovbench.system.errors import InputError
 
 _CHUNK_BYTES = 1 << 16
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ovbench.errors import InputError
+from ovbench.system.errors import InputError
 from ovbench.system.files import read_lines
 
 LARGEST_VALUE = 64 << 20  # In characters.

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel
 
-from ovbench.errors import Cause, InputError
 from ovbench.system.console import format_bytes
+from ovbench.system.errors import Cause, InputError
 from ovbench.system.topology import latency_cores, usable_topology
 
 _RECORDED_PACKAGES = ("ovbench", "openvino", "nncf", "optimum-intel", "transformers", "torch", "numpy")

@@ -7,8 +7,8 @@ import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
-from ovbench.errors import InputError
 from ovbench.system.checksums import checksum
+from ovbench.system.errors import InputError
 from ovbench.system.files import folder_lock, write_atomically
 
 LEDGER_FILE = ".written-by-ovbench"

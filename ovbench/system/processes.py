@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any
 
-from ovbench.errors import Cause, OvbenchError
+from ovbench.system.errors import Cause, OvbenchError
 from ovbench.system.memory import peak_mb
 
 QUIET_LIBRARIES = {

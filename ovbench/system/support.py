@@ -3,8 +3,8 @@
 import functools
 import sys
 
-from ovbench.errors import InputError
 from ovbench.system.console import warn
+from ovbench.system.errors import InputError
 
 
 @functools.cache

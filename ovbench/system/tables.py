@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ovbench.errors import InputError, summarize
+from ovbench.system.errors import InputError, summarize
 from ovbench.system.files import read_lines
 from ovbench.system.json_records import json_records
 

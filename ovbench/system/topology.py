@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ovbench.errors import Skipped
+from ovbench.system.errors import Skipped
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from typing import IO, Any
 
 import psutil
 
-from ovbench.errors import OvbenchError, ProgramFailed, Skipped, explain
 from ovbench.system import memory
+from ovbench.system.errors import OvbenchError, ProgramFailed, Skipped, explain
 from ovbench.system.processes import (
     CONNECTION_VARIABLE,
     Check,

@@ -5,21 +5,23 @@ from dataclasses import dataclass
 from typing import Annotated, ClassVar
 from unittest import mock
 
-from ovbench.bench.plan import plan_cases
+from ovbench.artifacts.artifact import Variants
+from ovbench.bench.executor import Executor
 from ovbench.bench.request import Request
-from ovbench.bench.scheduler import time_trials
-from ovbench.bench.trial import Trial
-from ovbench.engines.base import Candidate, Engine, Setup
+from ovbench.bench.running import timings_of
+from ovbench.engines.base import Engine, Setup
 from ovbench.engines.registry import ENGINES
-from ovbench.engines.workloads import Timed
+from ovbench.engines.sessions import Call, Timed
 from ovbench.results.rows import make_rows
 from ovbench.results.schema import Subject
 from ovbench.results.store import RunFolder
-from ovbench.settings import Flag, Settings
+from ovbench.system.settings import Flag, Settings, Several
 
 
 class PlaybackSettings(Settings):
-    pace: Annotated[float, Flag("MS", "The time of a pass.", sweep=True, needs_engine="--pace")] = 10
+    pace: Annotated[
+        Several[float] | None, Flag("MS,...", "The time of a pass.", sweep=True, needs_owner="--pace")
+    ] = None
 
 
 @dataclass
@@ -31,11 +33,8 @@ class Playing:
     def ready(self):
         return self.length
 
-    def prefill(self, count=1):
-        return Timed([8 * self.latency()] * count)
-
-    def next_token(self, count=1):
-        return Timed([self.latency()] * count)
+    def run(self, call, count):
+        return Timed([self.latency() * (8 if call is Call.PROMPT else 1)] * count)
 
     def report(self):
         return {"load_ms": 1.5}
@@ -48,9 +47,12 @@ class Playback(Engine):
     loaded: ClassVar = []
 
     def latency(self, case):
-        return self.settings.pace * case.batch
+        return case.runtime.pace * case.batch
 
-    def refusal(self, case, candidate):
+    def variations(self, asked, artifact):
+        return [{"pace": pace} for pace in self.settings.pace or ()] or [{}]
+
+    def refusal(self, case, artifact):
         return "It plays no more than two sequences." if (case.batch or 0) > 2 else None
 
     def set_up(self, job):
@@ -64,7 +66,7 @@ class Playback(Engine):
                 return engine.memory
 
             @contextlib.contextmanager
-            def open(self, phase=None):
+            def open(self):
                 engine.loaded.append(job.case.variant)
                 try:
                     yield Playing(lambda: engine.latency(job.case), (job.case.new_tokens or 2) - 1)
@@ -76,17 +78,14 @@ class Playback(Engine):
 
 def run(folder, variants, latency, weight_bytes=None, **keywords):
     """The rows of `step` for variants that do not exist."""
-    request, engine = Request.of({"workload": "step", "seconds": 0} | keywords, times=True), Playback(None)
-    engine.latency = latency
-    engine.subject = lambda case, _: Subject(path="", fingerprint=case.variant, weight_bytes=weight_bytes)
-    results = RunFolder(folder)
-    trials = [
-        Trial(planned, results, request.workspace)
-        for name in variants
-        for planned in plan_cases(Candidate("model", name, {}), [engine], request.workloads)
-    ]
-    time_trials(trials, request.schedule)
-    return make_rows([trial.record for trial in trials])
+
+    def subject(_, case, artifact):
+        return Subject(path="", fingerprint=case.variant, weight_bytes=weight_bytes)
+
+    with registered(latency), mock.patch.object(Playback, "subject", subject):
+        request = Request.of({"engine": "playback", "workload": "step", "seconds": 0} | keywords, times=True)
+        timings = timings_of([Variants("model", name, {}) for name in variants], request)
+        return [row.flat() for row in make_rows(Executor(RunFolder(folder), request).measure(timings))]
 
 
 @contextlib.contextmanager

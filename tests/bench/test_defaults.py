@@ -6,14 +6,14 @@ import openvino as ov
 import pytest
 
 import ovbench
-from ovbench.runtime.executed import read_executed
-from ovbench.runtime.variant import Variant
+from ovbench.artifacts.executed import read_executed
+from ovbench.artifacts.variant import Variant
 from ovbench.system import bandwidth
 from ovbench.system.machine import this_machine, usable_cpus
 from ovbench.system.topology import last_level_cache_bytes, latency_cores, read_cpus
 from tests import tiny
 
-QUICK = {"context": 8, "new_tokens": 4, "seconds": 0, "rounds": 1, "engine": "openvino"}
+QUICK = {"context": 8, "new_tokens": 4, "seconds": 0, "rounds": 1}
 
 
 def test_precision_and_threads_are_those_that_openvino_picks(toy, monkeypatch):
@@ -82,4 +82,4 @@ def test_fused_float_layers_do_not_make_the_int8_share_unknown(toy, recipe, shar
         "</layer></layers></net>"
     )
     audit = Variant.open(toy / "models/toy" / recipe).audit
-    assert read_executed(toy / "executed.xml", audit, 0).int8_share == share
+    assert read_executed((toy / "executed.xml").read_text(), audit, 0).int8_share == share

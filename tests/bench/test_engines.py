@@ -1,21 +1,23 @@
-"""What every engine owes, and that a new one needs nothing but its class."""
+"""What every engine owes, and that a new engine or workload needs nothing but its class."""
 
+import itertools
 import json
+from typing import Annotated
 
 import pytest
 
 import ovbench
-from ovbench.bench.plan import plan_cases
-from ovbench.bench.request import Request
-from ovbench.bench.trial import Trial
-from ovbench.engines.base import Candidate
-from ovbench.engines.benchmark_app import setup
+from ovbench.bench.workloads.base import Lengths, Workload
+from ovbench.bench.workloads.passes import PassMethod
+from ovbench.bench.workloads.registry import WORKLOADS
+from ovbench.bench.workloads.turns import Phase
 from ovbench.engines.registry import ENGINES
-from ovbench.engines.workloads import random_prompt
-from ovbench.results.store import RunFolder
-from ovbench.runtime.variant import Variant
+from ovbench.engines.sessions import Call
+from ovbench.results.schema import Kind
+from ovbench.system.settings import Flag, Several
 from tests import tiny
 from tests.bench.playback import Playback
+from tests.bench.test_run import result_of
 
 
 def test_an_engine_of_ones_own_gets_flags_keywords_sweep_keys_and_rows(copy, monkeypatch):
@@ -32,41 +34,62 @@ def test_an_engine_of_ones_own_gets_flags_keywords_sweep_keys_and_rows(copy, mon
     assert {row["reason"] for row in rows if row["batch"] == 3} == {"It plays no more than two sequences."}
     with pytest.raises(ovbench.InputError, match="--pace is for --engine playback"):
         ovbench.run(copy.model, pace=4)
-
     (copy.root / "s.yaml").write_text(
-        "models: models/tiny\nrecipes: fp32\nengines: playback\npace: 5\n"
-        "input_lengths: 8\nbatch_sizes: 1, 3\nseconds: 0"
+        "models: models/tiny\nrecipes: fp32\nengines: playback\npace: 5, 6\ninput_lengths: 8\nseconds: 0"
     )
     rows = ovbench.sweep(copy.root / "s.yaml", out=copy.root / "models", results=copy.root / "results")
-    assert [(row["status"], row["latency_ms"]) for row in rows] == [("ok", 40), ("ok", 5), ("skipped", None)]
+    assert [(row["other_settings"], row["latency_ms"]) for row in rows[1::2]] == [
+        ("pace=5.0", 5),
+        ("pace=6.0", 6),
+    ]
 
 
-def prepared(built, folder, **keywords):
-    request = Request.of({"context": 24, "new_tokens": 4, "kv_dtype": "f32"} | keywords, times=True)
-    candidate = Candidate.of(Variant.open(built.model / "fp32"))
-    (planned,) = plan_cases(candidate, request.engines, request.workloads)
-    trial = Trial(planned, RunFolder(folder), request.workspace)
-    trial.prepare(seconds=0)
-    return trial.setup
+class RankingSettings(Lengths):
+    documents: Annotated[Several[int], Flag("N,...", "To rank.", sweep=True, needs_owner="--documents")] = (
+        2,
+    )
 
 
-@pytest.mark.parametrize("phase", ["step", "prefill", "decode"])
-@pytest.mark.parametrize("engine", ["benchmark_app", "openvino"])
-def test_a_session_runs_one_prompt_or_one_token_at_a_time(built, tmp_path, monkeypatch, engine, phase):
-    monkeypatch.setattr(setup, "_EXPENSIVE_PRODUCTS", 0)  # So that a prompt is warmed with its beginning.
-    monkeypatch.setattr(setup, "_WARMING_TOKENS", 5)
-    workload = "step" if phase == "step" else "generate"
-    with prepared(built, tmp_path, engine=engine, workload=workload).open(phase) as session:
-        length, turns = session.ready(), []
-        for count in (1, 1, 4, 3):  # Three times through three new tokens.
-            session.worker.pause()
-            turns.append((session.prefill if phase == "prefill" else session.next_token)(count))
-        report, peak = session.report(), session.worker.peak_rss_mb()
-    assert [len(timed.latencies_ms) for timed in turns] == [1, 1, 4, 3]
-    assert min(latency for timed in turns for latency in timed.latencies_ms) > 0
-    assert report["properties"]["INFERENCE_PRECISION_HINT"] == "f32"
-    assert min(report["compile_ms"], peak) > 0
-    assert phase != "decode" or length == 3
-    if (engine, phase) == ("openvino", "decode"):  # The cache was trimmed, and the prompt not run again.
-        prompt = random_prompt(tiny.VOCABULARY, 1, 24)
-        assert report["tokens"] == tiny.greedy_tokens(built.checkpoint, prompt, 4)
+class Ranking(Workload):
+    """Prompts alone, as a reranker has them."""
+
+    name, kind, settings_type = "rank", Kind.GENERATION, RankingSettings
+
+    def works(self):
+        for context, documents in itertools.product(self.settings.context, self.settings.documents):
+            yield {"batch": 1, "context": context, "new_tokens": 2, "documents": documents}
+
+    def method(self, timing):
+        documents = timing.trials[0].result.case.work.documents
+        return PassMethod(timing, [Phase("document", Call.PROMPT, 0, least_cycles=documents)])
+
+
+def test_a_workload_of_ones_own_runs_on_a_real_engine_with_its_flags_rows_and_table(toy, monkeypatch):
+    monkeypatch.setitem(WORKLOADS, Ranking.name, Ranking)
+    flags = ("--recipe", "fp32,w8a8", "--workload", "rank", "--documents", 7, "--context", 16, "--rounds", 1)
+    table = " ".join(tiny.cli("run", "toy", *flags, cwd=toy).stdout.split())
+    assert (
+        "toy (synthetic weights): rank, context 16" in table
+        and "documents=7" in table
+        and "baseline" in table
+    )
+    rows = [row for row in ovbench.load_results() if row["workload"] == "rank"]
+    assert [(row["engine"], row["phase"], row["paired"]) for row in rows] == [("genai", "document", True)] * 2
+    assert rows[1]["tokens_per_s"] == pytest.approx(16_000 / rows[1]["latency_ms"])
+    assert len(result_of(rows[1])["rounds"][0]["phases"]["document"]["cycles"]) == 7
+    with pytest.raises(ovbench.InputError, match="--documents is for --workload rank"):
+        ovbench.run("toy", documents=3)
+    tiny.edit("sweep.yaml", "workloads: step", "workloads: [step, rank]\ndocuments: [3, 4]")
+    assert [row["status"] for row in ovbench.sweep("sweep.yaml", dry_run=True)] == [
+        "ok",
+        "planned",
+        "planned",
+    ]
+
+
+@pytest.mark.parametrize("engines", ["benchmark_app", "openvino,benchmark_app"])
+def test_generate_on_benchmark_app_says_what_to_do_instead(toy, engines):
+    with pytest.raises(ovbench.InputError, match=r"no longer times `generate`.*Leave out the engine"):
+        ovbench.run("toy", engine=engines, workload="generate")
+    tiny.edit("sweep.yaml", "workloads: step", f"workloads: generate\nengines: {engines}")
+    assert "no longer times" in ovbench.sweep("sweep.yaml", dry_run=True)[-1]["reason"]

@@ -9,13 +9,10 @@ import time
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import ovbench
 from ovbench import InputError
-from ovbench.engines.shapes import decode_groups
-from ovbench.runtime.variant import Variant
+from ovbench.artifacts.variant import Variant
 from ovbench.system.scratch import scratch_folder
 from tests import tiny
 from tests.bench import playback
@@ -42,28 +39,6 @@ def test_any_characters_in_a_path(toy, tmp_path, monkeypatch):
 def test_a_path_that_is_no_text_is_refused(toy):
     folder = Path("models").rename(os.fsdecode(b"latin \xe9"))
     assert "not valid UTF-8" in tiny.cli("run", folder / "toy/fp32", cwd=toy, expect=2).stderr
-
-
-def test_thousands_of_new_tokens_are_sampled(toy):
-    _, decode = ovbench.run("models/toy/mine", **QUICK | {"workload": "generate", "new_tokens": 7000})
-    assert (decode["status"], decode["new_tokens"]) == ("ok", 7000)
-    assert "timed 512 of the 7,000 tokens" in decode["notes"]
-    assert sum(path.stat().st_size for path in Path("results").rglob("*")) < 30e6
-
-
-@given(st.integers(2, 600), st.integers(2, 1100) | st.integers(1020, 200_000))
-def test_a_decode_sequence_fills_its_cache_without_a_gap(context, new_tokens):
-    last, *earlier = decode_groups([], 1, context, new_tokens)
-    cached = 0
-    for group in (*earlier, last):
-        assert group.forward.past == cached and group.forward.tokens >= 1
-        cached += group.forward.tokens
-    timed = [group.forward for group in (*earlier, last) if group.is_timed]
-    assert (cached, timed[0].past, last.is_timed) == (context + new_tokens - 1, context, True)
-    assert len(timed) == (new_tokens - 1 if new_tokens <= 1025 else 512)
-    assert sum(forward.past for forward in timed) / len(timed) == pytest.approx(
-        context + new_tokens / 2 - 1, abs=1
-    )
 
 
 def test_synthetic_2_of_4_in_bf16_counts_negative_zeros(toy):
@@ -114,8 +89,8 @@ def test_a_bare_fraction_is_no_percentage(tmp_path, arguments):
     ("schedule", "passes", "missing"),
     [
         ("rounds", 0, "not timed"),
-        ("rounds", 3, "rounds are in"),
-        ("rounds", 7, "--precision 0.1% is not"),
+        ("rounds", 15, "rounds are in"),
+        ("rounds", 40, "--precision 0.1% is not"),
         ("turns", 15, "1 of 3 rounds are in"),
         ("turns", 35, "--precision 0.1% is not"),
     ],
@@ -167,7 +142,7 @@ def test_the_next_command_clears_a_killed_ones_folders_and_no_others(toy, tmp_pa
     assert not list(Path("exports").glob(".ovbench-*"))
 
 
-@pytest.mark.parametrize("engine", ["benchmark_app", "openvino", "torch"])
+@pytest.mark.parametrize("engine", ["genai", "openvino", "torch"])
 def test_a_batch_whose_activations_do_not_fit_is_skipped_at_once(toy, engine):
     """Its weights and cache alone would fit the memory that it is told of. The limit guards this machine."""
     program = (
@@ -183,10 +158,7 @@ def test_a_batch_whose_activations_do_not_fit_is_skipped_at_once(toy, engine):
     assert row["status"] == "skipped" and "cache and activations need" in row["reason"]
 
 
-@pytest.mark.parametrize("schedule", ["turns", "rounds"])
-def test_a_u4_cache_runs(toy, schedule):
+def test_a_u4_cache_runs(toy):
     given = {"workload": "generate", "context": 16, "new_tokens": 4, "rounds": 1, "seconds": 0}
-    rows = ovbench.run(
-        "models/toy/fp32", engine="benchmark_app,openvino", kv_dtype="u4", schedule=schedule, **given
-    )
+    rows = ovbench.run("models/toy/fp32", engine="genai,openvino", kv_dtype="u4", **given)
     assert {(row["status"], row["kv_dtype"]) for row in rows} == {("ok", "u4")}

@@ -2,18 +2,18 @@
 
 import itertools
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from ovbench import InputError
 from ovbench.engines.looping import Loop
-from ovbench.engines.workloads import WARM_STEPS
+from ovbench.engines.sessions import Call
 from ovbench.results.disturbances import disturbances
-from ovbench.results.rows import make_rows
 from ovbench.results.schema import Conditions
 from ovbench.system import energy
 from tests.bench import playback
-from tests.results.factory import MACHINE, timed
+from tests.results.factory import MACHINE, rows_of, timed
 
 
 def play(tmp_path, noise, **options):
@@ -28,6 +28,7 @@ def play(tmp_path, noise, **options):
 
 def test_every_round_runs_every_variant_in_changing_order(tmp_path):
     _, calls = play(tmp_path, 0.01, rounds=40)
+    calls = calls[::5]  # The first pass of each time that it was loaded.
     assert set(zip(calls[::2], calls[1::2], strict=True)) == {("fp32", "w8a8"), ("w8a8", "fp32")}
 
 
@@ -51,7 +52,7 @@ def test_equal_variants_get_a_false_verdict_once_in_twenty_despite_drift():
     for _ in range(400):
         drift = [seeded.uniform(1, 2) for _ in range(3)]
         pair = [timed(name, [pace * seeded.lognormvariate(0, 0.05) for pace in drift]) for name in ("a", "b")]
-        row = make_rows(pair)[1]
+        row = rows_of(pair)[1]
         verdicts += not row["speedup_low"] <= 1 <= row["speedup_high"]
     assert 8 <= verdicts <= 32
 
@@ -76,9 +77,10 @@ def test_rapl_counts_packages_once_and_across_a_wrap(tmp_path, monkeypatch):
         for counter in tmp_path.glob("*/energy_uj"):
             counter.write_text("5000000")
 
-    loop = Loop(dict, energy.cpu_meter(), clock=lambda work: work() or 100.0)
-    steps = iter([int] * WARM_STEPS + [work] * 2)
-    timed = loop.stepping(lambda: next(steps)() and None, int).next_token(2)
+    generator = SimpleNamespace(reset=int, prefill=str, decode=int, rewinder=lambda: int, generated=list)
+    loop = Loop(generator, str, 2, dict, energy.cpu_meter(), clock=lambda work: work() or 100.0)
+    generator.decode = work
+    timed = loop.run(Call.TOKEN, 2)
     assert timed.samples(3, max).joules_per_token == pytest.approx(1.0)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ovbench
-from ovbench.engines.workloads import random_prompt
+from ovbench.engines.looping import random_prompt
 from tests import tiny
 from tests.bench.test_run import QUICK, TOOLS, result_of, run_script
 
@@ -49,7 +49,7 @@ def test_both_kernels_and_a_quantized_cache(copy):
 
 def test_a_hybrid_decodes_on_the_cache_of_its_first_variant(copy):
     shutil.copytree(copy.model / "fp32", copy.model / "twin", symlinks=True)
-    settings = LOOP | {"engine": "openvino,benchmark_app", "new_tokens": 12}
+    settings = LOOP | {"engine": "openvino,genai", "new_tokens": 12}
     rows = ovbench.run(copy.model, recipe="fp32_twin,fp32_w8a8", results=copy.root / "results", **settings)
     twin, mixed = (row for row in rows if row["phase"] == "decode")
     expected = tiny.greedy_tokens(copy.checkpoint, random_prompt(tiny.VOCABULARY, 1, 24), 12)
@@ -59,7 +59,7 @@ def test_a_hybrid_decodes_on_the_cache_of_its_first_variant(copy):
         True,
         True,
     )
-    assert {row["status"] for row in rows if row["engine"] == "benchmark_app"} == {"skipped"}
+    assert {row["status"] for row in rows if row["engine"] == "genai"} == {"skipped"}
 
 
 def test_profile_splits_a_token_into_its_parts(copy):

@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 import ovbench
-from ovbench.bench.turns.seat import Seat
-from ovbench.errors import ProgramFailed
+from ovbench.bench.timing.loaded import Loaded
 from ovbench.system import workers
+from ovbench.system.errors import ProgramFailed
 from tests import tiny
 from tests.bench import playback
 
@@ -21,21 +21,21 @@ QUICK = {"context": 8, "new_tokens": 4, "seconds": 0, "rounds": 1}
 
 
 def test_two_engines_share_cycles_one_runs_at_a_time_and_a_crash_costs_one_row(toy, monkeypatch):
-    def turn(seat, *sizes):
-        processes[seat.trial] = psutil.Process(seat._session.worker.process.pid)
-        case = seat.trial.result.case
-        if (case.engine, case.variant, len(seat._cycles)) == ("openvino", "w8a8", 2):
-            processes.pop(seat.trial).send_signal(signal.SIGSEGV)
+    def turn(loaded, *asked):
+        processes[loaded.trial] = psutil.Process(loaded._session.worker.process.pid)
+        case = loaded.trial.result.case
+        if (case.engine, case.variant, len(loaded.turns)) == ("openvino", "w8a8", 2):
+            processes.pop(loaded.trial).send_signal(signal.SIGSEGV)
         deadline = time.monotonic() + 5  # A signal takes a moment.
         while time.monotonic() < deadline and {process.status() for process in processes.values()} != {
             psutil.STATUS_STOPPED
         }:
             time.sleep(0.001)
         states.update(process.status() for process in processes.values())
-        real_turn(seat, *sizes)
+        return real_turn(loaded, *asked)
 
-    processes, states, real_turn = {}, set(), Seat.turn
-    monkeypatch.setattr(Seat, "turn", turn)
+    processes, states, real_turn = {}, set(), Loaded.run
+    monkeypatch.setattr(Loaded, "run", turn)
     rows = ovbench.run("toy", recipe="fp32,w8a8", engine="benchmark_app,openvino", workload="step", **QUICK)
     assert [row["cause"] for row in rows] == [None, None, None, "crash"]
     cycles = [

@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shlex
 import shutil
 import statistics
 import subprocess
@@ -107,15 +106,11 @@ def test_rows_hold_what_benchmark_app_printed(main_job, monkeypatch):
         assert result["executed"]["properties"]["PERF_COUNT"] == "NO"
         if row["phase"] == "decode":
             assert result["executed"]["fused_attention"]
-            assert [len(measured["phases"]["decode"]["latencies_ms"]) for measured in result["rounds"]] == [
-                3,
-                3,
-            ]
-        else:
+            assert (row["engine"], result["executed"]["properties"]["NUM_STREAMS"]) == ("genai", "1")
+        elif row["phase"] == "step":
             printed = [parse_log(measured["log"]).median_ms for measured in result["rounds"]]
-            tokens = 24 if row["phase"] == "prefill" else 1
             assert row["latency_ms"] == pytest.approx(sum(printed) / 2)
-            assert row["tokens_per_s"] == pytest.approx(sum(1000 * tokens / ms for ms in printed) / 2)
+            assert row["tokens_per_s"] == pytest.approx(sum(1000 / ms for ms in printed) / 2)
             assert "u8 /" not in result["rounds"][0]["log"]
 
 
@@ -127,50 +122,26 @@ def test_report_gives_the_same_rows_and_a_table_of_100_columns(main_job):
     assert all(title in table for title in ("latency ms", "tokens/s", "speed-up", "size", "perplexity"))
 
 
-def test_benchmark_app_runs_the_prompt_first_and_then_a_growing_cache(main_job, tmp_path):
-    """Watches the real benchmark_app's requests, since its log does not tell their order."""
-    root, rows = main_job
-    spy, program = tmp_path / "spy", tmp_path / "spy.py"
-    # A `#!` line cannot hold a path with a space.
-    spy.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, str(program)])} "$@"\n')
-    program.write_text(
-        "import sys, openvino\n"
-        "from openvino.tools.benchmark.main import main\n"
-        "start = openvino.AsyncInferQueue.start_async\n"
-        "def watched(queue, *args, **kwargs):\n"
-        "    request = queue[0]\n"
-        "    cached = request.query_state()[0].state.shape[2] if watched.calls else 0\n"
-        "    sizes = [request.get_tensor(name).shape[1] for name in ('input_ids', 'attention_mask')]\n"
-        "    print(cached, *sizes, request.get_tensor('position_ids').data[0, 0], file=sys.stderr)\n"
-        "    watched.calls += 1\n"
-        "    start(queue, *args, **kwargs)\n"
-        "watched.calls = 0\n"
-        "openvino.AsyncInferQueue.start_async = watched\n"
-        "main()\n"
-    )
-    spy.chmod(0o755)
-    script = root / next(row["script"] for row in rows if row["phase"] == "decode")
-    seen = [
-        line for line in run_script(script, BENCHMARK_APP=str(spy)).stderr.splitlines() if line[:1].isdigit()
-    ]
-    assert seen == ["0 23 23 0", "23 1 24 23", "24 1 25 24", "25 1 26 25", "26 1 27 26"]
-
-
 def test_scripts_pass_shellcheck_survive_a_move_and_notice_a_changed_model(main_job, tmp_path):
     root, rows = main_job
     moved = Path(shutil.copytree(root, tmp_path / "a b, c:d $x", symlinks=True))
     scripts = sorted({moved / row["script"] for row in rows if row["variant"] == "w8a8-sparse70"})
     assert [script.name.split("_")[:3] for script in scripts] == [
-        ["benchmarkapp", "w8a8-sparse70", workload] for workload in ("generate", "step")
+        ["benchmarkapp", "w8a8-sparse70", "step"],
+        ["genai", "w8a8-sparse70", "generate"],
     ]
     subprocess.run([TOOLS / "shellcheck", *scripts], check=True)
     for script in scripts:
         done = run_script(script, PATH="/usr/bin:/bin")
         assert done.returncode == 0, done.stdout + done.stderr
-        *_, heading, summary = done.stdout.partition("Medians of this run")[1:]
-        logs = [parse_log(part) for part in done.stdout.split("[Step 1/11]")[1:]]
-        last, _, _, *earlier = logs[-1].group_medians_ms or [0] * 3
-        medians = [logs[0].median_ms, *([statistics.median([*earlier, last])] if earlier else [])]
+        *_, heading, summary = (done.stdout + done.stderr).partition("Medians of this run")[1:]
+        if log := parse_log(done.stdout):
+            medians = [log.median_ms]
+        else:
+            medians = [
+                statistics.median(phase["latencies_ms"])
+                for phase in json.loads(done.stdout)["phases"].values()
+            ]
         stored = [row["latency_ms"] for row in rows if moved / row["script"] == script]
         shown = [
             float(side) for pair in re.findall(r"([\d.]+) ms, stored ([\d.]+)", summary) for side in pair
@@ -243,7 +214,6 @@ def test_own_settings_are_used_and_recorded(copy):
     assert step["tokens_per_s"] == pytest.approx(2000 / step["latency_ms"])
     assert result_of({"script": copy.root / step["script"]})["rounds"][0]["phases"]["step"]["passes"] == 7
     assert (decode["kv_dtype"], decode["status"]) == ("u8", "ok")
-    assert "did not get -niter" in decode["notes"]
 
 
 def test_throughput_mode_counts_all_requests_and_skips_decoding(copy):
@@ -294,10 +264,6 @@ def test_a_folder_exported_by_optimum_runs_untouched(built, tmp_path, stateful):
     assert result_of(rows[-1])["executed"]["fused_attention"]
     assert ("were given as f32" in (rows[-1]["notes"] or "")) == (not stateful)
     assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
-    tokens = tiny.some_tokens()
-    (prefill,) = tmp_path.glob("results/graphs/*/prefill.xml")
-    actual = tiny.openvino_logits(prefill, tokens, prompt=20)
-    assert tiny.relative_error(actual, tiny.torch_logits(built.checkpoint, tokens)[:, -1:]) < 0.05
     subprocess.run([TOOLS / "shellcheck", rows[-1]["script"]], check=True)
     assert run_script(rows[-1]["script"]).returncode == 0
     with (folder / "openvino_model.bin").open("r+b") as weights:

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ovbench import InputError
+from ovbench.artifacts.inputs import Pass
+from ovbench.artifacts.ir import IR, Port
 from ovbench.engines.benchmark_app.extra_args import split_flags
-from ovbench.engines.shapes import data_shape_entries, parse_template, step_group
-from ovbench.runtime.inputs import Pass
-from ovbench.runtime.ir import IR, Port
+from ovbench.engines.benchmark_app.shapes import data_shape_entries, parse_template, step_group
 
 PORTS = (
     Port("input_ids", "i64", (None, None)),
@@ -28,7 +28,7 @@ PUBLISHED = (
     "template", [None, "past_key_values.*.key[{batch}, 32, {past}, 128], input_ids[1,1]", PUBLISHED]
 )
 def test_step_is_one_token_after_the_rest_of_the_context(template):
-    assert ",".join(data_shape_entries([step_group(GRAPH, 1, 512, template)])) == PUBLISHED
+    assert ",".join(data_shape_entries(step_group(GRAPH, 1, 512, template))) == PUBLISHED
 
 
 def test_a_literal_template_sets_the_batch_and_context():

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import ovbench
-from ovbench.engines.workloads import random_prompt
+from ovbench.engines.looping import random_prompt
 from tests import tiny
 from tests.bench.test_run import QUICK, QUICK_FLAGS, TOOLS, result_of, run_script
 

@@ -10,11 +10,11 @@ from unittest import mock
 import pytest
 
 import ovbench
-from ovbench.bench.turns import room
-from ovbench.reporting.formats import renderer
+from ovbench.bench.timing import memory
 from tests import tiny
 from tests.bench import playback
 from tests.bench.playback import Playback
+from tests.results.factory import rendered
 
 PACES = {"a": 40, "b": 20, "c": 10, "d": 16}
 
@@ -48,7 +48,9 @@ def test_decoding_gets_the_time_and_whole_generations(tmp_path, capfd):
     assert all(measured["phases"]["decode"]["passes"] % 11 == 0 for measured in result["rounds"])
     progress = capfd.readouterr().err
     assert (
-        progress.index("by turns, in roughly") < progress.index("Decode, round 1") < progress.index("b 2.0")
+        progress.index("by turns, in roughly")
+        < progress.index("Step, round 1: b 2.0")
+        < progress.index("Decode, round 1: b 2.0")
     )
 
 
@@ -96,7 +98,7 @@ def test_a_large_gain_that_two_prompts_cannot_resolve_gets_another_round(tmp_pat
         def latency(case):
             return 3000 if case.variant == "a" else 1000 * next(factors)
 
-        with mock.patch("ovbench.bench.turns.agenda._WISHED_PROMPTS", 2):
+        with mock.patch("ovbench.bench.workloads.generate._WISHED_PROMPTS", 2):
             return playback.run(tmp_path, "ab", latency, workload="generate", seconds=2)[-2]
 
     assert [(row["rounds"], row["verdict"]) for row in map(prefill, (0, 0.2))] == [
@@ -111,22 +113,22 @@ def test_what_is_not_resolved_says_how_long_that_would_take(tmp_path):
     result = json.loads(Path(rows[1]["result"]).read_text())
     spent = sum(measured["phases"]["step"]["spent_s"] for measured in result["rounds"])
     assert (rows[1]["verdict"], rows[1]["seconds_to_resolve"] > spent) == ("not resolved", True)
-    assert "not resolved (needs " in renderer("table")(rows)
+    assert "not resolved (needs " in rendered("table", rows)
     for seconds, advice in ((40, "about 80 s of --time-budget."), (2000, "too small to find within an hour")):
         rows[1]["seconds_to_resolve"] = seconds
-        assert advice in " ".join(renderer("table")(rows).split())
+        assert advice in " ".join(rendered("table", rows).split())
     rows = playback.run(tmp_path, "ab", lambda _: 20)
-    assert (rows[1]["rounds"], "the same within 2%" in renderer("table")(rows)) == (3, True)
+    assert (rows[1]["rounds"], "the same within 2%" in rendered("table", rows)) == (3, True)
 
 
 @pytest.mark.parametrize(("weight_bytes", "warms"), [(10**6, True), (10**11, False)])
 def test_a_model_that_fits_the_cache_is_not_timed_cold(tmp_path, monkeypatch, weight_bytes, warms):
-    def cold_at_first(self, count=1):
+    def cold_at_first(self, call, count):
         asked.append(count)
         return playback.Timed([3.0, *[1.0] * (count - 1)])
 
     asked = []
-    monkeypatch.setattr(playback.Playing, "next_token", cold_at_first)
+    monkeypatch.setattr(playback.Playing, "run", cold_at_first)
     row, _ = playback.run(tmp_path, "ab", None, weight_bytes=weight_bytes)
     assert (row["p99_ms"] == 1) == warms
 
@@ -134,19 +136,20 @@ def test_a_model_that_fits_the_cache_is_not_timed_cold(tmp_path, monkeypatch, we
 @pytest.mark.parametrize(
     ("room_for", "companies"), [(4, {"abcd"}), (3, {"abc", "ad"}), (2, {"ab", "ac", "ad"})]
 )
-def test_the_baseline_stays_and_the_others_come_as_memory_allows(tmp_path, monkeypatch, room_for, companies):
-    monkeypatch.setattr(room, "available_memory", lambda: 1300 * room_for)
+def test_the_baseline_comes_with_as_many_others_as_memory_allows(tmp_path, monkeypatch, room_for, companies):
+    monkeypatch.setattr(memory, "available_memory", lambda: 1300 * room_for)
     monkeypatch.setattr(Playback, "memory", 1000)
     rows, turns = play(tmp_path, "abcd", rounds=3)
     assert {loaded for _, loaded in turns} == companies
     assert [row["speedup"] for row in rows] == pytest.approx([1, 2, 4, 2.5], rel=0.01)
-    assert {(row["paired"], row["rounds"], row["schedule"]) for row in rows} == {(True, 3, "turns")}
+    assert {(row["paired"], row["schedule"]) for row in rows} == {(True, "turns")}
+    assert [row["rounds"] for row in rows] == [3 * len(companies), 3, 3, 3]
     against_b = ovbench.load_results(tmp_path, baseline="b")
     assert against_b[3]["paired"] == (room_for == 4)
 
 
 def test_where_two_do_not_fit_it_is_rounds_and_the_row_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(room, "available_memory", lambda: 2000)
+    monkeypatch.setattr(memory, "available_memory", lambda: 2000)
     monkeypatch.setattr(Playback, "memory", 1000)
     rows, turns = play(tmp_path, workload="generate")
     assert {loaded for _, loaded in turns} == {"a", "b"}
@@ -159,15 +162,15 @@ def test_where_two_do_not_fit_it_is_rounds_and_the_row_says_so(tmp_path, monkeyp
 def test_a_case_that_takes_more_than_was_thought_is_unloaded_in_time(tmp_path, monkeypatch, most, schedule):
     def ready(self):
         if len(Playback.loaded) > most:
-            raise room.Crowded
+            raise memory.Crowded
         return 1
 
     monkeypatch.setattr(playback.Playing, "ready", ready)
-    monkeypatch.setattr(room, "available_memory", lambda: 10_000)
+    monkeypatch.setattr(memory, "available_memory", lambda: 10_000)
     monkeypatch.setattr(Playback, "memory", 1000)
     rows, turns = play(tmp_path, "abc", rounds=3)
     assert max(len(loaded) for _, loaded in turns) == most
-    assert {(row["status"], row["schedule"], row["rounds"]) for row in rows} == {("ok", schedule, 3)}
+    assert {(row["status"], row["schedule"], row["rounds"]) for row in rows[1:]} == {("ok", schedule, 3)}
 
 
 def test_a_failure_costs_one_row(tmp_path):
@@ -178,7 +181,7 @@ def test_a_failure_costs_one_row(tmp_path):
     assert [(row["status"], row["rounds"]) for row in rows] == [("ok", 2), ("failed", None), ("ok", 2)]
 
 
-@pytest.mark.parametrize(("schedule", "passes"), [("turns", 17), ("rounds", 3)])
+@pytest.mark.parametrize(("schedule", "passes"), [("turns", 17), ("rounds", 10)])
 def test_ctrl_c_keeps_what_was_measured(toy, schedule, passes, monkeypatch):
     # Warnings of the real machine's load would take the places of the notes.
     monkeypatch.setattr("ovbench.results.disturbances._BUSY", math.inf)

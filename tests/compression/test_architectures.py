@@ -3,8 +3,8 @@ import openvino as ov
 import openvino.opset13 as ops
 import pytest
 
-from ovbench.runtime.graph_set import GraphSet
-from ovbench.runtime.variant import Variant
+from ovbench.artifacts.graph_set import GraphSet
+from ovbench.artifacts.variant import Variant
 from tests import tiny
 
 
@@ -26,13 +26,17 @@ def test_logits_match_pytorch_through_prefill_and_cached_steps(family, graph, re
     assert tiny.relative_error(actual[:, 14:], expected[:, 14:]) < tolerance
 
 
+def test_the_paged_graph_that_is_scored_has_pytorchs_logits(family):
+    folders, tokens, expected = family
+    assert tiny.relative_error(tiny.scored_logits(folders["fp32"], tokens), expected) < 2e-3
+
+
 @pytest.mark.parametrize("recipe", ["w8a8", "w8a8-sparse70"])
 def test_derived_graphs_compute_what_the_stored_one_does(family, recipe):
     folders, tokens, _ = family
     stored = tiny.openvino_logits(folders[recipe] / "openvino_model.xml", tokens, prompt=14)
-    for name, positions in [("stateful-convolution", 0), ("prefill", 13), ("prefill-convolution", 13)]:
-        derived = tiny.openvino_logits(folders[recipe] / f"graphs/{name}.xml", tokens, prompt=14)
-        assert tiny.relative_error(derived, stored[:, positions:]) < 0.02, name
+    derived = tiny.openvino_logits(folders[recipe] / "graphs/stateful-convolution.xml", tokens, prompt=14)
+    assert tiny.relative_error(derived, stored) < 0.02
 
 
 @pytest.mark.parametrize("graph", ["stateful", "stateful-convolution"])

@@ -11,14 +11,14 @@ from safetensors.torch import load_file, save_file
 
 import ovbench
 from ovbench import InputError, OvbenchError
+from ovbench.artifacts.audit import read_codes
+from ovbench.artifacts.variant import Variant, variant_folders
 from ovbench.compression import estimate
 from ovbench.compression.assemble.conformance import require_conformance
 from ovbench.compression.plan import plan_jobs
 from ovbench.compression.recipe.loading import load_recipes
 from ovbench.models.meta_model import MetaModel
-from ovbench.runtime.audit import read_codes
-from ovbench.runtime.variant import Variant, variant_folders
-from ovbench.sources.source import resolve_source
+from ovbench.models.source import resolve_source
 from tests import tiny
 
 DOWN = "model.layers.1.mlp.down_proj"

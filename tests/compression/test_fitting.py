@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ovbench
+from ovbench.artifacts.graph_set import GraphSet
+from ovbench.artifacts.manifest import read_manifest
+from ovbench.artifacts.variant import Variant
 from ovbench.compression.fit.gptq import Gptq, HeldOut
 from ovbench.compression.fit.grid import grid_of_groups, grid_of_rows
-from ovbench.runtime.graph_set import GraphSet
-from ovbench.runtime.manifest import read_manifest
-from ovbench.runtime.variant import Variant
 from tests import tiny
 
 

@@ -9,13 +9,13 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import ovbench
+from ovbench.artifacts.graph_set import GraphSet, usual_kernel
+from ovbench.artifacts.variant import Variant
 from ovbench.models.activations import Activations
 from ovbench.models.meta_model import MetaModel, open_weights
 from ovbench.models.sizes import Sizes
 from ovbench.models.slots import sum_over_inputs
-from ovbench.runtime.graph_set import GraphSet, usual_kernel
-from ovbench.runtime.variant import Variant
-from ovbench.sources.source import resolve_source
+from ovbench.models.source import resolve_source
 from ovbench.system.files import builtin_folder
 from tests import tiny
 
@@ -40,6 +40,7 @@ def test_fp32_has_the_logits_of_transformers_and_each_variant_runs_on_both_kerne
         expected = tiny.torch_logits(checkpoint, tokens)
         for graph in ("openvino_model.xml", "graphs/stateful.xml"):
             assert tiny.relative_error(tiny.openvino_logits(fp32 / graph, tokens, prompt), expected) < 1e-3
+        assert tiny.relative_error(tiny.scored_logits(fp32, tokens, kv_dtype="f32"), expected) < 1e-3
     for variant in map(Variant.open, others):
         stock = tiny.openvino_logits(variant.folder / "graphs/stateful.xml", tokens, prompt)
         if variant.audit.sparsity > 0.3:

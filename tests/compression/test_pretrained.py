@@ -3,8 +3,8 @@
 import pytest
 
 import ovbench
-from ovbench.runtime.variant import Variant
-from ovbench.sources.text import _python_manual
+from ovbench.artifacts.variant import Variant
+from ovbench.text.corpus import _python_manual
 
 
 def test_w8a8_keeps_a_pretrained_models_perplexity(tmp_path):

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from ovbench import InputError
-from ovbench.runtime.audit import read_codes
-from ovbench.runtime.graph_set import GraphSet
-from ovbench.runtime.ir_writer import pack_codes, unpack_codes
-from ovbench.runtime.variant import Variant
+from ovbench.artifacts.audit import read_codes
+from ovbench.artifacts.graph_set import GraphSet
+from ovbench.artifacts.ir_writer import pack_codes, unpack_codes
+from ovbench.artifacts.variant import Variant
 from tests import tiny
 
 # The stored type of the blocks, and the logits' largest relative error.
@@ -120,7 +120,7 @@ def test_distillation_resumes_from_its_checkpoint(built, tmp_path, monkeypatch):
     from ovbench.compression.recipe.schema import Calibration, Distill
     from ovbench.compression.train import distill as training
     from ovbench.models.meta_model import MetaModel, open_weights
-    from ovbench.sources.source import resolve_source
+    from ovbench.models.source import resolve_source
 
     @torch.no_grad()
     def train(checkpoint):

@@ -12,12 +12,12 @@ import torch
 
 import ovbench
 from ovbench import InputError
+from ovbench.artifacts.audit import read_codes
+from ovbench.artifacts.variant import Variant
 from ovbench.models.architecture import instantiate
+from ovbench.models.cards import builtin_cards
 from ovbench.models.sizes import Sizes
-from ovbench.runtime.audit import read_codes
-from ovbench.runtime.variant import Variant
-from ovbench.sources.cards import builtin_cards
-from ovbench.sources.source import resolve_source
+from ovbench.models.source import resolve_source
 from tests import tiny
 from tests.bench.test_run import QUICK, QUICK_FLAGS, TOOLS
 
@@ -90,7 +90,7 @@ def carded(tmp_path_factory):
     (root / "models/deep").mkdir(parents=True)
     (root / "models/deep/model.yaml").write_text(CARD)
     with mock.patch(
-        "ovbench.sources.hub.fetch_description", side_effect=AssertionError("A card needs no Hub.")
+        "ovbench.models.hub.fetch_description", side_effect=AssertionError("A card needs no Hub.")
     ):
         tiny.cli("compress", "deep", "--recipe", "w8a8-sparse70", cwd=root)
     flags = ("--workload", "step", "--rounds", 1, *QUICK_FLAGS)

@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import ovbench
 from ovbench.decision.candidates import why_hopeless
 from ovbench.decision.objectives import OBJECTIVES
 from ovbench.decision.recommendation import recommend
-from ovbench.results.fields import FIELDS
+from ovbench.results.fields import Row
 from ovbench.results.rows import make_rows
 from tests import tiny
 from tests.results.factory import generated, scored
@@ -44,21 +45,20 @@ def test_the_recommendation_is_the_fastest_within_the_budget():
     assert [row["variant"] for row in found.rows if row["on_frontier"]] == ["int4", "w8a8", "fp32"]
     assert "Dense int4 beats the fastest sparse variant, sparse, in speed" in found.sentences[-1]
     noisy = [
-        row | {"speedup_low": 1.0, "speedup_high": 4.0, "verdict": "not resolved"}
-        for row in make_rows(records)
+        replace(row, speedup_low=1.0, speedup_high=4.0, verdict="not resolved") for row in make_rows(records)
     ]
     assert "speeds are within the noise" in recommend(noisy, 0.05).sentences[-1]
     assert "runner-up is int8: 39.8 tokens/s, at +3.0% perplexity." in found.sentences[2]
-    compressed = [row for row in noisy if row["variant"] != "fp32"]
+    compressed = [row for row in noisy if row.variant != "fp32"]
     for int8, ending in ((1.87, "apart, and --precision 3% may settle that."), (1.99, "told apart.")):
-        close = [row | {"speedup": int8} if row["variant"] == "int8" else row for row in compressed]
+        close = [replace(row, speedup=int8) if row.variant == "int8" else row for row in compressed]
         assert recommend(close, 0.05).sentences[-2].endswith(ending)
     assert (
         "No variant is known to stay"
-        in recommend([row | {"degraded": True} for row in noisy], 0).sentences[0]
+        in recommend([replace(row, degraded=True) for row in noisy], 0).sentences[0]
     )
     assert re.search(r"decodes fastest .* 2.00 times \(2.00 to 2.00\) as fast as fp32", found.sentences[0])
-    headline = recommend([row | {"degraded": row["variant"] != "w8a8"} for row in noisy], 0.05).sentences[0]
+    headline = recommend([replace(row, degraded=row.variant != "w8a8") for row in noisy], 0.05).sentences[0]
     assert "against fp32 is not resolved" in headline and "times" not in headline
 
 
@@ -78,12 +78,11 @@ def test_a_noisy_baseline_does_not_make_a_tie_of_two_others():
 
 def test_the_figures_agree_with_the_order_and_the_better_quality_wins_a_tie():
     def row(name, ms, speedup, margin, increase):
-        return dict.fromkeys(FIELDS) | {
-            "variant": name, "kernel": "stock", "phase": "decode", "baseline": "fp32", "paired": True,
-            "latency_ms": ms, "tokens_per_s": 1000 / ms, "speedup": speedup, "speedup_low": speedup - margin,
-            "speedup_high": speedup + margin, "perplexity": 20, "perplexity_increase": increase,
-            "degraded": False,
-        }  # fmt: skip
+        return Row(
+            variant=name, phase="decode", baseline="fp32", paired=True, latency_ms=ms, tokens_per_s=1000 / ms,
+            speedup=speedup, speedup_low=speedup - margin, speedup_high=speedup + margin, perplexity=20,
+            perplexity_increase=increase, degraded=False,
+        )  # fmt: skip
 
     noisy = recommend([row("fp32", 10, 1, 0, 0), row("int8", 11, 1.04, 0.1, 0.01)], 0.05)
     assert noisy.best["variant"] == "fp32" and "best quality of those that tie" in noisy.sentences[0]

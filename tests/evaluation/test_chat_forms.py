@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ovbench
-from ovbench.sources.chats import load_chats
 from ovbench.system.tables import read_records
+from ovbench.text.chats import load_chats
 from tests import tiny
 from tests.chats import TIMING, chat, save, some_chats
 

@@ -9,14 +9,14 @@ from scipy import stats
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import ovbench
+from ovbench.artifacts.manifest import read_manifest
 from ovbench.decision.recommendation import recommend
 from ovbench.results.fields import FIELDS
 from ovbench.results.statistics import mean_interval
-from ovbench.runtime.manifest import read_manifest
-from ovbench.sources.chat_tokens import ChatFormat
-from ovbench.sources.chats import load_chats
-from ovbench.sources.conversations import Conversation
-from ovbench.sources.messages import Turn
+from ovbench.text.chat_tokens import ChatFormat
+from ovbench.text.chats import load_chats
+from ovbench.text.conversations import Conversation
+from ovbench.text.messages import Turn
 from tests import tiny
 
 # transformers marks what stands in a generation block, which is the independent answer.

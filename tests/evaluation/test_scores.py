@@ -11,12 +11,12 @@ from scipy import stats
 
 import ovbench
 from ovbench import InputError
-from ovbench.evaluation.local_tasks import read_documents
-from ovbench.evaluation.settings import TaskScoring
-from ovbench.evaluation.tasks import check_tasks
-from ovbench.sources import overlap
-from ovbench.sources.text import load_text
+from ovbench.bench.scoring.local_tasks import read_documents
+from ovbench.bench.scoring.settings import TaskScoring
+from ovbench.bench.scoring.tasks import check_tasks
 from ovbench.system.child import call_in_child
+from ovbench.text import overlap
+from ovbench.text.corpus import load_text
 from tests import tiny
 
 WINDOWS = ("--window", 48, "--windows", 3)

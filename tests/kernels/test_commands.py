@@ -11,9 +11,9 @@ from scipy import stats
 from tokenizers import Tokenizer
 
 import ovbench
-from ovbench.kernels import build
-from ovbench.runtime.graph_set import GraphSet
-from ovbench.runtime.variant import Variant
+from ovbench.artifacts.graph_set import GraphSet
+from ovbench.artifacts.kernels import build
+from ovbench.artifacts.variant import Variant
 from ovbench.system.child import call_in_child
 from tests import tiny
 from tests.bench.test_run import QUICK, QUICK_FLAGS, TOOLS, result_of, run_script

@@ -6,14 +6,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ovbench.artifacts.ir_writer import ELEMENT_TYPES, pack_codes
+from ovbench.artifacts.kernels.build import kernel_library
+from ovbench.artifacts.kernels.extension import Extension
+from ovbench.artifacts.kernels.layers import read_layer
+from ovbench.artifacts.kernels.rewrite import swap_in
+from ovbench.artifacts.kernels.weights import Integers
+from ovbench.artifacts.loading import make_core
 from ovbench.compression.prune import masks
-from ovbench.kernels.build import kernel_library
-from ovbench.kernels.extension import Extension
-from ovbench.kernels.layers import read_layer
-from ovbench.kernels.rewrite import swap_in
-from ovbench.kernels.weights import Integers
-from ovbench.runtime.ir_writer import ELEMENT_TYPES, pack_codes
-from ovbench.runtime.loading import make_core
 from tests import tiny
 
 F32 = {"INFERENCE_PRECISION_HINT": "f32"}

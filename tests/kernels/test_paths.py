@@ -9,8 +9,8 @@ from pathlib import Path
 import openvino
 import pytest
 
-from ovbench.kernels import build
-from ovbench.kernels.build import SOURCES, find_compiler, kernel_library, link_kernel
+from ovbench.artifacts.kernels import build
+from ovbench.artifacts.kernels.build import SOURCES, find_compiler, kernel_library, link_kernel
 from ovbench.system.machine import this_machine
 
 CHECK = (str(Path(__file__).with_name("check_kernel.cpp")), "-I", str(SOURCES))

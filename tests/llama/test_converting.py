@@ -5,11 +5,11 @@ import gguf
 import pytest
 
 import ovbench
+from ovbench.artifacts.llama.tokenizer import GgufTokenizer
+from ovbench.artifacts.locks import held_file
 from ovbench.compression.to_gguf.vocabulary import find_vocabulary
-from ovbench.errors import InputError, OvbenchError
-from ovbench.runtime.llama.tokenizer import GgufTokenizer
-from ovbench.runtime.locks import held_file
-from ovbench.sources.tokenizer import load_tokenizer
+from ovbench.system.errors import InputError, OvbenchError
+from ovbench.text.tokenizer import load_tokenizer
 from tests import tiny
 from tests.llama.parts import QUICK, logits, stored
 

@@ -1,5 +1,6 @@
 """llama.cpp gets what its users give it, and its memory is counted as OpenVINO's is."""
 
+import functools
 import json
 import mmap
 import os
@@ -28,8 +29,8 @@ def test_the_matrix_is_the_mean_square_of_each_input(both):
 
     from ovbench.compression.to_gguf.importance import importance_matrix
     from ovbench.models.meta_model import MetaModel, open_weights
-    from ovbench.sources.source import resolve_source
-    from ovbench.sources.text import load_text
+    from ovbench.models.source import resolve_source
+    from ovbench.text.corpus import load_text
 
     meta = MetaModel(resolve_source("Wide"), False)
     meta.attach(open_weights(meta))
@@ -87,7 +88,7 @@ def test_a_file_that_cannot_be_deployed_is_not_recommended(tmp_path, monkeypatch
     assert all(row["kl_divergence"] is not None for row in decision.rows)  # GPT-2 has a reference too.
 
 
-def test_a_decision_gives_the_true_cause_for_a_variant_that_was_not_timed(both):
+def test_capacity_is_held_against_llama_cpps_and_a_skipped_variant_gets_its_true_cause(both):
     load = {
         "requests": 2,
         "batched_tokens": 2,
@@ -96,16 +97,17 @@ def test_a_decision_gives_the_true_cause_for_a_variant_that_was_not_timed(both):
         "new_tokens": 4,
         "seconds": 0,
     }
-    said = " ".join(ovbench.recommend("Wide", recipe="fp32", gguf="Q8_0", **load, **SCORING).sentences)
-    assert (
-        "over the budget" not in said
-        and "Q8_0 (llama.cpp) was skipped: --engine llama.cpp has no workload serve" in said
+    decide = functools.partial(
+        ovbench.recommend, "Wide", recipe="fp32", gguf="Q8_0", threads=1, **load, **SCORING
     )
+    assert {(row["engine"], row["capacity"]) for row in decide().rows} == {("genai", 2), ("llama.cpp", 2)}
+    said = " ".join(decide(kv_dtype="u8", flash_attention="off").sentences)
+    assert "over the budget" not in said and "Q8_0 (llama.cpp) was skipped: llama.cpp needs flash" in said
 
 
 def keeps_whole_window_cache(path):
+    from ovbench.artifacts.llama.library import llama, load_model
     from ovbench.engines.llama_cpp import generator
-    from ovbench.runtime.llama.library import llama, load_model
 
     model, start, asked = load_model(path), llama().llama_init_from_model, []
     llama().llama_init_from_model = lambda model, settings: (

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 
 import ovbench
-from ovbench.engines.workloads import random_prompt
-from ovbench.errors import InputError
+from ovbench.artifacts.llama.gguf_file import GgufFile
+from ovbench.engines.looping import random_prompt
 from ovbench.results.disturbances import unused_instructions
-from ovbench.runtime.llama.gguf_file import GgufFile
-from ovbench.sources.tokenizer import load_tokenizer
+from ovbench.system.errors import InputError
 from ovbench.system.machine import this_machine
+from ovbench.text.tokenizer import load_tokenizer
 from tests import tiny
 from tests.llama.parts import QUICK, SCORING, flags, logits, rewrite, stored
 
@@ -41,7 +41,7 @@ def test_both_engines_take_turns_and_stand_in_one_table(both):
         name: (row["engine"], row["baseline"], row["baseline_engine"], row["paired"])
         for name, row in rows.items()
     } == {
-        "fp32": ("benchmark_app", "Q4_0", "llama.cpp", True),
+        "fp32": ("genai", "Q4_0", "llama.cpp", True),
         "F32": ("llama.cpp", "Q4_0", "llama.cpp", True),
         "Q4_0": ("llama.cpp", "Q4_0", "llama.cpp", True),
     }
@@ -69,7 +69,7 @@ def test_both_engines_take_turns_and_stand_in_one_table(both):
 
     table = tiny.cli("report", "results", cwd=both).stdout
     assert table.count("wide: generate") == 1 and "Q4_0 (llama.cpp)" in table
-    assert {row["baseline_engine"] for row in ovbench.load_results(baseline="fp32")} == {"benchmark_app"}
+    assert {row["baseline_engine"] for row in ovbench.load_results(baseline="fp32")} == {"genai"}
 
 
 @pytest.mark.parametrize("schedule", ["turns", "rounds"])
@@ -177,7 +177,7 @@ def test_a_stored_file_that_changed_fails_its_row_until_it_is_made_again(both):
 
 
 def test_without_the_extra_its_rows_are_skipped(both, monkeypatch):
-    monkeypatch.setattr("ovbench.runtime.llama.library.find_spec", lambda name: None)
+    monkeypatch.setattr("ovbench.artifacts.llama.library.find_spec", lambda name: None)
     shutil.copy(stored("Q4_0"), "theirs.gguf")
     rows = ovbench.run(["models/wide", "theirs.gguf"], gguf="Q6_K", eval=True, **QUICK | SCORING)
     assert {(row["variant"], row["status"]) for row in rows} == {

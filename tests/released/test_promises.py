@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import ovbench
+from ovbench.artifacts.kernels.build import kernel_library
 from ovbench.compression.recipe.loading import load_recipes
-from ovbench.kernels.build import kernel_library
 from ovbench.results.fields import FIELDS
 from ovbench.sweeping.running import open_sweep
 from tests import tiny

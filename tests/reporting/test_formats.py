@@ -42,7 +42,7 @@ def test_cpu_against_gpu_names_both_machines():
     )
     gpu.result.gpu = Gpu(name="Test GPU")
     cpu_row, gpu_row = make_rows([timed("fp32", [40, 40]), gpu])
-    assert (cpu_row["gpu_ratio"], gpu_row["gpu_ratio"], gpu_row["speedup"]) == (20, None, None)
+    assert (cpu_row.gpu_ratio, gpu_row.gpu_ratio, gpu_row.speedup) == (20, None, None)
     assert "CPU against GPU: Test CPU, 2 CPUs, avx2, against fp16 on Test GPU (Far host" in render(
         "table", gpu
     )

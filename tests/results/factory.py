@@ -1,6 +1,9 @@
 import math
 from pathlib import Path
 
+from ovbench.reporting.formats import renderer
+from ovbench.results.fields import Row
+from ovbench.results.rows import make_rows
 from ovbench.results.schema import Case, Quality, Result, Round, Samples, Subject
 from ovbench.results.store import Record
 from ovbench.system.machine import Machine
@@ -19,6 +22,15 @@ MACHINE = Machine(
 )
 
 
+def rows_of(records, baseline=None):
+    return [row.flat() for row in make_rows(records, baseline)]
+
+
+def rendered(name, rows, **options):
+    """Of rows as the API gives them."""
+    return renderer(name, **options)([Row(**row) for row in rows])
+
+
 def record(variant, *, run="1", status="ok", machine=MACHINE, rounds=(), quality=None, **case):
     subject = Subject(
         path=variant, fingerprint=variant, weight_bits=32 if variant == "fp32" else 8, weight_bytes=10**6
@@ -26,7 +38,7 @@ def record(variant, *, run="1", status="ok", machine=MACHINE, rounds=(), quality
     result = Result(
         run=run,
         created=run,
-        case=Case(model="m", variant=variant, engine="benchmark_app", **case),
+        case=Case(model="m", variant=variant, engine="benchmark_app").updated(**case),
         subject=subject,
         machine=machine,
         status=status,

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from ovbench import InputError, load_results
-from ovbench.reporting.formats import renderer
-from ovbench.results.schema import Case
+from ovbench.results.schema import CASE_KEYS
+from tests.results.factory import rendered
 
 TEST = {
     "build_commit": "0a1b2c3", "cpu_info": "Some CPU", "gpu_info": "Some GPU", "backends": "CPU",
@@ -23,8 +23,8 @@ def read(folder, files, keys, **options):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(content if isinstance(content, str) else json.dumps(content, indent=1))
     rows = load_results(folder, **options)
-    cases = {tuple(row[key] for key in (*Case.model_fields, "phase", "task", "metric")) for row in rows}
-    assert len(cases) == len(rows) and renderer("table")(rows) and renderer("json")(rows)
+    cases = {tuple(row[key] for key in (*CASE_KEYS, "phase", "task", "metric")) for row in rows}
+    assert len(cases) == len(rows) and rendered("table", rows) and rendered("json", rows)
     return [tuple(row[key] for key in keys.split()) for row in rows]
 
 

@@ -6,11 +6,10 @@ import subprocess
 import pytest
 
 from ovbench import InputError, load_results
-from ovbench.reporting.formats import renderer
 from ovbench.results.rows import make_rows
 from tests import tiny
 from tests.bench.test_run import TOOLS
-from tests.results.factory import generated
+from tests.results.factory import generated, rendered
 
 SAMPLES = tiny.SHARED / "samples"
 needs_samples = pytest.mark.skipif(not SAMPLES.exists(), reason="needs other tools' published files")
@@ -122,8 +121,10 @@ def test_optimum_json_in_our_definitions_gives_a_gpu_to_compare_with(tmp_path):
 
 
 def test_optimum_csv_comes_back_from_ours_and_from_a_spreadsheet(tmp_path):
-    rows = make_rows([generated("w8a8", [12.5]), generated("int4", [], status="failed")])
-    text = renderer("optimum-csv")(rows)
+    rows = [
+        row.flat() for row in make_rows([generated("w8a8", [12.5]), generated("int4", [], status="failed")])
+    ]
+    text = rendered("optimum-csv", rows)
     back = rows_of(tmp_path / "a.csv", text)
     keys = ("variant", "phase", "status", "latency_ms", "tokens_per_s")
     assert [[row[key] for key in keys] for row in back] == [
@@ -154,7 +155,7 @@ def test_llm_perf():
     assert len(failures) == len(theirs) - len(decoding)
     assert {"out of memory", "no access", "missing package"} <= {row["cause"] for row in failures}
     assert all(len(row["reason"].splitlines()) == 1 for row in failures)
-    assert "Cases without a result" in renderer("table")(rows)
+    assert "Cases without a result" in rendered("table", rows)
 
 
 def test_llama_bench_and_lm_eval(tmp_path):

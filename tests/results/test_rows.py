@@ -13,12 +13,12 @@ from ovbench.results.fields import FIELDS
 from ovbench.results.rows import make_rows
 from ovbench.results.schema import Case, Samples
 from tests import tiny
-from tests.results.factory import MACHINE, generated, scored, timed
+from tests.results.factory import MACHINE, generated, rows_of, scored, timed
 
 
 def test_pairing_cancels_drift_and_the_interval_is_students():
     baseline, faster = [10, 21, 39, 80], [5, 10, 20, 41]
-    row = make_rows([timed("w8a8", faster), timed("fp32", baseline)])[0]
+    row = rows_of([timed("w8a8", faster), timed("fp32", baseline)])[0]
     expected = np.exp(stats.ttest_rel(np.log(baseline), np.log(faster)).confidence_interval())
     assert (row["speedup_low"], row["speedup_high"]) == pytest.approx(tuple(expected))
     assert 1.85 < row["speedup_low"] < row["speedup"] < row["speedup_high"] < 2.15
@@ -29,28 +29,28 @@ def test_pairing_cancels_drift_and_the_interval_is_students():
     "difference", [{"context": 64}, {"threads": 1}, {"machine": MACHINE.model_copy(update={"cpu": "Other"})}]
 )
 def test_unlike_rows_get_no_speedup(difference):
-    assert make_rows([timed("fp32", [4, 4]), timed("w8a8", [2, 2], **difference)])[1]["speedup"] is None
+    assert rows_of([timed("fp32", [4, 4]), timed("w8a8", [2, 2], **difference)])[1]["speedup"] is None
 
 
 def test_separate_runs_are_marked_unpaired_and_get_no_interval():
-    row = make_rows([timed("fp32", [4, 4]), timed("w8a8", [2, 2], run="2")])[1]
+    row = rows_of([timed("fp32", [4, 4]), timed("w8a8", [2, 2], run="2")])[1]
     assert (row["speedup"], row["paired"], row["speedup_low"]) == (2, False, None)
 
 
 def test_a_failed_baseline_is_not_replaced():
-    failed, row = make_rows([timed("fp32", [4], status="failed"), timed("w8a8", [2, 2])])
+    failed, row = rows_of([timed("fp32", [4], status="failed"), timed("w8a8", [2, 2])])
     assert (failed["latency_ms"], failed["phase"], row["speedup"]) == (None, None, None)
 
 
 def test_the_baseline_can_be_named():
     records = [timed("fp32", [4, 4]), timed("w8a8", [2, 2])]
-    assert make_rows(records, "w8a8")[0]["speedup"] == pytest.approx(0.5)
+    assert rows_of(records, "w8a8")[0]["speedup"] == pytest.approx(0.5)
     with pytest.raises(InputError, match="Did you mean 'w8a8'"):
-        make_rows(records, "w8a9")
+        rows_of(records, "w8a9")
 
 
 def test_scores_on_different_texts_never_stand_beside_each_other():
-    rows = make_rows(
+    rows = rows_of(
         [timed("fp32", [4]), timed("w8a8", [2]), scored("fp32", 20, "a", "2"), scored("w8a8", 9, "b", "3")]
     )
     assert [(row["phase"], row["perplexity"]) for row in rows] == [
@@ -86,7 +86,7 @@ def test_tokens_a_second_agree_with_the_speed_up_despite_a_slow_token():
     slow, fast = generated("fp32", [10, 10]), generated("w8a8", [5, 5])
     for measured in fast.result.rounds:
         measured.phases["decode"] = Samples(latencies_ms=[5, 5, 50], passes=3, tokens_per_s=50)
-    _, baseline, _, row = make_rows([slow, fast])
+    _, baseline, _, row = rows_of([slow, fast])
     assert row["tokens_per_s"] / baseline["tokens_per_s"] == pytest.approx(row["speedup"]) == 2
     assert row["mean_tokens_per_s"] == 50
 
@@ -94,7 +94,7 @@ def test_tokens_a_second_agree_with_the_speed_up_despite_a_slow_token():
 def test_another_build_of_one_recipe_does_not_lend_its_score():
     timing, score = timed("w8a8", [5]), scored("w8a8", 20, "a", "2")
     timing.result.subject.checksum, score.result.subject.checksum = "one", "another"
-    assert [row["perplexity"] for row in make_rows([timing, score])] == [None, 20]
+    assert [row["perplexity"] for row in rows_of([timing, score])] == [None, 20]
 
 
 @pytest.mark.parametrize("runs", [1, 10**6])
@@ -107,7 +107,7 @@ def test_the_work_of_rows_grows_as_their_number(runs):
             for made in (timed(name, [5, 6], run=str(index % runs)), scored(name, 20, "a", str(index % runs)))
         ]
         with cProfile.Profile() as profile:
-            make_rows(records)
+            rows_of(records)
         return pstats.Stats(profile).total_calls
 
     calls(1)  # It imports what it needs.

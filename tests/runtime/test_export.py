@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import ovbench
-import ovbench.runtime.export
+import ovbench.artifacts.export
 from ovbench.system.child import call_in_child
 from tests import tiny
 
@@ -74,7 +74,7 @@ def test_its_programs_give_transformers_tokens(tmp_path, monkeypatch, architectu
 
 
 def test_an_export_that_disagrees_is_not_kept(chat_model, monkeypatch):
-    write = ovbench.runtime.export.write_programs
+    write = ovbench.artifacts.export.write_programs
 
     def write_for_another_model(folder, loading):
         write(folder, loading)
@@ -83,7 +83,7 @@ def test_an_export_that_disagrees_is_not_kept(chat_model, monkeypatch):
     other = str(
         ovbench.export(ovbench.compress(tiny.make_checkpoint(Path("o"), "llama"), "fp32")[0]).absolute()
     )
-    monkeypatch.setattr("ovbench.runtime.export.write_programs", write_for_another_model)
+    monkeypatch.setattr("ovbench.artifacts.export.write_programs", write_for_another_model)
     with pytest.raises(
         ovbench.OvbenchError, match=r"not kept\. serve\.py answers a prompt of 6 tokens otherwise"
     ):

@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
+from ovbench.artifacts.executed import explain_sparse_decompression
+from ovbench.artifacts.variant import Variant
 from ovbench.results.schema import Executed
-from ovbench.runtime.executed import explain_sparse_decompression
-from ovbench.runtime.variant import Variant
 from tests import tiny
 from tests.results.factory import MACHINE
 

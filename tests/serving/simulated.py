@@ -1,6 +1,6 @@
 """Servers whose answers are known."""
 
-from ovbench.engines.genai.traffic import Ask, Event, Traffic
+from ovbench.engines.serving.traffic import Ask, Event, Traffic
 from ovbench.results.schema import Round
 from ovbench.results.serving import Load
 from ovbench.results.slo import Slo
@@ -21,7 +21,9 @@ class Batching:
         for request in running:
             self._left[request] -= 1
             failure = "dropped" if request in self._drops else None
-            events.append(Event(request, int(not failure), bool(failure) or not self._left[request], failure))
+            events.append(
+                Event(request, [0] * (not failure), bool(failure) or not self._left[request], failure)
+            )
             if events[-1].has_ended:
                 del self._left[request]
         return events
@@ -30,10 +32,10 @@ class Batching:
 def serve(server, users=None, arrivals=None, counts=(40,), new_tokens=10, slo=None, rest=0.0, warm=4):
     traffic = Traffic(server, lambda _: Ask([1, 2], new_tokens), users, arrivals, lambda: server.now)
     traffic.warm(warm)
-    for cycle, count in enumerate(counts):
+    for count in counts:
         server.now += rest
-        *_, has_throughput = traffic.time_slice(count, cycle)
+        *_, has_throughput = traffic.time_slice(count)
     while not has_throughput:
-        *_, has_throughput = traffic.time_slice(1, len(counts))
+        *_, has_throughput = traffic.time_slice(1)
     assert traffic.drain()
     return Load(users, [Round(phases={}, served=traffic.served())], Slo.parse(slo) if slo else None)

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ovbench.bench.serving.capacity import is_far_below, next_users
-from ovbench.engines.genai.traffic import poisson_arrivals
-from ovbench.errors import InputError
+from ovbench.bench.workloads.serve.capacity import is_far_below, next_users
+from ovbench.engines.serving.traffic import poisson_arrivals
 from ovbench.results.serving import bracket, load_ratio
 from ovbench.results.slo import Slo
 from ovbench.results.turn_statistics import ratio_of_sums
+from ovbench.system.errors import InputError
 from tests.serving.simulated import Batching, serve
 
 

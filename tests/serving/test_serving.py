@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 import ovbench
-from ovbench.engines.genai.requests import requests_for
-from ovbench.engines.genai.traffic import Ask
-from ovbench.reporting.formats import renderer
-from ovbench.runtime.graph_set import GraphSet
-from ovbench.runtime.variant import Variant
-from ovbench.sources.prompts import load_prompts
+from ovbench.artifacts.graph_set import GraphSet
+from ovbench.artifacts.variant import Variant
+from ovbench.engines.serving.requests import requests_for
+from ovbench.engines.serving.traffic import Ask
 from ovbench.system.child import call_in_child
+from ovbench.text.prompts import load_prompts
 from tests import tiny
+from tests.results.factory import rendered
 
 QUICK = {"workload": "serve", "context": 20, "new_tokens": 5, "seconds": 0, "kernel": "stock"}
 TEMPLATE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
@@ -54,7 +54,7 @@ def test_loads_give_paired_rows_with_scripts_a_page_and_a_gate(here):
     shown = re.search(r"([\d.]+) tokens/s, stored ([\d.]+)", done.stderr).groups()
     expected = [json.loads(done.stdout)["tokens_per_s"], rows[2]["tokens_per_s"]]
     assert list(map(float, shown)) == pytest.approx(expected, abs=0.06) and "ERROR" not in done.stderr
-    page = renderer("html")(rows)
+    page = rendered("html", rows)
     assert "Throughput against the time to the first token" in page and "the SLO" in page
     assert "serve, 3 users" in tiny.cli("compare", "results", "results", cwd=here.root).stdout
 
@@ -71,7 +71,7 @@ def test_a_search_gives_a_capacity_or_the_reason_for_none(here):
         (3, 3, None),
     ]
     assert len({row["script"] for row in rows}) == 2 and all(Path(row["script"]).exists() for row in rows)
-    assert "serves at least 3 users" in renderer("html")(rows)
+    assert "serves at least 3 users" in rendered("html", rows)
 
 
 def test_a_small_cache_preempts_or_drops_and_too_large_a_load_is_refused(here, monkeypatch):
@@ -81,7 +81,7 @@ def test_a_small_cache_preempts_or_drops_and_too_large_a_load_is_refused(here, m
     assert row["preempted_requests"] and not row["failed_requests"] and "were preempted" in row["notes"]
     (row,) = ovbench.run(variant, users=1, cache_size=1.5 * block, **lengths)
     assert row["status"] == "failed" and "does not fit the cache" in row["reason"]
-    monkeypatch.setattr("ovbench.engines.genai.setup.available_memory", lambda: 400_000_000)
+    monkeypatch.setattr("ovbench.engines.base.available_memory", lambda: 400_000_000)
     (row,) = ovbench.run(variant, users=4096, **lengths)
     assert row["status"] == "skipped" and "a cache for 4,096 users" in row["reason"] and not row["script"]
 
@@ -131,9 +131,7 @@ def test_a_files_chats_are_served_with_their_template_and_their_answers_lengths(
     assert (row["context"], row["new_tokens"]) == (None, None) and row["prompts"].startswith("chats.json (")
     assert all(words in row["notes"] for words in ("model's chat template", "median length", "(1) were cut"))
     tokenizer = AutoTokenizer.from_pretrained(here.checkpoint)
-    asks = requests_for(
-        Variant.open(here.model / "fp32"), load_prompts("chats.json"), None, "auto", False
-    ).asks
+    asks = requests_for(here.model / "fp32", None, load_prompts("chats.json"), None, "auto", False).asks
     asked = {tokenizer.decode(ask.prompt): ask.new_tokens for ask in asks}
     assert asked["<user>kato<assistant>"] == len(tokenizer("mi ren sul").input_ids)
     assert "<user>op<assistant>vi<user>no<assistant>" in asked

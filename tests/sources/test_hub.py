@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import ovbench
-from ovbench.runtime.variant import Variant
+from ovbench.artifacts.variant import Variant
 from tests import tiny
 from tests.sources import packers
 from tests.sources.test_quantized import ACT_ORDER, logit_error
@@ -74,7 +74,7 @@ def hub_of(branches, downloads, is_down=lambda name: False):
 def fetch(env, revision=None):
     """The error, if any. The Hub's library reads its address when it is imported."""
     code = (
-        "from ovbench.sources.source import resolve_source; from ovbench import InputError\n"
+        "from ovbench.models.source import resolve_source; from ovbench import InputError\n"
         f"try: resolve_source('some/model', revision={revision!r}).fetch_weights()\n"
         "except InputError as error: print(error)"
     )

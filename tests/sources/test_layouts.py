@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import ovbench
+from ovbench.artifacts.variant import Variant
 from ovbench.models.meta_model import MetaModel, open_weights
-from ovbench.runtime.variant import Variant
-from ovbench.sources.source import resolve_source
+from ovbench.models.source import resolve_source
 from tests import tiny
 from tests.sources import packers
 

@@ -9,14 +9,14 @@ from safetensors.torch import load_file, save_file
 
 import ovbench
 from ovbench import InputError
+from ovbench.artifacts.graph_set import GraphSet
+from ovbench.artifacts.variant import Variant
 from ovbench.compression.build import build
 from ovbench.compression.plan import plan_jobs
 from ovbench.compression.recipe.loading import load_recipes
 from ovbench.inspection.source_facts import source_facts
-from ovbench.runtime.graph_set import GraphSet
-from ovbench.runtime.variant import Variant
-from ovbench.sources.quantized.integers import unpack_words
-from ovbench.sources.source import resolve_source
+from ovbench.models.quantized.integers import unpack_words
+from ovbench.models.source import resolve_source
 from tests import tiny
 from tests.bench.test_run import QUICK
 from tests.compression.test_schemes import executed_layers
@@ -154,7 +154,7 @@ def test_run_just_works_on_pickled_shards_of_conv1d_layers_and_other_recipes_war
     for shard in (1, 2):
         torch.save(dict(tensors[shard - 1 :: 2]), folder / f"gptq-4bit-0000{shard}-of-00002.pt")
     settings = {
-        "engine": "benchmark_app,torch",
+        "engine": "genai,torch",
         "workload": "step",
         "out": tmp_path,
         "results": tmp_path / "results",

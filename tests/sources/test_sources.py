@@ -5,10 +5,10 @@ import torch
 from pyarrow import parquet, table
 
 from ovbench import InputError
-from ovbench.sources import hub
-from ovbench.sources.checkpoint import Checkpoint
-from ovbench.sources.source import resolve_source
-from ovbench.sources.text import load_text
+from ovbench.models.checkpoint import Checkpoint
+from ovbench.models.source import resolve_source
+from ovbench.system import hub_access as hub
+from ovbench.text.corpus import load_text
 
 
 def test_without_the_hub_the_python_manual_is_named_and_split_without_overlap(monkeypatch, capsys):

@@ -5,8 +5,8 @@ import pytest
 
 import ovbench
 from ovbench import InputError
-from ovbench.errors import Skipped
 from ovbench.sweeping.plan import builtin_sweeps
+from ovbench.system.errors import Skipped
 from ovbench.system.topology import place, read_cpus
 from tests import tiny
 from tests.bench.test_run import TOOLS

@@ -9,7 +9,7 @@ import pytest
 
 import ovbench
 from ovbench import InputError
-from ovbench.runtime.variant import Variant
+from ovbench.artifacts.variant import Variant
 from ovbench.sweeping import ray_executor
 from ovbench.sweeping.ray_cluster import connect
 from ovbench.sweeping.steps import Measure

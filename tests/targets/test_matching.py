@@ -8,13 +8,13 @@ import pytest
 
 import ovbench
 from ovbench import InputError
+from ovbench.artifacts.locks import held
+from ovbench.artifacts.variant import Variant
 from ovbench.bench.request import Request
 from ovbench.bench.running import check_request
+from ovbench.bench.targets import orders
 from ovbench.compression.recipe.loading import load_recipes
-from ovbench.runtime.locks import held
-from ovbench.runtime.variant import Variant
 from ovbench.system import checksums
-from ovbench.targets import orders
 from tests import tiny
 from tests.bench import playback
 
@@ -53,7 +53,7 @@ def test_set_adds_no_step_in_recommend(copy, monkeypatch):
 
     asked = {}
     monkeypatch.setattr(orders, "make_variants", build)
-    monkeypatch.setattr("ovbench.targets.target.Target.candidates", lambda *_: [])
+    monkeypatch.setattr("ovbench.bench.targets.target.Target.candidates", lambda *_: [])
     given = {"set": {"quantize.max_activation_error": 0.1}, "data": copy.scoring, "out": copy.root / "new"}
     with pytest.raises(Enough):
         ovbench.recommend(copy.checkpoint, context=8, results=copy.root / "results", **given)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ovbench.artifacts.audit import read_codes
+from ovbench.artifacts.ir import IR
+from ovbench.artifacts.manifest import Audit
 from ovbench.compression.plan import Job
 from ovbench.compression.prune.blocks import ALREADY_SPARSE_SLACK
-from ovbench.errors import OvbenchError
-from ovbench.runtime.audit import read_codes
-from ovbench.runtime.ir import IR
-from ovbench.runtime.manifest import Audit
+from ovbench.system.errors import OvbenchError
 
 
 def require_conformance(job: Job, ir: IR, audit: Audit, layer_names: set[str], *, pruned_here: bool) -> None:

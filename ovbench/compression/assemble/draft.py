@@ -8,6 +8,12 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from ovbench.artifacts.audit import audit_ir
+from ovbench.artifacts.graphs import write_graphs
+from ovbench.artifacts.ir import read_ir
+from ovbench.artifacts.ir_writer import WeightsFile
+from ovbench.artifacts.manifest import Manifest
+from ovbench.artifacts.variant import GRAPHS_FOLDER, MODEL_XML, SWEEP_MARK, own_files_of
 from ovbench.compression.assemble.conformance import require_conformance
 from ovbench.compression.assemble.experts import stacked
 from ovbench.compression.assemble.layers import WrittenLayer, write_layer
@@ -16,16 +22,10 @@ from ovbench.compression.plan import Job
 from ovbench.compression.schemes.encoded import Encoded
 from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import Block, Slot
-from ovbench.runtime.audit import audit_ir
-from ovbench.runtime.graphs import write_graphs
-from ovbench.runtime.ir import read_ir
-from ovbench.runtime.ir_writer import WeightsFile
-from ovbench.runtime.manifest import Manifest
-from ovbench.runtime.variant import GRAPHS_FOLDER, MODEL_XML, SWEEP_MARK, own_files_of
-from ovbench.sources.description import description_checksums
 from ovbench.system.checksums import checksums_of_ir
 from ovbench.system.console import say
 from ovbench.system.machine import package_versions
+from ovbench.system.model_files import description_checksums
 from ovbench.system.ownership import draft_of, publish
 
 

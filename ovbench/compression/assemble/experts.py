@@ -10,8 +10,8 @@ from openvino.opset17 import grouped_matmul
 
 from ovbench.compression.assemble.layers import LayerBuilder, WrittenLayer
 from ovbench.compression.schemes.encoded import Encoded
-from ovbench.errors import InputError
 from ovbench.models.mixtures import ROLES, Mixture
+from ovbench.system.errors import InputError
 
 
 def stacked(name: str, experts: Sequence[Encoded]) -> Encoded:

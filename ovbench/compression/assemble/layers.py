@@ -12,9 +12,9 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
+from ovbench.artifacts.ir import Stored
+from ovbench.artifacts.ir_writer import DECOMPRESSION_SUFFIX, ELEMENT_TYPES, GraphWriter, WeightsFile
 from ovbench.compression.schemes.encoded import ACTIVATION_LEVELS, SMALLEST_EXTENT, Encoded, InputQuantizer
-from ovbench.runtime.ir import Stored
-from ovbench.runtime.ir_writer import DECOMPRESSION_SUFFIX, ELEMENT_TYPES, GraphWriter, WeightsFile
 
 
 @dataclass(frozen=True)

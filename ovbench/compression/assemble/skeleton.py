@@ -9,16 +9,16 @@ from unittest import mock
 
 import openvino as ov
 
+from ovbench.artifacts.ir_writer import GraphWriter
+from ovbench.artifacts.linears import UNCOMPRESSED_SUFFIX, find_linears
+from ovbench.artifacts.variant import MODEL_XML
 from ovbench.compression.assemble.experts import build_mixture
 from ovbench.compression.assemble.layers import LayerBuilder, WrittenLayer
-from ovbench.errors import Cause, OvbenchError, summarize
 from ovbench.models.meta_model import MetaModel
 from ovbench.models.mixtures import Mixture
 from ovbench.models.slots import FIRST_MARKER, EmbeddingSlot, Slot
-from ovbench.runtime.ir_writer import GraphWriter
-from ovbench.runtime.linears import UNCOMPRESSED_SUFFIX, find_linears
-from ovbench.runtime.variant import MODEL_XML
 from ovbench.system.child import importing
+from ovbench.system.errors import Cause, OvbenchError, summarize
 
 # optimum-intel has not tried these with today's transformers, or patches experts that ovbench has replaced.
 # Its plain patcher exports them, and the tests hold the result against transformers.

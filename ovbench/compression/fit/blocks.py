@@ -1,7 +1,8 @@
 """Rounds the layers of one block in turn, each on the inputs that the rounded ones before it give."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import torch
 
@@ -11,7 +12,6 @@ from ovbench.compression.fit.head import fit_head
 from ovbench.compression.fit.sensitivity import estimate_sensitivity
 from ovbench.compression.fit.tuning import Rounded, tune_block
 from ovbench.compression.schemes.encoded import Encoded
-from ovbench.compression.schemes.fitted import FITTED_TOKENS, FittedInt4
 from ovbench.models.activations import Activations
 from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import Block, Group, Slot, tapped
@@ -19,12 +19,36 @@ from ovbench.models.slots import Block, Group, Slot, tapped
 _HELD_OUT_TOKENS = 1024
 
 
+class Fitting(Protocol):
+    """The settings of the scheme."""
+
+    @property
+    def group_size(self) -> int: ...
+
+    @property
+    def damping(self) -> float: ...
+
+    @property
+    def tuning_epochs(self) -> int: ...
+
+    @property
+    def head(self) -> bool | None: ...
+
+    @property
+    def block_type(self) -> str: ...
+
+    @property
+    def has_bits_to_spare(self) -> bool: ...
+
+    def widest_layers(self, sensitivity: Mapping[Slot, float]) -> set[Slot]: ...
+
+
 class BlockFitter:
-    def __init__(self, model: MetaModel, windows: torch.Tensor, scheme: FittedInt4) -> None:
+    def __init__(self, model: MetaModel, windows: torch.Tensor, scheme: Fitting, tokens: int) -> None:
         count, length = windows.shape
         self._scheme = scheme
         self._held_out = max(1, min(count // 8, _HELD_OUT_TOKENS // length)) if count > 1 else 0
-        self._windows = min(count - self._held_out, max(1, FITTED_TOKENS // length))
+        self._windows = min(count - self._held_out, max(1, tokens // length))
         sensitivity = (
             estimate_sensitivity(model, windows, scheme.group_size) if scheme.has_bits_to_spare else {}
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from ovbench.compression.fit.grid import Grid
-from ovbench.errors import OvbenchError
+from ovbench.system.errors import OvbenchError
 
 _CHUNK = 128  # Inputs whose errors are passed on together.
 

@@ -9,7 +9,7 @@ import torch
 
 from ovbench.compression.prune.masks import keep_mask, keep_per_row
 from ovbench.compression.recipe.schema import Prune
-from ovbench.errors import OvbenchError
+from ovbench.system.errors import OvbenchError
 
 _ITERATIONS = 12
 _MASK_ITERATIONS = 6  # The mask is fixed after these.

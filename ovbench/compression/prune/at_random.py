@@ -7,7 +7,7 @@ import torch
 from ovbench.compression.prune.masks import TILE, keep_mask
 from ovbench.compression.recipe.schema import Prune
 from ovbench.models.slots import Slot
-from ovbench.sources.synthetic import seed_of
+from ovbench.models.synthetic import seed_of
 
 _SLAB_ROWS = 256
 

@@ -9,10 +9,10 @@ from ovbench.compression.prune import admm, sparsegpt
 from ovbench.compression.prune.masks import keep_mask
 from ovbench.compression.prune.rates import layer_settings
 from ovbench.compression.recipe.schema import Prune
-from ovbench.errors import Cause, InputError
 from ovbench.models.activations import Activations
 from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import Block, Group, sum_over_inputs
+from ovbench.system.errors import Cause, InputError
 
 # Other tools round the count of zeros down, so their "70%" is a little less.
 ALREADY_SPARSE_SLACK = 0.005

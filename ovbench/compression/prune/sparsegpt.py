@@ -6,7 +6,7 @@ import torch
 
 from ovbench.compression.prune.masks import keep_mask
 from ovbench.compression.recipe.schema import Prune
-from ovbench.errors import OvbenchError
+from ovbench.system.errors import OvbenchError
 
 _CHUNK = 128  # Inputs whose mask is chosen together.
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from ovbench.artifacts.variant import Variant
 from ovbench.compression.recipe.loading import NamedRecipe, builtin_recipe
 from ovbench.compression.recipe.schema import Recipe
 from ovbench.models.config import context_limit
-from ovbench.runtime.variant import Variant
 
 # What the name of a built-in recipe promises.
 _DEFINING = ("quantize.scheme", "prune.sparsity", "prune.pattern")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ovbench.compression.recipe.overrides import Overrides, overridden, share_out
 from ovbench.compression.recipe.schema import Recipe
-from ovbench.errors import InputError, as_known, suggest
-from ovbench.sources.yaml_files import Document
+from ovbench.system.errors import InputError, as_known, suggest
 from ovbench.system.files import builtin_folder
+from ovbench.system.yaml_files import Document
 
 _SUFFIXES = (".yaml", ".yml")
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from ovbench.compression.recipe.schema import Recipe, parse_n_of_m
 from ovbench.compression.schemes import SCHEMES
-from ovbench.errors import InputError, suggest
-from ovbench.sources.yaml_files import Document, keys_at
+from ovbench.system.errors import InputError, suggest
+from ovbench.system.yaml_files import Document, keys_at
 
 _STEPS = ("prune", "recover", "distill", "quantize")
 _SECTIONS = ("calibration", *_STEPS, "runtime")

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, fie
 
 from ovbench.compression.schemes import any_scheme, read_scheme
 from ovbench.compression.schemes.base import Scheme
-from ovbench.settings import MOST_SEQUENCES, Length
-from ovbench.sources.yaml_files import Fraction, KeysOf, Strict
+from ovbench.system.settings import MOST_SEQUENCES, Length
+from ovbench.system.yaml_files import Fraction, KeysOf, Strict
 
 _N_OF_M = re.compile(r"(\d+):(\d+)")
 

@@ -12,7 +12,7 @@ from ovbench.compression.schemes.four_bit import Int4, Nf4
 from ovbench.compression.schemes.int8 import Int8
 from ovbench.compression.schemes.keep import Keep
 from ovbench.compression.schemes.w8a8 import W8a8, W8a8Dynamic
-from ovbench.sources.yaml_files import Strict
+from ovbench.system.yaml_files import Strict
 
 # The first is the default.
 SCHEMES: list[type[Scheme]] = [W8a8, W8a8Dynamic, Fp16, Bf16, Int8, Int4, FittedInt4, Nf4, Keep]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
+from ovbench.artifacts.manifest import Audit, LayerAudit
 from ovbench.compression.schemes.encoded import Encoded
 from ovbench.models.sizes import Widths
-from ovbench.runtime.manifest import Audit, LayerAudit
-from ovbench.sources.yaml_files import Strict
+from ovbench.system.yaml_files import Strict
 
 if TYPE_CHECKING:
     import torch

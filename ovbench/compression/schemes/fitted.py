@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from ovbench.artifacts.manifest import Audit, LayerAudit
 from ovbench.compression.schemes.base import LOGIT_COPIES, Encoding, Footprint
 from ovbench.compression.schemes.four_bit import FourBits
-from ovbench.errors import InputError
 from ovbench.models.sizes import Widths
-from ovbench.runtime.manifest import Audit, LayerAudit
+from ovbench.system.errors import InputError
 
 if TYPE_CHECKING:
     import torch
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ovbench.models.meta_model import MetaModel
     from ovbench.models.slots import Group, Slot
 
-FITTED_TOKENS = 16384  # That each layer's inputs are known from. Tuning uses all the windows.
+_FITTED_TOKENS = 16384  # That each layer's inputs are known from. Tuning uses all the windows.
 _TUNING_BYTES = 30  # The counts before and during it, Adam's moments, the weight, its gradient and masks.
 
 
@@ -46,7 +46,7 @@ class FittedInt4(FourBits):
         return Widths(max(self.bits or 0, self._bits_in_groups) / 8, 1)
 
     def working_bytes(self, sizes: Footprint) -> int:
-        fitting = 17 * sizes.block + 4 * (FITTED_TOKENS * sizes.inputs + 5 * sizes.widest_input**2)
+        fitting = 17 * sizes.block + 4 * (_FITTED_TOKENS * sizes.inputs + 5 * sizes.widest_input**2)
         weighing = 4 * (sizes.head + LOGIT_COPIES * sizes.logits) if self.has_bits_to_spare else 0
         return max(fitting, weighing, _TUNING_BYTES * sizes.block * bool(self.tuning_epochs))
 
@@ -68,7 +68,7 @@ class FittedInt4(FourBits):
     def block_fitter(self, model: MetaModel, windows: torch.Tensor) -> BlockFitter:
         from ovbench.compression.fit.blocks import BlockFitter
 
-        return BlockFitter(model, windows, self)
+        return BlockFitter(model, windows, self, _FITTED_TOKENS)
 
     def encode_together(
         self, model: MetaModel, groups: Sequence[Group], observed: Observed | None

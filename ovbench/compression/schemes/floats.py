@@ -8,7 +8,7 @@ import numpy as np
 
 from ovbench.compression.schemes.base import Scheme
 from ovbench.compression.schemes.encoded import Encoded
-from ovbench.errors import InputError
+from ovbench.system.errors import InputError
 
 if TYPE_CHECKING:
     from ovbench.models.meta_model import MetaModel

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from ovbench.artifacts.manifest import LayerAudit
 from ovbench.compression.schemes.base import Encoding, Footprint, Scheme
 from ovbench.compression.schemes.encoded import Encoded, round_rows
-from ovbench.errors import Cause, InputError
 from ovbench.models.sizes import Widths
-from ovbench.runtime.manifest import LayerAudit
+from ovbench.system.errors import Cause, InputError
 
 if TYPE_CHECKING:
     from ovbench.compression.schemes.observed import Observed
@@ -102,6 +102,7 @@ class Int4(FourBits):
         from ovbench.compression.schemes.nncf_4bit import compress_group
 
         encoded: dict[Slot, Encoded] = {}
+        methods = self.model_dump(include={"awq", "scale_estimation", "gptq"})
         for group in groups if groups[0][0] is not model.head else ():
             if model.source.synthetic:
                 smooth = _random(group[0]).uniform(0.9, 1.1, group[0].inputs).astype(np.float32)
@@ -110,7 +111,14 @@ class Int4(FourBits):
                 tokens = observed.tokens(group) if observed and self.needs_text else None
                 size = 2 if group[0].stack else len(group)  # One expert at a time, for the memory's sake.
                 for start in range(0, len(group), size):
-                    encoded |= compress_group(group[start : start + size], tokens, self)
+                    encoded |= compress_group(
+                        group[start : start + size],
+                        tokens,
+                        SAMPLES,
+                        self.block_type,
+                        self.group_size,
+                        **methods,
+                    )
         return Encoding(encoded, {})
 
 
@@ -125,6 +133,6 @@ class Nf4(Int4):
 
 
 def _random(slot: Slot) -> np.random.Generator:
-    from ovbench.sources.synthetic import seed_of
+    from ovbench.models.synthetic import seed_of
 
     return np.random.default_rng(seed_of(slot.name))

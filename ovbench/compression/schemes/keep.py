@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from ovbench.artifacts.manifest import LayerAudit
 from ovbench.compression.schemes.base import Scheme
 from ovbench.compression.schemes.encoded import PER_TOKEN, Encoded, InputQuantizer, round_rows
 from ovbench.compression.schemes.floats import Bf16, Fp16
+from ovbench.models.quantized.checkpoint import QuantizedCheckpoint
+from ovbench.models.quantized.integers import Integers
 from ovbench.models.sizes import Widths
-from ovbench.runtime.manifest import LayerAudit
-from ovbench.sources.quantized.checkpoint import QuantizedCheckpoint
-from ovbench.sources.quantized.integers import Integers
 
 if TYPE_CHECKING:
     from ovbench.models.meta_model import MetaModel

@@ -8,16 +8,20 @@ import openvino as ov
 import openvino.opset13 as ops
 from nncf.quantization import advanced_parameters as advanced
 
+from ovbench.artifacts.ir_writer import unpack_codes
 from ovbench.compression.schemes.encoded import Encoded
-from ovbench.compression.schemes.four_bit import SAMPLES, Int4
 from ovbench.models.slots import Group, Slot
-from ovbench.runtime.ir_writer import unpack_codes
 
 nncf.set_log_level(logging.ERROR)
 
 
-def compress_group(group: Group, tokens: np.ndarray | None, settings: Int4) -> dict[Slot, Encoded]:
-    """The layers go in as one matrix, so that they share AWQ's factors for their input."""
+def compress_group(
+    group: Group, tokens: np.ndarray | None, samples: int, block_type: str, group_size: int, **methods: bool
+) -> dict[Slot, Encoded]:
+    """The layers go in as one matrix, so that they share AWQ's factors for their input.
+
+    `methods` are NNCF's switches for what it learns from the tokens.
+    """
     x = ops.parameter([1, -1, group[0].inputs], np.float32)
     # AWQ takes only layers that follow an activation function. This one changes nothing.
     activated = ops.prelu(x, np.ones(1, np.float32))
@@ -27,23 +31,21 @@ def compress_group(group: Group, tokens: np.ndarray | None, settings: Int4) -> d
     )
     options = {}
     if tokens is not None:
-        count = min(SAMPLES, len(tokens))
-        used = tokens[: len(tokens) // count * count] if settings.gptq else tokens[:count]
+        count = min(samples, len(tokens))
+        used = tokens[: len(tokens) // count * count] if methods["gptq"] else tokens[:count]
         options = {
             "dataset": nncf.Dataset(list(used.reshape(count, 1, -1, used.shape[1]))),
             "subset_size": count,
-            "awq": settings.awq,
-            "scale_estimation": settings.scale_estimation,
-            "gptq": settings.gptq,
+            **methods,
             "advanced_parameters": advanced.AdvancedCompressionParameters(
                 awq_params=advanced.AdvancedAWQParameters(subset_size=count),
                 scale_estimation_params=advanced.AdvancedScaleEstimationParameters(subset_size=count),
                 gptq_params=advanced.AdvancedGPTQParameters(subset_size=count),
             ),
         }
-    mode = {"nf4": "NF4", "i4": "INT4_SYM", "u4": "INT4_ASYM"}[settings.block_type]
+    mode = {"nf4": "NF4", "i4": "INT4_SYM", "u4": "INT4_ASYM"}[block_type]
     compressed = nncf.compress_weights(
-        model, mode=nncf.CompressWeightsMode[mode], group_size=settings.group_size, all_layers=True, **options
+        model, mode=nncf.CompressWeightsMode[mode], group_size=group_size, all_layers=True, **options
     )
     whole = _read_layer(next(node for node in compressed.get_ops() if node.get_type_name() == "MatMul"))
     ends = np.cumsum([slot.outputs for slot in group])

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from pydantic import Field
 
+from ovbench.artifacts.manifest import LARGEST_SAFE_INTEGER, Audit
 from ovbench.compression.schemes.base import LOGIT_COPIES, Encoding, Footprint, Scheme
 from ovbench.compression.schemes.encoded import PER_TOKEN, Encoded, InputQuantizer, round_rows
 from ovbench.models.sizes import Widths
-from ovbench.runtime.manifest import LARGEST_SAFE_INTEGER, Audit
-from ovbench.sources.yaml_files import Fraction
+from ovbench.system.yaml_files import Fraction
 
 if TYPE_CHECKING:
     from ovbench.compression.schemes.observed import Observed

@@ -8,28 +8,28 @@ from pathlib import Path
 
 import numpy as np
 
+from ovbench.artifacts.llama.contents import Contents, read_contents
+from ovbench.artifacts.llama.gguf_file import RECORD_FILE, WITHOUT_IMATRIX, GgufRecord, own_files_in
+from ovbench.artifacts.llama.library import failure, llama, this_build
+from ovbench.artifacts.locks import unused
+from ovbench.artifacts.manifest import TextRecord
+from ovbench.artifacts.variant import SWEEP_MARK
 from ovbench.compression.plan import source_record
 from ovbench.compression.settings import Building
-from ovbench.compression.to_gguf.types import BITS, FLOAT_TYPES, WITHOUT_IMATRIX
-from ovbench.errors import InputError
+from ovbench.compression.to_gguf.types import BITS, FLOAT_TYPES
 from ovbench.models.sizes import Sizes, Widths, require_plausible
-from ovbench.runtime.llama.contents import Contents, read_contents
-from ovbench.runtime.llama.gguf_file import RECORD_FILE, GgufRecord, own_files_in
-from ovbench.runtime.llama.library import failure, llama, this_build
-from ovbench.runtime.locks import unused
-from ovbench.runtime.manifest import TextRecord
-from ovbench.runtime.variant import SWEEP_MARK
-from ovbench.sources.chats import calibration_text
-from ovbench.sources.description import description_checksums, has_tokenizer
-from ovbench.sources.source import Source
-from ovbench.sources.text import Text
+from ovbench.models.source import Source
 from ovbench.system.checksums import checksum
 from ovbench.system.child import call_in_child, importing
 from ovbench.system.console import say
+from ovbench.system.errors import InputError
 from ovbench.system.files import hash_json, write_atomically
 from ovbench.system.machine import require_disk, usable_cpus
+from ovbench.system.model_files import description_checksums, has_tokenizer
 from ovbench.system.ownership import staged_folder
 from ovbench.system.scratch import scratch_folder
+from ovbench.text.chats import calibration_text
+from ovbench.text.corpus import Text
 
 _QUANTIZED_FROM = "F16"
 

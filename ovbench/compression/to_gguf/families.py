@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ovbench.errors import InputError
+from ovbench.system.errors import InputError
 
 _CONVERTER = "Convert it with llama.cpp's convert_hf_to_gguf.py, and give the .gguf file as a TARGET."
 _TANH_GELUS = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast")

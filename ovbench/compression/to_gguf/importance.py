@@ -11,9 +11,9 @@ from ovbench.models.activations import Activations
 from ovbench.models.config import context_limit
 from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import sum_over_inputs
-from ovbench.sources.text import Text, tokenize
-from ovbench.sources.tokenizer import load_tokenizer
 from ovbench.system.console import Progress
+from ovbench.text.corpus import Text, tokenize
+from ovbench.text.tokenizer import load_tokenizer
 
 
 @torch.no_grad()

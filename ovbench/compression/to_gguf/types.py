@@ -5,7 +5,6 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 FLOAT_TYPES = ("F32", "F16", "BF16")
-WITHOUT_IMATRIX = (*FLOAT_TYPES, "Q8_0")  # llama.cpp would not read one.
 USUAL_TYPES = ("Q8_0", "Q4_0")
 # Roughly, for a weight, with the layers that llama.cpp keeps wider.
 BITS = {

@@ -13,9 +13,9 @@ from typing import Any
 
 import gguf
 
-from ovbench.runtime.llama.tokenizer import GgufTokenizer
-from ovbench.sources.tokenizer import PROBE, adds_bos
+from ovbench.artifacts.llama.tokenizer import GgufTokenizer
 from ovbench.system.scratch import scratch_folder
+from ovbench.text.tokenizer import PROBE, adds_bos
 
 _SPLITTERS = ("gpt-2", "smollm", "qwen2", "llama-bpe", "tekken")
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")

@@ -10,17 +10,17 @@ import gguf
 import numpy as np
 import torch
 
+from ovbench.artifacts.llama.contents import SYNTHETIC_KEY
 from ovbench.compression.to_gguf.families import FAMILIES
 from ovbench.compression.to_gguf.vocabulary import Vocabulary, find_vocabulary
-from ovbench.errors import InputError
 from ovbench.models.architecture import DTYPES
 from ovbench.models.meta_model import MetaModel, open_weights
 from ovbench.models.slots import Slot
-from ovbench.runtime.llama.contents import SYNTHETIC_KEY
-from ovbench.sources.description import has_tokenizer
-from ovbench.sources.source import Source
-from ovbench.sources.tokenizer import load_tokenizer
+from ovbench.models.source import Source
 from ovbench.system.console import Progress, warn
+from ovbench.system.errors import InputError
+from ovbench.system.model_files import has_tokenizer
+from ovbench.text.tokenizer import load_tokenizer
 
 
 class _Tensor(NamedTuple):

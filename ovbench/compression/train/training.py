@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ovbench.errors import OvbenchError
 from ovbench.models.slots import Slot, sum_over_inputs, tapped
+from ovbench.system.errors import OvbenchError
 
 PROBE_WINDOWS = 4  # That show the size of each input.
 _WARM_UP = 0.05

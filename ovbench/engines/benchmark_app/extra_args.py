@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ovbench.errors import InputError
+from ovbench.system.errors import InputError
 
 _LONG_NAMES = {
     "--paths_to_input": "-i", "--path_to_model": "-m", "--target_device": "-d", "--batch_size": "-b",
@@ -27,8 +27,6 @@ _REFUSED = {
 }
 _TAKES_PATH = {"-report_folder", "-exec_graph_path", "-dump_config", "-cdir", "-extensions"}
 DURATION = {"-t", "-niter"}
-# A decode sequence is true only when one request runs it exactly once.
-BREAKS_SEQUENCE = DURATION | {"-api", "-nireq", "-inference_only", "-max_irate"}
 NEEDS_WHOLE_RUN = DURATION | {
     "-max_irate", "-report_type", "-report_folder", "-json_stats", "-exec_graph_path", "-dump_config", "-pc",
     "-pcsort",

@@ -1,1 +1,1 @@
-"""Continuous batching in OpenVINO GenAI, for the workload `serve`."""
+"""OpenVINO GenAI's continuous batching, which an export runs on."""

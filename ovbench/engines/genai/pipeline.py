@@ -1,4 +1,4 @@
-"""GenAI's pipeline, as a server that `Traffic` drives."""
+"""GenAI's pipeline, which is stepped one pass at a time."""
 
 import os
 import time
@@ -9,11 +9,11 @@ import numpy as np
 import openvino as ov
 import openvino_genai as genai
 
-from ovbench.engines.genai.traffic import Ask, Event
-from ovbench.errors import summarize
-from ovbench.runtime.batching import write_batching_graph
-from ovbench.runtime.ir import read_ir
-from ovbench.runtime.variant import MODEL_XML
+from ovbench.artifacts.batching import write_batching_graph
+from ovbench.artifacts.ir import read_ir
+from ovbench.artifacts.variant import MODEL_XML
+from ovbench.engines.serving.traffic import Ask, Event
+from ovbench.system.errors import summarize
 from ovbench.system.scratch import scratch_folder
 
 _DROPPED = "GenAI dropped it, as it does not fit the cache. Raise --cache-size."
@@ -49,16 +49,16 @@ class Pipeline:
             tokens = ov.Tensor(np.array([ask.prompt], np.int64))
             self._handles[request] = self._pipeline.add_request(request, tokens, greedy)
         except RuntimeError as error:
-            self._refused.append(Event(request, 0, True, f"GenAI refused it: {summarize(error)}"))
+            self._refused.append(Event(request, [], True, f"GenAI refused it: {summarize(error)}"))
 
     def step(self) -> list[Event]:
         events, self._refused = self._refused, []
         if self._handles:
             self._pipeline.step()
         for request, handle in list(self._handles.items()):
-            tokens, status = 0, handle.get_status()
+            tokens, status = list[int](), handle.get_status()
             while handle.can_read():
-                tokens += sum(len(output.generated_ids) for output in handle.read().values())
+                tokens += (token for output in handle.read().values() for token in output.generated_ids)
             if status != genai.GenerationStatus.RUNNING:
                 del self._handles[request]
                 events.append(
@@ -70,8 +70,8 @@ class Pipeline:
                 events.append(Event(request, tokens))
         return events
 
-    def close(self) -> None:
-        """GenAI would report the requests that are still in flight as leaked memory."""
+    def cancel_all(self) -> None:
+        """At the end, GenAI would report the requests that are still in flight as leaked memory."""
         for handle in self._handles.values():
             handle.cancel()
         self._handles.clear()

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ovbench.engines.llama_cpp.generator import LlamaGenerator, Shape
+from ovbench.engines.llama_cpp.context import Shape
+from ovbench.engines.llama_cpp.generator import LlamaGenerator
 from ovbench.engines.looping import wall_clock
 
 _PIECES = 4  # Of the prompt. The two ways take turns, so that drift hits both.
@@ -32,12 +33,12 @@ def flash_speedups(model: Any, shape: Shape, prompt: np.ndarray) -> dict[str, fl
         return plain / flash
 
     def over_a_token() -> float:
-        for rewind in rewinds:
+        for rewind in filter(None, rewinds):
             rewind()
         return wall_clock(both[0].decode) / wall_clock(both[1].decode)
 
     prefill = _median_of(over_a_prompt, 1, _MOST_PROMPTS)
-    rewinds = [generator.rewinder() for generator in both]
+    rewinds = [generator.rewinder() for generator in both]  # A state that cannot be trimmed goes on.
     return {"prefill": prefill, "decode": _median_of(over_a_token, _LEAST_TOKENS, _MOST_TOKENS)}
 
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from ovbench.artifacts.llama.contents import whole_name
+from ovbench.artifacts.llama.gguf_file import GgufFile
 from ovbench.engines.commands import Argument, Command, Figure, Program
 from ovbench.results.schema import Case
-from ovbench.runtime.llama.contents import whole_name
-from ovbench.runtime.llama.gguf_file import GgufFile
 from ovbench.system.files import relative_path
 
 _REMEDY = "It comes with llama.cpp, not with llama-cpp-python."
@@ -20,7 +20,7 @@ def bench_commands(case: Case, file: GgufFile, folder: Path) -> tuple[Program, l
         ["-m", _without_commas(file, folder)],
         ["-t", str(case.threads)],
         ["-ctk", str(case.kv_dtype), "-ctv", str(case.kv_dtype)],
-        ["-fa", "1" if case.attention == "flash" else "0"],
+        ["-fa", "1" if case.runtime.attention == "flash" else "0"],
         ["-ngl", "0", "-dev", "none"],
     ]
     if case.batch > 1:
@@ -61,5 +61,6 @@ def _without_commas(file: GgufFile, folder: Path) -> Argument:
         return file.path
     links = [folder / f"model{part.name.removeprefix(whole_name(part))}" for part in file.parts]
     for link, part in zip(links, file.parts, strict=True):
+        link.unlink(missing_ok=True)
         link.symlink_to(relative_path(part, folder))
     return links[0].name

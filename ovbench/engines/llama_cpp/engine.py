@@ -4,19 +4,19 @@ import itertools
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from ovbench.compression.to_gguf import families
-from ovbench.engines.base import CacheSettings, Candidate, Engine, Job, Scored, Setup
+from ovbench.artifacts.artifact import Gguf
+from ovbench.artifacts.llama.gguf_file import GgufFile
+from ovbench.artifacts.llama.library import missing_extra
+from ovbench.engines.base import CacheSettings, Engine, Job, Scored, Setup
+from ovbench.engines.llama_cpp.context import MOST_SEQUENCES
 from ovbench.engines.llama_cpp.scored import LlamaModel
-from ovbench.engines.llama_cpp.setup import Comparisons, LlamaSetup, notes_on
-from ovbench.errors import Skipped
-from ovbench.results.schema import LLAMA_CPP, Case, Findings, Subject
-from ovbench.runtime.llama.gguf_file import GgufFile
-from ovbench.runtime.llama.library import missing_extra
-from ovbench.settings import Flag, Keyword, Several
+from ovbench.engines.llama_cpp.setup import Comparisons, LlamaServingSetup, LlamaSetup, notes_on
+from ovbench.results.schema import LLAMA_CPP, Case, Findings, Kind
+from ovbench.system.errors import Skipped
+from ovbench.system.settings import Flag, Keyword, Several
 
 CACHE_TYPES = {"u8": "q8_0", "u4": "q4_0"}
 _ATTENTIONS = {"on": "flash", "off": "plain"}
-_MOST_SEQUENCES = 256
 
 
 class LlamaCppSettings(CacheSettings):
@@ -26,17 +26,18 @@ class LlamaCppSettings(CacheSettings):
     ] = None
 
 
-class LlamaCpp(Engine):
+class LlamaCpp(Engine[Gguf]):
     name = LLAMA_CPP
     settings_type = LlamaCppSettings
     settings: LlamaCppSettings
-    runs = "gguf"
+    runs = Gguf
+    kinds = tuple(Kind)
 
     def __init__(self, settings: LlamaCppSettings) -> None:
         super().__init__(settings)
         self._comparisons: Comparisons = {}
 
-    def variations(self, asked: Case, candidate: Candidate) -> Iterator[dict[str, Any]]:
+    def variations(self, asked: Case, artifact: Gguf) -> Iterator[dict[str, Any]]:
         """It passes f32 between its layers, whatever their type."""
         settings = self.settings
         if not asked.workload:
@@ -50,32 +51,29 @@ class LlamaCpp(Engine):
                 "hint": "latency",
             }
 
-    def refusal(self, case: Case, candidate: Candidate) -> str | None:
-        if (case.batch or 1) > _MOST_SEQUENCES:
-            return f"llama.cpp runs at most {_MOST_SEQUENCES} sequences at once. Use a smaller --batch."
-        if case.attention == "plain" and case.kv_dtype in CACHE_TYPES.values():
+    def refusal(self, case: Case, artifact: Gguf) -> str | None:
+        if (case.batch or 1) > MOST_SEQUENCES:
+            return f"llama.cpp runs at most {MOST_SEQUENCES} sequences at once. Use a smaller --batch."
+        if case.runtime.attention == "plain" and case.kv_dtype in CACHE_TYPES.values():
             return "llama.cpp needs flash attention for a quantized cache. Leave out --flash-attention."
-        return None if candidate.gguf else families.refusal(candidate.config)
+        return None
 
     def machine_refusal(self, case: Case) -> str | None:
         return missing_extra()
 
-    def subject(self, case: Case, candidate: Candidate) -> Subject:
-        unmade = Subject(path="", fingerprint="", synthetic=candidate.synthetic)
-        return candidate.gguf.subject() if candidate.gguf else unmade
+    def set_up(self, job: Job[Gguf]) -> Setup[Gguf]:
+        setup = LlamaServingSetup if job.case.kind is Kind.LOAD else LlamaSetup
+        return setup(job, _file_of(job), self._comparisons)
 
-    def set_up(self, job: Job) -> Setup:
-        return LlamaSetup(job, _file_of(job), self._comparisons)
-
-    def scored(self, job: Job, *, generates: bool) -> tuple[Scored, Findings]:
+    def scored(self, job: Job[Gguf], *, generates: bool) -> tuple[Scored, Findings]:
         file = _file_of(job)
         if generates:
             raise Skipped("ovbench runs lm-eval's tasks in OpenVINO and PyTorch only. Score perplexity here.")
         return LlamaModel(job.case, file.path, file.tokenizer), Findings(case=job.case, notes=notes_on(file))
 
 
-def _file_of(job: Job) -> GgufFile:
-    if not job.candidate.gguf:
+def _file_of(job: Job[Gguf]) -> GgufFile:
+    if not job.artifact.file:
         raise Skipped(str(missing_extra()))
-    job.candidate.gguf.require_sound()
-    return job.candidate.gguf
+    job.artifact.file.require_sound()
+    return job.artifact.file

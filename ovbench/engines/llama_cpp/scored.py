@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ovbench.artifacts.llama.library import load_model
 from ovbench.engines.base import Logits
-from ovbench.engines.llama_cpp.generator import LlamaGenerator, Shape
+from ovbench.engines.llama_cpp.context import Shape
+from ovbench.engines.llama_cpp.generator import LlamaGenerator
 from ovbench.results.schema import Case
-from ovbench.runtime.llama.library import load_model
 
 _CACHE_STEP = 256  # llama.cpp rounds its cache up to this.
 

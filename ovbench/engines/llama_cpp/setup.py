@@ -1,23 +1,22 @@
 """A GGUF file on its way to being timed, at llama.cpp's best settings."""
 
-import sys
-from collections.abc import Hashable
+import contextlib
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from ovbench.compression.to_gguf.types import WITHOUT_IMATRIX
+from ovbench.artifacts.artifact import Gguf
+from ovbench.artifacts.llama.gguf_file import WITHOUT_IMATRIX, GgufFile
 from ovbench.engines.base import Job, Setup
-from ovbench.engines.commands import Command, Script
+from ovbench.engines.commands import PYTHON, Command, Script, Values, engine_command
 from ovbench.engines.llama_cpp.attention import is_flash_faster
 from ovbench.engines.llama_cpp.bench_script import bench_commands
-from ovbench.engines.looping import PYTHON, Remote, Values, loop_command, remote_session
-from ovbench.errors import Skipped
-from ovbench.models.sizes import Sizes, cache_bytes, memory_to_run
-from ovbench.results.schema import Note, Phase
-from ovbench.runtime.llama.gguf_file import GgufFile
-from ovbench.system.console import format_bytes, say
+from ovbench.engines.llama_cpp.context import MOST_SEQUENCES
+from ovbench.engines.sessions import Remote
+from ovbench.models.sizes import Sizes, activation_bytes, cache_bytes, memory_to_run
+from ovbench.results.schema import Case, Kind, Note
+from ovbench.system.console import say
 from ovbench.system.files import hash_json, preload
-from ovbench.system.machine import available_memory
 
 Comparisons = dict[Hashable, dict[str, float]]  # Flash attention's speed-ups, by the work.
 
@@ -42,61 +41,65 @@ def notes_on(file: GgufFile) -> list[Note]:
     return notes
 
 
-class LlamaSetup(Setup):
-    def __init__(self, job: Job, file: GgufFile, comparisons: Comparisons) -> None:
+class LlamaSetup(Setup[Gguf]):
+    def __init__(self, job: Job[Gguf], file: GgufFile, comparisons: Comparisons) -> None:
         super().__init__(job)
         self._file, self._comparisons = file, comparisons
         sizes = Sizes.of(file.contents.config)
         self._cached_values = sizes.cached_values if sizes else 0
 
-    def prepare(self) -> Script:
+    def prepare(self) -> None:
         case, contents, executed = self.job.case, self._file.contents, self.findings.executed
-        needed = memory_to_run(contents.weight_bytes or 0, contents.config, case)
-        if needed > (available := available_memory()):
-            raise Skipped(
-                f"Its weights and cache need about {format_bytes(needed)}, and {format_bytes(available)} "
-                "of memory is available. Free some, or use a smaller type, --batch or --context."
-            )
+        self._require_memory(self._model_bytes())
         self.job.folder.mkdir(parents=True, exist_ok=True)
         self.findings.notes += notes_on(self._file)
-        self.findings.correct(attention=case.attention or self._choose_attention())
+        self.findings.correct(attention=case.runtime.attention or self._choose_attention())
         executed.weight_types, executed.int8_share = list(contents.linear_types), contents.int8_share
         if self._cached_values and case.batch and case.context and case.new_tokens:
             midway = case.batch * (case.context + case.new_tokens // 2)
             cache = cache_bytes(self._cached_values, midway, case.kv_dtype)
             executed.bytes_per_pass = contents.bytes_a_token + cache
+
+    def script(self) -> Script:
         program, commands = bench_commands(self.findings.case, self._file, self.job.folder)
-        return Script(program, commands, gguf=self._file, otherwise=Script(PYTHON, [self._command()]))
+        alone = Script(PYTHON, [self._command(self.findings.case, {})])
+        return Script(program, commands, gguf=self._file, otherwise=alone)
 
     def memory_needed(self) -> int:
         """Repacking copies the weights, and a piece of the prompt has room for all its logits."""
-        contents = self._file.contents
-        buffers = _RUNTIME_BYTES + _BYTES_A_LOGIT * contents.config.get("vocab_size", 0)
-        return buffers + memory_to_run(contents.weight_bytes or 0, contents.config, self.job.case)
+        return _RUNTIME_BYTES + _BYTES_A_LOGIT * (self.job.artifact.vocabulary or 0) + self._model_bytes()
 
-    def open(self, phase: Phase | None = None) -> AbstractContextManager[Remote]:
-        return self._start(self._command({"--rewind": phase == "decode"}))
+    def open(self) -> AbstractContextManager[Remote]:
+        return self._run(self.findings.case, {})
 
     def take_report(self, report: dict[str, Any]) -> None:
         case, executed = self.findings.case, self.findings.executed
         executed.engine_version, executed.engine_isa = report["build"]["version"], report["build"]["isa"]
         executed.properties["repacked"] = report["repacked"]
         self.findings.note(
-            f"{executed.engine_version} ran with {case.attention} attention and a cache in {case.kv_dtype}.",
+            f"{executed.engine_version} ran with {case.runtime.attention} attention "
+            f"and a cache in {case.kv_dtype}.",
             "method",
         )
 
+    def _model_bytes(self) -> int:
+        return memory_to_run(self._file.contents.weight_bytes or 0, self._file.contents.config, self.job.case)
+
+    def _trial_case(self) -> Case:
+        """The work on which flash attention is tried."""
+        return self.job.case
+
     def _choose_attention(self) -> str:
-        case = self.job.case
+        case = self._trial_case()
         if str(case.kv_dtype).startswith("q"):
             return "flash"  # Only that reads quantized values.
         work = (case.without_variant(), hash_json(self._file.contents.config))
         if work not in self._comparisons:
             say(f"Trying llama.cpp with and without flash attention for {case.workload} ...")
-            with self._start(self._command({"--flash-attention": "compare"})) as session:
+            with self._run(case, {"--flash-attention": "compare"}) as session:
                 self._comparisons[work] = session.worker.call("report")
         found = self._comparisons[work]
-        speedups = found if case.workload == "generate" else {"step": found["decode"]}
+        speedups = found if case.kind is Kind.GENERATION else {"step": found["decode"]}
         self.findings.executed.properties["flash_attention_speedups"] = speedups
         is_flash = is_flash_faster(speedups)
         for phase, speedup in speedups.items():
@@ -107,19 +110,64 @@ class LlamaSetup(Setup):
                 )
         return "flash" if is_flash else "plain"
 
-    def _start(self, command: Command) -> AbstractContextManager[Remote]:
+    def _run(self, case: Case, more: Values) -> AbstractContextManager[Remote]:
         for part in self._file.parts:
             preload(part)
-        words = self.job.command(sys.executable, *command.arguments(self.job.folder))
-        return remote_session("llama.cpp", words, self.job.folder)
+        return self._start("llama.cpp", self._command(case, more))
 
-    def _command(self, more: Values | None = None) -> Command:
-        case = self.findings.case
+    def _command(self, case: Case, more: Values) -> Command:
         values: Values = {
             "--model": self._file.path,
             "--threads": case.threads,
             "--cache-type": case.kv_dtype,
-            "--flash-attention": "on" if case.attention == "flash" else "off",
-            **(more or {}),
+            "--flash-attention": "on" if case.runtime.attention == "flash" else "off",
+            **more,
         }
-        return loop_command("llama_cpp", case, self.job.seconds, values)
+        return engine_command("llama_cpp", case, self.job.seconds, values)
+
+
+class LlamaServingSetup(LlamaSetup):
+    def prepare(self) -> None:
+        self._plan_load()
+        super().prepare()
+
+    def script(self) -> Script:
+        command = self._command(self.findings.case, {**self.load.script_flags(), **self._slot_flags()})
+        return Script(PYTHON, [command], gguf=self._file)
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[Remote]:
+        with (
+            self.load.session_flags() as flags,
+            self._run(self.findings.case, {**flags, **self._slot_flags()}) as session,
+        ):
+            yield session
+
+    @property
+    def _slot_bytes(self) -> int:
+        return cache_bytes(self._cached_values, max(self.load.lengths), self.job.case.kv_dtype)
+
+    @property
+    def _slots(self) -> int:
+        """Further requests wait for one."""
+        gigabytes = self.job.case.work.cache_size
+        fitting = (
+            int(gigabytes * 1e9 / self._slot_bytes) if gigabytes and self._slot_bytes else MOST_SEQUENCES
+        )
+        return max(1, min(self.load.in_flight, fitting, MOST_SEQUENCES))
+
+    def _slot_flags(self) -> Values:
+        return {"--slots": self._slots, "--slot-tokens": max(self.load.lengths)}
+
+    def _model_bytes(self) -> int:
+        contents = self._file.contents
+        activations = activation_bytes(contents.config, self.load.batched_tokens, self._slots)
+        return (contents.weight_bytes or 0) + self._slots * self._slot_bytes + activations
+
+    def _trial_case(self) -> Case:
+        """One average request."""
+        lengths = {
+            "context": round(self.load.prompt_tokens),
+            "new_tokens": max(2, round(self.load.new_tokens)),
+        }
+        return self.job.case.with_work({"users": None, "rate": None, "batch": 1, **lengths})

@@ -1,80 +1,65 @@
-"""Times a variant in ovbench's own generation loop."""
+"""Times a variant's own graphs in ovbench's loop, without GenAI."""
 
-import sys
 from contextlib import AbstractContextManager
 
+from ovbench.artifacts.artifact import Variants
+from ovbench.artifacts.graph_set import suits
+from ovbench.artifacts.ir import IR
 from ovbench.engines.base import Job, Setup
-from ovbench.engines.commands import Command, Script
-from ovbench.engines.looping import PYTHON, Remote, Values, loop_command, remote_session
+from ovbench.engines.benchmark_app.shapes import step_group
+from ovbench.engines.commands import PYTHON, Command, Script, engine_command
 from ovbench.engines.openvino.family import OpenVinoFamily
-from ovbench.engines.openvino.setup import CONFIG_FILE, VariantSetup
-from ovbench.engines.shapes import step_group
-from ovbench.errors import InputError
-from ovbench.results.schema import Case, Phase
-from ovbench.runtime.graph_set import suits
-from ovbench.runtime.ir import IR
+from ovbench.engines.openvino.setup import VariantSetup
+from ovbench.engines.sessions import Remote, Session
+from ovbench.results.schema import Kind
+from ovbench.system.errors import Skipped
 
 
 class OpenVino(OpenVinoFamily):
     name = "openvino"
     runs_hybrids = True
 
-    def set_up(self, job: Job) -> Setup:
-        return _LoopSetup(job, self.settings.int8_form)
+    def set_up(self, job: Job[Variants]) -> Setup[Variants]:
+        setup = LoopSetup(job, self.settings.int8_form)
+        if job.case.kind is Kind.GENERATION and not job.artifact.is_hybrid:
+            setup.findings.note("This is the stateful graph. --engine genai times what an export runs.")
+        return setup
 
 
-class _LoopSetup(VariantSetup):
+class LoopSetup(VariantSetup):
     _prefill_graph: IR | None = None  # Of a hybrid.
 
-    def probe(self) -> None:
-        short = self._case.model_copy(update={"context": 2, "new_tokens": self._case.new_tokens and 4})
-        with self._start(self._command(short)) as session:
-            self.learn_from(session)
-
-    def open(self, phase: Phase | None = None) -> AbstractContextManager[Remote]:
+    def open(self) -> AbstractContextManager[Remote]:
         self._preload()
-        rewinds = phase == "decode" and self._can_set_cache
-        return self._start(self._command(self._case, rewinds=rewinds))
+        return self._start("The OpenVINO loop", self._command())
 
-    def _start(self, command: Command) -> AbstractContextManager[Remote]:
-        words = self.job.command(sys.executable, *command.arguments(self.job.folder))
-        return remote_session("The OpenVINO loop", words, self.job.folder)
+    def script(self) -> Script:
+        return Script(PYTHON, [self._command()], self.job.artifact.parts)
 
-    def _plan(self) -> Script:
-        case, variants = self._case, self.job.candidate.variants
-        if case.hint != "latency" or (case.streams or 1) > 1:
-            raise InputError("The loop runs one request. Use --batch, or --engine benchmark_app for streams.")
-        self._graph = self._graph_set.graph("stored" if case.workload == "step" else "stateful")
-        if case.workload == "step":
+    def learn_from(self, session: Session) -> None:
+        self._ask_for_kernels(session)
+        super().learn_from(session)
+
+    def _plan(self) -> None:
+        case = self._case
+        self._require_one_stream()
+        graph = self._graph_set.graph("stored" if case.kind is Kind.STEP else "stateful")
+        if case.kind is Kind.STEP:
             assert case.batch and case.context
-            step_group(self._graph, case.batch, case.context)
-            self.findings.correct(kv_dtype=self._graph.cache[0].element_type)
-        for prefiller in variants[:-1]:
+            step_group(graph, case.batch, case.context)
+            self.findings.correct(kv_dtype=graph.cache[0].element_type)
+        for prefiller in self.job.artifact.parts[:-1]:
             kernel = case.kernel if suits(prefiller, case.kernel) else "stock"
             self._prefill_graph = self._open_graphs(prefiller, kernel).graph("stateful")
-            if set(self._prefill_graph.states) != set(self._graph.states):
-                raise InputError("Its two variants have different caches. Build both from one model.")
+            if set(self._prefill_graph.states) != set(graph.states):
+                raise Skipped("Its two variants have different caches. Build both from one model.")
             self._note(
                 f"{prefiller.name} ran the prompt, "
                 f"and handed its cache to {self._variant.name} within the first decoded token."
             )
-        self._require_memory_for(*filter(None, (self._graph, self._prefill_graph)))
-        return Script(PYTHON, [self._command(case)], variants)
+        self._use_graphs(graph, *filter(None, [self._prefill_graph]))
+        self._require_memory(self._memory_beside(self.findings.weight_bytes or 0))
 
-    def _plugin_config(self) -> dict[str, str]:
-        return super()._plugin_config() | {
-            "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": str(self._case.inference_precision),
-        }
-
-    def _command(self, case: Case, *, rewinds: bool = False) -> Command:
-        library = self._graph_set.library
-        values: Values = {
-            "--model": self._graph.xml,
-            "--prefill-model": self._prefill_graph.xml if self._prefill_graph else None,
-            "--config": CONFIG_FILE,
-            "--vocabulary": self._variant.vocabulary or 2,
-            "--extension": self.job.folder / library.name if library else None,
-            "--rewind": rewinds,
-        }
-        return loop_command("openvino", case, self.job.seconds, values)
+    def _command(self) -> Command:
+        hybrid = {"--prefill-model": self._prefill_graph.xml if self._prefill_graph else None}
+        return engine_command("openvino", self._case, self.job.seconds, {**self._model_flags(), **hybrid})

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from ovbench.engines.base import CacheSettings, Candidate, Engine, Job, Scored
+from ovbench.artifacts.artifact import Variants
+from ovbench.artifacts.graph_set import KERNELS, NEEDS, GraphSet
+from ovbench.engines.base import CacheSettings, Engine, Job, Scored
 from ovbench.engines.openvino.precision import AUTO, automatic_precision
 from ovbench.engines.openvino.scored import OpenVinoModel
-from ovbench.errors import InputError
-from ovbench.results.schema import Case, Executed, Findings
-from ovbench.runtime.graph_set import KERNELS, NEEDS, GraphSet
-from ovbench.settings import Flag, Keyword, Processors, Several
+from ovbench.results.schema import Case, Executed, Findings, Kind
+from ovbench.system.errors import InputError
 from ovbench.system.files import read_json_object
+from ovbench.system.settings import Flag, Keyword, Processors, Several
 
 
 class OpenVinoSettings(CacheSettings):
@@ -39,7 +40,11 @@ class OpenVinoSettings(CacheSettings):
     ] = None
     int8_form: Annotated[
         Keyword[Literal["matmul", "convolution"]] | None,
-        Flag("FORM", "matmul or convolution, for generate.  [default: convolution on CPUs with AVX2 alone]"),
+        Flag(
+            "FORM",
+            "matmul or convolution, for int8 layers.  [default: convolution on CPUs with AVX2 alone]",
+            scores=True,
+        ),
     ] = None
     hint: Annotated[
         Keyword[Literal["latency", "throughput"]] | None,
@@ -55,16 +60,16 @@ class OpenVinoSettings(CacheSettings):
         return _read_plugin_config(self.load_config) if self.load_config else {}
 
 
-class OpenVinoFamily(Engine):
+class OpenVinoFamily(Engine[Variants]):
     settings_type = OpenVinoSettings
     settings: OpenVinoSettings
 
-    def variations(self, asked: Case, candidate: Candidate) -> Iterator[dict[str, Any]]:
+    def variations(self, asked: Case, artifact: Variants) -> Iterator[dict[str, Any]]:
         """Flags win over the user's config file, as in benchmark_app, and the file over our defaults."""
         settings, config = self.settings, self.settings.plugin_config
-        usual = "f32" if asked.workload == "step" else AUTO  # The published figures for `step` are in f32.
+        usual = "f32" if asked.kind is Kind.STEP else AUTO  # The published figures for `step` are in f32.
         precision = settings.inference_precision or config.get("INFERENCE_PRECISION_HINT", usual)
-        kernels = sorted(settings.kernel or candidate.usual_kernels, key=KERNELS.index)
+        kernels = sorted(settings.kernel or artifact.usual_kernels, key=KERNELS.index)
         load_config = json.dumps(config, sort_keys=True) if config else None
         if not asked.workload:
             scored = {"engine": "openvino", "inference_precision": precision, "load_config": load_config}
@@ -77,7 +82,7 @@ class OpenVinoFamily(Engine):
             usual_hint = config.get("PERFORMANCE_HINT", "throughput" if (streams or 1) > 1 else "latency")
             yield {
                 "kernel": kernel,
-                "kv_dtype": None if asked.workload == "step" else cache_type,  # The graph's inputs decide.
+                "kv_dtype": None if asked.kind is Kind.STEP else cache_type,  # The graph's inputs decide.
                 "inference_precision": precision,
                 "threads": asked.threads or _count(config, "INFERENCE_NUM_THREADS"),
                 "hint": settings.hint or usual_hint.lower(),
@@ -93,27 +98,35 @@ class OpenVinoFamily(Engine):
                 if (precision, case.kv_dtype) == ("bf16", "f16") and not self._names_cache
                 else case.kv_dtype
             )
-            case = case.model_copy(update={"inference_precision": precision, "kv_dtype": cache})
+            case = case.updated(inference_precision=precision, kv_dtype=cache)
         return super().settled(case)
 
     @property
     def _names_cache(self) -> bool:
         return bool(self.settings.kv_dtype or "KV_CACHE_PRECISION" in self.settings.plugin_config)
 
-    def refusal(self, case: Case, candidate: Candidate) -> str | None:
-        if candidate.is_hybrid and case.kv_dtype == "u4":
+    def refusal(self, case: Case, artifact: Variants) -> str | None:
+        if artifact.is_hybrid and case.kv_dtype == "u4":
             return "OpenVINO cannot hand over a u4 cache. Use --kv-dtype u8."
-        return None if case.kernel in candidate.possible_kernels else NEEDS[case.kernel]
+        return None if case.kernel in artifact.possible_kernels else NEEDS[case.kernel]
 
-    def scored(self, job: Job, *, generates: bool) -> tuple[Scored, Findings]:
-        (variant,) = job.candidate.variants
-        graph_set = GraphSet.open(variant, job.case.kernel, None, job.workspace.graph_cache)
-        ir = graph_set.graph("stateful" if generates or job.case.kv_dtype else "stored")
-        model = OpenVinoModel(
-            job.case, variant.folder, ir, graph_set.library, job.workspace.trust_remote_code
+    def scoring_settings(self) -> object:
+        return self.settings.int8_form
+
+    def scored(self, job: Job[Variants], *, generates: bool) -> tuple[Scored, Findings]:
+        (variant,), workspace = job.artifact.parts, job.workspace
+        graph_set = GraphSet.open(variant, job.case.kernel, self.settings.int8_form, workspace.graph_cache)
+        graph = "paged" if graph_set.is_paged else "stateful"
+        model = OpenVinoModel(job.case, graph_set, workspace.trust_remote_code)
+        findings = Findings(
+            case=job.case,
+            notes=graph_set.notes(),
+            executed=Executed(
+                kernel_path=graph_set.kernel_path, properties=model.properties | {"graph": graph}
+            ),
+            weight_bytes=graph_set.graph("stateful").bin.stat().st_size,
         )
-        executed, size = Executed(kernel_path=graph_set.kernel_path), ir.bin.stat().st_size
-        return model, Findings(case=job.case, notes=graph_set.notes(), executed=executed, weight_bytes=size)
+        return model, findings
 
 
 def _read_plugin_config(path: Path) -> dict[str, str]:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
-from ovbench.runtime.graphs import keep_last_logits
-from ovbench.runtime.inputs import Pass, input_shape, prompt_inputs
-from ovbench.runtime.ir import IR, cache_input_name, read_ir
+from ovbench.artifacts.graphs import keep_last_logits
+from ovbench.artifacts.inputs import Pass, input_shape, input_values, prompt_inputs
+from ovbench.artifacts.ir import IR, cache_input_name, read_ir
 
 
 @dataclass
@@ -40,18 +40,40 @@ class Loaded:
         return {name: tensor.data for name, tensor in tensors.items()}
 
 
+class StepRepeater:
+    """The stored graph takes its cache as inputs, so the same pass can run again and again."""
+
+    def __init__(self, model: Loaded) -> None:
+        self._model = model
+
+    def reset(self) -> None:
+        pass
+
+    def prefill(self, prompt: np.ndarray) -> None:
+        forward = Pass(len(prompt), 1, prompt.shape[1])
+        for port in self._model.ir.inputs:
+            values = input_values(port, input_shape(port, forward), prompt[:, -1:], forward.past)
+            self._model.request.set_tensor(port.name, ov.Tensor(values))
+
+    def decode(self) -> None:
+        self._model.request.infer(share_outputs=True)
+
+    def rewinder(self) -> Callable[[], None]:
+        return self.reset
+
+    def generated(self) -> list[list[int]]:
+        return []
+
+
 class OpenVinoGenerator:
     def __init__(self, decoder: Loaded, prefiller: Loaded | None = None) -> None:
         self._decoder = decoder
         self._prefiller = prefiller or decoder
         self.tokens: list[np.ndarray] = []
-        self._earlier: list[np.ndarray] = []
         self.handovers_ms: list[float] = []
 
-    @property
-    def longest(self) -> list[np.ndarray]:
-        """The tokens of this generation, or of the one before it while this one is not as far."""
-        return max(self.tokens, self._earlier, key=len)
+    def generated(self) -> list[list[int]]:
+        return np.stack(self.tokens, axis=1).tolist()
 
     def reset(self) -> None:
         self._prefiller.request.reset_state()
@@ -69,14 +91,17 @@ class OpenVinoGenerator:
         self._decoder.request.infer(share_outputs=True)
         self.tokens.append(self._decoder.request.get_tensor("logits").data[:, -1].argmax(axis=-1))
 
-    def rewinder(self) -> Callable[[], None]:
-        first = self.tokens[0]
+    def rewinder(self) -> Callable[[], None] | None:
+        """That takes the cache's shapes. OpenVINO crashes when a u4 cache is read or set."""
+        first, compiled = self.tokens[0], self._decoder.compiled
+        types = [compiled.get_property(f"{part}_CACHE_PRECISION") for part in ("KEY", "VALUE")]
+        if ov.Type.u4 in types or any(port.shape.count(None) != 2 for port in self._decoder.ir.states):
+            return None
 
         def rewind() -> None:
-            self._earlier, self._cached = self.longest, self._prompt.shape[1]
-            if (
-                self._prefiller is self._decoder
-            ):  # Otherwise the next token hands the prompt's cache over again.
+            self._cached = self._prompt.shape[1]
+            # In a hybrid, the next token hands the prompt's cache over again.
+            if self._prefiller is self._decoder:
                 self._trim_cache(self._cached - 1)
                 # The first token after a change of state makes room, which must not be timed.
                 self.tokens, self._cached = [self._prompt[:, -1]], self._cached - 1

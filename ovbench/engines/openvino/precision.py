@@ -3,8 +3,8 @@
 import functools
 import os
 
-from ovbench.errors import require_choice
 from ovbench.system.child import call_in_child
+from ovbench.system.errors import require_choice
 
 AUTO = "auto"
 

@@ -1,24 +1,23 @@
 """A variant on its way to being timed in OpenVINO: its graphs, the plugin's settings, and what really ran."""
 
-import functools
 import json
 import math
 from abc import abstractmethod
-from pathlib import Path
 from typing import Any
 
+from ovbench.artifacts.artifact import Variants
+from ovbench.artifacts.executed import SPARSE_RATE, explain_sparse_decompression, read_executed
+from ovbench.artifacts.graph_set import GraphSet
+from ovbench.artifacts.ir import IR
+from ovbench.artifacts.variant import Variant
 from ovbench.engines.base import Job, Setup
-from ovbench.engines.commands import Script
-from ovbench.engines.workloads import Session
-from ovbench.errors import InputError, Skipped
+from ovbench.engines.commands import Values
+from ovbench.engines.sessions import Session
 from ovbench.models.sizes import cache_bytes, memory_to_run
-from ovbench.runtime.executed import SPARSE_RATE, explain_sparse_decompression, read_executed
-from ovbench.runtime.graph_set import GraphSet
-from ovbench.runtime.ir import IR
-from ovbench.runtime.variant import Variant
-from ovbench.system.console import format_bytes
+from ovbench.results.schema import Kind
+from ovbench.system.errors import InputError, Skipped
 from ovbench.system.files import preload, write_atomically
-from ovbench.system.machine import available_memory, this_machine
+from ovbench.system.machine import this_machine
 from ovbench.system.scratch import scratch_folder
 
 CONFIG_FILE = "config.json"
@@ -27,26 +26,32 @@ _LEAST_BYTES_FOR_HUGE_PAGES = 50_000_000
 RUNTIME_BYTES, _REPACKED = 300_000_000, 1.05
 
 
-class VariantSetup(Setup):
+def open_graphs(job: Job[Variants], variant: Variant, kernel: str, int8_form: str | None) -> GraphSet:
+    try:
+        return GraphSet.open(variant, kernel, int8_form, job.workspace.graph_cache)
+    except InputError as error:
+        raise Skipped(str(error)) from None
+
+
+class VariantSetup(Setup[Variants]):
     _graph: IR  # That of `step`, or of decoding.
 
-    def __init__(self, job: Job, int8_form: str | None) -> None:
+    def __init__(self, job: Job[Variants], int8_form: str | None) -> None:
         super().__init__(job)
-        self._case, self._variant, self._int8_form = job.case, job.candidate.variants[-1], int8_form
+        self._case, self._variant, self._int8_form = job.case, job.artifact.parts[-1], int8_form
         self._note = self.findings.note
         self._cached_values = sum(math.prod(n or 1 for n in port.shape) for port in self._variant.ir.cache)
 
-    def prepare(self) -> Script | None:
+    def prepare(self) -> None:
         try:
             self._graph_set = self._open_graphs(self._variant, self._case.kernel)
-            script = self._plan()
+            self._plan()
         except InputError as error:
             raise Skipped(str(error)) from None
         write_atomically(self.job.folder / CONFIG_FILE, json.dumps({"CPU": self._plugin_config()}, indent=2))
         if library := self._graph_set.library:
             # A copy, so that the script outlives the cache and moves with the results.
             write_atomically(self.job.folder / library.name, library.read_bytes())
-        return script
 
     def memory_needed(self) -> int:
         """OpenVINO copies the weights into its own layout."""
@@ -57,9 +62,6 @@ class VariantSetup(Setup):
 
     def learn_from(self, session: Session) -> None:
         assert session.worker
-        with scratch_folder() as scratch:
-            session.worker.call("dump_graph", str(scratch / "executed.xml"))
-            self._take_kernels(scratch / "executed.xml", self._graph, session.report()["properties"])
         weights, huge = self.findings.weight_bytes or 0, session.worker.file_bytes_in_huge_pages()
         if (
             self._graph_set.our_kernel
@@ -71,32 +73,32 @@ class VariantSetup(Setup):
                 "That depends on its version and on the file system."
             )
 
-    @property
-    def _can_set_cache(self) -> bool:
-        """That takes its shapes. OpenVINO crashes when a u4 cache is read or set."""
-        is_known = all(port.shape.count(None) == 2 for port in self._graph.states)
-        return is_known and "u4" not in (
-            self._case.kv_dtype,
-            *json.loads(self._case.load_config or "{}").values(),
-        )
-
     @abstractmethod
-    def _plan(self) -> Script | None: ...
+    def _plan(self) -> None: ...
+
+    def _ask_for_kernels(self, session: Session) -> None:
+        assert session.worker
+        with scratch_folder() as scratch:
+            session.worker.call("dump_graph", str(scratch / "executed.xml"))
+            self._take_kernels((scratch / "executed.xml").read_text(), session.report()["properties"])
+
+    def _require_one_stream(self) -> None:
+        if self._case.runtime.hint != "latency" or (self._case.runtime.streams or 1) > 1:
+            raise Skipped(
+                "It runs one request at a time. Use --batch for more sequences at once, "
+                "or benchmark_app's `step` for streams."
+            )
 
     def _open_graphs(self, variant: Variant, kernel: str) -> GraphSet:
-        graph_set = GraphSet.open(variant, kernel, self._int8_form, self.job.workspace.graph_cache)
+        graph_set = open_graphs(self.job, variant, kernel, self._int8_form)
         self.findings.notes += graph_set.notes()
-        if self._case.workload != "step" and graph_set.int8_form == "convolution":
+        if self._case.kind is not Kind.STEP and graph_set.int8_form == "convolution":
             self._note(
                 f"For `{self._case.workload}`, its int8 layers ran as 1x1 convolutions (see --int8-form), "
                 "as `ovbench export` writes them.",
                 "method",
             )
-        if (
-            self._case.workload == "step"
-            and graph_set.int8_form == "convolution"
-            and not graph_set.our_kernel
-        ):
+        if self._case.kind is Kind.STEP and graph_set.int8_form == "convolution" and not graph_set.our_kernel:
             self._note(
                 "`step` runs its int8 layers as stored, and OpenVINO's int8 MatMul is slow on this CPU. "
                 "Judge by `generate`.",
@@ -104,16 +106,18 @@ class VariantSetup(Setup):
             )
         return graph_set
 
-    def _require_memory_for(self, *graphs: IR) -> None:
-        self._weight_files = [ir.bin for ir in graphs]
-        weights = self.findings.weight_bytes = sum(ir.bin.stat().st_size for ir in graphs)
-        needed, available = self._memory_beside(weights), available_memory()
-        if needed > available:
-            raise Skipped(
-                f"Its weights, cache and activations need about {format_bytes(needed)}, and "
-                f"{format_bytes(available)} of memory is available. "
-                "Free some, or use a smaller variant, --batch or --context."
-            )
+    def _use_graphs(self, graph: IR, *others: IR) -> None:
+        self._graph, self._weight_files = graph, [ir.bin for ir in (graph, *others)]
+        self.findings.weight_bytes = sum(path.stat().st_size for path in self._weight_files)
+
+    def _model_flags(self) -> Values:
+        library = self._graph_set.library
+        return {
+            "--model": self._graph.xml,
+            "--config": CONFIG_FILE,
+            "--vocabulary": self._variant.vocabulary or 2,
+            "--extension": self.job.folder / library.name if library else None,
+        }
 
     def _preload(self) -> None:
         for path in self._weight_files:
@@ -122,19 +126,21 @@ class VariantSetup(Setup):
     def _plugin_config(self) -> dict[str, str]:
         case, pinning, rate = self._case, self.job.pinning, self._variant.sparse_decompression_rate
         from_case = {
+            "PERFORMANCE_HINT": str(case.runtime.hint).upper(),
+            "INFERENCE_PRECISION_HINT": case.inference_precision,
             "INFERENCE_NUM_THREADS": case.threads,
             "KV_CACHE_PRECISION": case.kv_dtype,
-            "NUM_STREAMS": case.streams,
+            "NUM_STREAMS": case.runtime.streams,
             "ENABLE_HYPER_THREADING": "YES" if pinning and pinning.shares_cores else None,
         }
         return (
             ({SPARSE_RATE: str(rate)} if rate else {})
-            | json.loads(case.load_config or "{}")
+            | json.loads(case.runtime.load_config or "{}")
             | {key: str(value) for key, value in from_case.items() if value}
         )
 
-    def _take_kernels(self, dumped_graph: Path, ir: IR, properties: dict[str, str]) -> None:
-        audit, our_kernel = self._variant.audit, self._graph_set.our_kernel
+    def _take_kernels(self, dumped_graph: str, properties: dict[str, str]) -> None:
+        ir, audit, our_kernel = self._graph, self._variant.audit, self._graph_set.our_kernel
         executed = self.findings.executed = read_executed(dumped_graph, audit, len(ir.states), our_kernel)
         executed.int8_form = self._graph_set.int8_form if ir.stateful else "matmul"
         rate = float(properties.get(SPARSE_RATE, 1))
@@ -142,40 +148,38 @@ class VariantSetup(Setup):
             executed.sparse_decompression = explain_sparse_decompression(
                 executed, audit, rate, this_machine()
             )
-        self._linear_bytes = functools.partial(self._graph_set.linear_bytes, ir, self._case.batch or 1)
         if any(layer.experts > 1 for layer in audit.layers):
             executed.active_bytes = self._graph_set.linear_bytes(ir)
-            if not our_kernel and "GatherMatmul" not in dumped_graph.read_text():
+            if not our_kernel and "GatherMatmul" not in dumped_graph:
                 self._note("OpenVINO ran every expert, and not only the chosen ones.")
 
     def take_report(self, report: dict[str, Any]) -> None:
         """The row must say what ran, whatever was asked for."""
         case, executed = self._case, self.findings.executed
         properties = executed.properties = report["properties"]
-        compiled: dict[str, Any] = {"streams": int(properties["NUM_STREAMS"])}
-        if case.batch and case.context and case.new_tokens:
+        precision = properties["INFERENCE_PRECISION_HINT"]
+        compiled: dict[str, Any] = {
+            "inference_precision": precision,
+            "threads": int(properties["INFERENCE_NUM_THREADS"]),
+            "hint": properties["PERFORMANCE_HINT"].lower(),
+            "streams": int(properties["NUM_STREAMS"]),
+        }
+        if case.kind is not Kind.STEP:
             types = [properties[f"{part}_CACHE_PRECISION"] for part in ("KEY", "VALUE")]
             if not executed.fused_attention:
-                types = [properties["INFERENCE_PRECISION_HINT"]] * 2
+                types = [precision] * 2
                 self._note(
                     "OpenVINO did not fuse this graph's attention, which slows decoding. "
                     "A newer export may help."
                 )
             compiled["kv_dtype"] = "/".join(dict.fromkeys(types))
+        if case.batch and case.context and case.new_tokens:
             midway = case.batch * (case.context + case.new_tokens // 2)
-            weights = self._linear_bytes(properties["INFERENCE_PRECISION_HINT"])
+            weights = self._graph_set.linear_bytes(self._graph, case.batch, precision)
             executed.bytes_per_pass = weights + cache_bytes(self._cached_values, midway, *types)
-        self._note_emulation(properties["INFERENCE_PRECISION_HINT"])
-        self._take_properties(properties, **compiled)
-
-    def _take_properties(self, properties: dict[str, str], **compiled: object) -> None:
-        compiled |= {
-            "inference_precision": properties["INFERENCE_PRECISION_HINT"],
-            "threads": int(properties["INFERENCE_NUM_THREADS"]),
-            "hint": properties["PERFORMANCE_HINT"].lower(),
-        }
+        self._note_emulation(precision)
         for key, value in compiled.items():
-            if (asked := getattr(self._case, key)) not in (None, value):
+            if (asked := case.flat()[key]) not in (None, value):
                 self._note(f"It ran with {key} {value}, not {asked}.")
         if properties.get("PERF_COUNT") == "YES":
             self._note("Profiling was on, which slows it.")

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 
 from ovbench.engines.looping import Work, wall_clock
-from ovbench.errors import Skipped
 from ovbench.results.schema import Gpu
 from ovbench.system.energy import Meter, cpu_meter
+from ovbench.system.errors import Skipped
 from ovbench.system.gpu import gpu_cards, gpu_meter
 from ovbench.system.machine import available_memory
 

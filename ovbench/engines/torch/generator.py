@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from transformers import StaticCache, StaticLayer
 
-from ovbench.engines.looping import Work
-from ovbench.engines.workloads import WARM_STEPS
-from ovbench.errors import OvbenchError, summarize
+from ovbench.engines.looping import WARM_STEPS, Work
+from ovbench.system.errors import OvbenchError, summarize
 
 _TRIAL_STEPS = 8
 _MOST_LOGIT_ERROR = 0.05
@@ -42,12 +41,9 @@ class TorchGenerator:
         self._compiled = torch.compile(self._forward, mode="reduce-overhead") if mode == "compiled" else None
         self.cache: Any = None
         self.tokens: list[torch.Tensor] = []
-        self._earlier: list[torch.Tensor] = []
 
-    @property
-    def longest(self) -> list[torch.Tensor]:
-        """The tokens of this generation, or of the one before it while this one is not as far."""
-        return max(self.tokens, self._earlier, key=len)
+    def generated(self) -> list[list[int]]:
+        return torch.cat(self.tokens, dim=1).tolist()
 
     def reset(self) -> None:
         if self._static is not None:
@@ -70,7 +66,7 @@ class TorchGenerator:
         counters = [(tensor, tensor.clone()) for tensor in tensors if tensor.numel() == 1]
 
         def rewind() -> None:
-            self._earlier, self.tokens = self.longest, list(tokens)
+            self.tokens = list(tokens)
             for layer, state in saved:
                 vars(layer).update(state)
             for tensor, value in counters:

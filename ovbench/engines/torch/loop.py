@@ -1,20 +1,21 @@
-"""Times one round of a workload in PyTorch, and prints it as a line of JSON. Scripts run this module."""
+"""Times one round of a workload in PyTorch, and prints it as a line of JSON."""
 
 import argparse
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-from ovbench.engines.looping import Loop, loop_parser, serve_or_print
+from ovbench.engines.looping import Loop, random_prompt
+from ovbench.engines.program import asked_work, program_parser, serve_or_print
 from ovbench.engines.torch.devices import Cpu, Cuda
 from ovbench.engines.torch.generator import TorchGenerator, try_methods
-from ovbench.engines.workloads import random_prompt
-from ovbench.errors import Cause, OvbenchError
 from ovbench.models.architecture import DTYPES, instantiate, load_pretrained
-from ovbench.sources.synthetic import centre_of, spread_of
+from ovbench.models.synthetic import centre_of, spread_of
 from ovbench.system.console import format_bytes
+from ovbench.system.errors import Cause, OvbenchError
 from ovbench.system.files import read_json_object
 
 
@@ -48,26 +49,27 @@ def load_model(arguments: argparse.Namespace, device: Cpu) -> Any:
     return model
 
 
-def load(arguments: argparse.Namespace) -> Loop:
+def load(arguments: argparse.Namespace) -> Loop | SimpleNamespace:
     torch.set_grad_enabled(False)
     device = Cuda() if arguments.device == "cuda" else Cpu()
     torch.set_num_threads(arguments.threads)
     started = time.perf_counter()
     model = load_model(arguments, device)
     load_ms = 1000 * (time.perf_counter() - started)
-    prompt = random_prompt(model.config.vocab_size, arguments.batch, arguments.context)
-    capacity = arguments.context + arguments.new_tokens - 1
+    capacity = arguments.context + (arguments.new_tokens or 1) - 1
     if arguments.try_methods:
+        prompt = random_prompt(model.config.vocab_size, arguments.batch, arguments.context)
         attentions, modes = arguments.attention.split(","), arguments.mode.split(",")
-        return Loop(lambda: try_methods(model, attentions, modes, prompt, capacity, device.clock), None)
+        return SimpleNamespace(
+            report=lambda: try_methods(model, attentions, modes, prompt, capacity, device.clock)
+        )
     generator = TorchGenerator(model, arguments.attention, arguments.mode, capacity)
 
-    def report() -> dict[str, Any]:
+    def describe() -> dict[str, Any]:
         if not generator.logits.isfinite().all():
             raise OvbenchError(f"Its logits are not finite in {arguments.dtype}. Use --dtype bf16 or fp32.")
         is_graphed = device.name == "cuda" and arguments.mode == "compiled" and not _skipped_cuda_graphs()
         return {
-            "tokens": torch.cat(generator.longest, dim=1).tolist(),
             "load_ms": load_ms,
             "weight_bytes": sum(weight.nbytes for weight in model.parameters()),
             "bytes_per_pass": _bytes_per_pass(model, generator.cache, arguments.batch),
@@ -76,12 +78,8 @@ def load(arguments: argparse.Namespace) -> Loop:
             **device.facts(),
         }
 
-    loop = Loop(report, device.meter(), device.clock)
-    if arguments.workload == "generate":
-        return loop.generating(generator, prompt, arguments.new_tokens, rewinds=arguments.rewind)
-    generator.reset()
-    generator.prefill(prompt[:, :-1])
-    return loop.stepping(generator.decode, generator.rewinder())
+    work = asked_work(arguments, model.config.vocab_size)
+    return Loop(generator, *work, describe, device.meter(), device.clock)
 
 
 def _bytes_per_pass(model: Any, cache: Any, batch: int) -> int:
@@ -105,7 +103,7 @@ def _has_graph_breaks() -> bool:
 
 
 def main() -> None:
-    parser = loop_parser(__doc__)
+    parser = program_parser(__doc__)
     parser.add_argument("--config", type=Path, required=True)
     parser.add_argument("--model", help="A Hub id or a folder.")
     parser.add_argument("--revision")
@@ -116,7 +114,6 @@ def main() -> None:
     parser.add_argument("--mode", required=True, help="dynamic, static or compiled.")
     parser.add_argument("--try-methods", action="store_true", help="Compare lists of attentions and modes.")
     parser.add_argument("--threads", type=int, required=True)
-    parser.add_argument("--trust-remote-code", action="store_true")
     serve_or_print(load, parser.parse_args())
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ovbench.engines.base import Logits
-from ovbench.errors import Skipped
+from ovbench.models.source import Source
 from ovbench.results.schema import Case
-from ovbench.sources.source import Source
+from ovbench.system.errors import Skipped
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,20 @@
 """Finds PyTorch's fastest method that works, and times the source with it."""
 
 import json
-import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any, Literal, get_args
 
+from ovbench.artifacts.artifact import Checkpoint
 from ovbench.engines.base import Setup
-from ovbench.engines.commands import Command, Script
-from ovbench.engines.looping import PYTHON, Remote, Values, loop_command, remote_session
-from ovbench.errors import Skipped
+from ovbench.engines.commands import PYTHON, Command, Script, Values, engine_command
+from ovbench.engines.sessions import Remote
 from ovbench.models.attention import caps_attention
 from ovbench.models.sizes import Sizes, Widths, memory_to_run
-from ovbench.results.schema import Phase
-from ovbench.system.console import format_bytes, say
+from ovbench.system.console import say
+from ovbench.system.errors import Skipped
 from ovbench.system.files import write_atomically
-from ovbench.system.machine import available_memory, this_machine
+from ovbench.system.machine import this_machine
 
 TorchMode = Literal["dynamic", "static", "compiled"]
 _ATTENTIONS = {"cpu": ("sdpa", "eager"), "cuda": ("sdpa", "flash_attention_2", "eager")}
@@ -24,35 +22,31 @@ _CONFIG_FILE = "model_config.json"
 _LIBRARY_BYTES = 1_000_000_000
 
 
-class TorchSetup(Setup):
-    def prepare(self) -> Script:
+class TorchSetup(Setup[Checkpoint]):
+    def prepare(self) -> None:
         case, precision = self.job.case, str(self.job.case.inference_precision)
-        if (needed := self.memory_needed() - _LIBRARY_BYTES) > (available := available_memory()):
-            raise Skipped(
-                f"Its weights, cache and activations need about {format_bytes(needed)}, and "
-                f"{format_bytes(available)} of memory is available. "
-                "Use a 16-bit --dtype, or a smaller model, --batch or --context."
-            )
-        write_atomically(self.job.folder / _CONFIG_FILE, json.dumps(self.job.candidate.config, indent=1))
+        self._require_memory(self.memory_needed() - _LIBRARY_BYTES)
+        write_atomically(self.job.folder / _CONFIG_FILE, json.dumps(self.job.artifact.config, indent=1))
         attention, mode = self._choose_method()
         self.findings.correct(attention=attention, torch_mode=mode, kv_dtype=precision)
         self._timed = self._command([attention], [mode])
         if case.device == "cpu" and not this_machine().computes_in(precision):
             self.findings.note(f"This CPU has no {precision} arithmetic, so PyTorch emulates it.")
+
+    def script(self) -> Script:
         return Script(PYTHON, [self._timed])
 
     def memory_needed(self) -> int:
-        case, sizes = self.findings.case, Sizes.of(self.job.candidate.config)
+        case, sizes = self.findings.case, Sizes.of(self.job.artifact.config)
         width = 4 if case.inference_precision == "f32" else 2
         if not sizes or case.device != "cpu":
             return _LIBRARY_BYTES
         return _LIBRARY_BYTES + memory_to_run(
-            sizes.variant_bytes(Widths(width, width)), self.job.candidate.config, case
+            sizes.variant_bytes(Widths(width, width)), self.job.artifact.config, case
         )
 
-    def open(self, phase: Phase | None = None) -> AbstractContextManager[Remote]:
-        rewinding = [["--rewind"]] * (phase == "decode")
-        return self._start(replace(self._timed, flags=[*self._timed.flags, *rewinding]))
+    def open(self) -> AbstractContextManager[Remote]:
+        return self._start("PyTorch", self._timed)
 
     def take_report(self, report: dict[str, Any]) -> None:
         found = self.findings
@@ -62,18 +56,17 @@ class TorchSetup(Setup):
         if found.gpu and found.gpu.other_processes:
             found.note("Other processes were using the GPU. Stop them, or set CUDA_VISIBLE_DEVICES.")
         graphs = " as CUDA graphs" if report["cuda_graphs"] else ", in several pieces" * report["in_pieces"]
-        found.note(
-            f"PyTorch ran {found.case.attention} attention in {found.case.torch_mode} mode{graphs}.", "method"
-        )
+        ran = found.case.runtime
+        found.note(f"PyTorch ran {ran.attention} attention in {ran.torch_mode} mode{graphs}.", "method")
 
     def _choose_method(self) -> list[str]:
         case = self.job.case
-        usual = ("eager",) if caps_attention(self.job.candidate.config) else _ATTENTIONS[case.device]
-        attentions = [case.attention] if case.attention else usual
-        modes = [case.torch_mode] if case.torch_mode else get_args(TorchMode)
-        if not case.torch_mode:
+        usual = ("eager",) if caps_attention(self.job.artifact.config) else _ATTENTIONS[case.device]
+        attentions = [case.runtime.attention] if case.runtime.attention else usual
+        modes = [case.runtime.torch_mode] if case.runtime.torch_mode else get_args(TorchMode)
+        if not case.runtime.torch_mode:
             say(f"Finding PyTorch's fastest method for {case.workload} (--torch-mode skips compiling) ...")
-        with self._start(self._command(attentions, modes, search=True)) as session:
+        with self._start("PyTorch", self._command(attentions, modes, search=True)) as session:
             trials = self.findings.executed.properties["trials"] = session.worker.call("report")
         working = [method for method, outcome in trials.items() if isinstance(outcome, float)]
         if not working:
@@ -85,12 +78,8 @@ class TorchSetup(Setup):
             self.findings.note(f"torch.compile did not work: {trials[f'{attentions[0]}/compiled']}")
         return min(working, key=trials.get).split("/")
 
-    def _start(self, command: Command) -> AbstractContextManager[Remote]:
-        words = self.job.command(sys.executable, *command.arguments(self.job.folder))
-        return remote_session("PyTorch", words, self.job.folder)
-
     def _command(self, attentions: Sequence[str], modes: Sequence[str], *, search: bool = False) -> Command:
-        case, source = self.job.case, self.job.candidate.source
+        case, source = self.job.case, self.job.artifact.source
         assert source
         values: Values = {
             "--config": _CONFIG_FILE,
@@ -105,4 +94,4 @@ class TorchSetup(Setup):
             "--try-methods": search,
             "--trust-remote-code": self.job.workspace.trust_remote_code,
         }
-        return loop_command("torch", case, self.job.seconds, values)
+        return engine_command("torch", case, self.job.seconds, values)

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ovbench.results.benchmark_app_log import failure_cause, read_properties
-from ovbench.results.fields import Row
+from ovbench.results.fields import Keys
 from ovbench.results.readers.common import (
     OWN_SETTINGS,
     SETTINGS,
@@ -65,7 +65,7 @@ _KEYS = {
 }
 
 
-def read_log(path: Path, text: str) -> list[Row]:
+def read_log(path: Path, text: str) -> list[Keys]:
     runs = _split_runs(_TIMESTAMP.sub("", _COLOUR.sub("", text)).splitlines())
     return [
         _read_run(path, run, f"run {number}" if len(runs) > 1 else UNNAMED)
@@ -73,20 +73,20 @@ def read_log(path: Path, text: str) -> list[Row]:
     ]
 
 
-def read_csv_report(path: Path, text: str) -> list[Row]:
+def read_csv_report(path: Path, text: str) -> list[Keys]:
     pairs = (
         re.split(r"[;\t,]", line.replace('"', "").rstrip(";,\t "), maxsplit=1) for line in text.splitlines()
     )
     return read_report(path, [(pair[0], pair[1]) for pair in pairs if len(pair) == 2])
 
 
-def read_json_report(path: Path, content: Mapping[str, Any]) -> list[Row]:
+def read_json_report(path: Path, content: Mapping[str, Any]) -> list[Keys]:
     return read_report(
         path, [pair for section in REPORT_SECTIONS for pair in (content.get(section) or {}).items()]
     )
 
 
-def read_report(path: Path, pairs: Iterable[tuple[str, Any]]) -> list[Row]:
+def read_report(path: Path, pairs: Iterable[tuple[str, Any]]) -> list[Keys]:
     values: dict[str, Any] = {}
     for key, value in pairs:  # The figures of shape groups repeat the names of the totals, after them.
         values.setdefault(key.strip(" -").lower().replace("_", " "), value)
@@ -137,7 +137,7 @@ def _split_runs(lines: list[str]) -> list[str]:
     return [text for run in runs if LOG_MARK.search(text := "\n".join(run))]
 
 
-def _read_run(path: Path, text: str, name: str) -> Row:
+def _read_run(path: Path, text: str, name: str) -> Keys:
     def found(pattern: str) -> str | None:
         return match[1] if (match := re.search(pattern, text, re.MULTILINE)) else None
 
@@ -200,7 +200,7 @@ def _latencies(text: str, path: Path) -> dict[str, float]:
     }
 
 
-def _named(path: Path, model_path: str | None, name: str) -> Row:
+def _named(path: Path, model_path: str | None, name: str) -> Keys:
     """By the model's folders when they are known, and else by the file."""
     row = blank_row(path, "benchmark_app") | {"model": path.stem, "variant": name, "workload": "inference"}
     if model_path:
@@ -214,7 +214,7 @@ def _named(path: Path, model_path: str | None, name: str) -> Row:
     return row
 
 
-def _with_tokens(row: Row, shapes: str, requests: float | None) -> Row:
+def _with_tokens(row: Keys, shapes: str, requests: float | None) -> Keys:
     """FPS counts passes, times a guessed batch. Only the shape of input_ids says how many tokens that is."""
 
     def sizes(name: str) -> set[tuple[int, int]]:
@@ -242,7 +242,7 @@ def _is_log(text: str) -> bool:
     return bool(_OWN_LINE.search(lines) or all(re.search(line, lines) for line in _RESULT_LINES))
 
 
-def _read_text(path: Path, text: str) -> list[Row] | None:
+def _read_text(path: Path, text: str) -> list[Keys] | None:
     if _is_log(text):
         return read_log(path, text)
     return read_csv_report(path, text) if CSV_SECTION.search(text) else None

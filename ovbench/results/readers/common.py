@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ovbench.errors import Cause, InputError
 from ovbench.results.causes import classify
-from ovbench.results.fields import FIELDS, Row
+from ovbench.results.fields import FIELDS, Keys
+from ovbench.system.errors import Cause, InputError
 from ovbench.system.files import shown_path
 
 # While it is read, a row also has the tool's other settings: those that two variants must share to be
@@ -26,11 +26,11 @@ class Reader:
     """One tool's formats. Each function returns None for what is not that tool's."""
 
     tool: str
-    read_object: Callable[[Path, dict[str, Any]], list[Row] | None]  # Of a JSON file.
-    read_text: Callable[[Path, str], list[Row] | None] = lambda path, text: None
+    read_object: Callable[[Path, dict[str, Any]], list[Keys] | None]  # Of a JSON file.
+    read_text: Callable[[Path, str], list[Keys] | None] = lambda path, text: None
 
 
-def blank_row(path: Path, tool: str) -> Row:
+def blank_row(path: Path, tool: str) -> Keys:
     return _EMPTY | {
         "tool": tool,
         "engine": tool,
@@ -40,7 +40,7 @@ def blank_row(path: Path, tool: str) -> Row:
     }
 
 
-def failed(row: Row, reason: str, evidence: str = "") -> Row:
+def failed(row: Keys, reason: str, evidence: str = "") -> Keys:
     cause = classify(reason)
     return row | {
         "status": "failed",

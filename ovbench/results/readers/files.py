@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ovbench.errors import InputError, require_choice, summarize
-from ovbench.results.fields import Row
+from ovbench.results.fields import Keys, Row
 from ovbench.results.readers import benchmark_app, llama_bench, llm_bench, lm_eval, optimum, optimum_2023
 from ovbench.results.readers.cases import settle_cases
 from ovbench.results.rows import add_gpu_ratios, make_rows
 from ovbench.results.store import Record, find_files, quick_result, report_problems, validate_result
 from ovbench.system.console import format_bytes
+from ovbench.system.errors import InputError, require_choice, summarize
 from ovbench.system.files import parse_json, read_lines, read_text
 
 LARGEST_TABLE = 2 << 30  # It is read a line at a time.
@@ -29,7 +29,7 @@ READERS = [
 def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
     paths, problems = list(paths), []
     records: list[Record] = []
-    foreign: list[Row] = []
+    foreign: list[Keys] = []
     for file in find_files(paths, _SUFFIXES):
         try:
             found = _read(file)
@@ -49,17 +49,14 @@ def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
     if baseline:
         baseline = require_choice("baseline", baseline, ours | {row["variant"] for row in foreign})
     settle_cases(foreign, baseline)
-    rows = (
-        make_rows(
-            sorted(records, key=lambda record: record.result.created), baseline if baseline in ours else None
-        )
-        + foreign
-    )
+    rows = make_rows(
+        sorted(records, key=lambda record: record.result.created), baseline if baseline in ours else None
+    ) + [Row(**keys) for keys in foreign]
     add_gpu_ratios(rows)
     return rows
 
 
-def _read(path: Path) -> Record | list[Row]:
+def _read(path: Path) -> Record | list[Keys]:
     size = path.stat().st_size if path.exists() else 0
     if path.suffix == ".json" and size <= LARGEST_FILE and (result := quick_result(path)):
         return Record(path, result)
@@ -80,7 +77,7 @@ def _read(path: Path) -> Record | list[Row]:
     return _first(path, (reader.read_text(path, text) for reader in READERS))
 
 
-def _read_json(path: Path, text: str) -> Record | list[Row]:
+def _read_json(path: Path, text: str) -> Record | list[Keys]:
     brackets = re.finditer(r"[\[\]{}]", _JSON_STRING.sub("", text))
     if any(
         depth > DEEPEST_JSON
@@ -101,7 +98,7 @@ def _read_json(path: Path, text: str) -> Record | list[Row]:
     ]
 
 
-def _first(path: Path, attempts: Iterable[list[Row] | None]) -> list[Row]:
+def _first(path: Path, attempts: Iterable[list[Keys] | None]) -> list[Keys]:
     if (rows := next((rows for rows in attempts if rows is not None), None)) is None:
         tools = ", ".join(dict.fromkeys(reader.tool for reader in READERS))
         raise InputError(f"{path} is not a result of ovbench or of {tools}. Give one of those.")

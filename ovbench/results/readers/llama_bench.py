@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ovbench.results.fields import Row
+from ovbench.results.fields import Keys
 from ovbench.results.readers.common import SETTINGS, Reader, as_number, blank_row, model_name
 
 _TYPE = re.compile(r"[-._ ]((?:I?Q\d|TQ\d|B?F(?:16|32)|MXFP4)\w*)", re.IGNORECASE)
@@ -30,7 +30,7 @@ _OBJECT = re.compile(r'\{[^{}]*"avg_ts"[^{}]*\}')
 _INSERT = re.compile(r"INSERT INTO \w+ \(([\w, ]+)\) VALUES \('(.*)'\);")
 
 
-def read_test(path: Path, test: Mapping[str, Any]) -> Row:
+def read_test(path: Path, test: Mapping[str, Any]) -> Keys:
     def number(key: str) -> float | None:
         return as_number(test.get(key), f"{path}, {key}")
 
@@ -144,14 +144,14 @@ def _json(text: str) -> Iterator[dict[str, Any]]:
     return (json.loads(found) for found in _OBJECT.findall(text))
 
 
-def _read_text(path: Path, text: str) -> list[Row] | None:
+def _read_text(path: Path, text: str) -> list[Keys] | None:
     for read in (_json, _sql, _markdown, _csv) if "avg_ts" in text or "t/s" in text else ():
         if tests := [test for test in read(text) if test.keys() >= _NEEDED]:
             return [read_test(path, test) for test in tests]
     return None
 
 
-def _read_object(path: Path, test: dict[str, Any]) -> list[Row] | None:
+def _read_object(path: Path, test: dict[str, Any]) -> list[Keys] | None:
     return [read_test(path, test)] if test.keys() >= _NEEDED else None
 
 

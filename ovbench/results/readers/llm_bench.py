@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ovbench.results.fields import Row
+from ovbench.results.fields import Keys
 from ovbench.results.readers.common import SETTINGS, Reader, as_number, blank_row, failed
 from ovbench.system.tables import read_csv
 
@@ -41,7 +41,7 @@ class _Prompt:
         return statistics.median(self.figures[key]) if self.figures[key] else None
 
 
-def _rows(row: Row, prompts: Iterable[_Prompt]) -> list[Row]:
+def _rows(row: Keys, prompts: Iterable[_Prompt]) -> list[Keys]:
     rows, batch = [], row["batch"]
     for prompt in (prompt for prompt in prompts if prompt.typical("first")):
         given, made, first, later = map(prompt.typical, _FIGURES)
@@ -57,7 +57,7 @@ def _rows(row: Row, prompts: Iterable[_Prompt]) -> list[Row]:
     return rows or [failed(row, "It has no iteration after the warm-up. Run llm_bench with -n 3.")]
 
 
-def _named(path: Path, model: str, precision: str | None = None) -> Row:
+def _named(path: Path, model: str, precision: str | None = None) -> Keys:
     parts = [part for part in re.split(r"[/\\]", model.strip()) if part.lower() not in _LAYOUT_FOLDERS] or [
         "unknown"
     ]
@@ -72,7 +72,7 @@ def _named(path: Path, model: str, precision: str | None = None) -> Row:
     }
 
 
-def _read_run(path: Path, text: str) -> list[Row]:
+def _read_run(path: Path, text: str) -> list[Keys]:
     model, version = (
         re.search(pattern, text) for pattern in (r"Model path=([^,\n]+)", r"runtime version: ([\d.]+)")
     )
@@ -100,7 +100,7 @@ def _read_run(path: Path, text: str) -> list[Row]:
 
 def _read_records(
     path: Path, shared: Mapping[str, Any], records: Sequence[Mapping[str, Any]], keys: Sequence[str]
-) -> list[Row]:
+) -> list[Keys]:
     """`keys` name the figures, in their order."""
     counted = [
         record for record in records if str(record["iteration"]).isdecimal() and int(record["iteration"])
@@ -117,7 +117,7 @@ def _read_records(
     return _rows(row, prompts.values())
 
 
-def _read_text(path: Path, text: str) -> list[Row] | None:
+def _read_text(path: Path, text: str) -> list[Keys] | None:
     if _FIRST_COLUMN in text[:10_000]:
         header, lines, _ = read_csv(path, _FIRST_COLUMN.__eq__)
         runs: dict[object, list[dict[str, str]]] = {}
@@ -134,7 +134,7 @@ def _read_text(path: Path, text: str) -> list[Row] | None:
     return [row for part in timed for row in _read_run(path, part)] or None
 
 
-def _read_object(path: Path, content: dict[str, Any]) -> list[Row] | None:
+def _read_object(path: Path, content: dict[str, Any]) -> list[Keys] | None:
     if not content.keys() >= {"metadata", "perfdata"}:
         return None
     keys = ("input_size", "output_size", "first_latency", "second_avg_latency")

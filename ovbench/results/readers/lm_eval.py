@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ovbench.results.fields import Row
+from ovbench.results.fields import Keys
 from ovbench.results.readers.common import OWN_SETTINGS, Reader, blank_row, model_name, type_name
 from ovbench.results.schema import TaskScore
 from ovbench.results.scores import task_keys
@@ -54,7 +54,7 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
-def read_results(path: Path, outcome: Mapping[str, Any]) -> list[Row]:
+def read_results(path: Path, outcome: Mapping[str, Any]) -> list[Keys]:
     config = outcome.get("config") or {}
     arguments = config.get("model_args") or {}
     if not any("," in key for measures in outcome["results"].values() for key in measures):
@@ -84,7 +84,7 @@ def _in_todays_form(outcome: Mapping[str, Any], shots: int | None) -> dict[str, 
     return {"n-shot": dict.fromkeys(results, shots), **outcome, "results": results}
 
 
-def _read_object(path: Path, content: dict[str, Any]) -> list[Row] | None:
+def _read_object(path: Path, content: dict[str, Any]) -> list[Keys] | None:
     results = content.get("results")
     has_tasks = isinstance(results, dict) and all(isinstance(task, dict) for task in results.values())
     is_own = has_tasks and content.keys() & {"configs", "config", "versions", "n-shot"}

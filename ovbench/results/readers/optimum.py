@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ovbench.errors import InputError
-from ovbench.results.fields import Row
+from ovbench.results.fields import Keys
 from ovbench.results.readers.common import (
     OWN_SETTINGS,
     SETTINGS,
@@ -18,6 +17,7 @@ from ovbench.results.readers.common import (
     model_name,
     type_name,
 )
+from ovbench.system.errors import InputError
 from ovbench.system.files import read_json_object
 from ovbench.system.tables import read_csv
 
@@ -48,7 +48,7 @@ def is_config_of_a_report(path: Path) -> bool:
     return path.name in _CONFIG_FILES and any(path.parent.glob("benchmark_report.*"))
 
 
-def read_table(path: Path) -> list[Row]:
+def read_table(path: Path) -> list[Keys]:
     table, blank, rows = read_csv(path, is_column), blank_row(path, TOOL), []
     header = [name.replace(" ", "_") for name in table.header]
     if _MODEL not in header:
@@ -61,7 +61,7 @@ def read_table(path: Path) -> list[Row]:
     return rows
 
 
-def read_json(path: Path, content: Mapping[str, Any]) -> list[Row]:
+def read_json(path: Path, content: Mapping[str, Any]) -> list[Keys]:
     """A report without its config takes the one beside it."""
     if not any(key.partition(".")[0] == "report" for key in content):
         beside = next(
@@ -79,7 +79,7 @@ def flatten(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]
         )
 
 
-def rows_of(values: Mapping[str, Any], blank: Row, place: str, decimal_comma: bool) -> list[Row]:
+def rows_of(values: Mapping[str, Any], blank: Keys, place: str, decimal_comma: bool) -> list[Keys]:
     def scenario(*keys: str) -> int | None:
         names = (f"config.{section}.{key}" for key in keys for section in ("scenario", "benchmark"))
         return next(
@@ -128,7 +128,7 @@ def rows_of(values: Mapping[str, Any], blank: Row, place: str, decimal_comma: bo
     ]
 
 
-def _phase(values: Mapping[str, Any], phase: str, row: Row, place: str, decimal_comma: bool) -> Row | None:
+def _phase(values: Mapping[str, Any], phase: str, row: Keys, place: str, decimal_comma: bool) -> Keys | None:
     def number(key: str) -> float | None:
         return as_number(
             values.get(f"report.{phase}.{key}"), f"{place}, {phase}.{key}", decimal_comma=decimal_comma
@@ -154,7 +154,7 @@ def _phase(values: Mapping[str, Any], phase: str, row: Row, place: str, decimal_
     }
 
 
-def _read_object(path: Path, content: dict[str, Any]) -> list[Row] | None:
+def _read_object(path: Path, content: dict[str, Any]) -> list[Keys] | None:
     sections = {key.partition(".")[0] for key in content}
     if sections & {"report", "prefill", "traceback"} and any(map(_OWN_KEY.match, dict(flatten(content, "")))):
         return read_json(path, content)

@@ -5,10 +5,10 @@ from typing import Any
 
 import yaml
 
-from ovbench.errors import InputError
-from ovbench.results.fields import Row
+from ovbench.results.fields import Keys
 from ovbench.results.readers.common import Reader, as_number, blank_row
 from ovbench.results.readers.optimum import TOOL, flatten, rows_of
+from ovbench.system.errors import InputError
 from ovbench.system.files import read_text
 from ovbench.system.tables import read_csv
 
@@ -18,7 +18,7 @@ _MOVED = {"model": "backend.model", "device": "backend.device", "environment.gpu
 _MEMORY = {"max_memory_allocated": "max_allocated", "max_memory_reserved": "max_reserved"}
 
 
-def _read_text(path: Path, text: str) -> list[Row] | None:
+def _read_text(path: Path, text: str) -> list[Keys] | None:
     if _FORWARD not in text[:100_000]:
         return None
     table, beside, rows = read_csv(path, _FORWARD.__eq__), _config_beside(path), []

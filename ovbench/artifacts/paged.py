@@ -1,0 +1,89 @@
+"""The graph that GenAI compiles, with its cache, driven directly. GenAI hides logits and kernels."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino as ov
+from openvino._offline_transformations import paged_attention_transformation
+
+from ovbench.artifacts.batching import SAMPLED_TOKENS, add_sampled_tokens, show_alibi
+from ovbench.artifacts.ir import BLOCK_TOKENS
+from ovbench.artifacts.loading import make_core
+from ovbench.models.attention import alibi_slopes
+
+_INPUTS = {
+    "input_ids", "position_ids", "past_lens", "max_context_len", "subsequence_begins", "block_indices_begins",
+    "block_indices", "key_cache", "value_cache",
+}  # fmt: skip
+
+
+def can_be_paged(xml: Path, library: Path | None) -> bool:
+    """With no state but keys and values."""
+    model = make_core(library).read_model(xml)
+    try:
+        paged_attention_transformation(model)
+    except RuntimeError:
+        return False
+    return {port.any_name.partition(".")[0] for port in model.inputs} == _INPUTS and not model.get_sinks()
+
+
+class PagedModel:
+    def __init__(
+        self, xml: Path, library: Path | None, config: dict[str, Any], properties: dict[str, str]
+    ) -> None:
+        """`xml` is the stateful graph."""
+        core = make_core(library)
+        model = core.read_model(xml)
+        add_sampled_tokens(model)
+        if slopes := alibi_slopes(config):
+            show_alibi(model, slopes)
+        paged_attention_transformation(model)
+        self.compiled = core.compile_model(model, "CPU", properties)
+        self.request = self.compiled.create_infer_request()
+        self._caches = [port for port in self.compiled.inputs if "_cache." in port.any_name]
+        self._blocks = 0
+        self.reset()
+
+    def reset(self) -> None:
+        self._cached = np.zeros(1, np.int64)  # The tokens of each sequence.
+
+    def feed(self, sequences: Sequence[np.ndarray], *, last_only: bool = False) -> np.ndarray:
+        """More tokens of each. Returns a row of logits for each token, which is valid until the next call."""
+        counts = np.array(list(map(len, sequences)))
+        past = np.broadcast_to(self._cached, counts.shape)
+        self._cached = past + counts
+        blocks, ends = -(-self._cached // BLOCK_TOKENS), counts.cumsum()
+        self._reserve(len(sequences) * int(blocks.max()))
+        sampled = ends - 1 if last_only else np.arange(ends[-1])
+        values = {
+            "input_ids": np.concatenate(sequences),
+            "position_ids": np.concatenate(list(map(np.arange, past, self._cached))),
+            "past_lens": past,
+            "max_context_len": self._cached.max(),
+            "subsequence_begins": [0, *ends],
+            "block_indices_begins": [0, *blocks.cumsum()],
+            # The sequences take the blocks in turn, so that a larger cache begins with the smaller one.
+            "block_indices": np.concatenate([np.arange(n) * len(blocks) + at for at, n in enumerate(blocks)]),
+            SAMPLED_TOKENS: sampled,
+        }
+        for name, value in values.items():
+            dtype = self.compiled.input(name).element_type.to_dtype()
+            self.request.set_tensor(name, ov.Tensor(np.array(value, dtype)))
+        logits = self.request.infer(share_outputs=True)["logits"][:, -1]
+        return logits if len(logits) == len(sampled) else logits[sampled]
+
+    def _reserve(self, blocks: int) -> None:
+        if blocks <= self._blocks:
+            return
+        blocks = max(blocks, 2 * self._blocks)
+        for port in self._caches:
+            cache = ov.Tensor(port.element_type, [blocks, *port.partial_shape[1:].to_shape()])
+            values = cache.data.reshape(-1)
+            values[:] = 0
+            if self._blocks:
+                earlier = self.request.get_tensor(port).data.reshape(-1)
+                values[: len(earlier)] = earlier
+            self.request.set_tensor(port, cache)
+        self._blocks = blocks

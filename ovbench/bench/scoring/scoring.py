@@ -1,0 +1,246 @@
+"""Scores variants and the PyTorch reference, each in a child process."""
+
+import contextlib
+import itertools
+import math
+import statistics
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ovbench.artifacts.artifact import Artifact, Checkpoint
+from ovbench.artifacts.llama.gguf_file import gguf_folders, read_record
+from ovbench.artifacts.manifest import TextRecord, read_manifest
+from ovbench.artifacts.variant import variant_folders
+from ovbench.bench.planned import Planned
+from ovbench.bench.scoring.perplexity import score_windows
+from ovbench.bench.scoring.reference import Reference, write_reference
+from ovbench.bench.scoring.settings import ChatUse, TaskScoring, TextScoring
+from ovbench.bench.scoring.tasks import check_tasks, run_tasks
+from ovbench.bench.scoring.windows import WindowCutter, Windows
+from ovbench.bench.targets.target import source_of
+from ovbench.engines.base import Job, Scored, Workspace
+from ovbench.models.source import Source
+from ovbench.results.schema import Case, Quality, Result, Subject
+from ovbench.results.store import Record, RunFolder
+from ovbench.system.child import call_in_child
+from ovbench.system.console import say, warn
+from ovbench.system.environment import environment_hash
+from ovbench.system.errors import InputError, OvbenchError, Skipped
+from ovbench.system.files import hash_json
+from ovbench.system.processes import TimeLimit
+from ovbench.text import overlap
+
+_LARGEST_LOSS = 700.0  # Beyond this, the exponential is no float.
+
+
+@dataclass(frozen=True)
+class Score:
+    """The step that scores one case, on the text or on the tasks."""
+
+    evaluation: "Evaluation"
+    planned: Planned
+    subject: Subject
+    key: str
+    on_text: bool
+    windows: Windows | None
+    failure: OvbenchError | None  # Of a GGUF file's own tokenizer.
+
+    @property
+    def case(self) -> Case:
+        return self.planned.case
+
+    def new_record(self, folder: RunFolder) -> Record:
+        case = self.case
+        detail = (
+            case.device
+            if case.engine == "torch"
+            else case.kernel
+            if case.engine == "openvino"
+            else case.engine
+        )
+        name = ("quality" if self.on_text else "tasks", case.variant, detail, *filter(None, [case.kv_dtype]))
+        return folder.new_record(case, self.subject.model_copy(), name, self.key)
+
+    def apply_limit(self, stored: Result) -> bool:
+        """Gives a stored score this command's limit. Returns whether it had another."""
+        if not (stored.quality and (text := self.evaluation.text)):
+            return False
+        earlier, stored.quality.allowed_increase = (
+            stored.quality.allowed_increase,
+            text.max_perplexity_increase,
+        )
+        return earlier != text.max_perplexity_increase
+
+    def run(self, record: Record, scratch: Path) -> None:
+        """The source's logits stay in `scratch`, for the scores after it."""
+        try:
+            self.evaluation.fill(self, record, scratch)
+        except OvbenchError as error:
+            record.end(error if isinstance(error, Skipped) else error.after("Scoring failed."))
+        else:
+            record.end()
+
+
+class Evaluation:
+    """Finds every problem with the text and the tasks before any long work."""
+
+    def __init__(
+        self,
+        text: TextScoring | None,
+        chats: ChatUse,
+        tasks: TaskScoring,
+        workspace: Workspace,
+        *,
+        with_samples: bool,
+    ) -> None:
+        self.text, self._tasks, self._workspace, self._with_samples = text, tasks, workspace, with_samples
+        self._trusted = workspace.trust_remote_code
+        self._cutter = WindowCutter(text, chats, self._trusted) if text else None
+        self._references: dict[tuple[str, Windows], Reference | str] = {}
+        self._tasks_hash = call_in_child(check_tasks, tasks) if tasks.tasks else None
+
+    def check_text(self, source: Source, model_folder: Path) -> None:
+        """Before its variants are built."""
+        if self._cutter:
+            self._cutter.windows_for(
+                source.checkpoint, source.config, source.name, lambda: _calibrations([model_folder])
+            )
+
+    def scores_of(self, planned: Planned) -> list[Score]:
+        artifact, engine, windows, failure = planned.artifact, planned.engine, None, None
+        if artifact.problem:
+            raise InputError(artifact.problem)
+        try:
+            windows = self._windows_for(artifact)
+        except OvbenchError as error:
+            if isinstance(error, InputError) or not artifact.fails_alone:
+                raise
+            failure = error
+        case = engine.settled(planned.case)
+        subject = engine.subject(case, artifact)
+        shared = [
+            case.model_dump(),
+            subject.model_dump(),
+            engine.scoring_settings(),
+            environment_hash(case.device),
+        ]
+        inputs: dict[bool, object] = (
+            {True: [windows and windows.identity(), self.text.reference]} if self.text else {}
+        )
+        inputs |= {False: self._tasks_hash} if self._tasks_hash else {}
+        return [
+            Score(
+                self,
+                replace(planned, case=case),
+                subject,
+                hash_json([shared, given])[:24],
+                on_text,
+                windows,
+                failure,
+            )
+            for on_text, given in inputs.items()
+        ]
+
+    def fill(self, score: Score, record: Record, scratch: Path) -> None:
+        planned = score.planned
+        with TimeLimit(self._workspace.time_limit).running():
+            job = Job(score.case, planned.artifact, self._workspace, record.inputs_folder)
+            model, findings = planned.engine.scored(job, generates=not score.on_text)
+            record.take(findings)
+            if score.on_text:
+                self._score_text(score, model, record, scratch)
+            else:
+                say(f"Running {', '.join(self._tasks.tasks)} on {score.case.short_name} ...")
+                scores, everything = call_in_child(run_tasks, model, self._tasks, self._trusted)
+                record.result.tasks, record.result.executed.properties["lm_eval"] = scores, everything
+            planned.artifact.require_unchanged()
+
+    def _windows_for(self, artifact: Artifact) -> Windows | None:
+        if not (self._cutter and (tokenizer := artifact.tokenizer)):
+            return None
+        folders = {self._workspace.models / artifact.model, *artifact.model_folders}
+        config, name = artifact.config | {"vocab_size": artifact.vocabulary}, artifact.name or artifact.model
+        return self._cutter.windows_for(tokenizer, config, name, lambda: _calibrations(folders))
+
+    def _score_text(self, score: Score, model: Scored, record: Record, scratch: Path) -> None:
+        options, windows, artifact = self.text, score.windows, score.planned.artifact
+        if score.failure:
+            raise score.failure
+        assert options and windows
+        for note in windows.notes:
+            record.note(note)
+        _note_overlap(artifact, windows, record)
+        reference = self._reference(artifact, windows, scratch) if options.reference else None
+        if isinstance(reference, str):
+            record.note(f"It was not compared with its source. {reference}")
+            reference, record.result.key = (
+                None,
+                None if artifact.source_hash else score.key,
+            )  # It may come back.
+        measures, samples, precision = call_in_child(
+            score_windows, model, windows, reference, self._with_samples, self._trusted
+        )
+        counts = windows.scored.sum(axis=1).tolist()
+        loss = statistics.fmean(measures["window_losses"], counts)
+        if not (loss < _LARGEST_LOSS and all(map(math.isfinite, itertools.chain(*measures.values())))):
+            raise OvbenchError("Its logits are not finite. Rebuild it with a milder recipe.")
+        for prompt, continuation in samples:  # They quote the text, so no result holds them.
+            say(f"{score.case.short_name} continues {prompt!r} with {continuation!r}")
+        record.correct(inference_precision=precision)
+        record.result.quality = Quality.model_validate(
+            {
+                "perplexity": math.exp(loss),
+                "text": windows.text.name,
+                "text_sha256": windows.text.sha256,
+                "window": windows.tokens.shape[1],
+                "windows_start_with_bos": windows.start_with_bos,
+                "answer_tokens": counts if windows.text.conversations else [],
+                "allowed_increase": options.max_perplexity_increase,
+                **measures,
+            }
+        )
+
+    def _reference(self, artifact: Artifact, windows: Windows, scratch: Path) -> Reference | str:
+        """Or why there is none."""
+        if not (content := artifact.source_hash):
+            return "ovbench did not build it, and does not know that."
+        if (content, windows) not in self._references:
+            try:
+                source = artifact.source if isinstance(artifact, Checkpoint) else None
+                source = (
+                    source_of(artifact.origin.source, self._workspace.models) if artifact.origin else source
+                )
+                assert source
+                folder = Path(tempfile.mkdtemp(dir=scratch))
+                found = call_in_child(write_reference, source, windows, folder, self._trusted)
+                self._references[content, windows] = found
+            except OvbenchError as error:
+                self._references[content, windows] = str(error)
+        return self._references[content, windows]
+
+
+def _calibrations(model_folders: Iterable[Path]) -> list[TextRecord]:
+    """Of all the model's variants and GGUF files, so that each is scored on the same chats."""
+    texts = []
+    for model_folder in model_folders:
+        for folder in (*variant_folders(model_folder), *gguf_folders(model_folder)):
+            with contextlib.suppress(InputError):
+                made = read_manifest(folder) or read_record(folder)
+                texts += [made.calibration] if made and made.calibration else []
+    return texts
+
+
+def _note_overlap(artifact: Artifact, windows: Windows, record: Record) -> None:
+    calibration = artifact.origin.calibration if artifact.origin else None
+    if calibration is None:
+        return
+    scored = windows.text.content[: windows.scored_characters]
+    share = 1 if calibration.sha256 == windows.text.sha256 else overlap.share_in(calibration.sketch, scored)
+    if share >= overlap.TELLING_SHARE:
+        record.note(
+            f"About {share:.0%} of the scored text overlaps its calibration text, "
+            "which flatters it. Use other --data."
+        )
+        warn(f"{record.result.case.variant}: {record.result.notes[-1].text}")

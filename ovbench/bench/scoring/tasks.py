@@ -1,0 +1,126 @@
+"""Runs lm-eval's tasks on a model. Its functions are called in a child process."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ovbench.bench.scoring.local_tasks import task_config
+from ovbench.bench.scoring.settings import TaskScoring
+from ovbench.engines.base import Scored
+from ovbench.results.readers.lm_eval import task_scores
+from ovbench.results.schema import TaskScore
+from ovbench.system.errors import InputError, suggest, summarize
+from ovbench.system.files import hash_file
+from ovbench.system.machine import available_memory
+from ovbench.system.tables import SUFFIXES
+from ovbench.text.tokenizer import adds_bos, load_tokenizer
+
+_LARGEST_CPU_BATCH = 8
+_LOGIT_COPIES = 4
+
+
+def check_tasks(options: TaskScoring) -> str:
+    """Fetches their data, so that a problem shows before the long work. Returns a hash of their inputs."""
+    manager, tasks = _find_tasks(options)
+    with _explained_loading(options):
+        loaded = manager.load(tasks)["tasks"]
+    files = [hash_file(Path(task)) for task in options.tasks if Path(task).is_file()]
+    digest = hashlib.sha256(json.dumps([options.model_dump(), files]).encode())
+    for _, task in sorted(loaded.items()):
+        digest.update(json.dumps(task.dump_config(), sort_keys=True, default=lambda _: None).encode())
+        for document in itertools.chain(task.eval_docs, task.fewshot_docs() or ()):
+            digest.update(json.dumps(document, default=str).encode())
+    return digest.hexdigest()
+
+
+def run_tasks(
+    model: Scored, options: TaskScoring, trust_remote_code: bool
+) -> tuple[list[TaskScore], dict[str, Any]]:
+    """The scores of the tasks and groups that were asked for, and all of lm-eval's results."""
+    manager, tasks = _find_tasks(options)
+    from lm_eval import evaluator, simple_evaluate
+    from lm_eval.models.huggingface import HFLM
+
+    evaluator.get_git_commit_hash = lambda: None  # Outside a repository, git would complain.
+    loaded = model.load_language_model()
+    # lm-eval limits a task's answer with max_length, which a checkpoint's own limit would override.
+    loaded.generation_config.max_new_tokens = None
+    harness = HFLM(
+        loaded,
+        backend="causal",
+        tokenizer=_tokenizer(model.folder, options.add_bos_token, trust_remote_code),
+        max_length=options.max_model_len,
+        add_bos_token=options.add_bos_token or None,
+        batch_size=options.batch_size,
+    )
+    if options.batch_size == "auto" and model.case.device == "cpu":
+        # lm-eval grows the batch until memory runs out, which on a CPU kills the process.
+        each = _LOGIT_COPIES * 4 * harness.max_length * loaded.config.vocab_size
+        harness.batch_size_per_gpu = max(1, min(_LARGEST_CPU_BATCH, available_memory() // 2 // each))
+    limit = options.limit and (options.limit if options.limit < 1 else int(options.limit))
+    outcome = simple_evaluate(
+        harness,
+        tasks=tasks,
+        task_manager=manager,
+        limit=limit,
+        num_fewshot=options.num_fewshot,
+        log_samples=False,
+    )
+    assert outcome is not None
+    files = {Path(task).stem: hash_file(Path(task))[:8] for task in options.tasks if Path(task).is_file()}
+    settings = (
+        f"limit {limit or 'none'}, at most {harness.max_length} tokens"
+        + ", after BOS" * options.add_bos_token
+    )
+    return task_scores(outcome, settings, files), json.loads(json.dumps(outcome["results"], default=str))
+
+
+def _tokenizer(folder: Path, with_bos: bool, trust_remote_code: bool) -> Any:
+    """lm-eval adds BOS only to a tokenizer that it loads itself."""
+    tokenizer = load_tokenizer(folder, trust_remote_code)
+    if with_bos and not adds_bos(tokenizer) and tokenizer.bos_token_id is not None:
+        tokenizer.add_bos_token = True
+    if with_bos and not adds_bos(tokenizer):
+        raise InputError(f"The tokenizer in {folder} has no BOS token to add. Leave out --add-bos-token.")
+    return tokenizer
+
+
+def _find_tasks(options: TaskScoring) -> tuple[Any, list[Any]]:
+    try:
+        import datasets
+        from lm_eval.api.task import ConfigurableTask
+        from lm_eval.tasks import TaskManager
+    except ImportError:
+        raise InputError("--tasks needs lm-eval. In ovbench's clone, run `pip install '.[tasks]'`.") from None
+    for library in ("lm_eval", "datasets"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    datasets.disable_progress_bars()
+    named = [task for task in options.tasks if Path(task).suffix.lower() not in (*SUFFIXES, ".yaml")]
+    manager = TaskManager(include_defaults=bool(named))
+    for name in named:
+        if name not in manager.all_tasks:
+            nearest = suggest(name, manager.all_tasks)
+            raise InputError(
+                f"Unknown task '{name}'. "
+                f"{nearest if len(nearest) < 200 else '`lm_eval ls tasks` lists them.'}"
+            )
+    return manager, [
+        ConfigurableTask(config=task_config(Path(task))) if Path(task).suffix.lower() in SUFFIXES else task
+        for task in options.tasks
+    ]
+
+
+@contextlib.contextmanager
+def _explained_loading(options: TaskScoring) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise InputError(
+            f"The data of {', '.join(options.tasks)} cannot be loaded ({summarize(error)[:160]}). "
+            "Check the connection to the Hub, or give --tasks a local JSONL file."
+        ) from None

@@ -1,1 +1,0 @@
-"""Timing the workload `serve`."""

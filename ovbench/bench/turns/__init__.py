@@ -1,1 +1,0 @@
-"""Loaded cases take turns, a pass at a time, so that the machine's drift hits all alike."""

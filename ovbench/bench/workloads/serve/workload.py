@@ -1,0 +1,114 @@
+"""The settings of a load, and the cases that they make."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from ovbench.bench.timing.method import Method, Timing
+from ovbench.bench.workloads.base import Lengths, Workload
+from ovbench.bench.workloads.serve.method import LoadMethod
+from ovbench.engines.serving.plan import Demand
+from ovbench.results.schema import AUTO_USERS, MOST_USERS, Kind
+from ovbench.results.slo import USUAL_SLO, Slo
+from ovbench.system.errors import InputError
+from ovbench.system.settings import Flag, Keyword, Sequences, Several
+from ovbench.text.chats import Chat
+from ovbench.text.prompts import load_prompts
+
+_USUAL_USERS = (1, 4, 16)
+
+
+def _users(given: object) -> int | str:
+    text = str(given).strip().lower()
+    if text != AUTO_USERS and not (text.isdecimal() and 1 <= int(text) <= MOST_USERS):
+        raise ValueError(f"give counts from 1 to {MOST_USERS:,}, or auto")
+    return text if text == AUTO_USERS else int(text)
+
+
+def _flag(name: str, metavar: str, text: str, sweep: str | bool = True) -> Flag:
+    return Flag(metavar, text, sweep=sweep, needs_owner=name)
+
+
+class LoadSettings(Lengths):
+    users: Annotated[
+        Several[Annotated[int | Literal["auto"], BeforeValidator(_users)]] | None,
+        _flag(
+            "--users",
+            "N,...",
+            "Requests in flight, for serve. auto finds the most that keep --slo.  [default: 1,4,16]",
+        ),
+    ] = None
+    rate: Annotated[
+        Several[Annotated[float, Field(ge=1e-4, le=1e5)]] | None,
+        _flag("--rate", "R,...", "Requests that arrive in a second, for serve.", "rates"),
+    ] = None
+    prompts: Annotated[
+        str | None,
+        BeforeValidator(str),
+        _flag("--prompts", "FILE", "Prompts or chats to serve.  [default: random tokens]"),
+    ] = None
+    slo: Annotated[
+        Annotated[str, AfterValidator(lambda text: str(Slo.parse(text)))] | None,
+        _flag("--slo", "SLO", f"The latencies to keep at p99.  [default for auto: {USUAL_SLO}]"),
+    ] = None
+    requests: Annotated[
+        Annotated[int, Field(ge=1, le=1_000_000)] | None,
+        _flag("--requests", "N", "Requests to time at each load.  [default: 100, or from 16 as time allows]"),
+    ] = None
+    prefix_caching: Annotated[
+        bool, _flag("--prefix-caching", "", "Let requests share the cache of a common beginning.")
+    ] = False
+    cache_size: Annotated[
+        Annotated[float, Field(gt=0, le=1e5)] | None,
+        _flag("--cache-size", "GB", "The KV cache of serve.  [default: what the load needs]"),
+    ] = None
+    batched_tokens: Annotated[
+        Sequences | None,
+        _flag("--batched-tokens", "N", "The most tokens in one pass of serve.  [default: 256]"),
+    ] = None
+    chat: Keyword[Chat] = "auto"  # Another group declares it.
+
+
+class Serve(Workload):
+    name, kind = "serve", Kind.LOAD
+    settings_type = LoadSettings
+    settings: LoadSettings
+
+    @property
+    def demand(self) -> Demand:
+        return Demand(self.settings.prompts, self.settings.chat)
+
+    def require_settings(self, *, is_only: bool) -> None:
+        settings, given = self.settings, self.settings.model_fields_set
+        if is_only and settings.prompts and "context" in given:
+            raise InputError("--prompts gives the prompts their lengths. Leave out --context.")
+        if is_only and "batch" in given:
+            raise InputError("--workload serve makes its own batches. Use --users instead of --batch.")
+        if settings.prompts:
+            load_prompts(settings.prompts)
+        most = max((users for users in settings.users or () if isinstance(users, int)), default=0)
+        if settings.batched_tokens and settings.batched_tokens < most:
+            raise InputError(
+                f"--batched-tokens must be at least the {most} users, who each need a token a pass."
+            )
+
+    def works(self) -> Iterator[dict[str, Any]]:
+        settings = self.settings
+        shared = settings.model_dump(include={"cache_size", "batched_tokens", "prefix_caching"}) | {
+            "batch": None
+        }
+        if settings.prompts:
+            prompts = load_prompts(settings.prompts)
+            shared |= {"prompts": prompts.label, "context": None}
+            if prompts.has_answers and "new_tokens" not in settings.model_fields_set:
+                shared["new_tokens"] = None
+        counts = settings.users or (() if settings.rate else _USUAL_USERS)
+        loads = [*({"users": users} for users in counts), *({"rate": rate} for rate in settings.rate or ())]
+        for lengths, load in itertools.product(super().works(), loads):
+            slo = settings.slo or (USUAL_SLO if load.get("users") == AUTO_USERS else None)
+            yield lengths | shared | load | {"slo": slo}
+
+    def method(self, timing: Timing) -> Method:
+        return LoadMethod(timing, self.settings.requests)

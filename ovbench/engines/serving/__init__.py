@@ -1,0 +1,1 @@
+"""What the engines that serve a load share: its requests, and the traffic that sends them."""

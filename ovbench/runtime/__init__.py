@@ -1,1 +1,0 @@
-"""Variants on disk, and the graphs that run them."""

@@ -1,1 +1,0 @@
-"""Cards, checkpoints and text."""

@@ -1,0 +1,1 @@
+"""Text, chats and prompts, and their tokens."""
