@@ -102,6 +102,7 @@ def _choose_rope_by_request(model: ov.Model, sampled: ov.Node) -> None:
                 batch_axis = _reader_of(batch_axis)
             node.output(0).replace(ops.gather(positions, next_ends, _ZERO).output(0))
             batch_axis.output(0).replace(batch_axis.input_value(0))
+    model.validate_nodes_and_infer_types()
 
 
 def _reader_of(node: ov.Node) -> ov.Node:

@@ -26,9 +26,11 @@ def play(tmp_path, noise, **options):
     return playback.run(tmp_path, ("fp32", "w8a8"), latency, schedule="rounds", **options)[1], calls
 
 
-def test_every_round_runs_every_variant_in_changing_order(tmp_path):
-    _, calls = play(tmp_path, 0.01, rounds=40)
-    calls = calls[::5]  # The first pass of each time that it was loaded.
+def test_every_round_runs_every_variant_in_changing_order(tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(playback.Playing, "ready", lambda _: calls.extend(playback.Playback.loaded) or 1)
+    play(tmp_path, 0.01, rounds=40)
+    assert len(calls) == 80
     assert set(zip(calls[::2], calls[1::2], strict=True)) == {("fp32", "w8a8"), ("w8a8", "fp32")}
 
 

@@ -81,6 +81,8 @@ def test_the_sparse_kernel_matches_the_same_weights_with_float_activations(famil
     # Projections of one input are fused, and so is a SwiGLU network.
     is_gated = any("gate_proj" in name for name in graph_set.our_kernel.packing.operations)
     assert len(graph_set.our_kernel.packing.operations) == (7 if is_gated else 9)
-    for name, positions in [("stored", 0), ("stateful", 0), ("prefill", 13)]:
+    for name in ("stored", "stateful"):
         sparse = tiny.openvino_logits(graph_set.graph(name).xml, tokens, 14, graph_set.library)
-        assert tiny.relative_error(sparse, expected[:, positions:]) < 0.04, name
+        assert tiny.relative_error(sparse, expected) < 0.04, name
+    paged = tiny.scored_logits(folders["w8a8-sparse70"], tokens, kernel="sparse")
+    assert tiny.relative_error(paged, expected) < 0.04

@@ -50,9 +50,9 @@ def test_each_scheme_is_stored_as_named_and_matches_pytorch(schemes, name, tmp_p
         tiny.torch_logits(checkpoint, tokens),
         GraphSet.open(variant, "stock", "convolution", tmp_path),
     )
-    for graph, first in (("stored", 0), ("stateful", 0), ("prefill", 13)):
+    for graph in ("stored", "stateful"):
         actual = tiny.openvino_logits(graph_set.graph(graph).xml, tokens, prompt=14)
-        assert tiny.relative_error(actual, expected[:, first:]) < tolerance, graph
+        assert tiny.relative_error(actual, expected) < tolerance, graph
 
 
 @pytest.mark.parametrize(

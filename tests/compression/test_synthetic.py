@@ -76,7 +76,7 @@ def test_synthetic_and_real_weights_give_the_same_operations_types_and_kernels(b
         )
 
     for real, synthetic in zip(*pairs, strict=True):
-        for graph in ("openvino_model.xml", "graphs/stateful.xml", "graphs/prefill-convolution.xml"):
+        for graph in ("openvino_model.xml", "graphs/stateful.xml", "graphs/stateful-convolution.xml"):
             assert structure(real / graph) == structure(synthetic / graph)
     assert Variant.open(synthetic).synthetic
     assert Variant.open(synthetic).audit.sparsity == pytest.approx(

@@ -132,18 +132,13 @@ def test_each_objective_has_its_own_winner(objective, best, words):
      (40, 42, "40 users", True)],
 )  # fmt: skip
 def test_an_unsettled_capacity_reads_as_a_range_and_may_be_the_best(kept, broken, words, may_be_best):
-    row, goal = {"capacity": kept, "capacity_broken_at": broken, "tokens_per_s": 90}, OBJECTIVES["capacity"]
+    row, goal = Row(capacity=kept, capacity_broken_at=broken, tokens_per_s=90), OBJECTIVES["capacity"]
     assert goal.figure(row).startswith(f"{words} at ")
-    assert goal.is_close(row, {"capacity": kept + 4}, None) == may_be_best
+    assert goal.is_close(row, Row(capacity=kept + 4), None) == may_be_best
 
 
 def test_a_recipe_is_hopeless_when_a_milder_one_is_clearly_out():
-    row = dict.fromkeys(FIELDS) | {
-        "variant": "w4a8",
-        "perplexity": 9,
-        "perplexity_increase": 0.07,
-        "perplexity_increase_low": 0.06,
-    }
+    row = Row(variant="w4a8", perplexity=9, perplexity_increase=0.07, perplexity_increase_low=0.06)
     assert "w4a8 already costs +7.0%" in why_hopeless("w8a8-sparse70", [row], 0.1)
     assert not why_hopeless("w8a8-sparse50", [row], 0.25) and not why_hopeless("w4a8", [row], 0.01)
 
@@ -196,7 +191,7 @@ def test_what_is_clearly_out_is_neither_timed_nor_built(copy, monkeypatch):
     monkeypatch.chdir(copy.root)
     monkeypatch.setattr("ovbench.decision.candidates.USUAL", ("w8a8", "w8a8-sparse50"))
     monkeypatch.setattr("ovbench.decision.candidates._MILDER", {"w8a8-sparse50": ("w8a8", 1)})
-    monkeypatch.setattr("ovbench.decision.candidates.is_clearly_out", lambda row, _: row["variant"] != "fp32")
+    monkeypatch.setattr("ovbench.decision.candidates.is_clearly_out", lambda row, _: row.variant != "fp32")
     decision = ovbench.recommend("models/tiny", kernel="stock", **QUICK)
     assert [(row["variant"], row["phase"]) for row in decision.rows] == [
         ("fp32", "decode"),

@@ -44,7 +44,7 @@ def test_a_sparse_variant_gets_both_rows_and_a_script_that_moves(copy, tmp_path)
 
     script = Path(sparse["script"]).absolute().relative_to(copy.root)
     moved = Path(shutil.move(copy.root, tmp_path / "a b, c"))
-    assert "-extensions" in (moved / script).read_text()
+    assert "--extension" in (moved / script).read_text()
     subprocess.run([TOOLS / "shellcheck", moved / script], check=True)
     assert run_script(moved / script).returncode == 0
 

@@ -69,7 +69,7 @@ def test_both_engines_serve_the_same_requests_by_turns(both):
         )
         == 1
     )
-    printed = json.loads(run_script(theirs["script"]).stdout)
+    printed = json.loads(run_script(Path(theirs["script"]).absolute()).stdout)
     assert (printed["requests"], printed["failed_requests"], printed["output_tokens"]) == (6, 0, 4)
     rewrite(stored("Q8_0"), "theirs.gguf")
     assert "needs its source's tokenizer" in ovbench.run("theirs.gguf", **given)[0]["reason"]

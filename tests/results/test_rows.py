@@ -11,7 +11,7 @@ from ovbench import InputError, load_results
 from ovbench.reporting.formats import renderer
 from ovbench.results.fields import FIELDS
 from ovbench.results.rows import make_rows
-from ovbench.results.schema import Case, Samples
+from ovbench.results.schema import CASE_KEYS, Samples
 from tests import tiny
 from tests.results.factory import MACHINE, generated, rows_of, scored, timed
 
@@ -79,7 +79,7 @@ def test_the_manual_lists_every_field_and_no_other():
         if line[:3] == "| `"
     ]
     assert sorted(key for cell in cells for key in re.findall(r"`(\w+)`", cell)) == sorted(FIELDS)
-    assert Case.model_fields.keys() <= FIELDS.keys()
+    assert set(CASE_KEYS) <= FIELDS.keys()
 
 
 def test_tokens_a_second_agree_with_the_speed_up_despite_a_slow_token():

@@ -48,7 +48,7 @@ class History:
     def __init__(self, seeded):
         self.seeded, self.asked, self.built, self.is_damaged = seeded, ("int8", 1), ("int8", 1), False
         self.builds = {}  # The latency and bits of each checksum.
-        self.finished = self.unfinished = 0
+        self.finished, self.kills, self.is_unfinished = 0, 0, False
         self._note_build()
 
     @property
@@ -76,6 +76,7 @@ class History:
         with playback.registered(latency_of_weights):
             self._attempt(lambda: ovbench.run("toy", **RUN))
         self.finished += self.matches
+        self.is_unfinished &= not self.matches  # It goes on with the run that was killed.
 
     def run_with_force(self):
         with playback.registered(latency_of_weights):
@@ -93,18 +94,19 @@ class History:
         self.run_with_force()
         with playback.registered(latency):
             ovbench.run("toy", **RUN)
-        self.finished += 1
+        self.finished, self.is_unfinished = self.finished + 1, False
 
     def kill(self):
         with pytest.raises(OvbenchError, match="was killed" if self.matches else "--force"):
             call_in_child(run_and_die, self.seeded.randrange(10))
-        self.unfinished += self.matches
+        self.is_unfinished |= self.matches
+        self.kills += self.matches
 
     def check(self):
         rows = [row for row in ovbench.load_results() if row["engine"] == "playback"]
         finished = [row for row in rows if row["status"] == "ok"]
         assert len(finished) == self.finished
-        assert [row["cause"] for row in rows if row not in finished] == ["interrupted"] * self.unfinished
+        assert [row["cause"] for row in rows if row not in finished] == ["interrupted"] * self.is_unfinished
         for row in finished:
             assert (row["latency_ms"], round(row["weight_bits"]), row["rounds"]) == (
                 *self.builds[row["checksum"]],
@@ -135,4 +137,4 @@ def test_every_ok_row_is_about_the_weights_that_were_timed(toy, seed):
     for step in seeded.sample(steps, len(steps)):
         step()
         history.check()
-    assert history.finished > 3 and history.unfinished > 0
+    assert history.finished > 3 and history.kills > 0

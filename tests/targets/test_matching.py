@@ -53,7 +53,7 @@ def test_set_adds_no_step_in_recommend(copy, monkeypatch):
 
     asked = {}
     monkeypatch.setattr(orders, "make_variants", build)
-    monkeypatch.setattr("ovbench.bench.targets.target.Target.candidates", lambda *_: [])
+    monkeypatch.setattr("ovbench.bench.targets.target.Target.variants", lambda *_: [])
     given = {"set": {"quantize.max_activation_error": 0.1}, "data": copy.scoring, "out": copy.root / "new"}
     with pytest.raises(Enough):
         ovbench.recommend(copy.checkpoint, context=8, results=copy.root / "results", **given)
