@@ -11,6 +11,9 @@ GPU_INSTALLED := $(GPU_VENV)/.installed
 # CI leaves it out, and lets Python compile the few modules that are used.
 COMPILE ?= --compile-bytecode
 
+# `make test TIERS=` runs the slow tests too.
+TIERS ?= -m "not slow"
+
 .PHONY: install install-llama demo test test-gpu-install lint lock
 
 install: $(INSTALLED)
@@ -40,9 +43,9 @@ demo: $(PLAIN_INSTALLED)
 	$(BIN)/python tools/demo.py
 
 # The tests start hundreds of processes, which would each compile the package where writing bytecode is off.
-test: $(LLAMA_INSTALLED)
+test: $(INSTALLED)
 	$(BIN)/python -m compileall -q ovbench
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(TIERS)
 
 # The install for a GPU machine: no OpenVINO, and a newer transformers. uv links its PyTorch to the one above.
 $(GPU_INSTALLED): requirements-gpu.txt | $(UV)

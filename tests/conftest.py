@@ -74,8 +74,10 @@ class Workspace:
         return ovbench.compress(source or self.checkpoint, recipe, set=budget | overrides, **options)
 
 
+@pytest.hookimpl(tryfirst=True)  # Before -m reads the marks.
 def pytest_collection_modifyitems(items):
     for item in (item for item in items if item.get_closest_marker("llama")):
+        item.add_marker(pytest.mark.slow)
         item.add_marker(pytest.mark.skipif(bool(missing_extra()), reason="needs `make install-llama`"))
 
 

@@ -242,6 +242,7 @@ def narrow_cache(xml):
 
 
 @pytest.mark.parametrize("stateful", [True, False])
+@pytest.mark.slow
 def test_a_folder_exported_by_optimum_runs_untouched(built, tmp_path, stateful):
     folder = tmp_path / "theirs" / "int8"
     flags = ("--task", "text-generation-with-past", "--weight-format", "int8", "--disable-convert-tokenizer")

@@ -11,6 +11,8 @@ from ovbench.engines.looping import random_prompt
 from tests import tiny
 from tests.bench.test_run import QUICK, QUICK_FLAGS, TOOLS, result_of, run_script
 
+pytestmark = pytest.mark.slow
+
 DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),

@@ -43,7 +43,7 @@ def test_loaded_cases_alternate_in_changing_order_and_the_drift_cancels(tmp_path
 
 def test_decoding_gets_the_time_and_whole_generations(tmp_path, capfd):
     rows, _ = play(tmp_path, workload="step,generate", seconds=2, new_tokens=12)
-    assert {row["phase"]: row["rounds"] for row in rows} == {"step": 1, "prefill": 1, "decode": 2}
+    assert {row["phase"]: row["rounds"] for row in rows} == {"step": 1, "prefill": 2, "decode": 2}
     result = json.loads(Path(rows[1]["result"]).read_text())
     assert all(measured["phases"]["decode"]["passes"] % 11 == 0 for measured in result["rounds"])
     progress = capfd.readouterr().err
@@ -98,7 +98,7 @@ def test_a_large_gain_that_two_prompts_cannot_resolve_gets_another_round(tmp_pat
         def latency(case):
             return 3000 if case.variant == "a" else 1000 * next(factors)
 
-        with mock.patch("ovbench.bench.workloads.generate._WISHED_PROMPTS", 2):
+        with mock.patch("ovbench.bench.workloads.generate._PROMPTS_SHARE", 0):
             return playback.run(tmp_path, "ab", latency, workload="generate", seconds=2)[-2]
 
     assert [(row["rounds"], row["verdict"]) for row in map(prefill, (0, 0.2))] == [

@@ -80,6 +80,7 @@ def test_shapes_list_and_doctor(built):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_install_outside_the_checkout_runs_the_main_job_with_the_kernel(built, tmp_path, way):
     if way == "wheel":
         subprocess.run(

@@ -7,6 +7,8 @@ from ovbench.artifacts.graph_set import GraphSet
 from ovbench.artifacts.variant import Variant
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=tiny.ARCHITECTURES)
 def family(request, built, tmp_path_factory):

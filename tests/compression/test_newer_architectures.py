@@ -19,6 +19,8 @@ from ovbench.models.source import resolve_source
 from ovbench.system.files import builtin_folder
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 EVERY = [path.stem for path in builtin_folder("recipes").glob("*.yaml") if path.stem != "fp32"]
 USUAL = {"qwen3_moe": ["w4a8", "w8a8-sparse70"], "gpt_oss": ["int4"], "granitemoe": ["w4a8-sparse50-distill"]}
 

@@ -6,6 +6,8 @@ import ovbench
 from ovbench.artifacts.variant import Variant
 from ovbench.text.corpus import _python_manual
 
+pytestmark = pytest.mark.slow
+
 
 def test_w8a8_keeps_a_pretrained_models_perplexity(tmp_path):
     for purpose in ("calibration", "scoring"):

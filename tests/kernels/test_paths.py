@@ -13,6 +13,8 @@ from ovbench.artifacts.kernels import build
 from ovbench.artifacts.kernels.build import SOURCES, find_compiler, kernel_library, link_kernel
 from ovbench.system.machine import this_machine
 
+pytestmark = pytest.mark.slow
+
 CHECK = (str(Path(__file__).with_name("check_kernel.cpp")), "-I", str(SOURCES))
 
 

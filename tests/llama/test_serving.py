@@ -21,7 +21,7 @@ def serve_together(path, prompts, options):
     from ovbench.engines.llama_cpp.context import Shape
     from ovbench.engines.llama_cpp.server import LlamaServer
 
-    shape = Shape(2, 64, 1, "f32", False, shares_cache=options.pop("shares_cache"))
+    shape = Shape(2, 64, 1, "f32", False)
     server, answers, passes = LlamaServer(load_model(path), shape, 16, **options), [[] for _ in prompts], []
     run = server._context.run
     server._context.run = lambda tokens, *more: passes.append(len(tokens)) or run(tokens, *more)
@@ -35,14 +35,12 @@ def serve_together(path, prompts, options):
     return answers, passes
 
 
-@pytest.mark.parametrize(("prefix_caching", "shares_cache"), [(False, False), (True, True)])
-def test_requests_that_share_passes_and_slots_get_the_tokens_of_transformers(
-    both, prefix_caching, shares_cache
-):
+@pytest.mark.parametrize("prefix_caching", [False, True])
+def test_requests_that_share_passes_and_slots_get_the_tokens_of_transformers(both, prefix_caching):
     prompts = tiny.some_tokens(4, 25)
     prompts[:, :20] = prompts[0, :20]
     prompts[:, 20] = range(4)
-    options = {"prefix_caching": prefix_caching, "shares_cache": shares_cache}
+    options = {"prefix_caching": prefix_caching}
     answers, passes = call_in_child(serve_together, stored("F32").absolute(), prompts.tolist(), options)
     assert answers == [
         tiny.greedy_tokens("Wide", prompt[None], 3 + at)[0] for at, prompt in enumerate(prompts)
@@ -59,6 +57,8 @@ def test_both_engines_serve_the_same_requests_by_turns(both):
         "llama.cpp", "genai", True, True
     )  # fmt: skip
     assert theirs["speedup"] == pytest.approx(theirs["tokens_per_s"] / ours["tokens_per_s"])
+    (speedup,) = result_of(theirs)["executed"]["properties"]["flash_attention_speedups"].values()
+    assert theirs["attention"] == ("flash" if speedup >= 1 else "plain")
     served = [result_of(row)["rounds"][0]["served"] for row in (ours, theirs)]
     assert (
         len(

@@ -19,6 +19,8 @@ from tests import tiny
 from tests.sources import packers
 from tests.sources.test_quantized import ACT_ORDER, logit_error
 
+pytestmark = pytest.mark.slow
+
 
 @contextlib.contextmanager
 def serving(handler, home):

@@ -111,6 +111,7 @@ def logit_error(variant, expected):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_each_form_stays_compressed_and_matches_its_dequantized_model(neox, tmp_path, form):
     *arguments, options, stored_as = FORMS[form]
     expected = packers.convert(neox, tmp_path / "quantized", *arguments, **options)

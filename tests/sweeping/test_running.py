@@ -131,6 +131,7 @@ def test_a_tracker_that_is_down_costs_one_wait_and_no_result(toy):
     assert not list(toy.glob("results/**/*.clearml"))
 
 
+@pytest.mark.slow
 def test_ray_runs_a_lost_nodes_cases_again_and_sends_everything_back(copy):
     (copy.root / "s.yaml").write_text(
         f"{QUICK}models: models/tiny\nrecipes: fp32\ninput_lengths: [8, 12, 16]\nqueue: bench"

@@ -15,12 +15,11 @@ from ovbench.bench.workloads.turns import Phase, samples_of, take_turns
 from ovbench.engines.sessions import Call
 from ovbench.results.speedups import NOT_RESOLVED, is_close_call, paired_ratio, verdict
 from ovbench.results.statistics import Ratio
-from ovbench.system.console import say
+from ovbench.system.console import format_seconds, say
 
 _SHARP = 0.04
 _TELLING_SPAN = 4  # Of an interval so far. The first few cycles give one that says nothing.
-_WISHED_SHARE = 0.2  # Of its time, for more cycles than the least.
-_DOUBT_SHARE = 0.15  # Of its time. Close calls get more rounds until so much of it is spent.
+_DOUBT_SHARE = 1 / 8  # Of its time. Close calls get more rounds until so much of it is spent.
 _MOST_ROUNDS = 8
 _LEAST_ALONE_FOR_PRECISION = 5  # With fewer rounds, an interval is too often narrow by luck.
 _LARGE_RATIO = 1.3
@@ -36,19 +35,14 @@ class PassMethod(Method):
         self._seconds = {phase: self._expected(phase) for phase in phases}
 
     def expected_seconds(self) -> float:
-        def total(rounds: Callable[[Phase], int]) -> float:
-            timed = sum(rounds(phase) * seconds for phase, seconds in self._seconds.items())
-            return timed + self._loading * max(map(rounds, self._phases))
-
-        return max(total(lambda _: self._owed), min(total(self._planned), self.timing.schedule.time_budget))
+        return self._seconds_left(self.timing.schedule.time_budget)
 
     def rounds(self) -> Iterator[Sequence[Group]]:
         timing = self.timing
         while timing.groups and (due := self._next_phases()):
-            self._due, started = due, time.monotonic()
-            self._seconds |= dict.fromkeys(due, 0.0)
+            self._due, self._started, self._spent = due, time.monotonic(), dict.fromkeys(self._phases, 0.0)
             yield timing.groups
-            self._close_round(time.monotonic() - started)
+            self._close_round(time.monotonic() - self._started)
         for phase in filter(self._is_due, self._phases):
             for trial in timing.trials:
                 trial.record.note(timing.schedule.ran_out(f"round {self._done[phase] + 1} of {phase.name}"))
@@ -59,8 +53,8 @@ class PassMethod(Method):
             # Alone, each phase is in every round, so one prompt is enough for each.
             is_short = not self.timing.by_turns and phase.call is Call.PROMPT
             taken = replace(phase, least_cycles=1, wished_cycles=0) if is_short else phase
-            yield from take_turns(company, taken, _WISHED_SHARE * self.timing.allotted)
-            self._seconds[phase] += time.monotonic() - started
+            yield from take_turns(company, taken, phase.share * self.timing.allotted)
+            self._spent[phase] += time.monotonic() - started
 
     def samples(self, loaded: Loaded) -> dict[str, Any] | None:
         found = {
@@ -79,7 +73,9 @@ class PassMethod(Method):
             ]
             found = f": {', '.join(findings)}" * bool(findings)
             parts.append(f"{phase.name.capitalize()}, round {self._done[phase] + 1}{found}.")
-        return " ".join(parts)
+        elapsed = time.monotonic() - self._started
+        left = self._seconds_left(self.timing.budget.seconds_left + elapsed) - elapsed
+        return " ".join(parts) + f" About {format_seconds(left)} left." * (bool(company) and left >= 1)
 
     def forget_turns(self) -> None:
         self._due, self._done = self._phases, dict.fromkeys(self._phases, 0)
@@ -95,11 +91,20 @@ class PassMethod(Method):
     def _planned(self, phase: Phase) -> int:
         return self.timing.schedule.rounds or (phase.rounds if self.timing.by_turns else USUAL_ROUNDS)
 
+    def _seconds_left(self, most: float) -> float:
+        def total(rounds: Callable[[Phase], int]) -> float:
+            left = {phase: max(0, rounds(phase) - self._done[phase]) for phase in self._phases}
+            return sum(count * self._seconds[phase] for phase, count in left.items()) + self._loading * max(
+                left.values()
+            )
+
+        return max(total(lambda _: self._owed), min(total(self._planned), most))
+
     def _expected(self, phase: Phase) -> float:
         trials, schedule = self.timing.trials, self.timing.schedule
         cycle = sum(pass_seconds(trial, phase.call) for trial in trials)
         cycles = max(phase.least_cycles, (trials[0].result.case.new_tokens or 0) * (phase.call is Call.TOKEN))
-        wished = min(phase.wished_cycles * cycle, _WISHED_SHARE * schedule.time_budget)
+        wished = min(phase.wished_cycles * cycle, phase.share * schedule.time_budget)
         return max(cycles * cycle, wished, phase.seconds * len(trials))
 
     def _next_phases(self) -> list[Phase]:
@@ -115,6 +120,7 @@ class PassMethod(Method):
 
     def _close_round(self, seconds: float) -> None:
         say(self.progress([]))
+        self._seconds |= {phase: self._spent[phase] for phase in self._due}
         self._loading = seconds - sum(self._seconds[phase] for phase in self._due)
         for phase in self._due:
             self._done[phase] += 1
@@ -133,9 +139,13 @@ class PassMethod(Method):
             return done < least or any(
                 widest_margin(group, phase.name) > precision for group in timing.groups
             )
-        may_stop = timing.by_turns and done >= 2 and not timing.schedule.rounds
-        is_plain = may_stop and all(_is_beyond_doubt(group, phase.name) for group in timing.groups)
-        return done < self._planned(phase) and not is_plain
+        if timing.schedule.rounds or not (done and timing.by_turns):
+            return done < self._planned(phase)
+        is_plain = done >= 2 and all(_is_beyond_doubt(group, phase.name) for group in timing.groups)
+        is_past_its_share = (
+            phase.share < 1 and (done + 1) * self._seconds[phase] > phase.share * timing.allotted
+        )
+        return done < phase.rounds and not (is_plain or is_past_its_share)
 
     def _is_in_doubt(self, phase: Phase) -> bool:
         timing, schedule, ratios = (

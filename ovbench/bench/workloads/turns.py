@@ -28,7 +28,8 @@ class Phase:
     seconds: float  # Timed in a round, for the average case.
     rounds: int = USUAL_ROUNDS
     least_cycles: int = LEAST_STEPS
-    wished_cycles: int = 0  # As far as the time allows.
+    wished_cycles: int = 0  # As far as its share allows.
+    share: float = 1  # Of the time, for more than the least cycles of one round.
     typical: Callable[[list[float]], float] = statistics.median  # Of its passes, for the tokens a second.
 
 

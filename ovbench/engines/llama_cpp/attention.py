@@ -12,10 +12,13 @@ import numpy as np
 
 from ovbench.engines.llama_cpp.context import Shape
 from ovbench.engines.llama_cpp.generator import LlamaGenerator
+from ovbench.engines.llama_cpp.server import LlamaServer
 from ovbench.engines.looping import wall_clock
+from ovbench.engines.serving.traffic import Ask
 
 _PIECES = 4  # Of the prompt. The two ways take turns, so that drift hits both.
 _SECONDS, _MOST_PROMPTS, _LEAST_TOKENS, _MOST_TOKENS = 1, 8, 8, 200
+_MOST_SERVING_MS = 30_000
 
 
 def flash_speedups(model: Any, shape: Shape, prompt: np.ndarray) -> dict[str, float]:
@@ -40,6 +43,26 @@ def flash_speedups(model: Any, shape: Shape, prompt: np.ndarray) -> dict[str, fl
     prefill = _median_of(over_a_prompt, 1, _MOST_PROMPTS)
     rewinds = [generator.rewinder() for generator in both]  # A state that cannot be trimmed goes on.
     return {"prefill": prefill, "decode": _median_of(over_a_token, _LEAST_TOKENS, _MOST_TOKENS)}
+
+
+def serving_speedup(model: Any, shape: Shape, batched_tokens: int, ask: Ask) -> dict[str, float]:
+    """The same, for one request in each slot. Both make the same passes, by turns."""
+    shapes = (replace(shape, flash_attention=flash) for flash in (False, True))
+    plain, flash = both = [
+        LlamaServer(model, tried, batched_tokens, prefix_caching=False) for tried in shapes
+    ]
+    for server in both:
+        server.add(0, Ask(ask.prompt[:1], 1))
+        server.step()  # It faults the weights in.
+        for request in range(shape.sequences):
+            server.add(request, ask)
+    ended, plain_ms, flash_ms = 0, 0.0, 0.0
+    while ended < shape.sequences and plain_ms < _MOST_SERVING_MS:
+        started = time.perf_counter()
+        ended += sum(event.has_ended for event in plain.step())
+        plain_ms += 1000 * (time.perf_counter() - started)
+        flash_ms += wall_clock(flash.step)
+    return {"serve": plain_ms / flash_ms}
 
 
 def is_flash_faster(speedups: Mapping[str, float]) -> bool:

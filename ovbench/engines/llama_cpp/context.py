@@ -19,7 +19,6 @@ class Shape:
     cache_type: str = "f16"
     flash_attention: bool | None = None  # None leaves it to llama.cpp.
     tokens_at_once: int = 2048  # As in llama.cpp's own programs.
-    shares_cache: bool = False  # All sequences are in one pool, as with --kv-unified.
 
 
 class Context:
@@ -74,7 +73,7 @@ def _new_context(model: Any, shape: Shape) -> Any:
     settings = llama().llama_context_default_params()
     settings.n_ctx, settings.n_seq_max = shape.sequences * shape.tokens, shape.sequences
     settings.n_batch, settings.op_offload = shape.tokens_at_once, False
-    settings.kv_unified = shape.shares_cache
+    settings.kv_unified = False  # In one pool, attention would pass over every sequence, which is slower.
     settings.swa_full = False  # As in llama-bench and llama-server: a sliding window has a cache of its size.
     settings.n_threads = settings.n_threads_batch = shape.threads
     settings.type_k = settings.type_v = gguf.GGMLQuantizationType[shape.cache_type.upper()]

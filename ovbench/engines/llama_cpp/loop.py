@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from ovbench.artifacts.llama import library
-from ovbench.engines.llama_cpp.attention import flash_speedups
+from ovbench.engines.llama_cpp.attention import flash_speedups, serving_speedup
 from ovbench.engines.llama_cpp.context import Shape
 from ovbench.engines.llama_cpp.generator import LlamaGenerator
 from ovbench.engines.llama_cpp.server import LlamaServer
-from ovbench.engines.looping import Loop
+from ovbench.engines.looping import Loop, random_prompt
 from ovbench.engines.program import asked_work, program_parser, serve_or_print
 from ovbench.engines.serving.session import WarmLoad
+from ovbench.engines.serving.traffic import Ask
 from ovbench.results.schema import Kind
 from ovbench.system.energy import cpu_meter
 from ovbench.system.errors import OvbenchError
@@ -37,7 +38,14 @@ def load(arguments: Namespace) -> Loop | WarmLoad | SimpleNamespace:
 
     if arguments.workload is Kind.LOAD:
         at_once = max(shape.tokens_at_once, arguments.batched_tokens)
-        shape = replace(shape, tokens_at_once=at_once, shares_cache=arguments.kv_unified)
+        shape = replace(shape, tokens_at_once=at_once)
+        if flash == "compare":
+            ask = Ask(
+                random_prompt(arguments.vocabulary, 1, arguments.context)[0].tolist(), arguments.new_tokens
+            )
+            return SimpleNamespace(
+                report=lambda: serving_speedup(model, shape, arguments.batched_tokens, ask)
+            )
         server = LlamaServer(model, shape, arguments.batched_tokens, prefix_caching=arguments.prefix_caching)
         return WarmLoad(server, arguments, describe)
     prompt, new_tokens = asked_work(arguments, library.vocabulary_size(model))
@@ -61,7 +69,6 @@ def main() -> None:
     parser.add_argument("--flash-attention", choices=("on", "off", "compare"), required=True)
     parser.add_argument("--slots", type=int, help="For serve: the requests that run at once.")
     parser.add_argument("--slot-tokens", type=int)
-    parser.add_argument("--kv-unified", action="store_true")
     serve_or_print(load, parser.parse_args())
 
 

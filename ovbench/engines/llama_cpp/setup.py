@@ -14,7 +14,7 @@ from ovbench.engines.llama_cpp.bench_script import bench_commands
 from ovbench.engines.llama_cpp.context import MOST_SEQUENCES
 from ovbench.engines.sessions import Remote
 from ovbench.models.sizes import Sizes, activation_bytes, cache_bytes, memory_to_run
-from ovbench.results.schema import Case, Kind, Note
+from ovbench.results.schema import AUTO_USERS, Kind, Note
 from ovbench.system.console import say
 from ovbench.system.files import hash_json, preload
 
@@ -22,6 +22,7 @@ Comparisons = dict[Hashable, dict[str, float]]  # Flash attention's speed-ups, b
 
 _RUNTIME_BYTES, _BYTES_A_LOGIT = 300_000_000, 4 * 512
 _WORTH_A_NOTE = 0.05
+_TRIAL_SLOTS = 4
 
 
 def notes_on(file: GgufFile) -> list[Note]:
@@ -62,7 +63,7 @@ class LlamaSetup(Setup[Gguf]):
 
     def script(self) -> Script:
         program, commands = bench_commands(self.findings.case, self._file, self.job.folder)
-        alone = Script(PYTHON, [self._command(self.findings.case, {})])
+        alone = Script(PYTHON, [self._command({})])
         return Script(program, commands, gguf=self._file, otherwise=alone)
 
     def memory_needed(self) -> int:
@@ -70,7 +71,7 @@ class LlamaSetup(Setup[Gguf]):
         return _RUNTIME_BYTES + _BYTES_A_LOGIT * (self.job.artifact.vocabulary or 0) + self._model_bytes()
 
     def open(self) -> AbstractContextManager[Remote]:
-        return self._run(self.findings.case, {})
+        return self._run({})
 
     def take_report(self, report: dict[str, Any]) -> None:
         case, executed = self.findings.case, self.findings.executed
@@ -85,21 +86,21 @@ class LlamaSetup(Setup[Gguf]):
     def _model_bytes(self) -> int:
         return memory_to_run(self._file.contents.weight_bytes or 0, self._file.contents.config, self.job.case)
 
-    def _trial_case(self) -> Case:
-        """The work on which flash attention is tried."""
-        return self.job.case
+    def _trial_flags(self) -> Values:
+        """For the work on which flash attention is tried."""
+        return {}
 
     def _choose_attention(self) -> str:
-        case = self._trial_case()
+        case = self.job.case
         if str(case.kv_dtype).startswith("q"):
             return "flash"  # Only that reads quantized values.
         work = (case.without_variant(), hash_json(self._file.contents.config))
         if work not in self._comparisons:
             say(f"Trying llama.cpp with and without flash attention for {case.workload} ...")
-            with self._run(case, {"--flash-attention": "compare"}) as session:
+            with self._run({**self._trial_flags(), "--flash-attention": "compare"}) as session:
                 self._comparisons[work] = session.worker.call("report")
         found = self._comparisons[work]
-        speedups = found if case.kind is Kind.GENERATION else {"step": found["decode"]}
+        speedups = {"step": found["decode"]} if case.kind is Kind.STEP else found
         self.findings.executed.properties["flash_attention_speedups"] = speedups
         is_flash = is_flash_faster(speedups)
         for phase, speedup in speedups.items():
@@ -110,12 +111,13 @@ class LlamaSetup(Setup[Gguf]):
                 )
         return "flash" if is_flash else "plain"
 
-    def _run(self, case: Case, more: Values) -> AbstractContextManager[Remote]:
+    def _run(self, more: Values) -> AbstractContextManager[Remote]:
         for part in self._file.parts:
             preload(part)
-        return self._start("llama.cpp", self._command(case, more))
+        return self._start("llama.cpp", self._command(more))
 
-    def _command(self, case: Case, more: Values) -> Command:
+    def _command(self, more: Values) -> Command:
+        case = self.findings.case
         values: Values = {
             "--model": self._file.path,
             "--threads": case.threads,
@@ -132,14 +134,14 @@ class LlamaServingSetup(LlamaSetup):
         super().prepare()
 
     def script(self) -> Script:
-        command = self._command(self.findings.case, {**self.load.script_flags(), **self._slot_flags()})
+        command = self._command({**self.load.script_flags(), **self._slot_flags()})
         return Script(PYTHON, [command], gguf=self._file)
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Remote]:
         with (
             self.load.session_flags() as flags,
-            self._run(self.findings.case, {**flags, **self._slot_flags()}) as session,
+            self._run({**flags, **self._slot_flags()}) as session,
         ):
             yield session
 
@@ -164,10 +166,15 @@ class LlamaServingSetup(LlamaSetup):
         activations = activation_bytes(contents.config, self.load.batched_tokens, self._slots)
         return (contents.weight_bytes or 0) + self._slots * self._slot_bytes + activations
 
-    def _trial_case(self) -> Case:
-        """One average request."""
-        lengths = {
-            "context": round(self.load.prompt_tokens),
-            "new_tokens": max(2, round(self.load.new_tokens)),
+    def _trial_flags(self) -> Values:
+        """A few average requests."""
+        load, is_search = self.load, self.job.case.work.users == AUTO_USERS
+        context, new_tokens = round(load.prompt_tokens), round(load.new_tokens)
+        return {
+            "--slots": _TRIAL_SLOTS if is_search else min(self._slots, _TRIAL_SLOTS),
+            "--slot-tokens": context + new_tokens,
+            "--context": context,
+            "--new-tokens": new_tokens,
+            "--vocabulary": self.job.artifact.vocabulary or 2,
+            "--batched-tokens": load.batched_tokens,
         }
-        return self.job.case.with_work({"users": None, "rate": None, "batch": 1, **lengths})

@@ -81,6 +81,7 @@ def answered(checkpoint, words):
             return word, line
 
 
+@pytest.mark.slow
 def test_task_scores_match_lm_evals_own_command_on_either_kernel(copy):
     words = tiny.prose(5, 400).split()
     questions = [
@@ -139,6 +140,7 @@ def check_offline(options):
     check_tasks(options)
 
 
+@pytest.mark.slow
 def test_an_unreachable_data_set_is_one_message(capfd):
     with pytest.raises(InputError, match="local JSONL"):
         call_in_child(check_offline, TaskScoring(tasks="gsm8k"))

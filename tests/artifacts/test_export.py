@@ -53,6 +53,7 @@ def generated(program, prompts, count):
         ("gemma2", {"attn_logit_softcapping": 1.0}),
     ],
 )
+@pytest.mark.slow
 def test_its_programs_give_transformers_tokens(tmp_path, monkeypatch, architecture, config):
     monkeypatch.chdir(tmp_path)
     checkpoint = tiny.make_checkpoint(Path("m"), architecture, sharpen, config)
