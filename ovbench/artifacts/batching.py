@@ -12,6 +12,7 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
+from ovbench.artifacts.convolutions import convolve_over_the_first_axis
 from ovbench.artifacts.graphs import keep_logits_of
 from ovbench.artifacts.ir import IR
 from ovbench.artifacts.ir_writer import GraphWriter, WeightsFile
@@ -33,7 +34,8 @@ def write_batching_graph(ir: IR, library: Path | None, config: dict[str, Any], x
         "MatMul",
         "Result",
     )
-    if is_known and not (slopes or has_long_rope):
+    has_convolutions = convolve_over_the_first_axis(model)
+    if is_known and not (slopes or has_long_rope or has_convolutions):
         shutil.copyfile(ir.xml, xml)
         return False
     sampled = add_sampled_tokens(model)

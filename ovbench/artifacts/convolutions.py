@@ -50,3 +50,22 @@ def use_convolutions(writer: GraphWriter, ir: IR) -> None:
             for target in addition.output(0).get_target_inputs():
                 target.replace_source_output(output.output(0))
     writer.model.validate_nodes_and_infer_types()
+
+
+def convolve_over_the_first_axis(model: ov.Model) -> bool:
+    """For paged attention, whose tokens lie there. As a batch, each token would read the weights again.
+
+    Returns whether the model has any convolution of ours.
+    """
+    orders = {"channels_first": (1, 2, 0), "tokens_first": (2, 0, 1)}
+    found = [
+        (node, order)
+        for node in model.get_ops()
+        if node.get_type_name() == "Transpose"
+        and (order := orders.get(node.get_friendly_name().rpartition("/")[2]))
+    ]
+    for node, order in found:  # The weights file cannot take new constants, but it has each of these.
+        axes = ops.concat([ops.constant(np.array([axis], np.int64)) for axis in order], 0)
+        node.input(1).replace_source_output(axes.output(0))
+    model.validate_nodes_and_infer_types()
+    return bool(found)

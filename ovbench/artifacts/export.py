@@ -157,15 +157,15 @@ def _takes_tokenizer(draft: Path, trust_remote_code: bool) -> bool:
 def _check(draft: Path, graph_set: GraphSet, loading: Loading, trust_remote_code: bool) -> None:
     """Each loads the model in a process of its own, so that memory holds it once."""
     prompts = call_in_child(export_check.probe_prompts, draft, graph_set.variant.config, trust_remote_code)
-    say(f"Checking its programs against the scored graph, on up to {len(prompts[-1]):,} tokens ...")
+    say(f"Checking its programs against the stored graph, on up to {len(prompts[-1]):,} tokens ...")
     try:
         answers = {
             name: call_in_child(export_check.answers_of, draft / name, prompts)
             for name in (GENERATE_FILE, SERVE_FILE)
         }
-        scored = graph_set.graph("stored")
+        stored = graph_set.graph("stored")
         call_in_child(
-            export_check.require_agreement, scored, graph_set.library, loading.properties, prompts, answers
+            export_check.require_agreement, stored, graph_set.library, loading.properties, prompts, answers
         )
     except OvbenchError as error:
         raise OvbenchError(

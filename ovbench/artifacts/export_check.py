@@ -1,4 +1,4 @@
-"""Holds an export's own programs against the graph that is scored. Its functions run in child processes."""
+"""Holds an export's own programs against the stored graph, which has no paging. It runs in children."""
 
 import contextlib
 import io
@@ -63,7 +63,7 @@ def answers_of(program: Path, prompts: Sequence[list[int]]) -> list[Answer]:
 
 
 def require_agreement(
-    scored: IR,
+    stored: IR,
     library: Path | None,
     properties: dict[str, str],
     prompts: Sequence[list[int]],
@@ -74,18 +74,18 @@ def require_agreement(
 
     from ovbench.artifacts.loading import make_core
 
-    request = make_core(library).compile_model(scored.xml, "CPU", properties).create_infer_request()
+    request = make_core(library).compile_model(stored.xml, "CPU", properties).create_infer_request()
     most = _MOST_ERROR_BY_CACHE.get(properties["KV_CACHE_PRECISION"], _MOST_ERROR)
     known: dict[tuple[int, ...], np.ndarray] = {}
     for program, given in answers.items():
         for prompt, answer in zip(prompts, given, strict=True):
             if (tokens := (*prompt, *answer.tokens[:-1])) not in known:
                 request.reset_state()
-                logits = request.infer(prompt_inputs(scored.inputs, np.array([tokens])), share_outputs=True)
+                logits = request.infer(prompt_inputs(stored.inputs, np.array([tokens])), share_outputs=True)
                 known[tokens] = log_softmax(logits["logits"][0, len(prompt) - 1 :].astype(np.float64), axis=1)
             if not _error(answer, known[tokens]) <= most:
                 raise OvbenchError(
-                    f"{program} answers a prompt of {len(prompt):,} tokens otherwise than the scored graph."
+                    f"{program} answers a prompt of {len(prompt):,} tokens otherwise than the stored graph."
                 )
 
 

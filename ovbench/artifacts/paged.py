@@ -9,6 +9,7 @@ import openvino as ov
 from openvino._offline_transformations import paged_attention_transformation
 
 from ovbench.artifacts.batching import SAMPLED_TOKENS, add_sampled_tokens, show_alibi
+from ovbench.artifacts.convolutions import convolve_over_the_first_axis
 from ovbench.artifacts.ir import BLOCK_TOKENS
 from ovbench.artifacts.loading import make_core
 from ovbench.models.attention import alibi_slopes
@@ -36,6 +37,7 @@ class PagedModel:
         """`xml` is the stateful graph."""
         core = make_core(library)
         model = core.read_model(xml)
+        convolve_over_the_first_axis(model)
         add_sampled_tokens(model)
         if slopes := alibi_slopes(config):
             show_alibi(model, slopes)

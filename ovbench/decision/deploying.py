@@ -178,7 +178,7 @@ def _loading(draft: Path, loading: Loading) -> list[str]:
         many = "at once by continuous batching" if loading.is_paged else "in turn"
         parts += [
             f"`{GENERATE_FILE}` answers one prompt, and `{SERVE_FILE}` many {many}. With these versions, "
-            "both agreed with the scored graph, on a short and a long prompt. This is the first:",
+            "both agreed with the stored graph, on a short and a long prompt. This is the first:",
             markdown.code((draft / GENERATE_FILE).read_text()),
         ]
     else:

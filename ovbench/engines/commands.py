@@ -45,6 +45,10 @@ class Command:
     figures: Sequence[Figure] = ()
     prints_json: bool = False  # Its summary then goes to stderr, so that the output can be parsed.
 
+    @property
+    def lists(self) -> list[Joined]:
+        return [argument for flag in self.flags for argument in flag if isinstance(argument, Joined)]
+
     def arguments(self, cwd: Path) -> list[str]:
         return [as_text(argument, cwd) for flag in self.flags for argument in flag]
 

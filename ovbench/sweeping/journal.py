@@ -1,14 +1,17 @@
 """What a sweep has done is its result files. A group's results appear together, by one rename."""
 
 import contextlib
+import itertools
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from ovbench.results.baselines import same_work
+from ovbench.results.schema import LLAMA_CPP
 from ovbench.results.store import Record, RunFolder, read_records
 from ovbench.sweeping.inputs import Inputs
 from ovbench.sweeping.migrations import under_former_key
-from ovbench.sweeping.plan import Entry, Plan, journal_folder
+from ovbench.sweeping.plan import Entry, Plan, groups_of, journal_folder
 from ovbench.system.files import folder_lock
 from ovbench.system.ownership import Ledger, draft_of, files_in, remove_own
 
@@ -34,7 +37,29 @@ class Journal:
         self._take(self.folder, tidy=False)
         self._find_under_former_keys()
 
-    def is_done(self, entry: Entry, retry_failed: bool) -> bool:
+    def open_keys(self, retry_failed: bool, *, on_this_machine: bool) -> set[str]:
+        """Of the cases that are not done, and of finished timings that must take turns with one of those."""
+        keys = {entry.key for entry in self._plan.entries if not self._is_done(entry, retry_failed)}
+        for group in itertools.chain(
+            *groups_of(entry for entry in self._plan.entries if entry.times).values()
+        ):
+            new = (
+                entry
+                for entry in group
+                if entry.key in keys and not entry.skip_reason(on_this_machine=on_this_machine)
+            )
+            engines = {entry.planned.case.engine for entry in new}
+            for entry in (entry for entry in group if engines and entry.key not in keys):
+                case = entry.planned.case
+                is_compared = case.engine in engines or (
+                    same_work(case) and LLAMA_CPP in (case.engine, *engines)
+                )
+                can_run = not entry.skip_reason(on_this_machine=on_this_machine)
+                if is_compared and can_run and self.records[entry.key].result.status == "ok":
+                    keys.add(entry.key)
+        return keys
+
+    def _is_done(self, entry: Entry, retry_failed: bool) -> bool:
         """A case that the plan skipped is judged anew each time, as the machine may be another."""
         if (record := self.records.get(entry.key)) is None:
             return False
@@ -93,7 +118,9 @@ def _remove(record: Record) -> None:
 
 
 def _is_ours_to_remove(earlier: Record, later: Record) -> bool:
-    """A copy that the user made is not."""
+    """A copy that the user made is not, and neither is a measurement whose inputs are still the same."""
+    if earlier.result.status == "ok" and earlier.result.labels == later.result.labels:
+        return False
     return earlier.path.parents[1].name == earlier.result.run != later.result.run
 
 

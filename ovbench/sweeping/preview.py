@@ -28,7 +28,10 @@ def planned_rows(plan: Plan, options: SweepOptions) -> list[Row]:
     journal, rows = Journal(plan), []
     seen: set[tuple[str, str]] = set()
     journal.read()
-    axes = axis_names()
+    axes, open_keys = (
+        axis_names(),
+        journal.open_keys(options.retry_failed, on_this_machine=not options.address),
+    )
     shared: Keys = {"project": plan.settings.project, "label": plan.settings.run}
     for entry in plan.entries:
         earlier = journal.records.get(entry.key)
@@ -38,7 +41,7 @@ def planned_rows(plan: Plan, options: SweepOptions) -> list[Row]:
         row |= {"model": entry.model.name, "variant": entry.variants.name, "synthetic": entry.model.synthetic}
         row["users"] = row["users"] if isinstance(row["users"], int) else None
         row["phase"] = None if entry.times else "quality"
-        if earlier and journal.is_done(entry, options.retry_failed):
+        if earlier and entry.key not in open_keys:
             row |= {"status": earlier.result.status, "reason": earlier.result.reason}
         elif reason := entry.skip_reason(on_this_machine=not options.address):
             row |= {"status": "skipped", "reason": reason}

@@ -48,7 +48,8 @@ def run_sweep(plan: Plan, options: SweepOptions) -> list[Record]:
     journal, is_local = Journal(plan), not options.address
     track = _tracker(options)
     with journal.writing():
-        open_cases = [entry for entry in plan.entries if not journal.is_done(entry, options.retry_failed)]
+        keys = journal.open_keys(options.retry_failed, on_this_machine=is_local)
+        open_cases = [entry for entry in plan.entries if entry.key in keys]
         reasons = {entry.key: entry.skip_reason(on_this_machine=is_local) for entry in open_cases}
         pending = [entry for entry in open_cases if not reasons[entry.key]]
         worker = SweepWorker(

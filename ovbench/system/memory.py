@@ -51,12 +51,18 @@ def idle_mb(short_pass: Callable[[], object]) -> float:
 
 
 def peak_mb(pid: int) -> float | None:
-    """With its idle weights."""
-    # The usage that wait() reports would include the peak of the forking parent.
+    """With its idle weights. The usage that wait() reports would include the peak of the forking parent."""
+    return _status_mb(pid, "VmHWM")
+
+
+def mapped_mb(pid: int) -> float:
+    return _status_mb(pid, "RssFile") or 0
+
+
+def _status_mb(pid: int, name: str) -> float | None:
     with contextlib.suppress(OSError):
-        for line in Path(f"/proc/{pid}/status").read_text().splitlines():
-            if line.startswith("VmHWM:"):
-                return int(line.split()[1]) * 1024 / 1e6
+        found = re.search(rf"{name}:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+        return int(found[1]) * 1024 / 1e6 if found else None
     return None
 
 

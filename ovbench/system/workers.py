@@ -33,7 +33,7 @@ _IDLE_SECONDS = 45  # A worker that is asked something and uses no CPU for this 
 _SPINNING_SECONDS = 0.004
 
 
-@dataclass(frozen=True)
+@dataclass
 class Worker:
     """A program that answers through `answer_calls`, and is idle in between."""
 
@@ -42,6 +42,7 @@ class Worker:
     connection: Connection
     output: IO[bytes]
     find_cause: Callable[[str], str | None]  # Of a failure, in its output.
+    _mapped_mb: float = 0  # When its reads began to be watched.
 
     def call(self, method: str, *arguments: object) -> Any:
         try:
@@ -112,9 +113,12 @@ class Worker:
         return peak and round(peak - self.idle_mb(), 1)
 
     def idle_mb(self) -> float:
-        return float(self.call("idle_mb"))
+        """With those that the system has taken back, as when other cases needed the room."""
+        taken_back = max(0, self._mapped_mb - memory.mapped_mb(self.process.pid))
+        return taken_back + float(self.call("idle_mb"))
 
     def watch_reads(self) -> None:
+        self._mapped_mb = memory.mapped_mb(self.process.pid)
         memory.watch_reads(self.process.pid)
 
 

@@ -115,3 +115,18 @@ def test_a_killed_run_goes_on_in_its_folder_with_what_it_had_not_finished(work):
         assert [row["status"] for row in ovbench.load_results()] == ["ok"] * 4
         assert [path.name for path in Path("results").iterdir()] == [rows[0]["run"]]
         assert run()[0]["run"] != rows[0]["run"]
+
+
+def test_a_sweep_times_a_new_candidate_together_with_the_finished_ones_and_keeps_their_old_rows(work):
+    Path("s.yaml").write_text(
+        "models: models/tiny\nrecipes: fp32\nengines: playback\ninput_lengths: 8\nseconds: 0"
+    )
+    first = ovbench.sweep("s.yaml")
+    tiny.edit("s.yaml", "input_lengths: 8", "input_lengths: 8, 16")
+    assert ovbench.sweep("s.yaml")[:2] == first
+    work()
+    tiny.edit("s.yaml", "recipes: fp32", "recipes: fp32, w8a8")
+    assert {row["status"] for row in ovbench.sweep("s.yaml", dry_run=True)} == {"planned"}
+    rows = ovbench.sweep("s.yaml")
+    assert work() == ([], ["fp32", "w8a8"]) and [row["paired"] for row in rows] == [True] * 8
+    assert ovbench.sweep("s.yaml") == rows and work() == ([], []) and Path(first[0]["result"]).exists()

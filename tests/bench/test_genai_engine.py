@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import ovbench
+from ovbench.artifacts.graph_set import GraphSet
+from ovbench.artifacts.paged import PagedModel
+from ovbench.artifacts.variant import Variant
 from ovbench.engines.looping import Loop, random_prompt
 from ovbench.engines.sessions import Call
 from ovbench.system.child import call_in_child
@@ -77,3 +80,20 @@ def test_tasks_generate_through_the_paged_cache_as_it_grows(built):
         answers_to_padded_prompts, tiny.scored(built.model / "fp32", kv_dtype="f32"), prompts
     )
     assert answers == [tiny.greedy_tokens(built.checkpoint, prompt[None], 30)[0] for prompt in prompts]
+
+
+def test_paged_convolutions_take_all_tokens_as_one_image(built):
+    graph_set = GraphSet.open(Variant.open(built.model / "w8a8"), "stock", "convolution", built.root)
+    model, tokens = (
+        PagedModel(*graph_set.for_paging, {"INFERENCE_PRECISION_HINT": "f32"}),
+        tiny.some_tokens(2, 20),
+    )
+    expected = tiny.openvino_logits(graph_set.graph("stored").xml, tokens, 20)
+    assert tiny.relative_error(model.feed(list(tokens)).reshape(expected.shape), expected) < 0.03
+    nodes = model.compiled.get_runtime_model().get_ops()
+    inputs = [
+        node.input(0).get_partial_shape()
+        for node in nodes
+        if node.rt_info["layerType"].value == "Convolution"
+    ]
+    assert len(inputs) >= 6 and all((shape[0], shape[2]) == (1, 40) for shape in inputs)

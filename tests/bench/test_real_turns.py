@@ -159,3 +159,23 @@ def test_interleaving_scores_both_when_perplexity_is_gated(copy):
     step, score = json.loads(done.stdout)
     assert step["change_low"] < step["change"] < step["change_high"]
     assert (score["measure"], score["change"]) == ("perplexity", 0)
+
+
+LOSING_ITS_PAGES = """
+import mmap, types
+from ovbench.system.workers import answer_calls
+with open("weights.bin", "rb") as file:
+    weights = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+sum(weights[::4096])
+answer_calls(lambda: types.SimpleNamespace(idle_mb=int, lose=lambda: weights.madvise(mmap.MADV_DONTNEED)))
+"""
+
+
+def test_weights_that_the_system_takes_back_for_another_case_count_as_idle(tmp_path):
+    (tmp_path / "weights.bin").write_bytes(bytes(50_000_000))
+    with workers.started_worker("It", [sys.executable, "-c", LOSING_ITS_PAGES], tmp_path) as worker:
+        worker.call("idle_mb")
+        worker.watch_reads()
+        whole = worker.peak_rss_mb()
+        worker.call("lose")
+        assert whole - worker.peak_rss_mb() == pytest.approx(50, abs=2)
