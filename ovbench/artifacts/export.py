@@ -66,9 +66,9 @@ def export_variant(
         loading = _write_model(
             draft, graph_set, _properties(variant, graph_set) | settings, options.last_logits
         )
-        if has_tokenizer(draft) and _takes_tokenizer(draft, options.trust_remote_code):
+        if has_tokenizer(draft) and (prompts := _give_tokenizer(draft, variant, options.trust_remote_code)):
             write_programs(draft, loading)
-            _check(draft, graph_set, loading, options.trust_remote_code)
+            _check(draft, graph_set, loading, prompts)
         write_atomically(draft / REQUIREMENTS_FILE, "".join(f"{line}\n" for line in pinned_packages()))
         write_atomically(draft / "README.md", describe(draft, loading))
         Ledger(draft, EXPORT).note(files_in(draft))
@@ -141,22 +141,24 @@ def _rewrite(
     writer.write(xml, weights)
 
 
-def _takes_tokenizer(draft: Path, trust_remote_code: bool) -> bool:
-    """Whether GenAI does. Programs that read text wrongly would be worse than none."""
+def _give_tokenizer(draft: Path, variant: Variant, trust_remote_code: bool) -> list[list[int]] | None:
+    """The prompts to check with, if GenAI takes it. Programs that misread text would be worse than none."""
     try:
-        call_in_child(convert_tokenizer, draft, trust_remote_code)
+        return call_in_child(_convert_and_tokenize, draft, variant.config, trust_remote_code)
     except OvbenchError as error:
         warn(f"It gets no programs for OpenVINO GenAI, and optimum-intel needs none. {error}")
         for xml in (draft / name for name in TOKENIZER_XMLS):
             xml.unlink(missing_ok=True)
             xml.with_suffix(".bin").unlink(missing_ok=True)
-        return False
-    return True
+        return None
 
 
-def _check(draft: Path, graph_set: GraphSet, loading: Loading, trust_remote_code: bool) -> None:
+def _convert_and_tokenize(draft: Path, config: dict[str, Any], trust_remote_code: bool) -> list[list[int]]:
+    return export_check.probe_prompts(convert_tokenizer(draft, trust_remote_code), config)
+
+
+def _check(draft: Path, graph_set: GraphSet, loading: Loading, prompts: list[list[int]]) -> None:
     """Each loads the model in a process of its own, so that memory holds it once."""
-    prompts = call_in_child(export_check.probe_prompts, draft, graph_set.variant.config, trust_remote_code)
     say(f"Checking its programs against the stored graph, on up to {len(prompts[-1]):,} tokens ...")
     try:
         answers = {

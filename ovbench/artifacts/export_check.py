@@ -15,7 +15,6 @@ from ovbench.artifacts.ir import IR
 from ovbench.models.attention import rope_switch, sliding_window
 from ovbench.models.config import context_limit
 from ovbench.system.errors import OvbenchError
-from ovbench.text.tokenizer import load_tokenizer
 
 _SHORT, _LONG, _NEW_TOKENS = 6, 300, 8  # The long prompt takes GenAI more than one pass.
 _PAST_A_SWITCH = 64
@@ -29,7 +28,7 @@ class Answer(NamedTuple):
     log_probability: float  # Of all together.
 
 
-def probe_prompts(folder: Path, config: dict[str, Any], trust_remote_code: bool) -> list[list[int]]:
+def probe_prompts(tokenizer: Any, config: dict[str, Any]) -> list[list[int]]:
     """A short one and a long one, which passes a sliding window and the switch of long rope."""
     from pydoc_data.topics import topics
 
@@ -41,7 +40,7 @@ def probe_prompts(folder: Path, config: dict[str, Any], trust_remote_code: bool)
     )
     length = min(limit, max(_LONG, *switches, 0))
     text = "\n".join(topics.values())[: 16 * length]
-    tokens = load_tokenizer(folder, trust_remote_code)(text, verbose=False).input_ids
+    tokens = tokenizer(text, verbose=False).input_ids
     return [tokens[: min(_SHORT, length)], tokens[:length]]
 
 

@@ -12,8 +12,8 @@ _PUNCTUATION = r"[\p{P}$+<=>^`|~]"  # The converter leaves out these signs, at w
 _QUESTION = [{"role": "user", "content": "What is 12 + 30?"}]
 
 
-def convert_tokenizer(folder: Path, trust_remote_code: bool) -> None:
-    """In a child process. It fails unless GenAI then reads and writes text as transformers does."""
+def convert_tokenizer(folder: Path, trust_remote_code: bool) -> Any:
+    """In a child process. Returns transformers' tokenizer, and fails unless GenAI's then agrees with it."""
     import openvino as ov
 
     name_true_class(folder, trust_remote_code)
@@ -21,6 +21,7 @@ def convert_tokenizer(folder: Path, trust_remote_code: bool) -> None:
     for model, name in zip(_converted(tokenizer), TOKENIZER_XMLS, strict=True):
         ov.save_model(model, folder / name)
     _require_same_text_handling(folder, tokenizer)
+    return tokenizer
 
 
 def _converted(tokenizer: Any) -> Any:

@@ -22,6 +22,7 @@ class Journal:
         self.inputs = Inputs(plan.keywords)
         self._plan = plan
         self.records: dict[str, Record] = {}  # By the case's key.
+        self._earlier: dict[str, list[Record]] = {}  # Timings that stay, though the case was timed again.
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
@@ -87,15 +88,10 @@ class Journal:
     def _follow_baseline(self) -> None:
         baseline = self._plan.keywords.get("baseline")
         for entry in self._plan.entries:
-            record = self.records.get(entry.key)
-            if (
-                record
-                and record.result.labels
-                and record.result.rounds
-                and record.result.baseline != baseline
-            ):
-                record.result.baseline, record.result.labels.case = baseline, entry.key
-                record.save()
+            for record in filter(None, [self.records.get(entry.key), *self._earlier.get(entry.key, ())]):
+                if record.result.labels and record.result.rounds and record.result.baseline != baseline:
+                    record.result.baseline, record.result.labels.case = baseline, entry.key
+                    record.save()
 
     def _take(self, folder: Path, *, tidy: bool) -> list[Record]:
         """A later result of a case replaces the earlier one."""
@@ -106,6 +102,8 @@ class Journal:
                 self.records[record.result.labels.case] = record
                 if earlier and tidy and _is_ours_to_remove(earlier, record):
                     _remove(earlier)
+                elif earlier and earlier.path.parents[1].name == earlier.result.run:
+                    self._earlier.setdefault(record.result.labels.case, []).append(earlier)
         return records
 
 

@@ -28,6 +28,7 @@ def checkpoint(tmp_path_factory):
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_method_is_tried_and_the_fastest_generates_transformers_tokens(checkpoint, tmp_path, device):
     settings = {"engine": "torch", "device": device, "dtype": "fp32", "workload": "generate", "batch": 2}
+    settings |= {"attention": "sdpa"} if device == "cpu" else {}  # Each kind takes a minute to compile there.
     prefill, decode = ovbench.run(checkpoint, out=tmp_path / "none", results=tmp_path, **settings, **QUICK)
     result = result_of(decode)
     trials = result["executed"]["properties"]["trials"]

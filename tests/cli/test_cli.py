@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from ovbench.artifacts.kernels.build import SOURCES
 from tests import tiny
 
 REPOSITORY = Path(__file__).parents[2]
@@ -96,6 +97,10 @@ def test_an_install_outside_the_checkout_runs_the_main_job_with_the_kernel(built
     builtin, env = tmp_path / "site/ovbench/builtin", {"PYTHONPATH": str(tmp_path / "site")}
     assert {path.name for path in (builtin / "models").rglob("*") if path.is_file()} == {"model.yaml"}
     (builtin / "recipes/only-here.yaml").write_text("quantize: {scheme: int8}")  # It proves which copy runs.
+    if way == "git":  # pip builds the same wheel, so it is enough that all of it arrived.
+        assert "only-here" in tiny.cli("list", cwd=tmp_path, env=env).stdout
+        assert len(list((tmp_path / "site/ovbench").rglob("*.[ch]pp"))) == len(list(SOURCES.iterdir()))
+        return
     scoring = ["--data", built.scoring, "--window", 16, "--windows", 2, "--no-reference"]
     timing = ["--context", 8, "--new-tokens", 3, "--rounds", 1, "--seconds", 0, "--kernel", "packed"]
     flags = ["--recipe", "only-here", "--workload", "generate", "--eval", "--format", "json"]
