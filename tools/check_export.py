@@ -45,7 +45,7 @@ class Program:
     def report(self) -> dict[str, Any]:
         return {}
 
-    def idle_mb(self) -> float:
+    def idle_mb(self, _reads_all: bool) -> float:
         return 0
 
     def _first_token(self) -> float:

@@ -35,6 +35,11 @@ class Artifact:
         return False
 
     @property
+    def each_pass_reads_all(self) -> bool:
+        """Of the weights that any pass reads. A mixture of experts and a hybrid read only a part."""
+        return bool(self.config) and not self.config.get("num_experts_per_tok") and not self.is_hybrid
+
+    @property
     def origin(self) -> Manifest | GgufRecord | None:
         """What ovbench made it from, if it did."""
         return None
@@ -123,6 +128,10 @@ class Gguf(Artifact):
     file: GgufFile | None = None  # Once it is made, and llama.cpp is there to read it.
 
     fails_alone = True
+
+    @property
+    def each_pass_reads_all(self) -> bool:
+        return bool(self.file and not self.file.contents.is_mixture)
 
     @property
     def origin(self) -> GgufRecord | None:

@@ -86,8 +86,8 @@ class Loop:
     def report(self) -> dict[str, Any]:
         return {"tokens": self._generated or None} | self._describe()
 
-    def idle_mb(self) -> float:
-        return memory.idle_mb(lambda: self._decode(1))
+    def idle_mb(self, reads_all: bool) -> float:
+        return memory.idle_mb(lambda: self._decode(1), reads_all)
 
     def one_round(self, kind: Kind, seconds: float) -> dict[str, Any]:
         """What a script prints."""

@@ -32,22 +32,26 @@ def watch_reads(pid: int) -> None:
         Path(f"/proc/{pid}/clear_refs").write_text("3")
 
 
-def idle_mb(short_pass: Callable[[], object]) -> float:
-    """The weights that this process maps and has not read since `watch_reads`. It may run slower afterwards.
+def idle_mb(short_pass: Callable[[], object], reads_all: bool) -> float:
+    """The weights that this process maps and does not read. It may run slower afterwards.
 
-    One small constant marks a whole huge page. A pass in huge pages and one in small ones show by how much.
+    Over minutes, pages get marked that it never read. So where one pass `reads_all` that any does, that pass
+    decides, and otherwise all that was read since `watch_reads`.
     """
-    mappings = _mapped_weights()
-    idle = _megabytes(mappings, "Rss") - _megabytes(mappings, "Referenced")
-    if not (huge := [one for one in mappings if one.is_read_only and one.kilobytes.get("FilePmdMapped")]):
-        return idle
+    if not (mappings := _mapped_weights()):
+        return 0
     short_pass()  # For a new shape, a runtime may copy the weights once more.
-    coarse, advise = _read_by(short_pass), ctypes.CDLL(None).madvise
-    for mapping in huge:
-        for advice in (mmap.MADV_NOHUGEPAGE, mmap.MADV_DONTNEED):
-            advise(ctypes.c_void_p(mapping.start), ctypes.c_size_t(mapping.end - mapping.start), advice)
-    short_pass()  # It maps them again, with their neighbours.
-    return idle + max(0, coarse - _read_by(short_pass))
+    coarse = fine = _read_by(short_pass)
+    # One small constant marks a whole huge page. A pass in small ones shows by how much.
+    if huge := [one for one in mappings if one.is_read_only and one.kilobytes.get("FilePmdMapped")]:
+        advise = ctypes.CDLL(None).madvise
+        for mapping in huge:
+            for advice in (mmap.MADV_NOHUGEPAGE, mmap.MADV_DONTNEED):
+                advise(ctypes.c_void_p(mapping.start), ctypes.c_size_t(mapping.end - mapping.start), advice)
+        short_pass()  # It maps them again, with their neighbours.
+        fine = _read_by(short_pass)
+    read = fine if reads_all else _megabytes(mappings, "Referenced") - max(0, coarse - fine)
+    return _megabytes(mappings, "Rss") - read
 
 
 def peak_mb(pid: int) -> float | None:

@@ -107,15 +107,15 @@ class Worker:
     def log(self) -> str:
         return output_of(self.output).decode(errors="replace")
 
-    def peak_rss_mb(self) -> float | None:
-        """After its timing. It leaves out the weights that it has not read since `watch_reads`."""
+    def peak_rss_mb(self, *, reads_all: bool) -> float | None:
+        """After its timing. It leaves out the mapped weights that it does not read."""
         peak = memory.peak_mb(self.process.pid)
-        return peak and round(peak - self.idle_mb(), 1)
+        return peak and round(peak - self.idle_mb(reads_all=reads_all), 1)
 
-    def idle_mb(self) -> float:
+    def idle_mb(self, *, reads_all: bool) -> float:
         """With those that the system has taken back, as when other cases needed the room."""
         taken_back = max(0, self._mapped_mb - memory.mapped_mb(self.process.pid))
-        return taken_back + float(self.call("idle_mb"))
+        return taken_back + float(self.call("idle_mb", reads_all))
 
     def watch_reads(self) -> None:
         self._mapped_mb = memory.mapped_mb(self.process.pid)

@@ -174,8 +174,8 @@ answer_calls(lambda: types.SimpleNamespace(idle_mb=int, lose=lambda: weights.mad
 def test_weights_that_the_system_takes_back_for_another_case_count_as_idle(tmp_path):
     (tmp_path / "weights.bin").write_bytes(bytes(50_000_000))
     with workers.started_worker("It", [sys.executable, "-c", LOSING_ITS_PAGES], tmp_path) as worker:
-        worker.call("idle_mb")
+        worker.call("idle_mb", False)
         worker.watch_reads()
-        whole = worker.peak_rss_mb()
+        whole = worker.peak_rss_mb(reads_all=False)
         worker.call("lose")
-        assert whole - worker.peak_rss_mb() == pytest.approx(50, abs=2)
+        assert whole - worker.peak_rss_mb(reads_all=False) == pytest.approx(50, abs=2)

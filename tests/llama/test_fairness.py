@@ -127,8 +127,8 @@ def test_qwen3_with_biases_is_refused(tmp_path):
         ovbench.compress(tmp_path / "m", gguf="F16", out=tmp_path)
 
 
-def idle_of_a_file(path):
-    """It reads 16 MiB, and one byte in each 2 MiB of the rest."""
+def idle_of_a_file(path, reads_all):
+    """A pass reads 16 MiB, and one byte in each 2 MiB of the rest. The last 8 MiB are read only once."""
     from ovbench.system import memory
 
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
@@ -140,7 +140,8 @@ def idle_of_a_file(path):
         memory.watch_reads(os.getpid())
         mmap.mmap(-1, 1 << 20).write(bytes(1 << 20))  # Unmapping it empties the TLB.
         run()
-        return memory.idle_mb(run)
+        assert not any(mapped[56 << 20 :: 4096])
+        return memory.idle_mb(run, reads_all)
 
 
 @pytest.mark.parametrize("piece", [4096, 64 << 20])
@@ -148,4 +149,6 @@ def test_mapped_weights_count_only_while_they_are_read(tmp_path, piece):
     """A file that is written at once is cached in huge pages, where the file system has them."""
     with (path := tmp_path / "model.gguf").open("wb", buffering=0) as file:
         file.writelines(bytes(piece) for _ in range((64 << 20) // piece))
-    assert call_in_child(idle_of_a_file, path) == pytest.approx(48 * 2**20 / 1e6, abs=1)
+    assert call_in_child(idle_of_a_file, path, True) == pytest.approx(48 * 2**20 / 1e6, abs=1)
+    if piece == 4096:  # As for a mixture of experts.
+        assert call_in_child(idle_of_a_file, path, False) == pytest.approx(40 * 2**20 / 1e6, abs=1)

@@ -33,6 +33,7 @@ class Contents(BaseModel):
     weight_bits: float | None = None  # This and the next are of the linear weights.
     linear_types: dict[str, float] = {}  # Their shares, the largest first.
     bytes_a_token: int = 0  # The weights that decoding reads.
+    is_mixture: bool = False
     has_tokenizer: bool | None = None  # None where an older record does not say.
     names_imatrix: bool = False  # llama-quantize notes one, so a file without that note may have had it too.
 
@@ -85,6 +86,7 @@ def read_contents(parts: Sequence[Path]) -> Contents:
         type=names.get(value("general.file_type")) or types.most_common(1)[0][0],
         has_tokenizer=value("tokenizer.ggml.model") not in (None, "none", "no_vocab"),
         names_imatrix=any(key.startswith("quantize.imatrix.") for key in readers[0].fields),
+        is_mixture=chosen < 1,
         synthetic=bool(value(SYNTHETIC_KEY)),
         config={key: value for key, value in config.items() if isinstance(value, int)}
         | {"model_type": architecture, "vocab_size": vocabulary},

@@ -86,7 +86,8 @@ class Loaded:
     def take_last_report(self) -> None:
         self._take_report()
         if self._session.worker:
-            self.report["peak_rss_mb"] = self._session.worker.peak_rss_mb()
+            reads_all = self.trial.setup.job.artifact.each_pass_reads_all
+            self.report["peak_rss_mb"] = self._session.worker.peak_rss_mb(reads_all=reads_all)
 
     def close(self) -> None:
         self._closing.close()

@@ -45,8 +45,8 @@ class _Passes:
     def dump_graph(self, xml: str) -> None:
         ov.serialize(self._requests[0].get_compiled_model().get_runtime_model(), xml)
 
-    def idle_mb(self) -> float:
-        return memory.idle_mb(self._loop)
+    def idle_mb(self, reads_all: bool) -> float:
+        return memory.idle_mb(self._loop, reads_all)
 
     def _joules(self) -> float:
         return self._meter.joules() if self._meter else 0.0

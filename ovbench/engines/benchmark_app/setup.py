@@ -45,7 +45,7 @@ class BenchmarkAppSetup(VariantSetup):
                 session.ready()
                 session.run(Call.TOKEN, 1)
                 self.learn_from(session)
-                self._idle_mb = session.worker.idle_mb()
+                self._idle_mb = session.worker.idle_mb(reads_all=self.job.artifact.each_pass_reads_all)
 
     def script(self) -> Script:
         return Script(find_benchmark_app(), [self._command], [self._variant])

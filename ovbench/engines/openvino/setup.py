@@ -101,8 +101,7 @@ class VariantSetup(Setup[Variants]):
         if self._case.kind is Kind.STEP and graph_set.int8_form == "convolution" and not graph_set.our_kernel:
             self._note(
                 "`step` runs its int8 layers as stored, and OpenVINO's int8 MatMul is slow on this CPU. "
-                "Judge by `generate`.",
-                "method",
+                "Judge by `generate`."
             )
         return graph_set
 

@@ -37,8 +37,8 @@ class WarmLoad(Traffic):
     def report(self) -> dict[str, Any]:
         return {"served": self.served()} | self._describe()
 
-    def idle_mb(self) -> float:
-        return memory.idle_mb(self._short_pass)
+    def idle_mb(self, reads_all: bool) -> float:
+        return memory.idle_mb(self._short_pass, reads_all)
 
     def one_round(self, *_: object) -> dict[str, Any]:
         """What a script prints."""
