@@ -25,8 +25,10 @@ from typing import Any
 
 import ovbench
 from ovbench.reporting.formats import renderer
-from ovbench.results.fields import Row
+from ovbench.results.fields import Row, known
+from ovbench.results.speedups import paired_ratio, verdict
 from ovbench.results.statistics import paired_speedup
+from ovbench.results.store import load_records
 
 BURSTS = """
 import random, time
@@ -86,9 +88,15 @@ def slowdown(options: argparse.Namespace, scratch: Path) -> None:
     for name, layers in (("a", 32), ("b", 33)):
         (scratch / "deep.yaml").write_text(DEEP_CARD % layers)
         variants += ovbench.compress(scratch / "deep.yaml", "fp32", name=name, out=scratch)
-    rows = [decoding_row(variants, options, scratch) for _ in range(options.runs)]
-    longer = statistics.geometric_mean(1 / row["speedup"] for row in rows) - 1
-    print(f"33 layers take {longer:.1%} longer than 32:", dict(Counter(row["verdict"] for row in rows)))
+    ratios = defaultdict(list)
+    for run in range(options.runs):  # Rows give no speed-up between two models, but their turns are paired.
+        decoding_row(variants, options, folder := scratch / str(run))
+        results = {record.result.case.variant: record.result for record in load_records([folder / "results"])}
+        for phase in ("prefill", "decode"):
+            ratios[phase].append(known(paired_ratio(results["a"], results["b"], phase)))
+    for phase, found in ratios.items():
+        longer = statistics.geometric_mean(1 / ratio.value for ratio in found) - 1
+        print(f"{phase}: 33 layers take {longer:.1%} longer than 32:", dict(Counter(map(verdict, found))))
 
 
 def latencies_alone(row: dict[str, Any]) -> tuple[float, float]:
