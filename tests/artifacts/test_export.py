@@ -114,6 +114,7 @@ def head_rows(folder):
 @pytest.mark.parametrize(
     ("architecture", "options"), [("llama", {"kernel": "packed", "last_logits": True}), ("granite", {})]
 )
+@pytest.mark.slow
 def test_the_head_runs_only_on_the_sampled_token_and_the_versions_are_pinned(
     tmp_path, monkeypatch, architecture, options
 ):

@@ -93,6 +93,7 @@ def test_a_group_size_that_does_not_divide_is_refused_with_one_that_does(copy):
     assert not list(copy.model.glob("*int4*"))
 
 
+@pytest.mark.slow
 def test_recovery_and_distillation_come_closer_to_the_dense_model_and_keep_the_pattern(copy):
     recipes = {
         "once": "prune: {pattern: 2:4}",

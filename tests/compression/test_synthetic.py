@@ -54,6 +54,7 @@ def test_a_card_has_the_published_number_of_parameters(name):
     assert model.num_parameters() == pytest.approx(PUBLISHED[name], rel=1e-4 if source.stand_in_for else 0)
 
 
+@pytest.mark.slow
 def test_synthetic_and_real_weights_give_the_same_operations_types_and_kernels(built, tmp_path):
     everywhere = {"quantize.max_activation_error": 1}
     pairs = [

@@ -143,6 +143,7 @@ def test_a_recipe_is_hopeless_when_a_milder_one_is_clearly_out():
     assert not why_hopeless("w8a8-sparse50", [row], 0.25) and not why_hopeless("w4a8", [row], 0.01)
 
 
+@pytest.mark.slow
 def test_a_decision_fits_a_ticket_and_its_commands_run_as_printed(copy, monkeypatch):
     monkeypatch.chdir(copy.root)
     decision = ovbench.recommend("models/tiny", recipe="w8a8", output="decision.html", **QUICK)

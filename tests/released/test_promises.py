@@ -116,6 +116,7 @@ def test_its_benchmark_app_script_runs(study):
 
 
 @only("a323788")
+@pytest.mark.slow
 def test_its_samples_stay_out_of_reports_and_exports(study):
     assert "zebra" in "".join(path.read_text() for path in study.glob("results/*/tiny/quality_chatty*.json"))
     (then,) = (row for row in stored("rows.json") if (row["variant"], row["kernel"]) == ("chatty", "packed"))

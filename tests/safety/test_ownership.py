@@ -62,6 +62,7 @@ def test_outputs_are_all_written_and_replaced_until_someone_edits_them(tmp_path,
     assert Path("a.md").read_text().endswith("My conclusion.\n")
 
 
+@pytest.mark.slow
 def test_an_export_replaces_only_its_own_files(chat_model):
     def pasted():
         given = TIMING | SCORING | {"recipe": "fp32", "data": "text.txt"}

@@ -200,6 +200,7 @@ def test_a_sweep_serves_and_its_other_cases_keep_their_keys(toy):
 
 
 @pytest.mark.parametrize(("name", "kernel"), [("fp32", "stock"), ("w8a8", "packed")])
+@pytest.mark.slow
 def test_an_exports_programs_print_the_same_answers_alone_and_together(here, name, kernel):
     def printed(program, *prompts):
         return subprocess.run(

@@ -36,6 +36,7 @@ def offline(command, cwd, **environment):
     return done
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_goes_on_with_nothing_lost_doubled_or_left_running(copy):
     (copy.root / "s.yaml").write_text(
         f"{QUICK}models: models/tiny\nrecipes: [fp32, w8a8]\ninput_lengths: [8, 16]\nthreads: 1\nproject: p\n"
@@ -84,6 +85,7 @@ def test_failures_are_classified_and_retried_and_only_built_variants_are_deleted
     assert [path.name for path in copy.model.glob("[!.]*")] == ["fp32"]
 
 
+@pytest.mark.slow
 def test_clearml_gets_each_case_once_and_nothing_of_the_repository(copy):
     (copy.root / "s.yaml").write_text(
         f"{QUICK}models: models/tiny\nrecipes: [fp32, w8a8]\ninput_lengths: 8\nproject: p\nrun: r"
@@ -115,6 +117,7 @@ def test_clearml_gets_each_case_once_and_nothing_of_the_repository(copy):
     assert any(name.endswith(".bash") for name in sessions[0].namelist())
 
 
+@pytest.mark.slow
 def test_a_tracker_that_is_down_costs_one_wait_and_no_result(toy):
     tiny.edit("sweep.yaml", "input_lengths: 8", "input_lengths: [8, 9]")
     impatient = (

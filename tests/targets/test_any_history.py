@@ -124,6 +124,7 @@ class History:
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_every_ok_row_is_about_the_weights_that_were_timed(toy, seed):
     seeded = random.Random(seed)
     history = History(seeded)

@@ -37,6 +37,7 @@ def test_a_new_template_and_new_generation_settings_ship_without_a_rebuild(chat_
     assert "Its quality was not measured" in (folder / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_only_weights_that_depend_on_the_template_are_fitted_again(chat_model):
     Path("m/chat_template.jinja").unlink()
     settings = json.loads(Path("m/tokenizer_config.json").read_text())
@@ -57,6 +58,7 @@ def test_only_weights_that_depend_on_the_template_are_fitted_again(chat_model):
     assert row["kl_divergence"] is not None
 
 
+@pytest.mark.slow
 def test_models_of_one_name_keep_their_own_rows_and_baselines(chat_model):
     for parent in ("run1", "run2"):
         shutil.copytree("m", f"{parent}/final")
@@ -119,6 +121,7 @@ def test_the_gate_judges_the_last_run_of_a_case(chat_model):
     tiny.cli("compare", "old", "new", "--fail-slower", "9000%", cwd=chat_model)
 
 
+@pytest.mark.slow
 def test_a_quantized_cache_has_a_score_of_its_own_and_an_export_takes_it_only_by_name(chat_model):
     rows = ovbench.run(
         "models/m/fp32", kv_dtype="f16,u8,u4", eval=True, data="text.txt", **SCORING, **GENERATE
