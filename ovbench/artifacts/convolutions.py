@@ -67,5 +67,6 @@ def convolve_over_the_first_axis(model: ov.Model) -> bool:
     for node, order in found:  # The weights file cannot take new constants, but it has each of these.
         axes = ops.concat([ops.constant(np.array([axis], np.int64)) for axis in order], 0)
         node.input(1).replace_source_output(axes.output(0))
-    model.validate_nodes_and_infer_types()
+    if found:
+        model.validate_nodes_and_infer_types()
     return bool(found)

@@ -102,7 +102,7 @@ class Journal:
                 self.records[record.result.labels.case] = record
                 if earlier and tidy and _is_ours_to_remove(earlier, record):
                     _remove(earlier)
-                elif earlier and earlier.path.parents[1].name == earlier.result.run:
+                elif earlier and _lies_in_its_run(earlier):
                     self._earlier.setdefault(record.result.labels.case, []).append(earlier)
         return records
 
@@ -119,7 +119,12 @@ def _is_ours_to_remove(earlier: Record, later: Record) -> bool:
     """A copy that the user made is not, and neither is a measurement whose inputs are still the same."""
     if earlier.result.status == "ok" and earlier.result.labels == later.result.labels:
         return False
-    return earlier.path.parents[1].name == earlier.result.run != later.result.run
+    return _lies_in_its_run(earlier) and earlier.result.run != later.result.run
+
+
+def _lies_in_its_run(record: Record) -> bool:
+    """A copy that the user made lies elsewhere."""
+    return record.path.parents[1].name == record.result.run
 
 
 def hidden_run_folder(parent: Path, run: str | None = None) -> RunFolder:
