@@ -55,8 +55,9 @@ def check_request(
             f"{synthetic[0]} has synthetic weights, whose quality means nothing. Score a real checkpoint."
         )
     evaluation = request.start_evaluation()
+    evaluation.model_folders = {order.target.model_folder for order in orders}
     for target in (order.target for order in orders if order.recipes or order.gguf_types):
-        evaluation.check_text(target.source(), target.model_folder)
+        evaluation.check_text(target.source())
     return orders, files, evaluation
 
 

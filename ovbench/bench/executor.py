@@ -4,7 +4,6 @@ A build's key is its artifact's fingerprint, so an order holds only what is miss
 """
 
 import contextlib
-import functools
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 
@@ -17,19 +16,19 @@ from ovbench.bench.timing.trial import Trial
 from ovbench.results.disturbances import disturbances
 from ovbench.results.finished import Finished, run_folder
 from ovbench.results.rows import make_rows
-from ovbench.results.schema import Note, Subject
+from ovbench.results.schema import Note
 from ovbench.results.store import Record, RunFolder, read_records
-from ovbench.system.console import counted, say, warn
+from ovbench.system.console import counted, say, status, warn
 from ovbench.system.environment import environment_hash
 from ovbench.system.errors import CutShort, as_known
 from ovbench.system.files import hash_json
-from ovbench.system.scratch import scratch_folder
 
 
 class Executor(contextlib.ExitStack):
-    """Until it closes, it holds the artifacts that are entered into it, and the source's logits."""
+    """Until it closes, it holds the artifacts that are entered into it."""
 
     is_timing = False
+    joins_models = False  # Whether the cases of all models take turns together, against the first baseline.
 
     def __init__(self, folder: RunFolder, request: Request, *, reuses_timings: bool = False) -> None:
         """Without `reuses_timings`, it takes over only those that its own run finished before a kill."""
@@ -41,20 +40,19 @@ class Executor(contextlib.ExitStack):
 
     def measure(self, timings: Sequence[Planned] = (), scores: Sequence[Score] = ()) -> list[Record]:
         """A record for each. Those that are new read as unfinished until they are done."""
-        works: dict[Hashable, list[Planned]] = {}
-        for planned in timings:
-            works.setdefault(work_of(planned.engine.settled(planned.case)), []).append(planned)
-        timed, due = self._begin_timings(timings, list(works.values()))
+        timed, due = self._begin_timings(timings, self._works(timings))
         scored = [self._begin_score(score) for score in scores]
         unscored = [pair for pair in zip(scores, scored, strict=True) if pair[1].result.status == "planned"]
         if known := len(scores) - len(unscored):
-            say(f"{counted(known, 'score')} with the same inputs came from the results. --force redoes that.")
+            status(
+                f"{counted(known, 'score')} with the same inputs came from the results. --force redoes that."
+            )
         if due or unscored:
             self.keep_borrowed()
         if due:
             self._time(due)
         for score, record in unscored:
-            score.run(record, self._scratch)
+            score.run(record)
         records = [*timed, *scored]
         self.places |= dict.fromkeys(record.path.parents[1] for record in records)
         return records
@@ -75,15 +73,28 @@ class Executor(contextlib.ExitStack):
             self.places[self.folder.path] = None
         self._borrowed = []
 
-    @functools.cached_property
-    def _scratch(self) -> Path:
-        return self.enter_context(scratch_folder(self._request.measures.results))
+    def has_scored(self, score: Score) -> bool:
+        return self._stored_score(score) is not None
+
+    def has_timed(self, timings: Sequence[Planned]) -> bool:
+        keys = self._timing_keys(timings)
+        return all(self._timed_together(work, keys) for work in self._works(timings))
+
+    def _works(self, timings: Sequence[Planned]) -> list[list[Planned]]:
+        works: dict[Hashable, list[Planned]] = {}
+        for planned in timings:
+            case = planned.engine.settled(planned.case)
+            works.setdefault(work_of(case.updated(model="") if self.joins_models else case), []).append(
+                planned
+            )
+        return list(works.values())
+
+    def _stored_score(self, score: Score) -> Record | None:
+        found = (record for key in score.keys for record in self._find(score.case.model, key))
+        return next((record for record in found if record.result.status == "ok"), None)
 
     def _begin_score(self, score: Score) -> Record:
-        record = next(
-            (found for found in self._find(score.case.model, score.key) if found.result.status == "ok"), None
-        )
-        if record is None:
+        if (record := self._stored_score(score)) is None:
             record = score.new_record(self.folder)
             record.save_unfinished("it was not scored")
         elif record.result.run != self.folder.run:
@@ -98,13 +109,22 @@ class Executor(contextlib.ExitStack):
         """The cases of one work took turns, so they are taken over all together or not at all."""
         request, named = self._request, self._request.measures.baseline
         baseline = named and as_known(named, (planned.case.variant for planned in timings))
-        subjects = {
-            id(planned): planned.engine.subject(planned.case, planned.artifact) for planned in timings
-        }
-        keys = {id(planned): self._timing_key(planned, subjects[id(planned)]) for planned in timings}
-        records = {at: record for work in works for at, record in self._timed_together(work, keys).items()}
+        keys, records = self._timing_keys(timings), dict[int, Record]()
+        for found in filter(None, (self._timed_together(work, keys) for work in works)):
+            records |= found
+            result = next(iter(found.values())).result
+            say(
+                f"{result.case.model}, {result.case.workload}: these cases took turns on {result.created[:10]}. "
+                "--force times them again."
+            )
         trials = {
-            at: Trial(planned, subjects[at], keys[at], self.folder, request.workspace)
+            at: Trial(
+                planned,
+                planned.engine.subject(planned.case, planned.artifact),
+                keys[at],
+                self.folder,
+                request.workspace,
+            )
             for planned in timings
             if (at := id(planned)) not in records
         }
@@ -124,17 +144,17 @@ class Executor(contextlib.ExitStack):
                     self._reuses_timings and (result.status == "ok" or cannot_run)
                 ):
                     runs.setdefault(result.run, {}).setdefault(id(planned), record)
-        found = next((records for records in runs.values() if len(records) == len(work)), {})
-        if first := next(iter(found.values()), None):
-            case, day = first.result.case, first.result.created[:10]
-            say(f"{case.model}, {case.workload}: these cases took turns on {day}. --force times them again.")
-        return found
+        return next((records for records in runs.values() if len(records) == len(work)), {})
 
-    def _timing_key(self, planned: Planned, subject: Subject) -> str:
+    def _timing_keys(self, timings: Sequence[Planned]) -> dict[int, str]:
+        return {id(planned): self._timing_key(planned) for planned in timings}
+
+    def _timing_key(self, planned: Planned) -> str:
+        subject = planned.engine.subject(planned.case, planned.artifact)
         request, case = self._request, planned.engine.settled(planned.case)
         settings = (planned.engine.settings, request.workloads[str(case.workload)].settings, request.schedule)
         inputs = [part.model_dump(mode="json") for part in (case, subject, *settings)]
-        asked = [request.measures.baseline, planned.pins_threads, list(request.workloads)]
+        asked = [request.measures.baseline, planned.pins_threads, list(request.workloads), self.joins_models]
         return hash_json([inputs, asked, environment_hash(case.device)])[:24]
 
     def _find(self, model: str, key: str) -> list[Record]:
@@ -142,9 +162,8 @@ class Executor(contextlib.ExitStack):
 
     def _time(self, works: Sequence[Sequence[Trial]]) -> None:
         request, self.is_timing = self._request, True
-        time_trials(
-            works, {name: workload.method for name, workload in request.workloads.items()}, request.schedule
-        )
+        methods = {name: workload.method for name, workload in request.workloads.items()}
+        time_trials(works, methods, request.schedule)
         self.is_timing = False
         for found in dict.fromkeys(
             found for work in works for trial in work for found in disturbances(trial.result)

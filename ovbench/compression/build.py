@@ -71,10 +71,11 @@ class _Builder:
         self._tokens = np.empty(0, np.int64)
         self._windows = dict.fromkeys(budgets, random_windows(model, context_limit(source.config)))
         if text and budgets:
-            self._tokens = tokenize(
-                text, load_tokenizer(source.checkpoint, trust_remote_code), model.embedding.outputs
-            )
-            self._windows = {budget: sample_windows(self._tokens, budget, text.name) for budget in budgets}
+            tokenizer = load_tokenizer(source.checkpoint, trust_remote_code)
+            self._tokens = tokenize(text, tokenizer, model.embedding.outputs)
+            self._windows = {
+                budget: sample_windows(self._tokens, budget, text.name, tokenizer) for budget in budgets
+            }
         self._weights = open_weights(model)
         model.attach(self._weights)
 

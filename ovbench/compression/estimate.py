@@ -84,7 +84,15 @@ def memory_needed(model: MetaModel, recipe: Recipe, *, synthetic: bool = False) 
         )
         stages.append((_TRAINING_BYTES + 4) * model.parameters + 4 * (activations + LOGIT_COPIES * logits))
     inputs = [group[0].inputs for group in model.blocks[0].groups]
-    footprint = Footprint(block, largest, model.head.size, logits, sum(inputs), max(inputs))
+    footprint = Footprint(
+        block,
+        largest,
+        model.head.size,
+        logits,
+        sum(inputs),
+        max(inputs),
+        recipe.calibration.samples * recipe.calibration.length,
+    )
     stages.append(recipe.scheme.working_bytes(footprint))
     if recipe.prune:
         method = recipe.prune.method

@@ -39,13 +39,13 @@ def walk(
     work = "reading" if windows is None else f"{len(windows)} x {windows.shape[1]} tokens through"
     blocks = model.blocks[finished:]
     progress = Progress(f"{names}: {work} {counted(len(blocks), 'block')} and the head", len(blocks) + 1)
-    activations = None if windows is None else Activations(model, windows, saved[: len(windows)])
-    # What the dense model makes of the same windows.
-    dense = (
-        Activations(model, windows, saved[len(windows) :])
-        if (recover or fitter) and windows is not None
-        else None
-    )
+    activations = dense = None  # The second is what the dense model makes of the same windows.
+    if windows is not None and (recover or (fitter and fitter.tunes)):
+        activations, dense = (
+            Activations(model, windows, part) for part in (saved[: len(windows)], saved[len(windows) :])
+        )
+    elif windows is not None:
+        activations = Activations(model, windows, saved, in_batches=bool(fitter))
     del saved
     rates = block_settings(model, windows, prune) if prune else {}
     fits_head = bool(fitter and fitter.fits_head)
@@ -55,8 +55,6 @@ def walk(
                 draft.add(model.embedding, _encode_alone(model, model.embedding, draft.job.recipe))
     for number, block in enumerate(blocks, start=finished + 1):
         with model.filled(block.slots):
-            # A pruned block is rounded to do what it does now, and a dense one what the float model did.
-            float_hidden = list(dense.hidden) if dense and fitter and not prune else None
             if dense:
                 dense.advance(block)
             if prune and model.source.synthetic:
@@ -69,11 +67,11 @@ def walk(
                 if block is model.blocks[-1]:
                     with model.filled([model.head]):
                         recover_logits(block, activations, dense, recover)
-            if fitter and activations and dense:
-                fitted = fitter.fit(block, activations, dense, float_hidden or activations.hidden)
-                for draft, (slot, encoded) in itertools.product(drafts, fitted.items()):
+            if fitter and activations:
+                for (slot, encoded), draft in itertools.product(
+                    fitter.fit(block, activations, dense).items(), drafts
+                ):
                     draft.add(slot, encoded)
-                activations.advance(block)
             else:
                 observed = _observe_block(block, activations, drafts) if activations else None
                 _write(model, block.groups, drafts, observed)

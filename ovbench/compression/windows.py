@@ -1,17 +1,27 @@
 """The windows of tokens that a build calibrates on."""
 
+import contextlib
+from typing import Any
+
 import numpy as np
 import torch
 
 from ovbench.compression.recipe.schema import Calibration
 from ovbench.models.meta_model import MetaModel
 from ovbench.system.errors import InputError
+from ovbench.text.chat_tokens import ChatFormat
+from ovbench.text.conversations import Conversation
+from ovbench.text.messages import Turn
+from ovbench.text.tokenizer import adds_bos
 
 _WINDOW_TOKENS = 32
+_CHAT_OPENINGS = 4  # One window in so many begins with the first token of a chat.
 
 
-def sample_windows(tokens: np.ndarray, calibration: Calibration, text_name: str) -> torch.Tensor:
-    """Windows that do not overlap, drawn from the whole text."""
+def sample_windows(
+    tokens: np.ndarray, calibration: Calibration, text_name: str, tokenizer: Any
+) -> torch.Tensor:
+    """Windows that do not overlap, drawn from the whole text. They begin as the model's prompts will."""
     available = len(tokens) // calibration.length
     if available < calibration.samples:
         smaller = (
@@ -24,9 +34,13 @@ def sample_windows(tokens: np.ndarray, calibration: Calibration, text_name: str)
             f"{calibration.samples} x {calibration.length}. Give more text, or --set {smaller}."
         )
     windows = tokens[: available * calibration.length].reshape(available, -1)
-    return torch.from_numpy(
-        np.random.default_rng(calibration.seed).permutation(windows)[: calibration.samples]
-    )
+    windows = np.random.default_rng(calibration.seed).permutation(windows)[: calibration.samples]
+    if adds_bos(tokenizer):
+        windows[:, 0] = tokenizer.bos_token_id
+    elif tokenizer.chat_template:
+        with contextlib.suppress(InputError):
+            windows[::_CHAT_OPENINGS, 0] = ChatFormat(tokenizer).tokens(Conversation((Turn("user", "a"),)))[0]
+    return torch.from_numpy(windows)
 
 
 def random_windows(model: MetaModel, limit: int | None) -> torch.Tensor:

@@ -1,13 +1,16 @@
 """Calibration text on its way through the model, one block at a time."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
 from ovbench.models.meta_model import MetaModel
-from ovbench.models.slots import Block, Slot, tapped
+from ovbench.models.slots import Block, tapped
+
+_BATCH_TOKENS = 1024  # Fewer make slow products.
 
 
 class _Reached(Exception):
@@ -15,19 +18,27 @@ class _Reached(Exception):
 
 
 class Activations:
-    """`hidden` holds each window as the last finished block left it."""
+    """`hidden` holds each window as the last finished block left it, or `in_batches` several short ones."""
 
-    def __init__(self, model: MetaModel, windows: torch.Tensor, resumed: Sequence[torch.Tensor] = ()) -> None:
+    def __init__(
+        self,
+        model: MetaModel,
+        windows: torch.Tensor,
+        resumed: Sequence[torch.Tensor] = (),
+        *,
+        in_batches: bool = False,
+    ) -> None:
         self._model = model
-        windows = windows.to(model.device)
-        self._tokens = windows[:1]
+        together = math.gcd(len(windows), max(1, _BATCH_TOKENS // windows.shape[1])) if in_batches else 1
+        batches = windows.to(model.device).split(together)
+        self._tokens = batches[0]
         self._calls: dict[Block, tuple[tuple[Any, ...], dict[str, Any]]] = {}
         self._returns_tuple = False
         self._record_calls()
         self.hidden = [hidden.to(model.device) for hidden in resumed]
         if not resumed:
             with model.filled([model.embedding]):
-                self.hidden = [self._embed(window[None]) for window in windows]
+                self.hidden = [self._embed(batch) for batch in batches]
 
     def run(self, block: Block, hidden: torch.Tensor) -> torch.Tensor:
         args, kwargs = self._calls[block]
@@ -37,11 +48,6 @@ class Activations:
     def advance(self, block: Block) -> None:
         for index, hidden in enumerate(self.hidden):
             self.hidden[index] = self.run(block, hidden)
-
-    def input_of(self, slot: Slot, block: Block, hidden: torch.Tensor) -> torch.Tensor:
-        """The block runs only as far as this layer."""
-        with tapped({slot: _stop_with}):
-            return _until_stopped(lambda: self.run(block, hidden))
 
     def head_input(self, hidden: torch.Tensor) -> torch.Tensor:
         """What lies between the last block and the head, usually a norm."""

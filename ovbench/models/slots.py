@@ -11,6 +11,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from ovbench.models.products import linear
+
 FIRST_MARKER = 70_001
 
 Tap = Callable[[torch.Tensor], torch.Tensor | None]
@@ -73,7 +75,7 @@ class Slot(nn.Module):
         if self.tap and (replaced := self.tap(x)) is not None:
             x = replaced
         if self.values is not None:
-            return functional.linear(x, self.values, self.offsets)
+            return linear(x, self.values, self.offsets)
         # The sine keeps OpenVINO from folding a following scale or bias into the stand-in.
         return functional.linear(functional.linear(x, self.weight), self.spread).sin()
 

@@ -110,11 +110,12 @@ def quality_cost(row: Row) -> str:
 
 def protocol(row: Row) -> str:
     scored = (
-        "the assistant's {scored_tokens:,} tokens in {windows}"
+        "the assistant's {scored_tokens:,} tokens in {windows}{of}"
         if row.chat
-        else "{windows} windows of {window} tokens"
+        else "{windows}{of} windows of {window} tokens"
     )
-    described = (scored + " of {text} (sha256 {text_sha256:.8})").format(**row.flat())
+    of = f" of {row.planned_windows}" * bool(row.planned_windows)
+    described = (scored + " of {text} (sha256 {text_sha256:.8})").format(of=of, **row.flat())
     return described + ", each after BOS" * bool(row.windows_start_with_bos)
 
 

@@ -173,6 +173,19 @@ class Row:
     imatrix: bool | None = _key("whether llama.cpp quantized it with an importance matrix")
     has_tokenizer: bool | None = _key("whether a GGUF file holds one, without which it cannot be deployed")
     other_settings: str | None = _key("those of an engine or workload that have no key here")
+    bits_per_byte: float | None = _key(
+        "the loss on the scored text, which any tokenizers can share", "", "bits a byte"
+    )
+    planned_windows: int | None = _key("where scoring stopped early, the windows that it was spread over")
+    reference_model: str | None = _key("what the quality is held against, unless that is its own source")
+    token_ratio: float | None = _key("its tokens for each of that model's, where their tokenizers differ")
+    estimated_tokens_per_s: float | None = _key(
+        "of a planned row, the decoding that the probe foresees", "1/s"
+    )
+    estimated_ttft_ms: float | None = _key("likewise, the time to the first token", "ms")
+    estimated_memory_mb: float | None = _key("likewise, the memory", "MB")
+    estimated_disk_mb: float | None = _key("likewise, the disk", "MB")
+    estimated_seconds: float | None = _key("likewise, the time to build it")
 
     def get(self, key: str) -> Any:
         """For a key that the user or a table names."""

@@ -283,15 +283,26 @@ class Quality(_Stored):
     allowed_increase: float | None = None
     windows_start_with_bos: bool = False
     answer_tokens: list[int] = []  # Scored in each window, where those are chats.
+    window_tokens: list[int] = []  # This and the next are of what was scored in each window.
+    window_bytes: list[int] = []
+    planned_windows: int | None = None  # Where it stopped early, after windows that are spread over these.
+    reference_model: str | None = None  # Where that is not its own source.
+    token_ratio: float | None = None  # Its tokens for each of that model's, where their tokenizers differ.
 
     @property
     def scored_tokens(self) -> list[int]:
-        return self.answer_tokens or [self.window - 1] * len(self.window_losses)
+        return self.window_tokens or self.answer_tokens or [self.window - 1] * len(self.window_losses)
 
     @property
-    def protocol(self) -> tuple[str, int, int, bool]:
-        """Scores are comparable only when this is equal."""
-        return (self.text_sha256, self.window, len(self.window_losses), self.windows_start_with_bos)
+    def protocol(self) -> tuple[object, ...]:
+        """Perplexities are comparable only when this is equal."""
+        return (*self.plan, len(self.window_losses))
+
+    @property
+    def plan(self) -> tuple[object, ...]:
+        """Increases are comparable when this is equal."""
+        planned = self.planned_windows or len(self.window_losses)
+        return (self.text_sha256, self.window, planned, self.windows_start_with_bos, self.reference_model)
 
 
 class Pinning(_Stored):

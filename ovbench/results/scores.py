@@ -1,7 +1,6 @@
 """The quality keys of rows, and which scores may stand beside which timings."""
 
 import math
-import operator
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
@@ -40,9 +39,10 @@ class Scores:
             self._index_references(result)
 
     def _index(self, result: Result, place: Hashable) -> None:
-        if result.quality:
-            self._protocols.setdefault(place, result.quality.protocol)
-            self._perplexities.setdefault((place, _weights_key(result), result.quality.protocol), result)
+        # A score against another model belongs to its decision alone.
+        if result.quality and (place == _places(result)[0] or not result.quality.reference_model):
+            self._protocols.setdefault(place, result.quality.plan)
+            self._perplexities.setdefault((place, _weights_key(result), result.quality.plan), result)
         for score in result.tasks:
             self._task_settings[place].setdefault(score.task, score.settings)
             self._task_values[place, _weights_key(result)].setdefault(
@@ -88,21 +88,35 @@ class Scores:
 
     def _perplexity(self, result: Result, quality: Quality) -> Keys:
         counts, theirs = quality.scored_tokens, self._reference_losses(result, quality)
-        reference = math.exp(statistics.fmean(theirs, counts)) if theirs else None
-        increase = quality.perplexity / reference - 1 if reference else None
+        ratio = quality.token_ratio or 1  # An increase is for each of the reference's tokens.
+        reference = math.exp(ratio * statistics.fmean(theirs, counts)) if theirs else None
+        increase = (
+            math.exp(min(700, ratio * math.log(quality.perplexity))) / reference - 1 if reference else None
+        )
+        bits = sum(counts) * math.log2(quality.perplexity)
         limit = DEGRADED_INCREASE if quality.allowed_increase is None else quality.allowed_increase
         keys = quality.model_dump(
-            include={"perplexity", "text", "text_sha256", "window", "windows_start_with_bos"}
+            include={
+                "perplexity",
+                "text",
+                "text_sha256",
+                "window",
+                "windows_start_with_bos",
+                "planned_windows",
+                "reference_model",
+                "token_ratio",
+            }
         ) | {
             "windows": len(quality.window_losses),
             "scored_tokens": sum(counts),
             "chat": bool(quality.answer_tokens),
+            "bits_per_byte": bits / sum(quality.window_bytes) if any(quality.window_bytes) else None,
             "reference_perplexity": reference,
             "perplexity_increase": increase,
             "degraded": None if increase is None else round(increase, 5) > limit,
         }
         # Texts differ far more than variants do, so the increase is taken within each window.
-        excess = list(map(operator.sub, quality.window_losses, theirs))
+        excess = [ratio * (ours - other) for ours, other in zip(quality.window_losses, theirs, strict=False)]
         for name, logs, offset in (
             ("perplexity", quality.window_losses, 0),
             ("perplexity_increase", excess, 1),

@@ -19,12 +19,15 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from ovbench.system.errors import OvbenchError, debugging, explain
+from ovbench.system.machine import usable_cpus
 from ovbench.system.processes import QUIET_LIBRARIES, cause_of_exit, describe_exit, receive
 from ovbench.system.scratch import scratch_folder
 
 _Arguments = ParamSpec("_Arguments")
 _Returned = TypeVar("_Returned")
 _starting = threading.Lock()
+# NumPy's threads take turns with those of PyTorch or an engine, so idle ones must soon stop spinning.
+_SHORT_SPIN_POWER, _SHORT_SPIN_COUNT = "12", "5000"
 _LONGEST_SOCKET_FOLDER = 48  # A socket's whole path has at most 103 bytes.
 
 
@@ -35,7 +38,9 @@ def call_in_child(
     call = pickle.dumps((function, args, kwargs))  # Its imports must wait for the environment.
     ours, theirs = multiprocessing.Pipe()
     with ours, theirs, Connection(os.dup(2)) as stderr, scratch_folder() as scratch:
-        arguments = (theirs, stderr, QUIET_LIBRARIES | dict(os.environ) | {"TMPDIR": str(scratch)})
+        threads = {"OPENBLAS_NUM_THREADS": os.getenv("OMP_NUM_THREADS", str(usable_cpus()))}
+        usual = QUIET_LIBRARIES | threads | {"OPENBLAS_THREAD_TIMEOUT": _SHORT_SPIN_POWER}
+        arguments = (theirs, stderr, usual | dict(os.environ) | {"TMPDIR": str(scratch)})
         process = multiprocessing.get_context("forkserver").Process(target=_serve, args=arguments)
         with _starting, _apart_from_the_caller():
             process.start()
@@ -103,6 +108,7 @@ def _serve(connection: Connection, stderr: Connection, environment: dict[str, st
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
     """Collecting garbage takes a fifth of the time that the heavy libraries need to load."""
+    os.environ.setdefault("GOMP_SPINCOUNT", _SHORT_SPIN_COUNT)  # PyTorch reads it as it loads.
     gc.collect()  # What is garbage now must not be frozen.
     gc.disable()
     try:

@@ -1,10 +1,16 @@
 """Progress and warnings. They go to stderr, so that stdout holds results only."""
 
+import contextlib
+import os
 import re
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
+# While a plan is displayed, this process and its children write their status to this file instead.
+STATUS_VARIABLE = "OVBENCH_STATUS_FILE"
+QUIET_VARIABLE = "OVBENCH_STATUS_ONLY"  # Then all that they say goes there too.
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LOG_LINES = 10.0
 
@@ -15,6 +21,24 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
+    if not (os.getenv(QUIET_VARIABLE) and _is_passed_on(message)):
+        write_line(message)
+
+
+def status(message: str) -> None:
+    """What is being done now."""
+    if not _is_passed_on(message):
+        write_line(message)
+
+
+def _is_passed_on(message: str) -> bool:
+    if file := os.getenv(STATUS_VARIABLE):
+        with contextlib.suppress(OSError):
+            Path(file).write_text(printable(message), "utf-8", "replace")
+    return bool(file)
+
+
+def write_line(message: str) -> None:
     erase_progress = "\r\x1b[K" if sys.stderr.isatty() else ""
     print(erase_progress + printable(message), file=sys.stderr, flush=True)
 
@@ -54,11 +78,12 @@ class StatusLine:
         self._last_shown = time.monotonic()
 
     def show(self, describe: Callable[[], str], seconds_between_redraws: float = 0) -> None:
-        on_terminal = sys.stderr.isatty()
+        on_terminal = sys.stderr.isatty() or STATUS_VARIABLE in os.environ
         if time.monotonic() - self._last_shown >= (
             seconds_between_redraws if on_terminal else _SECONDS_BETWEEN_LOG_LINES
         ):
-            (_redraw if on_terminal else say)(printable(describe()))
+            if not _is_passed_on(line := printable(describe())):
+                (redraw if on_terminal else say)(line)
             self._last_shown = time.monotonic()
 
 
@@ -70,19 +95,24 @@ class Progress:
         self._total = total
         self._done = 0
         self._started, self._line = time.monotonic(), StatusLine()
-        say(f"{title} ...")
+        status(f"{title} ...")
 
     def advance(self) -> None:
         self._done += 1
         elapsed = time.monotonic() - self._started
         if self._done == self._total:
-            say(f"{self._title}: done in {format_seconds(elapsed)}")
+            status(f"{self._title}: done in {format_seconds(elapsed)}")
             return
-        left = f"about {format_seconds(elapsed / self._done * (self._total - self._done))}"
-        self._line.show(lambda: f"{self._title}: {self._done}/{self._total}, {left} left")
+        left = with_time_left(elapsed / self._done * (self._total - self._done))
+        self._line.show(lambda: f"{self._title}: {self._done}/{self._total}{left}")
 
 
-def _redraw(line: str) -> None:
+def with_time_left(seconds: float) -> str:
+    """Nothing where a displayed plan gives that for the whole command."""
+    return "" if STATUS_VARIABLE in os.environ else f", about {format_seconds(seconds)} left"
+
+
+def redraw(line: str) -> None:
     from rich.console import Console  # Only a terminal pays for the import.
 
     # rich's live display would hide the cursor for good when a child is killed.

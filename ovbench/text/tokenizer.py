@@ -1,6 +1,7 @@
 """A model's tokenizer, which gives the ids of its tokenizer.json."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,12 @@ def name_true_class(folder: Path, trust_remote_code: bool) -> None:
         write_atomically(
             path, json.dumps(settings | {"tokenizer_class": "PreTrainedTokenizerFast"}, indent=2)
         )
+
+
+def text_of(tokens: Iterable[int], tokenizer: Any) -> str:
+    return tokenizer.decode(
+        list(map(int, tokens)), skip_special_tokens=True, clean_up_tokenization_spaces=False
+    )
 
 
 def adds_bos(tokenizer: Any) -> bool:

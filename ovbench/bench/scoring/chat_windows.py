@@ -8,12 +8,13 @@ import numpy as np
 from ovbench.text.chat_tokens import ChatFormat
 from ovbench.text.conversations import Conversation
 from ovbench.text.corpus import Text, require_in_vocabulary
-from ovbench.text.tokenizer import load_tokenizer
+from ovbench.text.tokenizer import load_tokenizer, text_of
 
 
 class CutChats(NamedTuple):
     tokens: np.ndarray  # Filled up with zeros.
     scored: np.ndarray
+    scored_bytes: list[int]
     conversations: tuple[Conversation, ...]
     notes: list[str]
     needed: int  # The window that holds the first chat that was left out.
@@ -31,7 +32,8 @@ def cut_chats(
 
     It stops once it has `enough` of both chats and tokens.
     """
-    chat, (step, longest) = ChatFormat(load_tokenizer(folder, trust_remote_code)), lengths
+    tokenizer = load_tokenizer(folder, trust_remote_code)
+    chat, (step, longest) = ChatFormat(tokenizer), lengths
     kept: list[tuple[Conversation, np.ndarray, np.ndarray]] = []
     shortened = size = needed = 0
     for conversation, tokens, marks in chat.each(
@@ -55,4 +57,5 @@ def cut_chats(
     notes = [f"{shortened} of {len(kept)} chats were cut at {length:,} tokens."] * bool(shortened)
     conversations = tuple(conversation for conversation, *_ in kept)
     notes += chat.notes(text.name.rpartition(":")[0])
-    return CutChats(windows, scored, conversations, notes, needed)
+    sizes = [len(text_of(tokens[marks], tokenizer).encode()) for _, tokens, marks in kept]
+    return CutChats(windows, scored, sizes, conversations, notes, needed)

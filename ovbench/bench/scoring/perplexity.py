@@ -1,18 +1,26 @@
 """Scores windows of tokens, each on an empty cache."""
 
+import functools
+import itertools
+import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from ovbench.artifacts.llama.tokenizer import GgufTokenizer
-from ovbench.bench.scoring.reference import Reference
+from ovbench.bench.scoring.reference import Reference, ReferenceLogits
 from ovbench.bench.scoring.windows import Windows
 from ovbench.engines.base import Logits, Scored
+from ovbench.results.statistics import mean_interval
 from ovbench.system.console import Progress
 from ovbench.system.errors import OvbenchError
+from ovbench.system.machine import usable_cpus
 
-_ROWS_AT_ONCE = 128
+STAGES = (4, 2, 1)  # Every fourth window, then every second, then all. So each is spread over the text.
+LEAST_WINDOWS = 4  # Of a stage.
+_ROWS_AT_ONCE, _CACHED_LOGITS = 256, 1 << 18
 _SAMPLES = 2
 _SAMPLE_TOKENS = 16  # Of the prompt, and of what is generated.
 
@@ -24,50 +32,90 @@ def score_windows(
     model: Scored,
     windows: Windows,
     reference: Reference | None,
+    limit: float | None,
     with_samples: bool,
     trust_remote_code: bool,
-) -> tuple[Measures, list[Sample], str]:
-    """Also sample generations, and the inference precision that ran."""
+) -> tuple[Measures, list[int], list[Sample], str]:
+    """Also the windows that were scored, sample generations, and the inference precision that ran.
+
+    With a `limit` of the increase in perplexity, it stops after a stage that is clearly within or past it.
+    """
     progress = Progress(f"Scoring {model.case.short_name}", len(windows.tokens))
     logits_of, precision = model.load_logits()
-    measures: Measures = {}
-    for index, length in enumerate(windows.lengths):
-        window, positions = windows.tokens[index, :length], np.flatnonzero(windows.scored[index]) - 1
-        logits = logits_of(window[None])[0]
-        if len(logits) != len(window):
-            raise OvbenchError(
-                "This graph gives only the last token's logits. Score the variant that it came from."
-            )
-        for name, mean in _window_means(logits, window, positions, reference, index).items():
-            measures.setdefault(name, []).append(mean)
-        progress.advance()
+    theirs, scored = reference.open() if reference else None, dict[int, dict[str, float]]()
+    for stride in STAGES if theirs and limit is not None else (1,):
+        for index in sorted(set(range(0, len(windows.tokens), stride)) - set(scored)):
+            window = windows.tokens[index, : windows.lengths[index]]
+            logits = logits_of(window[None])[0]
+            if len(logits) != len(window):
+                raise OvbenchError(
+                    "This graph gives only the last token's logits. Score the variant that it came from."
+                )
+            scored[index] = _window_means(windows, index, logits.__getitem__, theirs)
+            progress.advance()
+        if stride > 1 and limit is not None and _is_settled(scored, windows, limit):
+            break
+    measures = {name: [scored[index][name] for index in sorted(scored)] for name in scored[0]}
     samples = _generate(logits_of, windows, _decoder(model.folder, trust_remote_code)) if with_samples else []
-    return measures, samples, precision
+    return measures, sorted(scored), samples, precision
+
+
+def losses_of(reference: Reference) -> list[float]:
+    """The source's own, for each window."""
+    logits, windows = reference.open(), reference.windows
+    return [
+        _window_means(windows, index, functools.partial(logits, index), None)["window_losses"]
+        for index in range(len(windows.tokens))
+    ]
+
+
+def _is_settled(scored: dict[int, dict[str, float]], windows: Windows, limit: float) -> bool:
+    excess = [means["window_losses"] - means["reference_losses"] for means in scored.values()]
+    bounds = mean_interval(excess, windows.counts[list(scored)].tolist())
+    return len(scored) >= LEAST_WINDOWS and bool(bounds and not bounds[0] <= math.log1p(limit) <= bounds[1])
 
 
 def _window_means(
-    logits: np.ndarray, window: np.ndarray, positions: np.ndarray, reference: Reference | None, index: int
+    windows: Windows,
+    index: int,
+    logits: Callable[[np.ndarray], np.ndarray],
+    reference: ReferenceLogits | None,
 ) -> dict[str, float]:
-    """Over the `positions`, each of which predicts the token after it."""
-    totals: dict[str, float] = {}
-    for rows in np.split(positions, range(_ROWS_AT_ONCE, len(positions), _ROWS_AT_ONCE)):
-        ours, chosen = _log_softmax(logits[rows]), (np.arange(len(rows)), window[rows + 1])
-        terms = {"window_losses": -ours[chosen]}
-        if reference:
-            theirs = _log_softmax(reference.logits(index, rows))
-            terms["reference_losses"] = -theirs[chosen]
-            terms["window_divergences"] = np.einsum("tv,tv->t", np.exp(theirs), theirs - ours).clip(min=0)
-            terms["window_agreements"] = ours.argmax(axis=1) == theirs.argmax(axis=1)
-        for name, values in terms.items():
-            totals[name] = totals.get(name, 0.0) + float(values.sum(dtype=np.float64))
+    """Over the positions that predict a scored token."""
+    positions, totals = np.flatnonzero(windows.scored[index]) - 1, dict[str, float]()
+    with ThreadPoolExecutor(usable_cpus()) as pool:
+        for rows in np.split(positions, range(_ROWS_AT_ONCE, len(positions), _ROWS_AT_ONCE)):
+            sides = [logits(rows), *([reference(index, rows)] if reference else [])]
+            pieces = min(len(rows), -(-sides[0].size // _CACHED_LOGITS))
+            parts = (np.array_split(array, pieces) for array in (windows.tokens[index, rows + 1], *sides))
+            for name, values in itertools.chain(*pool.map(_terms, *parts)):
+                totals[name] = totals.get(name, 0.0) + float(values.sum(dtype=np.float64))
     return {name: total / len(positions) for name, total in totals.items()}
 
 
-def _log_softmax(logits: np.ndarray) -> np.ndarray:
-    shifted = logits.astype(np.float32)
-    shifted -= shifted.max(axis=1, keepdims=True)
-    shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-    return shifted
+def _terms(
+    tokens: np.ndarray, ours: np.ndarray, theirs: np.ndarray | None = None
+) -> list[tuple[str, np.ndarray]]:
+    chosen, (ours, _) = (np.arange(len(tokens)), tokens), _log_softmax(ours)
+    if theirs is None:
+        return [("window_losses", -ours[chosen])]
+    theirs, chances = _log_softmax(theirs)
+    return [
+        ("window_losses", -ours[chosen]),
+        ("reference_losses", -theirs[chosen]),
+        ("window_divergences", np.einsum("tv,tv->t", chances, theirs - ours).clip(min=0)),
+        ("window_agreements", ours.argmax(axis=1) == theirs.argmax(axis=1)),
+    ]
+
+
+def _log_softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Also the softmax."""
+    shifted = np.subtract(logits, logits.max(axis=1, keepdims=True), dtype=np.float32)
+    chances = np.exp(shifted)
+    total = chances.sum(axis=1, keepdims=True)
+    shifted -= np.log(total)
+    chances /= total
+    return shifted, chances
 
 
 def _generate(logits_of: Logits, windows: Windows, decode: Callable[[list[int]], str]) -> list[Sample]:

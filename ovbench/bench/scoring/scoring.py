@@ -1,27 +1,30 @@
 """Scores variants and the PyTorch reference, each in a child process."""
 
 import contextlib
+import functools
 import itertools
 import math
 import statistics
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from ovbench.artifacts.artifact import Artifact, Checkpoint
 from ovbench.artifacts.llama.gguf_file import gguf_folders, read_record
 from ovbench.artifacts.manifest import TextRecord, read_manifest
 from ovbench.artifacts.variant import variant_folders
 from ovbench.bench.planned import Planned
-from ovbench.bench.scoring.perplexity import score_windows
-from ovbench.bench.scoring.reference import Reference, write_reference
+from ovbench.bench.scoring.perplexity import losses_of, score_windows
+from ovbench.bench.scoring.reference import Reference
 from ovbench.bench.scoring.settings import ChatUse, TaskScoring, TextScoring
 from ovbench.bench.scoring.tasks import check_tasks, run_tasks
 from ovbench.bench.scoring.windows import WindowCutter, Windows
 from ovbench.bench.targets.target import source_of
 from ovbench.engines.base import Job, Scored, Workspace
 from ovbench.models.source import Source
+from ovbench.results.fields import known
 from ovbench.results.schema import Case, Quality, Result, Subject
 from ovbench.results.store import Record, RunFolder
 from ovbench.system.child import call_in_child
@@ -46,6 +49,14 @@ class Score:
     on_text: bool
     windows: Windows | None
     failure: OvbenchError | None  # Of a GGUF file's own tokenizer.
+
+    @property
+    def keys(self) -> list[str]:
+        """Of the stored scores that will do. The second is that of one that stopped early, for any limit."""
+        return [
+            self.key,
+            *[hash_json([self.key, "in stages"])[:24]] * (self.on_text and self.evaluation.in_stages),
+        ]
 
     @property
     def case(self) -> Case:
@@ -73,10 +84,9 @@ class Score:
         )
         return earlier != text.max_perplexity_increase
 
-    def run(self, record: Record, scratch: Path) -> None:
-        """The source's logits stay in `scratch`, for the scores after it."""
+    def run(self, record: Record) -> None:
         try:
-            self.evaluation.fill(self, record, scratch)
+            self.evaluation.fill(self, record)
         except OvbenchError as error:
             record.end(error if isinstance(error, Skipped) else error.after("Scoring failed."))
         else:
@@ -85,6 +95,8 @@ class Score:
 
 class Evaluation:
     """Finds every problem with the text and the tasks before any long work."""
+
+    in_stages = False  # Whether a score stops once it is clearly within or past the limit.
 
     def __init__(
         self,
@@ -98,15 +110,27 @@ class Evaluation:
         self.text, self._tasks, self._workspace, self._with_samples = text, tasks, workspace, with_samples
         self._trusted = workspace.trust_remote_code
         self._cutter = WindowCutter(text, chats, self._trusted) if text else None
-        self._references: dict[tuple[str, Windows], Reference | str] = {}
+        self._failures: dict[tuple[str, str], str] = {}  # Of sources that did not run on some windows.
+        self._first: Reference | None = None  # Where several models are held against one.
+        self.model_folders: set[Path] = (
+            set()
+        )  # Chats that any of these was calibrated on are scored for none.
         self._tasks_hash = call_in_child(check_tasks, tasks) if tasks.tasks else None
 
-    def check_text(self, source: Source, model_folder: Path) -> None:
+    def check_text(self, source: Source) -> Windows | None:
         """Before its variants are built."""
-        if self._cutter:
-            self._cutter.windows_for(
-                source.checkpoint, source.config, source.name, lambda: _calibrations([model_folder])
-            )
+        if not self._cutter:
+            return None
+        return self._cutter.windows_for(
+            source.checkpoint, source.config, source.name, lambda: _calibrations(self.model_folders)
+        )
+
+    def hold_against_first(self, sources: Sequence[Source]) -> None:
+        """Every variant of these models is then scored on the same text, against the first source."""
+        assert self._cutter
+        self._first = Reference(
+            sources[0], self._cutter.align(sources, lambda: _calibrations(self.model_folders))
+        )
 
     def scores_of(self, planned: Planned) -> list[Score]:
         artifact, engine, windows, failure = planned.artifact, planned.engine, None, None
@@ -126,9 +150,11 @@ class Evaluation:
             engine.scoring_settings(),
             environment_hash(case.device),
         ]
-        inputs: dict[bool, object] = (
-            {True: [windows and windows.identity(), self.text.reference]} if self.text else {}
-        )
+        inputs: dict[bool, object] = {}
+        if self.text:
+            other = self._other_model(artifact)
+            against = [other.source.content_hash, other.windows.digest] if other else self.text.reference
+            inputs[True] = [windows and windows.identity(), against]
         inputs |= {False: self._tasks_hash} if self._tasks_hash else {}
         return [
             Score(
@@ -143,14 +169,14 @@ class Evaluation:
             for on_text, given in inputs.items()
         ]
 
-    def fill(self, score: Score, record: Record, scratch: Path) -> None:
+    def fill(self, score: Score, record: Record) -> None:
         planned = score.planned
         with TimeLimit(self._workspace.time_limit).running():
             job = Job(score.case, planned.artifact, self._workspace, record.inputs_folder)
             model, findings = planned.engine.scored(job, generates=not score.on_text)
             record.take(findings)
             if score.on_text:
-                self._score_text(score, model, record, scratch)
+                self._score_text(score, model, record)
             else:
                 say(f"Running {', '.join(self._tasks.tasks)} on {score.case.short_name} ...")
                 scores, everything = call_in_child(run_tasks, model, self._tasks, self._trusted)
@@ -160,11 +186,11 @@ class Evaluation:
     def _windows_for(self, artifact: Artifact) -> Windows | None:
         if not (self._cutter and (tokenizer := artifact.tokenizer)):
             return None
-        folders = {self._workspace.models / artifact.model, *artifact.model_folders}
+        folders = {self._workspace.models / artifact.model, *artifact.model_folders, *self.model_folders}
         config, name = artifact.config | {"vocab_size": artifact.vocabulary}, artifact.name or artifact.model
         return self._cutter.windows_for(tokenizer, config, name, lambda: _calibrations(folders))
 
-    def _score_text(self, score: Score, model: Scored, record: Record, scratch: Path) -> None:
+    def _score_text(self, score: Score, model: Scored, record: Record) -> None:
         options, windows, artifact = self.text, score.windows, score.planned.artifact
         if score.failure:
             raise score.failure
@@ -172,17 +198,32 @@ class Evaluation:
         for note in windows.notes:
             record.note(note)
         _note_overlap(artifact, windows, record)
-        reference = self._reference(artifact, windows, scratch) if options.reference else None
+        reference = self.reference_for(score) if options.reference else None
         if isinstance(reference, str):
             record.note(f"It was not compared with its source. {reference}")
             reference, record.result.key = (
                 None,
                 None if artifact.source_hash else score.key,
             )  # It may come back.
-        measures, samples, precision = call_in_child(
-            score_windows, model, windows, reference, self._with_samples, self._trusted
+        is_alike = reference and _predicts_same_tokens(reference, windows, artifact)
+        limit = options.max_perplexity_increase if self.in_stages else None
+        measures, scored, samples, precision = call_in_child(
+            score_windows,
+            model,
+            windows,
+            reference if is_alike else None,
+            limit,
+            self._with_samples,
+            self._trusted,
         )
-        counts = windows.scored.sum(axis=1).tolist()
+        further: dict[str, object] = {}
+        if len(scored) < len(windows.tokens):
+            further["planned_windows"], record.result.key = len(windows.tokens), score.keys[-1]
+        if reference and self._other_model(artifact):
+            further["reference_model"] = name = reference.source.name
+            record.note(f"Its quality is held against {name}, and not against its own source.")
+            further |= {} if is_alike else self._by_bytes(reference, windows)
+        counts = windows.counts[scored].tolist()
         loss = statistics.fmean(measures["window_losses"], counts)
         if not (loss < _LARGEST_LOSS and all(map(math.isfinite, itertools.chain(*measures.values())))):
             raise OvbenchError("Its logits are not finite. Rebuild it with a milder recipe.")
@@ -197,28 +238,54 @@ class Evaluation:
                 "window": windows.tokens.shape[1],
                 "windows_start_with_bos": windows.start_with_bos,
                 "answer_tokens": counts if windows.text.conversations else [],
+                "window_tokens": counts,
+                "window_bytes": [windows.scored_bytes[index] for index in scored],
                 "allowed_increase": options.max_perplexity_increase,
                 **measures,
+                **further,
             }
         )
 
-    def _reference(self, artifact: Artifact, windows: Windows, scratch: Path) -> Reference | str:
-        """Or why there is none."""
-        if not (content := artifact.source_hash):
+    def reference_for(self, score: Score) -> Reference | str:
+        """It runs the source, unless its outputs are stored. Or it says why there are none."""
+        artifact, windows = score.planned.artifact, score.windows
+        if not (windows and (content := artifact.source_hash)):
             return "ovbench did not build it, and does not know that."
-        if (content, windows) not in self._references:
+        if (key := (content, windows.digest)) not in self._failures:
             try:
                 source = artifact.source if isinstance(artifact, Checkpoint) else None
-                source = (
-                    source_of(artifact.origin.source, self._workspace.models) if artifact.origin else source
-                )
-                assert source
-                folder = Path(tempfile.mkdtemp(dir=scratch))
-                found = call_in_child(write_reference, source, windows, folder, self._trusted)
-                self._references[content, windows] = found
+                if not self._first and artifact.origin:
+                    source = source_of(artifact.origin.source, self._workspace.models)
+                reference = self._first or Reference(known(source), windows)
+                reference.store(self._trusted)
+                return reference
             except OvbenchError as error:
-                self._references[content, windows] = str(error)
-        return self._references[content, windows]
+                self._failures[key] = str(error)
+        return self._failures[key]
+
+    def _other_model(self, artifact: Artifact) -> Reference | None:
+        return (
+            self._first if self._first and self._first.source.content_hash != artifact.source_hash else None
+        )
+
+    @functools.cached_property
+    def _first_losses(self) -> list[float]:
+        return call_in_child(losses_of, known(self._first))
+
+    def _by_bytes(self, reference: Reference, windows: Windows) -> dict[str, object]:
+        """The reference's losses on as many bytes, for each of this model's tokens."""
+        ours, theirs = (np.maximum(1, side.scored_bytes) for side in (windows, reference.windows))
+        tokens = reference.windows.counts * ours / theirs
+        return {
+            "reference_losses": (self._first_losses * tokens / windows.counts).tolist(),
+            "token_ratio": float(windows.counts.sum() / tokens.sum()),
+        }
+
+
+def _predicts_same_tokens(reference: Reference, windows: Windows, artifact: Artifact) -> bool:
+    is_own = reference.source.content_hash == artifact.source_hash
+    has_same_head = is_own or reference.source.config.get("vocab_size") == artifact.vocabulary
+    return has_same_head and reference.windows.digest == windows.digest
 
 
 def _calibrations(model_folders: Iterable[Path]) -> list[TextRecord]:
@@ -236,7 +303,7 @@ def _note_overlap(artifact: Artifact, windows: Windows, record: Record) -> None:
     calibration = artifact.origin.calibration if artifact.origin else None
     if calibration is None:
         return
-    scored = windows.text.content[: windows.scored_characters]
+    scored = windows.text.content[: sum(windows.scored_bytes)]
     share = 1 if calibration.sha256 == windows.text.sha256 else overlap.share_in(calibration.sketch, scored)
     if share >= overlap.TELLING_SHARE:
         record.note(

@@ -1,5 +1,6 @@
 """Cuts the scored text into windows of tokens. Defaults shrink to fit, with a warning."""
 
+import contextlib
 import functools
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -9,22 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from ovbench.artifacts.llama.tokenizer import GgufTokenizer
 from ovbench.artifacts.manifest import TextRecord
 from ovbench.bench.scoring.chat_windows import cut_chats
 from ovbench.bench.scoring.settings import ChatUse, TextScoring
+from ovbench.bench.scoring.text_windows import DEFAULT_WINDOWS, CutText, Passage, cut_passages, cut_text
 from ovbench.models.config import context_limit
+from ovbench.models.source import Source
 from ovbench.system.child import call_in_child
 from ovbench.system.console import warn
 from ovbench.system.errors import Cause, InputError
 from ovbench.system.model_files import GENERATION_FILE, description_checksums
 from ovbench.text import overlap
 from ovbench.text.chats import answers_in, calibration_hashes, can_chat, load_chats
-from ovbench.text.corpus import CALIBRATION_CHARACTERS, Text, load_text, tokenize
-from ovbench.text.tokenizer import adds_bos, load_tokenizer
+from ovbench.text.corpus import CALIBRATION_CHARACTERS, Text, load_text
 
 DEFAULT_WINDOW = 512
-DEFAULT_WINDOWS = 16
 LONGEST_USUAL_CHAT = 8192
 _MOST_CHARACTERS_A_TOKEN = 16
 
@@ -34,19 +34,34 @@ class Windows:
     text: Text
     tokens: np.ndarray
     scored: np.ndarray  # For each token, whether it is.
-    scored_characters: int  # Roughly.
+    scored_bytes: Sequence[int]  # Of each window's text, in UTF-8.
     start_with_bos: bool = False
     notes: tuple[str, ...] = ()
+    passages: Sequence[Passage] = ()  # Of plain text.
 
-    @property
+    @functools.cached_property
     def lengths(self) -> np.ndarray:
         """Up to each window's last scored token."""
         return self.scored.shape[1] - self.scored[:, ::-1].argmax(axis=1)
 
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        """Of each window's scored tokens."""
+        return self.scored.sum(axis=1)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(
+            self.tokens.tobytes() + self.scored.tobytes() + self.counts.tobytes()
+        ).hexdigest()
+
     def identity(self) -> object:
         """All that a score takes from them."""
-        content = hashlib.sha256(self.tokens.tobytes() + self.scored.tobytes()).hexdigest()
-        return [content, self.tokens.shape, self.text.name, self.text.sha256, self.start_with_bos, self.notes]
+        return [self.digest, self.text.name, self.text.sha256, self.start_with_bos, self.notes]
+
+
+class _TooLong(InputError):
+    """Another tokenizer makes more tokens of a window than its model takes."""
 
 
 class WindowCutter:
@@ -58,9 +73,30 @@ class WindowCutter:
         for note in self._chats.notes if self._chats else ():
             warn(note)
         self._cut: dict[tuple[object, ...], Windows] = {}
+        self._first: Windows | None = None  # Where all models get the text of the first one's.
+        self._shared_limit: int | None = None
         self._to_be_calibrated_on = (
             calibration_hashes(chats.calibration, chats.mode) if self._chats and chats.calibration else set()
         )
+
+    def align(self, sources: Sequence[Source], calibrated_on: Callable[[], list[TextRecord]]) -> Windows:
+        """From now on, every model is scored on the text or the chats of these windows, the first one's."""
+        self._shared_limit = min(
+            filter(None, (context_limit(source.config) for source in sources)), default=None
+        )
+        while True:
+            self._first, self._cut = None, {}
+            try:
+                for source in sources:
+                    windows = self.windows_for(source.checkpoint, source.config, source.name, calibrated_on)
+                    self._first = self._first or windows
+                assert self._first
+                return self._first
+            except _TooLong:
+                assert self._first
+                if self._options.window:
+                    raise
+                self._shared_limit = self._first.tokens.shape[1] // 2
 
     def windows_for(
         self,
@@ -75,9 +111,16 @@ class WindowCutter:
         files = {"": str(folder)} if folder.is_file() else description_checksums(folder)
         key = (limit, vocabulary, is_shared, *(file for file in files.items() if file[0] != GENERATION_FILE))
         if key not in self._cut:
-            length = _window_length(self._options.window, limit, name)
-            if self._chats and can_chat(folder, self._mode, name):
-                longest = self._options.window or min(limit or LONGEST_USUAL_CHAT, LONGEST_USUAL_CHAT)
+            length = _window_length(self._options.window, self._shared_limit or limit, name)
+            longest = self._options.window or min(
+                self._shared_limit or limit or LONGEST_USUAL_CHAT, LONGEST_USUAL_CHAT
+            )
+            has_chats = bool(self._chats) and can_chat(folder, self._mode, name)
+            if self._first and self._first.text.conversations:
+                self._cut[key] = self._of_same_chats(folder, vocabulary, name, (length, longest), has_chats)
+            elif self._first:
+                self._cut[key] = self._of_same_text(folder, vocabulary, name, (length, limit))
+            elif has_chats:
                 self._cut[key] = self._of_chats(folder, vocabulary, (length, longest), is_shared=is_shared)
             else:
                 self._cut[key] = self._of_text(folder, vocabulary, length)
@@ -96,14 +139,47 @@ class WindowCutter:
         return part.sha256 if part else None
 
     def _of_text(self, folder: Path, vocabulary: int | None, length: int) -> Windows:
-        tokens, has_bos = call_in_child(_tokens, self._text, folder, vocabulary, self._trust_remote_code)
-        windows = _cut_windows(tokens, length, self._options.windows, self._text.name)
-        if has_bos:  # Such a model was trained never to be without it. A first token is not scored.
-            windows[:, 0] = tokens[0]
-        scored = np.tile(np.arange(length) > 0, (len(windows), 1))
-        characters = len(self._text.content) * windows.size // len(tokens)
+        given = (self._text, folder, vocabulary, self._trust_remote_code, length, self._options.windows)
+        return self._of_cut(call_in_child(cut_text, *given))
+
+    def _of_cut(self, cut: CutText) -> Windows:
         notes = ("The chats were scored as plain text, for want of a chat template.",) if self._chats else ()
-        return Windows(self._text, windows, scored, characters, has_bos, notes)
+        sizes = [len(passage.scored.encode()) for passage in cut.passages]
+        return Windows(self._text, cut.tokens, cut.scored, sizes, cut.start_with_bos, notes, cut.passages)
+
+    def _of_same_text(
+        self, folder: Path, vocabulary: int | None, name: str, lengths: tuple[int, int | None]
+    ) -> Windows:
+        """`lengths` are a window's, and the model's limit."""
+        first, (length, limit) = self._first, lengths
+        assert first
+        with contextlib.suppress(InputError):  # Another tokenizer may not fill as many windows.
+            given = (self._text, folder, vocabulary, self._trust_remote_code, length, len(first.tokens))
+            if (cut := call_in_child(cut_text, *given)).passages == first.passages:
+                return self._of_cut(cut)
+        cut = call_in_child(cut_passages, first.passages, folder, vocabulary, self._trust_remote_code)
+        if limit and cut.tokens.shape[1] > limit:
+            raise _TooLong(
+                f"{name} makes {cut.tokens.shape[1]:,} tokens of a window's text, and takes at most {limit:,}. "
+                "Use a smaller --window."
+            )
+        return self._of_cut(cut)
+
+    def _of_same_chats(
+        self, folder: Path, vocabulary: int | None, name: str, lengths: tuple[int, int], has_template: bool
+    ) -> Windows:
+        first = self._first
+        assert first
+        if not has_template:
+            raise InputError(f"{name} cannot be scored on the same chats. Use --chat off for all the models.")
+        given = (first.text, folder, vocabulary, self._trust_remote_code, lengths, (len(first.tokens), 0))
+        if missing := len(first.tokens) - len((cut := call_in_child(cut_chats, *given)).tokens):
+            raise InputError(
+                f"{name} cannot take {missing} of the chats that the first model is scored on. "
+                f"{' '.join(cut.notes)} Remove those, or use --chat off."
+            )
+        notes = tuple(dict.fromkeys([*first.notes, *cut.notes]))
+        return Windows(first.text, cut.tokens, cut.scored, cut.scored_bytes, notes=notes)
 
     def _of_chats(
         self, folder: Path, vocabulary: int | None, lengths: tuple[int, int], *, is_shared: bool
@@ -125,9 +201,7 @@ class WindowCutter:
             )
         held = ["The file also serves for calibration, so only its held-out chats are scored."] * is_shared
         text = replace(part, content=answers_in(cut.conversations), conversations=cut.conversations)
-        return Windows(
-            text, cut.tokens, cut.scored, len(text.content), notes=(*held, *part.notes, *cut.notes)
-        )
+        return Windows(text, cut.tokens, cut.scored, cut.scored_bytes, notes=(*held, *part.notes, *cut.notes))
 
 
 def _window_length(asked: int | None, limit: int | None, name: str) -> int:
@@ -140,30 +214,3 @@ def _window_length(asked: int | None, limit: int | None, name: str) -> int:
         )
     warn(f"{name} takes at most {limit} tokens, so that is the window.")
     return limit
-
-
-def _cut_windows(tokens: np.ndarray, length: int, asked: int | None, text_name: str) -> np.ndarray:
-    available = len(tokens) // length
-    if available < (asked or 1):
-        remedy = f"--windows {available}" if available else "a smaller --window"
-        raise InputError(
-            f"Too little text: {text_name} has {len(tokens):,} tokens, fewer than {asked or 1} x {length}. "
-            f"Give more text, or {remedy}."
-        )
-    count = asked or min(available, DEFAULT_WINDOWS)
-    if not asked and count < DEFAULT_WINDOWS:
-        warn(
-            f"{text_name} fills only {count} of {DEFAULT_WINDOWS} windows. More text gives a steadier score."
-        )
-    return tokens[: count * length].reshape(count, length)
-
-
-def _tokens(
-    text: Text, folder: Path, vocabulary: int | None, trust_remote_code: bool
-) -> tuple[np.ndarray, bool]:
-    """Also whether the tokenizer puts BOS before a text."""
-    if folder.is_file():
-        inner = GgufTokenizer(folder)
-        return np.array(inner.encode(text.content), np.int64), inner.adds_bos
-    tokenizer = load_tokenizer(folder, trust_remote_code)
-    return tokenize(text, tokenizer, vocabulary), adds_bos(tokenizer)

@@ -1,5 +1,6 @@
 """Which cases are compared with each other, and so are timed together."""
 
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
 
 from ovbench.bench.timing.trial import Group, Trial
@@ -32,6 +33,8 @@ def compared_groups(trials: Iterable[Trial]) -> list[Group]:
         if host:
             host += guest
             groups.remove(guest)
+    if len({group[0].result.case.model for group in groups}) > 1:  # A decision across models.
+        return [list(itertools.chain(*groups))]
     return groups
 
 

@@ -15,7 +15,7 @@ from ovbench.bench.workloads.turns import Phase, samples_of, take_turns
 from ovbench.engines.sessions import Call
 from ovbench.results.speedups import NOT_RESOLVED, is_close_call, paired_ratio, verdict
 from ovbench.results.statistics import Ratio
-from ovbench.system.console import format_seconds, say
+from ovbench.system.console import status, with_time_left
 
 _SHARP = 0.04
 _TELLING_SPAN = 4  # Of an interval so far. The first few cycles give one that says nothing.
@@ -75,7 +75,7 @@ class PassMethod(Method):
             parts.append(f"{phase.name.capitalize()}, round {self._done[phase] + 1}{found}.")
         elapsed = time.monotonic() - self._started
         left = self._seconds_left(self.timing.budget.seconds_left + elapsed) - elapsed
-        return " ".join(parts) + f" About {format_seconds(left)} left." * (bool(company) and left >= 1)
+        return " ".join(parts).removesuffix(".") + with_time_left(left) * (bool(company) and left >= 1) + "."
 
     def forget_turns(self) -> None:
         self._due, self._done = self._phases, dict.fromkeys(self._phases, 0)
@@ -119,7 +119,7 @@ class PassMethod(Method):
         return chosen
 
     def _close_round(self, seconds: float) -> None:
-        say(self.progress([]))
+        status(self.progress([]))
         self._seconds |= {phase: self._spent[phase] for phase in self._due}
         self._loading = seconds - sum(self._seconds[phase] for phase in self._due)
         for phase in self._due:

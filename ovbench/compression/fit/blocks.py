@@ -1,22 +1,21 @@
-"""Rounds the layers of one block in turn, each on the inputs that the rounded ones before it give."""
+"""Rounds the layers of one block, from the inputs that one pass through it shows."""
 
-import itertools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Protocol
 
 import torch
 
-from ovbench.compression.fit.gptq import Gptq, HeldOut
-from ovbench.compression.fit.grid import grid_of_groups, grid_of_rows
+from ovbench.compression.fit.gptq import Gptq
+from ovbench.compression.fit.grid import grid_of_groups, grid_of_rows, smoothing_factors
 from ovbench.compression.fit.head import fit_head
 from ovbench.compression.fit.sensitivity import estimate_sensitivity
 from ovbench.compression.fit.tuning import Rounded, tune_block
 from ovbench.compression.schemes.encoded import Encoded
 from ovbench.models.activations import Activations
 from ovbench.models.meta_model import MetaModel
-from ovbench.models.slots import Block, Group, Slot, tapped
-
-_HELD_OUT_TOKENS = 1024
+from ovbench.models.slots import Block, Slot, tapped
 
 
 class Fitting(Protocol):
@@ -45,63 +44,67 @@ class Fitting(Protocol):
 
 class BlockFitter:
     def __init__(self, model: MetaModel, windows: torch.Tensor, scheme: Fitting, tokens: int) -> None:
-        count, length = windows.shape
-        self._scheme = scheme
-        self._held_out = max(1, min(count // 8, _HELD_OUT_TOKENS // length)) if count > 1 else 0
-        self._windows = min(count - self._held_out, max(1, tokens // length))
-        sensitivity = (
-            estimate_sensitivity(model, windows, scheme.group_size) if scheme.has_bits_to_spare else {}
-        )
+        self._scheme, self._tokens, self._length = scheme, tokens, windows.shape[1]
+        sensitivity = estimate_sensitivity(model, windows) if scheme.has_bits_to_spare else {}
         self._in_8_bits = scheme.widest_layers(sensitivity)
 
-    def fit(
-        self, block: Block, activations: Activations, dense: Activations, float_hidden: Sequence[torch.Tensor]
-    ) -> dict[Slot, Encoded]:
-        """Leaves the block rounded. It is to do what it now does on `float_hidden`, and its zeros stay."""
-        expected: dict[Slot, list[torch.Tensor]] = {group[0]: [] for group in block.groups}
-        with tapped({slot: seen.append for slot, seen in expected.items()}):
-            for hidden in float_hidden[: self._windows + self._held_out]:
-                activations.run(block, hidden)
-        rounded: dict[Slot, Rounded] = {}
-        for group in block.groups:
-            gptq, held_out = self._gptq(block, group, activations, expected.pop(group[0]))
-            for slot in group:
-                rounded[slot] = self._round(slot, gptq, held_out)
-                slot.values = rounded[slot].weights
-        if self._scheme.tuning_epochs and len(activations.hidden) > 1:
-            rounded |= tune_block(block, rounded, activations, dense, self._scheme.tuning_epochs)
-        for slot, rounding in rounded.items():
-            slot.values = rounding.weights
-        return {slot: rounding.grid.encode(rounding.counts) for slot, rounding in rounded.items()}
+    @property
+    def tunes(self) -> bool:
+        return bool(self._scheme.tuning_epochs)
 
     @property
     def fits_head(self) -> bool:
         return bool(self._scheme.head)
 
+    def fit(self, block: Block, activations: Activations, dense: Activations | None) -> dict[Slot, Encoded]:
+        """Advances `activations`. Zeros stay.
+
+        `dense` stands after the block. Later blocks are then fitted to it, so they must see this rounding.
+        """
+        seen: dict[Slot, list[torch.Tensor]] = {group[0]: [] for group in block.groups}
+        watched = self._watched(activations)
+        with tapped({slot: inputs.append for slot, inputs in seen.items()}):
+            outputs = [activations.run(block, hidden) for hidden in watched]
+        if not dense:
+            rest = activations.hidden[len(watched) :]
+            activations.hidden = outputs + [activations.run(block, hidden) for hidden in rest]
+        rounded: dict[Slot, Rounded] = {}
+        for group in block.groups:
+            gptq = Gptq.of(*self._tokens_of(seen.pop(group[0])), self._scheme.damping)
+            # The kernel has no place for an expert's factors.
+            matrices = [] if group[0].stack else [slot.matrix for slot in group]
+            factors = smoothing_factors(matrices, gptq.importance) if matrices else None
+            gptq = gptq if factors is None else gptq.smoothed(factors)
+            rounded |= {slot: self._round(slot, gptq, factors) for slot in group}
+        if dense:
+            if self.tunes and len(activations.hidden) > 1:
+                rounded |= tune_block(block, rounded, activations, dense, self._scheme.tuning_epochs)
+            for slot, rounding in rounded.items():
+                slot.values = rounding.weights
+            activations.advance(block)
+        return {slot: _encoded(rounding) for slot, rounding in rounded.items()}
+
     def fit_head(self, head: Slot, activations: Activations) -> Encoded:
-        inputs = [
-            activations.head_input(hidden).flatten(0, -2) for hidden in activations.hidden[: self._windows]
-        ]
-        return fit_head(head.matrix, torch.cat(inputs), self._scheme.damping)
+        inputs = [activations.head_input(hidden) for hidden in self._watched(activations)]
+        return fit_head(head.matrix, *self._tokens_of(inputs), self._scheme.damping)
 
-    def _gptq(
-        self, block: Block, group: Group, activations: Activations, expected: list[torch.Tensor]
-    ) -> tuple[Gptq, HeldOut | None]:
-        hessian, drift = (expected[0].new_zeros(group[0].inputs, group[0].inputs) for _ in range(2))
-        pairs = (
-            (activations.input_of(group[0], block, hidden).flatten(0, -2), in_floats.flatten(0, -2))
-            for hidden, in_floats in zip(activations.hidden, expected, strict=False)
-        )
-        for x, in_floats in itertools.islice(pairs, self._windows):
-            hessian.addmm_(x.t(), x)
-            drift.addmm_((in_floats - x).t(), x)
-        rest = [torch.cat(side) for side in zip(*pairs, strict=True)]
-        return Gptq.of(hessian, drift, self._scheme.damping), HeldOut(*rest) if rest else None
+    def _watched(self, activations: Activations) -> list[torch.Tensor]:
+        return activations.hidden[: max(1, self._tokens // math.prod(activations.hidden[0].shape[:-1]))]
 
-    def _round(self, slot: Slot, gptq: Gptq, held_out: HeldOut | None) -> Rounded:
-        scheme, is_kept, aim = self._scheme, slot.matrix != 0, gptq.aim(slot.matrix, held_out)
+    def _tokens_of(self, inputs: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Also which of them begin a window."""
+        tokens = torch.cat([x.flatten(0, -2) for x in inputs])
+        return tokens, torch.arange(len(tokens), device=tokens.device) % self._length == 0
+
+    def _round(self, slot: Slot, gptq: Gptq, factors: torch.Tensor | None) -> Rounded:
+        scheme, matrix = self._scheme, slot.matrix if factors is None else slot.matrix.div_(factors)
         if slot in self._in_8_bits:
-            grid = grid_of_rows(aim * is_kept)
+            grid = grid_of_rows(matrix)
         else:
-            grid = grid_of_groups(aim * is_kept, gptq.importance, scheme.group_size, scheme.block_type)
-        return Rounded(grid, gptq.round(aim, grid, is_kept), is_kept)
+            grid = grid_of_groups(matrix, gptq.importance, scheme.group_size, scheme.block_type)
+        return Rounded(grid, gptq.round(matrix, grid), matrix == 0 if self.tunes else None, factors)
+
+
+def _encoded(rounded: Rounded) -> Encoded:
+    smooth = None if rounded.factors is None else rounded.factors.cpu().numpy()
+    return replace(rounded.grid.encode(rounded.counts), smooth=smooth)

@@ -1,5 +1,6 @@
 """The levels that a matrix is rounded to. Matrices are outputs by inputs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from ovbench.compression.schemes.encoded import Encoded
 
 _CLIPPINGS = (1.0, 0.96, 0.92, 0.88, 0.84, 0.8, 0.75, 0.7)  # Of a group's extremes.
 _CACHED_WEIGHTS = 1 << 17
+_SAMPLED_ROWS = 512
 _SMALLEST_STEP = 2.0**-24  # Of f16.
 
 
@@ -47,6 +49,25 @@ def as_stored(steps: torch.Tensor) -> torch.Tensor:
     return steps.abs().clamp(_SMALLEST_STEP, 65504).half().float().copysign(steps)
 
 
+def smoothing_factors(matrices: Sequence[torch.Tensor], importance: torch.Tensor) -> torch.Tensor:
+    """For the inputs that these matrices share. Each column of weights is divided by its own.
+
+    The largest inputs often have tiny weights, which a group's levels would round away. The powers give the
+    least error where a group's range grows like the 6-norm of its columns' sizes, as it does for 64.
+    """
+
+    def relative(values: torch.Tensor, least: float) -> torch.Tensor:
+        return (values / values.median().clamp(min=1e-3 * values.mean().item() + 1e-30)).clamp(min=least)
+
+    sizes = [relative(_mean_square_of_kept(matrix), 2.5e-3) for matrix in matrices]
+    return torch.stack(sizes).mean(0) ** (3 / 8) / relative(importance, 1e-2) ** (1 / 8)
+
+
+def _mean_square_of_kept(matrix: torch.Tensor) -> torch.Tensor:
+    rows = matrix[:: max(1, len(matrix) // _SAMPLED_ROWS)]
+    return rows.square().sum(0) / rows.count_nonzero(0).clamp(min=1)
+
+
 def grid_of_rows(matrix: torch.Tensor) -> Grid:
     steps = as_stored(matrix.abs().amax(dim=1)[:, None, None] / 126.9)
     return Grid(steps, torch.full_like(steps, -127), "i8")
@@ -73,8 +94,9 @@ def _search(
         else:
             steps = as_stored((high - low) * (clipping / 15))
             lowest = ((low + high) / (2 * steps) - 7.5).round_().clamp_(-15, 0)
-        rounded = (groups / steps).round_().clamp_(lowest, lowest + 15).mul_(steps)
-        error = rounded.sub_(groups).square_().mul_(weighing).sum(-1, keepdim=True)
+        exact = (groups / steps).sub_(lowest)  # Bounds that are numbers clamp several times faster.
+        error = exact.round().clamp_(0, 15).sub_(exact).square_().mul_(weighing).sum(-1, keepdim=True)
+        error *= steps.square()
         is_better = ~(error >= least)
         best_steps, best_lowest = steps.where(is_better, best_steps), lowest.where(is_better, best_lowest)
         least = error.where(is_better, least)

@@ -4,8 +4,6 @@ In some models a few of those are hundreds of times the others. They magnify the
 and ovbench's kernel would round their neighbours away. So part of their size is moved into the weights.
 """
 
-import functools
-
 import numpy as np
 import torch
 
@@ -16,25 +14,17 @@ from ovbench.compression.schemes.encoded import Encoded
 _STRENGTHS = (0.0, 0.15, 0.3, 0.45, 0.6)  # Powers of each input's size.
 _KERNEL_SPAN = 64  # Inputs that share a scale in ovbench's kernel.
 _TRIAL_ROWS, _TRIAL_TOKENS = 512, 512
-_SLAB_WEIGHTS = 1 << 22
+_SLAB_WEIGHTS = 1 << 24
 
 
-def fit_head(matrix: torch.Tensor, inputs: torch.Tensor, damping: float) -> Encoded:
+def fit_head(matrix: torch.Tensor, inputs: torch.Tensor, is_first: torch.Tensor, damping: float) -> Encoded:
     """`inputs` is tokens by width."""
-    hessian = inputs.t() @ inputs
-    sizes = hessian.diagonal().sqrt()
+    gptq, sizes = Gptq.of(inputs, is_first, damping), inputs.norm(dim=0)
     sizes = (sizes / sizes.median().clamp(min=1e-20)).clamp(min=1)
 
-    @functools.lru_cache(maxsize=1)
-    def smoothing(strength: float) -> tuple[torch.Tensor, Gptq]:
-        factors = sizes**-strength
-        smoothed = hessian * factors * factors[:, None]
-        return factors, Gptq.of(smoothed, smoothed.new_empty(0), damping)
-
     def rounded(rows: torch.Tensor, strength: float) -> Encoded:
-        factors, gptq = smoothing(strength)
-        grid = grid_of_rows(scaled := rows / factors)
-        return grid.encode(gptq.round(scaled, grid, torch.ones_like(scaled, dtype=torch.bool)))
+        grid = grid_of_rows(scaled := rows / (factors := sizes**-strength))
+        return grid.encode(gptq.smoothed(factors).round(scaled, grid))
 
     def error(strength: float) -> float:
         rows, x = (
@@ -43,12 +33,12 @@ def fit_head(matrix: torch.Tensor, inputs: torch.Tensor, damping: float) -> Enco
         )
         encoded = rounded(rows, strength)
         weights = torch.from_numpy(encoded.values * encoded.scale).to(x.device)
-        return (_as_in_kernel(x * smoothing(strength)[0]) @ weights.t() - x @ rows.t()).var(-1).mean().item()
+        return (_as_in_kernel(x * sizes**-strength) @ weights.t() - x @ rows.t()).var(-1).mean().item()
 
     best = min(_STRENGTHS, key=error)
     slabs = [rounded(rows, best) for rows in matrix.split(max(1, _SLAB_WEIGHTS // matrix.shape[1]))]
     values, scale = (np.concatenate([getattr(slab, key) for slab in slabs]) for key in ("values", "scale"))
-    return Encoded(values, scale, smooth=smoothing(best)[0].cpu().numpy() if best else None)
+    return Encoded(values, scale, smooth=(sizes**-best).cpu().numpy() if best else None)
 
 
 def _as_in_kernel(x: torch.Tensor) -> torch.Tensor:

@@ -19,29 +19,34 @@ _HELD_OUT_SHARE = 16  # One window in so many decides whether the tuning is kept
 class Rounded:
     grid: Grid
     counts: torch.Tensor
-    is_kept: torch.Tensor
+    is_pruned: torch.Tensor | None  # For tuning.
+    factors: torch.Tensor | None  # Of its inputs.
 
     @property
     def weights(self) -> torch.Tensor:
-        return self.grid.weights(self.counts)
+        """For inputs without the factors."""
+        weights = self.grid.weights(self.counts)
+        return weights if self.factors is None else weights.mul_(self.factors)
 
 
 class _Tunable:
     """The gradient passes straight through the rounding. It is passed on by hand, which halves the memory."""
 
     def __init__(self, start: Rounded) -> None:
-        self._start, self._pruned = start, start.grid.grouped(~start.is_kept)
+        assert start.is_pruned is not None
+        self._start, self._pruned = start, start.grid.grouped(start.is_pruned)
         self.counts, self.log_steps = start.counts.clone(), torch.zeros_like(start.grid.steps)
 
     def rounded(self) -> Rounded:
         grid = replace(self._start.grid, steps=as_stored(self._start.grid.steps * self.log_steps.exp()))
-        return Rounded(grid, self.counts.clamp_(grid.lowest, grid.highest).round(), self._start.is_kept)
+        return replace(self._start, grid=grid, counts=self.counts.clamp_(grid.lowest, grid.highest).round())
 
     def take_gradient(self, weights: torch.Tensor) -> None:
         assert weights.grad is not None
         grid = self._start.grid
         gradient = grid.grouped(weights.grad)
         self.log_steps.grad = torch.linalg.vecdot(gradient, grid.grouped(weights))[..., None]
+        # Adam heeds only the sign of a constant, so the factors can be left out.
         self.counts.grad = gradient.mul_(grid.steps.sign()).masked_fill_(self._pruned, 0)
 
 

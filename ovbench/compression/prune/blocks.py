@@ -11,6 +11,7 @@ from ovbench.compression.prune.rates import layer_settings
 from ovbench.compression.recipe.schema import Prune
 from ovbench.models.activations import Activations
 from ovbench.models.meta_model import MetaModel
+from ovbench.models.products import product
 from ovbench.models.slots import Block, Group, sum_over_inputs
 from ovbench.system.errors import Cause, InputError
 
@@ -33,7 +34,7 @@ def prune_block(block: Block, activations: Activations | None, settings: Prune) 
             for slot in group:
                 slot.matrix.masked_fill_(~keep_mask(slot.matrix.abs() * energy.sqrt(), of_layers[slot]), 0)
         return
-    hessians = _sum_over_inputs(block, activations, lambda x: x.t() @ x)
+    hessians = _sum_over_inputs(block, activations, lambda x: product(x.t(), x))
     for group in block.groups:
         if settings.method == "admm":
             solver = admm.solver_for(hessians.pop(group), settings.damping)
@@ -70,7 +71,7 @@ def _sum_over_inputs(
 ) -> dict[Group, torch.Tensor]:
     def run() -> None:
         tokens = max(_FEWEST_TOKENS, _TOKENS_PER_INPUT * max(slot.inputs for slot in block.slots))
-        for hidden in activations.hidden[: math.ceil(tokens / activations.hidden[0].shape[-2])]:
+        for hidden in activations.hidden[: math.ceil(tokens / math.prod(activations.hidden[0].shape[:-1]))]:
             activations.run(block, hidden)
 
     sums = sum_over_inputs([group[0] for group in block.groups], statistic, run)

@@ -31,6 +31,7 @@ class Footprint(NamedTuple):
     logits: int  # Of one window.
     inputs: int  # Of a block's layers, for one token.
     widest_input: int
+    tokens: int  # Of the calibration.
 
 
 class Encoding(NamedTuple):

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
 from ovbench.artifacts.manifest import Audit, LayerAudit
 from ovbench.compression.schemes.base import LOGIT_COPIES, Encoding, Footprint
-from ovbench.compression.schemes.four_bit import FourBits
+from ovbench.compression.schemes.encoded import Encoded, round_rows
+from ovbench.compression.schemes.four_bit import FourBits, synthetic_factors
 from ovbench.models.sizes import Widths
 from ovbench.system.errors import InputError
 
@@ -46,7 +48,11 @@ class FittedInt4(FourBits):
         return Widths(max(self.bits or 0, self._bits_in_groups) / 8, 1)
 
     def working_bytes(self, sizes: Footprint) -> int:
-        fitting = 17 * sizes.block + 4 * (_FITTED_TOKENS * sizes.inputs + 5 * sizes.widest_input**2)
+        fitting = (
+            10 * sizes.block
+            + 12 * sizes.largest_matrix
+            + 4 * min(sizes.tokens, _FITTED_TOKENS) * (sizes.inputs + 3 * sizes.widest_input)
+        )
         weighing = 4 * (sizes.head + LOGIT_COPIES * sizes.logits) if self.has_bits_to_spare else 0
         return max(fitting, weighing, _TUNING_BYTES * sizes.block * bool(self.tuning_epochs))
 
@@ -75,9 +81,14 @@ class FittedInt4(FourBits):
     ) -> Encoding:
         """Only synthetic blocks come here. They spend the same bits, on their smallest layers."""
         narrow = set(model.block_slots) - self.widest_layers(dict.fromkeys(model.block_slots, 1.0))
-        return Encoding(
-            dict(self.round_plainly([slot for group in groups for slot in group if slot in narrow])), {}
-        )
+        encoded: dict[Slot, Encoded] = {}
+        for group in groups if groups[0][0] is not model.head else ():
+            smooth = None if group[0].stack else synthetic_factors(group[0])
+            encoded |= self.round_plainly([slot for slot in group if slot in narrow], smooth)
+            encoded |= {
+                slot: replace(round_rows(slot.matrix), smooth=smooth) for slot in group if slot not in narrow
+            }
+        return Encoding(encoded, {})
 
     def stored_type(self, layer: LayerAudit) -> str:
         return "i8" if self.has_bits_to_spare and layer.weight_type == "i8" else super().stored_type(layer)

@@ -105,8 +105,7 @@ class Int4(FourBits):
         methods = self.model_dump(include={"awq", "scale_estimation", "gptq"})
         for group in groups if groups[0][0] is not model.head else ():
             if model.source.synthetic:
-                smooth = _random(group[0]).uniform(0.9, 1.1, group[0].inputs).astype(np.float32)
-                encoded |= self.round_plainly(group, smooth if self.awq else None)
+                encoded |= self.round_plainly(group, synthetic_factors(group[0]) if self.awq else None)
             else:
                 tokens = observed.tokens(group) if observed and self.needs_text else None
                 size = 2 if group[0].stack else len(group)  # One expert at a time, for the memory's sake.
@@ -130,6 +129,10 @@ class Nf4(Int4):
     @property
     def block_type(self) -> str:
         return "nf4"
+
+
+def synthetic_factors(slot: Slot) -> np.ndarray:
+    return _random(slot).uniform(0.9, 1.1, slot.inputs).astype(np.float32)
 
 
 def _random(slot: Slot) -> np.random.Generator:

@@ -15,14 +15,19 @@ from ovbench.system.console import Progress
 from ovbench.text.corpus import Text, tokenize
 from ovbench.text.tokenizer import load_tokenizer
 
+_WINDOWS, _LENGTH = 16, 128  # Eight times the text gives the same file quality.
+
 
 @torch.no_grad()
 def importance_matrix(model: MetaModel, text: Text, trust_remote_code: bool) -> dict[str, np.ndarray]:
     """By the layers' names. The head has none, as in llama-imatrix."""
     tokenizer = load_tokenizer(model.source.checkpoint, trust_remote_code)
-    windows = _windows(tokenize(text, tokenizer, model.embedding.outputs), model, text.name)
+    tokens = tokenize(text, tokenizer, model.embedding.outputs)
+    length = min(_LENGTH, context_limit(model.source.config) or _LENGTH, len(tokens))
+    budget = Calibration(samples=min(_WINDOWS, len(tokens) // length), length=length)
+    windows = sample_windows(tokens, budget, text.name, tokenizer)
     title = f"Importance matrix: {len(windows)} x {windows.shape[1]} tokens"
-    progress, activations = Progress(title, len(model.blocks)), Activations(model, windows)
+    progress, activations = Progress(title, len(model.blocks)), Activations(model, windows, in_batches=True)
     means: dict[str, np.ndarray] = {}
     for block in model.blocks:
         with model.filled(block.slots):
@@ -31,11 +36,3 @@ def importance_matrix(model: MetaModel, text: Text, trust_remote_code: bool) -> 
         means |= {slot.name: (total / windows.numel()).numpy() for slot, total in sums.items()}
         progress.advance()
     return means
-
-
-def _windows(tokens: np.ndarray, model: MetaModel, text_name: str) -> torch.Tensor:
-    """Those of a recipe's usual calibration, or as many as a short text fills."""
-    usual = Calibration()
-    length = min(usual.length, context_limit(model.source.config) or usual.length, len(tokens))
-    fitting = {"length": length, "samples": min(usual.samples, len(tokens) // length)}
-    return sample_windows(tokens, usual.model_copy(update=fitting), text_name)
