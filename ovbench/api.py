@@ -15,6 +15,7 @@ from ovbench.system.support import require_supported_system
 
 if TYPE_CHECKING:
     from ovbench.decision.decision import Decision
+    from ovbench.decision.preview import Preview
     from ovbench.results.fields import Row
 
 PathName = str | os.PathLike[str]
@@ -85,21 +86,29 @@ def load_results(paths: Paths = "results", *, baseline: str | None = None) -> li
 
 
 def recommend(
-    target: PathName,
+    target: Paths,
     *,
+    dry_run: bool = False,
     objective: str | None = None,
     max_perplexity_increase: str | float = "5%",
     format: str | None = None,
     output: Paths | None = None,
     **options: Any,
-) -> Decision:
-    """Build, score and time the candidates, and return the decision. It takes the options of `run`."""
+) -> Decision | Preview:
+    """Build, score and time the candidates, and return the decision. It takes the options of `run`.
+
+    Of several models, the first is the reference. With `dry_run`, it only returns estimates.
+    """
     _begin()
+    from ovbench.decision.candidates import foresee
     from ovbench.decision.decision import FORMATS, decide
     from ovbench.decision.objectives import OBJECTIVES
+    from ovbench.decision.preview import preview
+    from ovbench.decision.question import ask
     from ovbench.decision.search import search_candidates
     from ovbench.reporting import formats, reports, selection
     from ovbench.system.errors import require_choice
+    from ovbench.system.plan_display import displayed_plan
     from ovbench.system.settings import as_list
 
     outputs = {
@@ -108,15 +117,19 @@ def recommend(
     }
     require_choice("format", format or FORMATS[0], FORMATS)
     usual = "capacity" if as_list(options.get("workload")) == ["serve"] or options.get("slo") else "decode"
-    goal, reference = require_choice("objective", objective or usual, OBJECTIVES), os.fspath(target)
+    goal, references = require_choice("objective", objective or usual, OBJECTIVES), _paths(target)
     keywords = {"max_perplexity_increase": max_perplexity_increase} | {
         key: value for key, value in options.items() if value is not None
     }
     prices = selection.read_prices(keywords.get("price"))
-    trials = search_candidates(
-        reference, goal, {key: value for key, value in keywords.items() if key != "price"}
-    )
-    decision = decide(trials, reference, goal, keywords, prices)
+    settings = {key: value for key, value in keywords.items() if key != "price"}
+    with displayed_plan() as display:
+        question = ask(references, goal, settings, dry_run=dry_run)
+        decision: Decision | Preview = (
+            preview(foresee(question, display), question)
+            if dry_run
+            else decide(search_candidates(question, display), question, references, keywords, prices)
+        )
     for path, name in outputs.items():
         reports.write_text(path, decision.render(name))
     return decision

@@ -1,6 +1,7 @@
 description: Pruned to 50% zeros anywhere, each block refitted, then fitted 4 bits.
 calibration:
   samples: 72
+  fewest_samples: 16
   length: 512
 prune:
   method: admm

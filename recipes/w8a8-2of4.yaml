@@ -1,6 +1,7 @@
 description: Pruned to 2 of every 4 weights, each block refitted, then w8a8.
 calibration:
   samples: 72
+  fewest_samples: 16
   length: 512
 prune:
   method: admm

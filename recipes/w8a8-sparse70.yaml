@@ -1,6 +1,7 @@
 description: Pruned to 70% zeros in the windowed pattern, each block refitted, then w8a8.
 calibration:
   samples: 144
+  fewest_samples: 32
   length: 256
 prune:
   method: admm

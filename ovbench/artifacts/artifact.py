@@ -1,11 +1,11 @@
 """What a case runs, as far as that is known. A sweep plans before anything is built."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ovbench.artifacts.graph_set import KERNELS, usual_kernel
+from ovbench.artifacts.graph_set import KERNELS, suits, usual_kernel
 from ovbench.artifacts.llama.gguf_file import GgufFile, GgufRecord
 from ovbench.artifacts.manifest import Manifest
 from ovbench.artifacts.variant import Variant
@@ -89,6 +89,11 @@ class Variants(Artifact):
     @property
     def is_hybrid(self) -> bool:
         return self.count > 1
+
+    def with_our_kernel(self) -> "Variants":
+        """Also where its recipe was not made for that."""
+        is_packable = not self.our_kernel and suits(self.parts[-1], "packed")
+        return replace(self, our_kernel="packed") if is_packable else self
 
     @property
     def usual_kernels(self) -> tuple[str, ...]:

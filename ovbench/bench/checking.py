@@ -1,6 +1,6 @@
 """All that `run` and `eval` can refuse before anything is built."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ovbench.artifacts.artifact import Artifact, Checkpoint, Gguf, Variants
@@ -15,15 +15,19 @@ from ovbench.system.errors import InputError, require_choice
 
 
 def check_request(
-    references: Sequence[str], request: Request
+    references: Sequence[str], request: Request, recipes: Mapping[str, Sequence[str]] | None = None
 ) -> tuple[list[Order], list[Gguf], Evaluation | None]:
-    """Returns what must be built, the GGUF files that were given, and the scoring."""
+    """Returns what must be built, the GGUF files that were given, and the scoring.
+
+    With `recipes`, each reference has its own.
+    """
     if not references:
         raise InputError(
             "Give a TARGET: a variant, a model folder or a source. `ovbench list` shows what is here."
         )
     building, paths = request.building, {reference: gguf_files(reference) for reference in references}
-    orders = _orders([reference for reference in references if not paths[reference]], request)
+    usual = {reference: building.recipe for reference in references if not paths[reference]}
+    orders = _orders(recipes or usual, request)
     is_named = building.gguf and not request.measures.engine  # --engine llama.cpp brings its usual types.
     if not orders and (building.recipe or building.set or building.source_overrides or is_named):
         raise InputError(
@@ -61,9 +65,9 @@ def check_request(
     return orders, files, evaluation
 
 
-def _orders(references: Sequence[str], request: Request) -> list[Order]:
+def _orders(recipes: Mapping[str, Sequence[str]], request: Request) -> list[Order]:
     building = request.building
-    targets = resolve_targets(references, building.recipe, building.out, building.source_overrides)
+    targets = resolve_targets(recipes, building.out, building.source_overrides)
     # These come first: where a file must be made, the variants are then held against its source too.
     missing = {
         target.model_folder.resolve(): missing_types(target, building.gguf, building) for target in targets

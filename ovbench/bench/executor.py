@@ -113,10 +113,7 @@ class Executor(contextlib.ExitStack):
         for found in filter(None, (self._timed_together(work, keys) for work in works)):
             records |= found
             result = next(iter(found.values())).result
-            say(
-                f"{result.case.model}, {result.case.workload}: these cases took turns on {result.created[:10]}. "
-                "--force times them again."
-            )
+            status(f"These cases took turns on {result.created[:10]}. --force times them again.")
         trials = {
             at: Trial(
                 planned,

@@ -10,7 +10,13 @@ from ovbench.cli.shared import Price
 
 def command(
     flags: Context,
-    target: Annotated[str, Argument(help="A source or a model folder.")],
+    targets: Annotated[
+        list[str],
+        Argument(metavar="TARGET...", help="Sources, model folders or variants. The first is the reference."),
+    ],
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Build nothing, and estimate speeds, memory and time in a minute.")
+    ] = False,
     objective: Annotated[
         str | None, Option(metavar="GOAL", help="decode, prefill, capacity or memory.  [default: decode]")
     ] = None,
@@ -30,12 +36,18 @@ def command(
 ) -> None:
     """Say which variant to deploy, within a quality budget.
 
-    The budget is --max-perplexity-increase, 5% unless you give it. Without --recipe, it tries int8, w8a8,
-    w8a8-dynamic, w4a8, w8a8-sparse50 and w8a8-sparse70, as far as they have a chance. --gguf adds llama.cpp.
+    The budget is --max-perplexity-increase, 5% unless you give it. Without --recipe, it tries int8 and w4a8,
+    and w8a8 where prompts or many users count. --gguf adds llama.cpp.
     """
     decision = api.recommend(
-        target, objective=objective, price=price, format=output_format, output=output, **flags.obj
+        targets,
+        dry_run=dry_run,
+        objective=objective,
+        price=price,
+        format=output_format,
+        output=output,
+        **flags.obj,
     )
     sys.stdout.write(decision.render("table" if output else (output_format or "table").lower()))
-    if not decision.best:
+    if not (decision.best or dry_run):
         raise Exit(1)

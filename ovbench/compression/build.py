@@ -22,7 +22,7 @@ from ovbench.models.config import context_limit
 from ovbench.models.meta_model import MetaModel, open_weights
 from ovbench.models.sizes import Sizes
 from ovbench.models.source import Source
-from ovbench.system.console import format_bytes, format_seconds, say, warn
+from ovbench.system.console import format_bytes, format_seconds, say, status, warn
 from ovbench.system.errors import Cause, InputError, OvbenchError
 from ovbench.system.files import folder_lock
 from ovbench.system.machine import usable_cpus
@@ -81,9 +81,9 @@ class _Builder:
 
     def build(self, drafts: Sequence[Draft], scratch: Path) -> None:
         memory, disk = format_bytes(self._estimate.memory), format_bytes(self._estimate.disk)
-        say(f"This takes about {memory} of memory and {disk} of disk.")
+        status(f"This takes about {memory} of memory and {disk} of disk.")
         self._say_duration(drafts)
-        say("Exporting the graph ...")
+        status("Exporting the graph ...")
         self._skeleton = export_skeleton(self._another_model(), scratch)
         self._choose_device(drafts)
         self._explain_schemes(drafts)
@@ -123,7 +123,7 @@ class _Builder:
         source = self._model.source
         if (sizes := Sizes.of(source.config)) and not source.synthetic and not torch.cuda.is_available():
             seconds = build_seconds([draft.job.recipe for draft in drafts], sizes)
-            say(f"From the start, it takes roughly {format_seconds(seconds)}.")
+            status(f"From the start, it takes roughly {format_seconds(seconds)}.")
 
     def _another_model(self) -> MetaModel:
         model = MetaModel(self._model.source, self._trust_remote_code)

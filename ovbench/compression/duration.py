@@ -1,47 +1,71 @@
-"""How long a build takes on the CPU, to within a factor of two or so."""
+"""How long a build takes on this machine's CPUs. tools/check_estimates.py holds that against real ones."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ovbench.compression.recipe.schema import Recipe
 from ovbench.compression.schemes.base import PROBE_WINDOWS
+from ovbench.compression.to_gguf.types import FLOAT_TYPES, IMATRIX_LENGTH, IMATRIX_WINDOWS
 from ovbench.models.sizes import Sizes
-from ovbench.system.machine import usable_cpus
+from ovbench.system.pace import seconds_for
 
-START_SECONDS = 8
-_PRODUCTS_A_CORE_SECOND = 2.3e10
-_WRITTEN_WEIGHTS_A_SECOND = 5e7
-_NNCF_SECONDS_A_BLOCK = 0.7
+# Steps are those of `pace`: work on one CPU. Work that the CPUs share is counted in products.
+START_STEPS = 5e7
+_EXPORT_STEPS, _EXPORT_STEPS_A_LAYER = 3e7, 2e6
+_STEPS_A_READ_WEIGHT, _STEPS_A_WRITTEN_BYTE = 0.015, 0.02
+_PASS_PRODUCTS = 1.15  # For a weight and a token, with attention and the norms.
+_FITTING_PRODUCTS, _FITTING_STEPS_A_WIDTH = 8000, 3500
+_SENSITIVITY_TOKENS = 3 * 512
+_PRUNING_PRODUCTS = 30_000
+_NNCF_STEPS_A_LAYER, _NNCF_PRODUCTS = 5e6, 4000
 _PROBED_WINDOWS = 4 * PROBE_WINDOWS  # A block has four inputs.
+_SEARCHING_PRODUCTS, _ROUNDING_PRODUCTS = 8000, 400  # Of llama.cpp, for a weight.
 
 
 def build_seconds(together: Sequence[Recipe], sizes: Sizes) -> float:
-    return START_SECONDS * bool(together) + sum(_own_seconds(recipe, sizes) for recipe in together)
+    steps = START_STEPS + _EXPORT_STEPS + _EXPORT_STEPS_A_LAYER * sizes.layers
+    shared = seconds_for(steps=steps + _STEPS_A_READ_WEIGHT * sizes.weights) if together else 0
+    return shared + sum(_own_seconds(recipe, sizes) for recipe in together)
+
+
+def gguf_seconds(types: Collection[str], sizes: Sizes, *, with_imatrix: bool) -> float:
+    quantized = [name for name in types if name not in FLOAT_TYPES]
+    files = len(types) - len(quantized) + bool(quantized)
+    writing = files * sizes.weights * (_STEPS_A_READ_WEIGHT + 2 * _STEPS_A_WRITTEN_BYTE)
+    is_plain = (name == "Q8_0" or (name[-1].isdigit() and not with_imatrix) for name in quantized)
+    rounding = sum(_ROUNDING_PRODUCTS if plain else _SEARCHING_PRODUCTS for plain in is_plain)
+    matrix = pass_seconds(sizes, IMATRIX_WINDOWS * IMATRIX_LENGTH) if with_imatrix else 0
+    return matrix + seconds_for(products=rounding * sizes.weights, steps=START_STEPS + writing)
+
+
+def pass_seconds(sizes: Sizes, tokens: float) -> float:
+    """Of the source, a block at a time. That runs every expert, not only the chosen ones."""
+    products = _PASS_PRODUCTS * sizes.block_weights * tokens
+    return seconds_for(products=products, steps=_STEPS_A_READ_WEIGHT * sizes.block_weights)
 
 
 def _own_seconds(recipe: Recipe, sizes: Sizes) -> float:
-    tokens = recipe.calibration.samples * recipe.calibration.length
-    writing = (sizes.block_weights + sizes.embedding_weights) / _WRITTEN_WEIGHTS_A_SECOND
+    scheme, calibration = recipe.scheme, recipe.calibration
+    steps, products = _STEPS_A_WRITTEN_BYTE * sizes.variant_bytes(scheme.widths()), 0.0
+    tokens = _passes(recipe) * calibration.samples * calibration.length
+    if scheme.fits_blocks:
+        tokens += _SENSITIVITY_TOKENS
+        products += _FITTING_PRODUCTS * sizes.weights
+        steps += _FITTING_STEPS_A_WIDTH * sizes.width * sizes.layers
+    if scheme.measures_activations:
+        tokens += _PROBED_WINDOWS * calibration.length
+        products += _NNCF_PRODUCTS * sizes.weights
+        steps += _NNCF_STEPS_A_LAYER * sizes.layers
+    if recipe.prune:
+        products += _PRUNING_PRODUCTS * sizes.block_weights
     distilling = 60 * recipe.distill.minutes if recipe.distill else 0
-    # Calibration runs every expert, not only the chosen ones.
-    calibrating = passes(recipe) * pass_seconds(sizes.block_weights, tokens)
-    return writing + calibrating + _choosing_int8_inputs_seconds(recipe, sizes) + distilling
+    return seconds_for(products=products, steps=steps) + (tokens and pass_seconds(sizes, tokens)) + distilling
 
 
-def _choosing_int8_inputs_seconds(recipe: Recipe, sizes: Sizes) -> float:
-    """It does not shrink with the text, so it takes most of a quick build."""
-    if not recipe.scheme.measures_activations:
-        return 0
-    probing = pass_seconds(sizes.block_weights, _PROBED_WINDOWS * recipe.calibration.length)
-    return probing + _NNCF_SECONDS_A_BLOCK * sizes.layers
-
-
-def pass_seconds(weights: int, tokens: int) -> float:
-    return weights * tokens / _PRODUCTS_A_CORE_SECOND / usable_cpus()
-
-
-def passes(recipe: Recipe) -> float:
+def _passes(recipe: Recipe) -> float:
     """Its work, in forward passes of its calibration text."""
     if not recipe.needs_text:
         return 0
-    rounding = 7 if recipe.scheme.fits_blocks else 5 if recipe.scheme.observed_tokens else 1.5
-    return rounding + 4 * bool(recipe.prune) + 4 * (recipe.recover.epochs if recipe.recover else 0)
+    scheme, tuning = recipe.scheme, recipe.settings().get("quantize", {}).get("tuning_epochs", 0)
+    epochs = tuning + (recipe.recover.epochs if recipe.recover else 0)
+    rounding = 1 + scheme.fits_blocks * bool(epochs) + 4 * bool(scheme.observed_tokens)
+    return rounding + 1.5 * bool(recipe.prune) + bool(epochs) + 3.5 * epochs

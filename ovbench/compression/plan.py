@@ -8,7 +8,7 @@ from typing import Any
 
 from ovbench.artifacts.manifest import MANIFEST_FILE, Manifest, SourceRecord, TextRecord
 from ovbench.artifacts.variant import SWEEP_MARK, Variant
-from ovbench.compression.recipe.differences import changed_keys, spelt, within_limit
+from ovbench.compression.recipe.differences import changed_keys, for_model, spelt
 from ovbench.compression.recipe.loading import NamedRecipe
 from ovbench.compression.recipe.schema import Recipe
 from ovbench.models.source import Source
@@ -69,8 +69,8 @@ def plan_jobs(
             raise InputError(
                 f"'{named.name}' cannot name a variant. Use a name without slashes or a leading dot."
             )
-        recipe = within_limit(named.recipe, source.config, synthetic=source.synthetic)
-        if recipe != named.recipe:
+        recipe = for_model(named.recipe, source.config, synthetic=source.synthetic)
+        if recipe.calibration.length != named.recipe.calibration.length:
             limit = recipe.calibration.length
             say(f"{named.name}: calibration windows are cut to the model's limit of {limit} tokens.")
         read = described if recipe.needs_text else None

@@ -14,7 +14,7 @@ from ovbench.compression.settings import Building
 from ovbench.models.sizes import require_plausible
 from ovbench.models.source import Source
 from ovbench.system.child import call_in_child, importing
-from ovbench.system.console import say, warn
+from ovbench.system.console import say, status, warn
 from ovbench.system.errors import InputError
 from ovbench.system.model_files import description_files
 from ovbench.system.ownership import is_copy, require_replaceable
@@ -92,7 +92,7 @@ def make_variants(
             for job in missing:
                 locks.enter_context(unused(job.folder))
                 _require_place_for_copies(source, job.folder)
-            say(f"Building {', '.join(job.name for job in missing)} from {source.reference}{weights} ...")
+            status(f"Building {', '.join(job.name for job in missing)} from {source.reference}{weights} ...")
             call_in_child(_build, source, missing, text, options)
     return [job.folder for job in jobs]
 

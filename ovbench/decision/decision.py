@@ -11,7 +11,8 @@ from typing import Any
 
 from ovbench.artifacts.export_folder import require_export_place, usual_export_folder
 from ovbench.bench.request import all_settings
-from ovbench.decision import candidates
+from ovbench.decision import across
+from ovbench.decision.question import Question
 from ovbench.decision.recommendation import Recommendation, at_baselines_pace, recommend
 from ovbench.decision.search import Trials
 from ovbench.reporting import columns, markdown, side_by_side
@@ -23,7 +24,7 @@ from ovbench.reporting.serving import SERVING, capacity_range, is_at_capacity
 from ovbench.results.fields import Row
 from ovbench.results.rows import make_rows
 from ovbench.results.schema import LLAMA_CPP
-from ovbench.system.console import printable
+from ovbench.system.console import format_time, printable
 from ovbench.system.errors import InputError
 from ovbench.system.files import shown_path
 from ovbench.system.settings import as_list, flag_name
@@ -59,10 +60,9 @@ class Decision(Recommendation):
         if name == "html":
             from ovbench.reporting.page import render_page
 
-            details = [section for section in sections(self.measured, details=True) if section.is_detail]
-            return render_page(
-                self.measured, self.sentences, [table, *details], footnotes(self.measured), facts, commands
-            )
+            rows = _as_one_model(self.measured)
+            details = [section for section in sections(rows, details=True) if section.is_detail]
+            return render_page(rows, self.sentences, [table, *details], footnotes(rows), facts, commands)
         if name == "markdown":
             shown = Section("", [column.first(_MOST_LINES) for column in table.columns])
             return markdown.document(
@@ -84,7 +84,7 @@ class Decision(Recommendation):
         """The table and the sentences say which are out."""
         return [
             replace(row, degraded=None)
-            for row in self.measured
+            for row in _as_one_model(self.measured)
             if row.capacity is None or is_at_capacity(row)
         ]
 
@@ -94,7 +94,7 @@ class Decision(Recommendation):
         ]
         lines = {line.result: line for line in side_by_side.lines_of(at_baselines_pace(timed))}
         ranked = [*(lines.pop(row.result, row) for row in self.ranked), *lines.values()]
-        heading, _ = describe(timed or self.measured, machines_differ=False)
+        heading, _ = describe(_as_one_model(timed or self.measured), machines_differ=False)
         speed = side_by_side.SPEED
         if any(row.capacity is not None for row in ranked):
             speed = {"capacity": _unless_untimed(capacity_range)} | {
@@ -111,39 +111,62 @@ class Decision(Recommendation):
         )
 
 
+def _as_one_model(rows: Sequence[Row]) -> list[Row]:
+    """So that they share their tables and plots. Each variant's name has its model then."""
+    models = ", ".join(columns.distinct(row.model for row in rows))
+    return [replace(row, model=models) for row in rows]
+
+
 def _unless_untimed(cell: Cell) -> Cell:
     return lambda row: cell(row) if row.phase == "serve" else None
 
 
 def decide(
-    trials: Trials, target: str, objective: str, keywords: Mapping[str, Any], prices: dict[str, float]
+    trials: Trials,
+    question: Question,
+    targets: Sequence[str],
+    keywords: Mapping[str, Any],
+    prices: dict[str, float],
 ) -> Decision:
-    rows, request = make_rows(trials.records), trials.request
+    """`keywords` are as the user gave them."""
+    rows, objective, first_model = (
+        make_rows(trials.records),
+        question.objective,
+        trials.records[0].result.case.model,
+    )
     add_costs(rows, prices)
-    found = recommend(rows, budget := request.text.max_perplexity_increase or 0, objective, trials.records)
-    sentences, folder, exporting = [*found.sentences, *_left_out(rows, budget, trials.untried)], None, None
+    if has_several := len(trials.models) > 1:
+        rows = across.joined(rows, trials.records, first_model)
+    budget, reference = (
+        question.request.text.max_perplexity_increase or 0,
+        first_model if has_several else "the source",
+    )
+    found = recommend(rows, budget, objective, trials.records, reference)
+    sentences = [*found.sentences, *across.tokenizer_sentences(rows, first_model), *_left_out(rows, trials)]
+    folder, exporting = None, None
     if best := found.winner:
         (result,) = (record.result for record in trials.records if record.shown_path == best.result)
         folder = Path(shown_path(Path(result.subject.path)))
         if best.engine == LLAMA_CPP:
             sentences.insert(1, f"It needs no export: its file is {folder}.")
         else:
-            out = _free_place(usual_export_folder(best.model, best.variant, best.kernel))
+            out = _free_place(usual_export_folder(best.model, across.own_name(best), best.kernel))
             shared = {name: keywords.get(name) for name in _SHARED_WITH_EXPORT}
             of_export = {
                 "kernel": None if best.kernel == "stock" else best.kernel,
                 "out": out,
                 "force": out.exists(),
             }
-            exporting = _command("export", str(folder), of_export | shared)
+            exporting = _command("export", [str(folder)], of_export | shared)
     first = next((record for record in trials.records if record.result.rounds), trials.records[0]).result
     versions = ", ".join(
         f"{name} {first.machine.versions[name]}" for name in _VERSIONS if name in first.machine.versions
     )
     repeating = _command(
-        "recommend", target, {**keywords, "objective": None if objective == "decode" else objective}
+        "recommend", targets, {**keywords, "objective": None if objective == "decode" else objective}
     )
-    provenance = f"Measured on {first.created[:10]} with {versions}."
+    stored = " These are the stored results, and `--force` measures again." * trials.were_stored
+    provenance = f"Measured on {format_time(first.created)} with {versions}.{stored}"
     return Decision(
         found.ranked,
         found.winner,
@@ -168,28 +191,32 @@ def _free_place(usual: Path) -> Path:
     return out
 
 
-def _left_out(rows: Sequence[Row], budget: float, untried: Mapping[str, str]) -> Iterator[str]:
-    scores = [row for row in rows if row.phase == "quality" and row.perplexity is not None]
-    missed = {columns.label(row): row for row in rows if row.status != "ok"}
-    out = columns.distinct(
-        columns.label(row)
-        for row in scores
-        if candidates.is_clearly_out(row, budget) and columns.label(row) not in missed
-    )
-    sentences = [f"Clearly over the budget (marked !), and so not timed: {', '.join(out)}."] * bool(out)
+def _left_out(rows: Sequence[Row], trials: Trials) -> Iterator[str]:
+    missed, sentences = {columns.label(row): row for row in rows if row.status != "ok"}, []
     for name, row in missed.items():
         work = "timing" if row.workload else "scoring"
         outcome = "was skipped" if row.status == "skipped" else "failed"
         sentences.append(f"The {work} of {name} {outcome}: {row.reason}")
-    for reason in columns.distinct(untried.values()):
-        sentences.append(
-            f"Not tried, as {reason}: {', '.join(name for name in untried if untried[name] == reason)}."
-        )
+    for model in trials.models:
+        of_model = f"{model.order.target.model}/" * (len(trials.models) > 1)
+        for (name, kernel), reason in model.left_out.items():
+            has_other = kernel == "stock" and any(
+                row.variant == name for row in model.staying if row.kernel != kernel
+            )
+            named = (
+                columns.label(Row(variant=of_model + name, kernel=kernel))
+                + " on OpenVINO's kernel" * has_other
+            )
+            sentences.append(f"{named} was not tried, as {reason}.")
     yield from [" ".join(sentences)] * bool(sentences)
 
 
-def _command(name: str, argument: str, keywords: Mapping[str, Any]) -> str:
-    words, settings, passed = ["ovbench", name, argument], all_settings(), keywords.get("benchmark_app_args")
+def _command(name: str, arguments: Sequence[str], keywords: Mapping[str, Any]) -> str:
+    words, settings, passed = (
+        ["ovbench", name, *arguments],
+        all_settings(),
+        keywords.get("benchmark_app_args"),
+    )
     for key, value in keywords.items():
         flag, default = flag_name(key), settings[key].field.default if key in settings else False
         if isinstance(value, bool):

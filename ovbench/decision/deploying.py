@@ -95,7 +95,7 @@ def _precision(rows: Sequence[Row], named: OpenVinoSettings) -> str | None:
 def _cautions(variant: Variant, rows: Sequence[Row]) -> list[str]:
     if variant.synthetic:
         return [f"{variant.name} has synthetic weights. It is for timing only, and its answers are noise."]
-    scored = [row for row in rows if row.perplexity]
+    scored = [row for row in rows if row.perplexity and not row.reference_model]
     newest = [row for row in scored if row.run == scored[-1].run]  # Its limit is the one that counts.
     worst = max((known(row.perplexity_increase) for row in newest if row.degraded), default=None)
     return (

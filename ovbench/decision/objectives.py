@@ -24,6 +24,7 @@ class Objective:
     claim: str
     figure: Callable[[Row], str]
     gain: Callable[[Row, Row], str]  # Over the baseline's row.
+    estimated_costs: Callable[[Row], tuple[float, ...]]  # A planned row is worse when all of them are higher.
 
 
 def is_as_fast(slower: Row, faster: Row, lead: Ratio | None) -> bool:
@@ -58,7 +59,12 @@ def _of_speed(phase: str, claim: str, figure: Callable[[Row], str]) -> Objective
         claim,
         figure,
         _speed_gain,
+        lambda row: (_estimated_ms(row)[phase],),
     )
+
+
+def _estimated_ms(row: Row) -> dict[str, float]:
+    return {"prefill": known(row.estimated_ttft_ms), "decode": 1000 / known(row.estimated_tokens_per_s)}
 
 
 def memory_of(row: Row) -> str:
@@ -82,6 +88,7 @@ OBJECTIVES = {
         "serves the most users",
         lambda row: f"{capacity_of(row)} at {number(known(row.tokens_per_s))} tokens/s",
         lambda _, baseline: f", against {capacity_of(baseline)} for {baseline.variant}",
+        lambda row: tuple(_estimated_ms(row).values()),
     ),
     "memory": Objective(
         "generate",
@@ -91,5 +98,6 @@ OBJECTIVES = {
         "takes the least memory",
         memory_of,
         lambda _, baseline: f", against {memory_of(baseline)} for {baseline.variant}",
+        lambda row: (known(row.estimated_memory_mb),),
     ),
 }

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ovbench.decision.across import own_name
 from ovbench.decision.objectives import OBJECTIVES, Objective, is_as_fast, memory_of
 from ovbench.reporting.columns import change, label, nats
 from ovbench.reporting.selection import frontier
@@ -12,7 +13,7 @@ from ovbench.results.fields import Keys, Row, known
 from ovbench.results.slo import Slo
 from ovbench.results.speedups import paired_ratio
 from ovbench.results.store import Record
-from ovbench.system.console import format_bytes, number
+from ovbench.system.console import format_bytes
 
 _SPARSE = 0.3
 
@@ -21,7 +22,7 @@ _IsTie = Callable[[Row, Row], bool]  # Of the worse and the better.
 
 @dataclass(frozen=True)
 class Recommendation:
-    ranked: list[Row]  # One for each variant, in the objective's order. Those that were not timed come last.
+    ranked: list[Row]  # One for each variant, in the objective's order. Those whose timing failed come last.
     winner: Row | None
     on_frontier: list[Row]
     sentences: list[str]
@@ -29,7 +30,12 @@ class Recommendation:
     @property
     def rows(self) -> list[Keys]:
         return [
-            row.flat() | {"on_frontier": row in self.on_frontier, "recommended": row is self.winner}
+            row.flat()
+            | {
+                "variant": own_name(row),
+                "on_frontier": row in self.on_frontier,
+                "recommended": row is self.winner,
+            }
             for row in self.ranked
         ]
 
@@ -39,7 +45,11 @@ class Recommendation:
 
 
 def recommend(
-    rows: Sequence[Row], budget: float, objective: str = "decode", records: Sequence[Record] = ()
+    rows: Sequence[Row],
+    budget: float,
+    objective: str = "decode",
+    records: Sequence[Record] = (),
+    reference: str = "the source",
 ) -> Recommendation:
     """With the rows' `records`, two that took turns are held against each other directly."""
     goal, results = OBJECTIVES[objective], {record.shown_path: record.result for record in records}
@@ -50,7 +60,8 @@ def recommend(
             lead = paired_ratio(
                 results[known(worse.result)], results[known(better.result)], known(better.phase)
             )
-        return goal.is_close(worse, better, lead)
+        tokens = (worse.token_ratio or 1) / (better.token_ratio or 1)
+        return goal.is_close(worse, better, lead and lead.times(tokens))
 
     judged = sorted(filter(goal.is_judged, at_baselines_pace(rows)), key=goal.cost)
     ranked = [row for row in judged if row.perplexity is not None]
@@ -65,7 +76,7 @@ def recommend(
     found = functools.partial(
         Recommendation, [*ranked, *untimed], next(iter(within), None), frontier(ranked, goal.cost)
     )
-    limit = f"{100 * budget:g}% of the source's perplexity"
+    limit = f"{100 * budget:g}% of {reference}'s perplexity"
     if not within:
         unserved = next((row for row in ranked if row.degraded is False and row.capacity == 0), None)
         verdict = (
@@ -75,7 +86,7 @@ def recommend(
             else f"No variant{' that can be deployed' * bool(unusable)} is known to stay within {limit}."
         )
         return found([verdict, *unusable, *_too_close(ranked, budget)])
-    baseline = next(filter(_is_baseline, judged), None)
+    baseline = next((row for row in judged if row.is_baseline), None)
     sentences = [
         *_of_winner(within, baseline, goal, is_tie, limit),
         *_of_runner_up(within, goal, is_tie),
@@ -90,7 +101,7 @@ def at_baselines_pace(rows: Sequence[Row]) -> list[Row]:
 
     A variant's own median has the machine's drift in it, which the speed-up leaves out.
     """
-    baselines = {(row.phase, row.variant): row for row in rows if _is_baseline(row)}
+    baselines = {(row.phase, row.variant): row for row in rows if row.is_baseline}
     paced = []
     for row in rows:
         baseline = baselines.get((row.phase, row.baseline or ""))
@@ -103,10 +114,6 @@ def at_baselines_pace(rows: Sequence[Row]) -> list[Row]:
             )
         paced.append(row)
     return paced
-
-
-def _is_baseline(row: Row) -> bool:
-    return row.variant == row.baseline and row.kernel == "stock"
 
 
 def _by_merit(ranked: Sequence[Row], is_tie: _IsTie) -> list[Row]:
@@ -179,7 +186,7 @@ def _of_runner_up(within: Sequence[Row], goal: Objective, is_tie: _IsTie) -> Ite
 def _too_close(deciding: Sequence[Row], budget: float) -> list[str]:
     return [
         f"{label(row)} is too close to the budget to call: its perplexity is {low:+z.1%} to {high:+z.1%}. "
-        "More --windows would tell."
+        f"{f'--windows {row.planned_windows}' if row.planned_windows else 'More --windows'} would tell."
         for row in deciding
         if (low := row.perplexity_increase_low) is not None
         and low <= budget < (high := known(row.perplexity_increase_high))
@@ -190,9 +197,12 @@ def _int4_against_sparse(ranked: Sequence[Row], is_tie: _IsTie) -> list[str]:
     sparse = next((row for row in ranked if (row.sparsity or 0) >= _SPARSE), None)
     dense = (row for row in ranked if (row.sparsity or 0) < _SPARSE)
     int4 = next((row for row in dense if row.weight_bits and row.weight_bits < 6.5), None)
-    if not sparse or not int4 or known(int4.perplexity) >= known(sparse.perplexity):
+    if not sparse or not int4:
         return []
-    scores = f"perplexity {number(known(int4.perplexity))} against {number(known(sparse.perplexity))}"
+    ours, theirs = int4.perplexity_increase, sparse.perplexity_increase
+    if ours is None or theirs is None or ours >= theirs:
+        return []
+    scores = f"{change(ours)} perplexity against {change(theirs)}"
     faster, slower = sorted((int4, sparse), key=lambda row: known(row.latency_ms))
     if is_tie(slower, faster):
         return [

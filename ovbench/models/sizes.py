@@ -9,6 +9,12 @@ from ovbench.results.schema import LLAMA_CPP, Case, Kind
 from ovbench.system.console import format_bytes
 from ovbench.system.errors import InputError
 
+WIDTH_KEYS = ("hidden_size", "d_model", "n_embd")
+HEAD_KEYS = ("num_attention_heads", "n_heads", "n_head")
+KV_HEAD_KEYS = ("num_key_value_heads", "num_kv_heads")
+INNER_KEYS = ("moe_intermediate_size", "intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size")
+EXPERT_KEYS = ("num_experts", "num_local_experts")
+
 _UNGATED = ("gpt2", "gpt_neox", "mpt", "opt", "bloom", "falcon", "gptj", "phi", "gpt_bigcode", "starcoder2")
 _TIED = ("gpt2", "mpt", "opt", "falcon", "gemma", "gemma2", "gemma3_text")  # Unless the config says.
 
@@ -49,25 +55,32 @@ class Sizes:
         def first(*keys: str | None) -> int:
             return next((config[key] for key in keys if key and isinstance(config.get(key), int)), 0)
 
-        width, layers = first("hidden_size", "d_model", "n_embd"), first(layer_count_key(config))
-        heads = first("num_attention_heads", "n_heads", "n_head")
+        width, layers = first(*WIDTH_KEYS), first(layer_count_key(config))
+        heads = first(*HEAD_KEYS)
         if not (width and layers and heads and first("vocab_size")):
             return None
         head_width = first("head_dim") or width // heads
         is_multi_query = config.get("multi_query") and not config.get("new_decoder_architecture")
-        cached = (
-            2 * head_width * (1 if is_multi_query else first("num_key_value_heads", "num_kv_heads") or heads)
-        )
-        inner = first("moe_intermediate_size", "intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size")
+        cached = 2 * head_width * (1 if is_multi_query else first(*KV_HEAD_KEYS) or heads)
+        inner = first(*INNER_KEYS)
         matrices = 2 if config.get("model_type") in _UNGATED else 3
         network = width * matrices * (inner or width * (first("expansion_ratio") or 4))
         every, active = (
             layers * (width * (2 * heads * head_width + cached) + network * (experts or 1))
-            for experts in (first("num_experts", "num_local_experts"), first("num_experts_per_tok"))
+            for experts in (first(*EXPERT_KEYS), first("num_experts_per_tok"))
         )
         ties = config.get("tie_word_embeddings", config.get("model_type") in _TIED)
         table = (first("word_embed_proj_dim") or width) * first("vocab_size")
         return cls(every, table, bool(ties), layers * cached, width, active, layers)
+
+    @property
+    def weights(self) -> int:
+        return self.block_weights + self.embedding_weights * (1 if self.ties_head else 2)
+
+    @property
+    def token_weights(self) -> int:
+        """Those that a token is multiplied by, with the head's."""
+        return self.active_weights + self.embedding_weights
 
     def variant_bytes(self, widths: Widths) -> int:
         return widths.total(self.block_weights, self.embedding_weights, self.ties_head)

@@ -132,7 +132,7 @@ def times(row: Row) -> str:
 def speedup(row: Row) -> str | None:
     if row.speedup is None:
         return None
-    if row.baseline == row.variant and row.kernel == "stock":
+    if row.is_baseline:
         return "reference" if row.engine == "torch" else "baseline"
     if row.speedup_low is None:
         return f"{row.speedup:.2f}x" + ("" if row.paired else " unpaired")

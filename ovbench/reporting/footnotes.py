@@ -59,8 +59,14 @@ def _of_figures(rows: Sequence[Row]) -> Iterator[_Note]:
     timed = [row for row in rows if row.latency_ms is not None]
     if any(row.synthetic for row in rows):
         yield _Bearing.QUALITY, "Synthetic weights are right for timing, and say nothing of quality."
-    if len(distinct(protocol(row) for row in rows if row.text)) > 1:
+    # Beside a score that stopped early, or one of another tokenizer, only the increases are shown.
+    if len({protocol(row) for row in rows if row.text and not (row.planned_windows or row.token_ratio)}) > 1:
         yield _Bearing.QUALITY, "Perplexities with different numbers cannot be compared."
+    if any(row.planned_windows for row in rows):
+        yield (
+            _Bearing.METHOD,
+            "A score of fewer windows stopped once it was clearly within or past the budget.",
+        )
     if others := distinct(row.tool for row in rows if row.tool not in (None, "ovbench")):
         yield (
             _Bearing.CAUTION,

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
 from ovbench.reporting.columns import label
-from ovbench.reporting.selection import frontier
+from ovbench.reporting.selection import comparable_loss, frontier
 from ovbench.reporting.serving import is_at_capacity
 from ovbench.results.baselines import CACHE_BITS
 from ovbench.results.fields import Row, known
@@ -269,10 +269,10 @@ def _gpu(axes: Axes, rows: list[_Drawn]) -> None:
 
 def _frontier(axes: Axes, rows: list[_Drawn]) -> None:
     rows = [row for row in rows if row.text_sha256 == rows[0].text_sha256]
-    best = frontier(rows)
+    best, loss = frontier(rows), comparable_loss(rows)
     axes.plot(
         [known(row.tokens_per_s) for row in best],
-        [known(row.perplexity) for row in best],
+        list(map(loss, best)),
         color=_GREY,
         zorder=1,
         label="frontier",
@@ -280,13 +280,14 @@ def _frontier(axes: Axes, rows: list[_Drawn]) -> None:
     for row in rows:
         axes.scatter(
             known(row.tokens_per_s),
-            known(row.perplexity),
+            loss(row),
             color=row.colour,
             zorder=2,
             label=" " + _name(row).replace("\n", " "),
         )
-    _logarithmic(axes, "y", [known(row.perplexity) for row in rows])
-    axes.set(xlabel="decoded tokens/s", ylabel="perplexity")
+    _logarithmic(axes, "y", list(map(loss, rows)))
+    is_relative = loss(rows[0]) != rows[0].perplexity
+    axes.set(xlabel="decoded tokens/s", ylabel="perplexity" + " over the source's" * is_relative)
     _legend(axes)
 
 

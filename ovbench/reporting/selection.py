@@ -104,8 +104,18 @@ def frontier(
     rows: Sequence[Row], cost: Callable[[Row], Any] = operator.attrgetter("latency_ms")
 ) -> list[Row]:
     """The rows that no other beats in both cost and perplexity, the cheapest first."""
-    kept: list[Row] = []
-    for row in sorted(rows, key=lambda row: (cost(row), row.perplexity)):
-        if not kept or known(row.perplexity) < known(kept[-1].perplexity):
+    kept, loss = list[Row](), comparable_loss(rows)
+    for row in sorted(rows, key=lambda row: (cost(row), loss(row))):
+        if not kept or loss(row) < loss(kept[-1]):
             kept.append(row)
     return kept
+
+
+def comparable_loss(rows: Sequence[Row]) -> Callable[[Row], float]:
+    """The perplexity. Where the rows' windows or tokenizers differ, it is over the source's."""
+    is_relative = len({(row.windows, row.scored_tokens) for row in rows}) > 1 or any(
+        row.token_ratio for row in rows
+    )
+    if is_relative and all(row.perplexity_increase is not None for row in rows):
+        return lambda row: 1 + known(row.perplexity_increase)
+    return lambda row: known(row.perplexity)

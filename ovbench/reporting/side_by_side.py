@@ -43,13 +43,17 @@ SIZE = cells("weight_bytes", "active_weight_bytes", "peak_rss_mb")
 
 def quality(rows: Sequence[Row], texts: Sequence[str]) -> dict[str, Cell]:
     """`texts` are all that the report's perplexities are of."""
+    are_comparable = not any(row.planned_windows or row.token_ratio for row in rows)
 
     def perplexity(row: Row) -> str:
         increase = row.perplexity_increase
+        if increase is not None and not are_comparable:
+            return columns.change(increase)
         return number(known(row.perplexity), 4) + ("" if increase is None else f" {columns.change(increase)}")
 
     return {
         "perplexity": columns.marked(perplexity, texts),
+        **(cells("bits_per_byte") if any(row.reference_model for row in rows) else {}),
         "KL": shown("kl_divergence", columns.nats),
         "top 1": shown("top_token_agreement", "{:.0%}".format),
         **{task: _task_score(task) for row in rows for task in row.task_scores or ()},

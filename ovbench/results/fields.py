@@ -187,6 +187,10 @@ class Row:
     estimated_disk_mb: float | None = _key("likewise, the disk", "MB")
     estimated_seconds: float | None = _key("likewise, the time to build it")
 
+    @property
+    def is_baseline(self) -> bool:
+        return self.variant == self.baseline and self.kernel == "stock"
+
     def get(self, key: str) -> Any:
         """For a key that the user or a table names."""
         return getattr(self, key)

@@ -14,6 +14,9 @@ class Ratio(NamedTuple):
     low: float | None
     high: float | None
 
+    def times(self, factor: float) -> "Ratio":
+        return Ratio(factor * self.value, self.low and factor * self.low, self.high and factor * self.high)
+
     def inverse(self) -> "Ratio":
         return Ratio(1 / self.value, self.high and 1 / self.high, self.low and 1 / self.low)
 

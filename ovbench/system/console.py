@@ -71,6 +71,11 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
 
 
+def format_time(stamp: str) -> str:
+    """Of an ISO time in UTC."""
+    return f"{stamp[:10]} at {stamp[11:16]} UTC"
+
+
 class StatusLine:
     """One redrawn line on a terminal, and an occasional line in a log."""
 

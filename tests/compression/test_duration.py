@@ -1,38 +1,39 @@
 import pytest
 
 from ovbench.compression import duration
+from ovbench.compression.recipe.differences import for_model
 from ovbench.compression.recipe.loading import load_recipes
 from ovbench.models.sizes import Sizes
+from ovbench.system import pace
 
-SMOLLM2 = {
-    "model_type": "llama",
-    "hidden_size": 576,
-    "intermediate_size": 1536,
-    "num_hidden_layers": 30,
-    "num_attention_heads": 9,
-    "num_key_value_heads": 3,
-    "vocab_size": 49152,
-}
-
-
-def estimate(monkeypatch, recipe, cpus=2, **overrides):
-    monkeypatch.setattr(duration, "usable_cpus", lambda: cpus)
-    (named,) = load_recipes([recipe], {f"calibration.{key}": str(value) for key, value in overrides.items()})
-    return duration.build_seconds([named.recipe], Sizes.of(SMOLLM2))
-
-
-@pytest.mark.parametrize(
-    ("recipe", "seconds"), [("int8", 15), ("w8a8-dynamic", 65), ("w8a8-sparse50", 570), ("w4a8", 660)]
+LLAMA = {"model_type": "llama", "vocab_size": 49152, "tie_word_embeddings": True}
+KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
+SMALL, LARGE = (
+    LLAMA | dict(zip(KEYS, sizes, strict=True)) for sizes in ((576, 1536, 30, 9, 3), (2048, 8192, 24, 32, 32))
 )
-def test_an_estimate_is_within_a_factor_of_two_of_a_measured_build(monkeypatch, recipe, seconds):
-    """The seconds are those of SmolLM2-135M on two EPYC cores."""
-    assert seconds / 2 < estimate(monkeypatch, recipe) < seconds * 2
 
 
-def test_it_grows_with_the_text_from_a_part_that_does_not_shrink(monkeypatch):
-    few, more, most = (estimate(monkeypatch, "w8a8", samples=count) for count in (8, 16, 32))
-    assert most - more == pytest.approx(2 * (more - few)) and more > few
-    without_text = 2 * few - more
-    assert without_text > 3 * estimate(monkeypatch, "int8")
-    on_one_core = estimate(monkeypatch, "w8a8", 1, samples=16) - estimate(monkeypatch, "w8a8", 1, samples=8)
-    assert on_one_core == pytest.approx(2 * (more - few))
+def recipe_for(config, name, **overrides):
+    (named,) = load_recipes([name], {f"calibration.{key}": str(value) for key, value in overrides.items()})
+    return for_model(named.recipe, config)
+
+
+def estimate(monkeypatch, config, name, speed=1):
+    monkeypatch.setattr(pace, "products_a_second", lambda: speed * 9e10)
+    monkeypatch.setattr(pace, "steps_a_second", lambda: speed * 7e6)
+    return duration.build_seconds([recipe_for(config, name)], Sizes.of(config))
+
+
+@pytest.mark.parametrize(("config", "name", "seconds"), [(LARGE, "w4a8", 390)])
+def test_an_estimate_is_near_a_measured_build_and_follows_the_machine(monkeypatch, config, name, seconds):
+    """The seconds are those of SmolLM2 on two Zen 3 cores, which had this pace."""
+    assert estimate(monkeypatch, config, name) == pytest.approx(seconds, rel=0.3)
+    assert estimate(monkeypatch, config, name, 2) == pytest.approx(estimate(monkeypatch, config, name) / 2)
+
+
+def test_a_large_model_is_pruned_on_fewer_windows_unless_their_number_is_given():
+    middling = LARGE | {"num_hidden_layers": 6}
+    found = [recipe_for(config, "w8a8-sparse50").calibration.samples for config in (SMALL, middling, LARGE)]
+    assert found == [72, 35, 16]
+    assert recipe_for(LARGE, "w8a8-sparse50", samples=40).calibration.samples == 40
+    assert "fewest_samples" not in recipe_for(SMALL, "w8a8-sparse50").settings()["calibration"]

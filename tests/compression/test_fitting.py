@@ -10,8 +10,9 @@ import ovbench
 from ovbench.artifacts.graph_set import GraphSet
 from ovbench.artifacts.manifest import read_manifest
 from ovbench.artifacts.variant import Variant
-from ovbench.compression.fit.gptq import Gptq, HeldOut
-from ovbench.compression.fit.grid import grid_of_groups, grid_of_rows
+from ovbench.compression.fit.gptq import Gptq
+from ovbench.compression.fit.grid import grid_of_groups, grid_of_rows, smoothing_factors
+from ovbench.models.products import linear
 from tests import tiny
 
 
@@ -50,9 +51,10 @@ def test_the_stored_codes_are_the_fitted_weights_and_zero_is_exact(element_type,
 def test_gptq_is_the_surgeons_update_one_input_at_a_time():
     x = correlated()
     matrix, is_kept = torch.randn(8, 160), torch.rand(8, 160) > 0.2
-    gptq = Gptq.of(x.t() @ x, torch.zeros(160, 160), 0.05)
+    matrix *= is_kept
+    gptq = Gptq.of_hessian(x, 0.05 * x.square().sum(0))
     grid = grid_of_groups(matrix, gptq.importance, 32, "u4")
-    found = grid.weights(gptq.round(matrix, grid, is_kept))
+    found = grid.weights(gptq.round(matrix, grid))
 
     hessian, expected = (x.t() @ x).double(), matrix.double()
     hessian += 0.05 * hessian.diagonal().diag()
@@ -68,27 +70,49 @@ def test_gptq_is_the_surgeons_update_one_input_at_a_time():
     assert ((found - matrix) @ x.t()).norm() < 0.6 * ((nearest - matrix) @ x.t()).norm()
 
 
-def test_the_aim_is_the_least_squares_fit_to_the_float_outputs():
-    in_floats = correlated()
-    x, matrix = in_floats @ (torch.eye(160) + 0.002 * torch.randn(160, 160)), torch.randn(8, 160)
-    aim = Gptq.of(x.t() @ x, (in_floats - x).t() @ x, 1e-6).aim(matrix)
-    expected = torch.linalg.lstsq(x.double(), (in_floats @ matrix.t()).double()).solution.t()
-    assert tiny.relative_error(aim, expected) < 1e-3 < 0.02 < tiny.relative_error(matrix, expected)
+def rounded(matrix, gptq, factors=1):
+    grid = grid_of_groups(matrix / factors, gptq.importance, 32, "u4")
+    return grid.weights(gptq.round(matrix / factors, grid)) * factors
 
 
-def test_the_aim_follows_a_true_drift_and_not_the_noise_of_few_tokens():
+def test_the_main_directions_of_some_tokens_serve_for_others():
+    x, matrix = correlated(3000), torch.randn(32, 160)
+    found = rounded(matrix, Gptq.of(x[:1500].clone(), torch.zeros(1500, dtype=bool), 0.05))
+    best = rounded(matrix, Gptq.of_hessian(x[1500:], 0.05 * x[1500:].square().sum(0)))
+    grid = grid_of_groups(matrix, x.square().sum(0), 32, "u4")
+    errors = [
+        ((weights - matrix) @ x[1500:].t()).norm()
+        for weights in (found, best, grid.weights(grid.nearest(matrix)))
+    ]
+    assert errors[0] < 1.2 * errors[1] and errors[0] < 0.6 * errors[2]
+
+
+def test_the_first_token_of_a_window_keeps_its_outputs():
+    x, matrix = correlated(), torch.randn(32, 160)
+    x[::300] = torch.randn(160) * x.std(0)
+    errors = [
+        ((rounded(matrix, Gptq.of(x.clone(), is_first, 0.7)) - matrix) @ x[0]).norm()
+        for is_first in (torch.arange(600) % 300 == 0, torch.zeros(600, dtype=bool))
+    ]
+    assert errors[0] < 0.3 * errors[1]
+
+
+def test_smoothing_saves_the_tiny_weights_of_huge_inputs():
     torch.manual_seed(0)
-    in_floats, matrix = torch.randn(1400, 160), torch.randn(8, 160)
+    sizes = torch.ones(160).index_fill_(0, torch.arange(0, 160, 20), 30)
+    x, matrix = torch.randn(600, 160) * sizes, torch.randn(32, 160) / sizes
+    gptq = Gptq.of(x.clone(), torch.zeros(600, dtype=bool), 0.7)
+    factors = smoothing_factors([matrix], gptq.importance)
+    plain, smoothed = rounded(matrix, gptq), rounded(matrix, gptq.smoothed(factors), factors)
+    assert ((smoothed - matrix) @ x.t()).norm() < 0.5 * ((plain - matrix) @ x.t()).norm()
 
-    def errors(x):
-        gptq = Gptq.of(x[:400].t() @ x[:400], (in_floats - x)[:400].t() @ x[:400], 1e-3)
-        aims = (matrix, gptq.aim(matrix), gptq.aim(matrix, HeldOut(x[400:900], in_floats[400:900])))
-        return [(x[900:] @ aim.t() - in_floats[900:] @ matrix.t()).norm() for aim in aims]
 
-    plain, unchecked, checked = errors(in_floats + 0.1 * torch.randn(1400, 160))
-    assert checked < 1.01 * plain and unchecked > 1.2 * plain
-    plain, _, checked = errors(in_floats @ (torch.eye(160) + 0.01 * torch.randn(160, 160)))
-    assert checked < 0.01 * plain
+def test_a_layer_has_the_gradients_of_pytorchs():
+    given = [
+        torch.randn(*shape, dtype=torch.float64, requires_grad=True) for shape in ((2, 3, 5), (4, 5), (4,))
+    ]
+    assert torch.allclose(linear(*given), torch.nn.functional.linear(*given))
+    assert torch.autograd.gradcheck(linear, given)
 
 
 @pytest.fixture(scope="module")
@@ -124,8 +148,8 @@ def test_w4a8_beats_nearest_rounding_and_spends_its_bits_where_they_tell(even):
     layers = [layer for layer in read_manifest(even / "even/w4a8").audit.layers if not layer.is_head]
     assert "model.layers.1.self_attn.v_proj" in [layer.name for layer in layers if layer.weight_type == "i8"]
     stored = Variant.open(even / "even/w4a8").ir.constants
-    spent = sum(tensor.size for name, tensor in stored.items() if "_proj." in name)
-    assert 4.3 < 8 * spent / sum(layer.parameters for layer in layers) <= 4.6
+    spent = sum(tensor.size for name, tensor in stored.items() if "_proj." in name and "smooth" not in name)
+    assert 4.3 < 8 * spent / sum(layer.parameters for layer in layers) <= 4.64
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_inverse_factor_is_the_cholesky_factor_of_the_damped_inverse():
 
 
 def by_admm(weights, x, settings):
-    return admm.prune_matrix(weights, admm.solver_for(x.t() @ x, settings.damping), settings)
+    return admm.prune_matrix(weights, admm.solver_for(x.t() @ x, settings.damping, len(x)), settings)
 
 
 def by_sparsegpt(weights, x, settings):
@@ -80,6 +80,22 @@ def test_admm_comes_near_the_best_weights_for_its_mask():
         kept, best = row != 0, np.zeros(64)
         best[kept] = np.linalg.solve(hessian[np.ix_(kept, kept)], hessian[kept] @ dense)
         assert (row - dense) @ hessian @ (row - dense) < 1.1 * (best - dense) @ hessian @ (best - dense)
+
+
+def test_few_tokens_for_the_width_give_the_inverse_along_the_main_directions():
+    x = correlated_inputs(400)[:640].double()
+    solver = admm.solver_for(x.t() @ x, 0.1, len(x))
+    assert [tuple(factor.shape) for factor in solver.factors] == [(400, 40), (40, 400)]
+    scaled = (x / x.norm(dim=0)).numpy()
+    exact = np.linalg.inv(scaled.T @ scaled + 1.1 * np.eye(400))
+    found = (solver.diagonal.diag() + solver.factors[0] @ solver.factors[1]).numpy()
+    assert np.linalg.norm(found - exact) < 0.02 * np.linalg.norm(exact)
+    assert np.linalg.norm(np.diag(exact.diagonal()) - exact) > 0.2 * np.linalg.norm(exact)
+
+
+def test_ties_do_not_change_how_many_weights_a_mask_keeps():
+    assert (masks.keep_n_of_m(torch.zeros(3, 8), 2, 4).reshape(-1, 4).sum(1) == 2).all()
+    assert masks.keep_windowed(torch.ones(32, 32), 0.75).sum() == 256
 
 
 @pytest.mark.parametrize("prune", [by_admm, by_sparsegpt])

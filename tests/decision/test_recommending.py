@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import ovbench
-from ovbench.decision.candidates import why_hopeless
 from ovbench.decision.objectives import OBJECTIVES
 from ovbench.decision.recommendation import recommend
 from ovbench.results.fields import Row
@@ -137,12 +136,6 @@ def test_an_unsettled_capacity_reads_as_a_range_and_may_be_the_best(kept, broken
     assert goal.is_close(row, Row(capacity=kept + 4), None) == may_be_best
 
 
-def test_a_recipe_is_hopeless_when_a_milder_one_is_clearly_out():
-    row = Row(variant="w4a8", perplexity=9, perplexity_increase=0.07, perplexity_increase_low=0.06)
-    assert "w4a8 already costs +7.0%" in why_hopeless("w8a8-sparse70", [row], 0.1)
-    assert not why_hopeless("w8a8-sparse50", [row], 0.25) and not why_hopeless("w4a8", [row], 0.01)
-
-
 @pytest.mark.slow
 def test_a_decision_fits_a_ticket_and_its_commands_run_as_printed(copy, monkeypatch):
     monkeypatch.chdir(copy.root)
@@ -183,26 +176,9 @@ def test_a_decision_fits_a_ticket_and_its_commands_run_as_printed(copy, monkeypa
     assert page.index("Deploy") < page.index("ovbench export") < page.index("<table") < page.index("<figure")
     again = tiny.cli(*repeating, "--kernel", "stock", "--format", "json", cwd=copy.root)
     assert (
-        again.stderr.startswith("This takes roughly")
+        "This takes roughly" in again.stderr
         and sum(row["recommended"] for row in json.loads(again.stdout)) == 1
     )
-
-
-def test_what_is_clearly_out_is_neither_timed_nor_built(copy, monkeypatch):
-    monkeypatch.chdir(copy.root)
-    monkeypatch.setattr("ovbench.decision.candidates.USUAL", ("w8a8", "w8a8-sparse50"))
-    monkeypatch.setattr("ovbench.decision.candidates._MILDER", {"w8a8-sparse50": ("w8a8", 1)})
-    monkeypatch.setattr("ovbench.decision.candidates.is_clearly_out", lambda row, _: row.variant != "fp32")
-    decision = ovbench.recommend("models/tiny", kernel="stock", **QUICK)
-    assert [(row["variant"], row["phase"]) for row in decision.rows] == [
-        ("fp32", "decode"),
-        ("w8a8", "quality"),
-    ]
-    assert re.search(
-        r"not timed: w8a8\. Not tried, as the milder w8a8 .*: w8a8-sparse50", decision.sentences[-1]
-    )
-    assert not Path("models/tiny/w8a8-sparse50").exists()
-    assert re.search(rf"(?m)^w8a8 .* {decision.rows[1]['perplexity']:.1f} ", decision.render())
 
 
 def test_capacity_as_the_objective(copy, monkeypatch):

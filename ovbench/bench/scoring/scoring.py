@@ -21,7 +21,7 @@ from ovbench.bench.scoring.reference import Reference
 from ovbench.bench.scoring.settings import ChatUse, TaskScoring, TextScoring
 from ovbench.bench.scoring.tasks import check_tasks, run_tasks
 from ovbench.bench.scoring.windows import WindowCutter, Windows
-from ovbench.bench.targets.target import source_of
+from ovbench.bench.targets.target import Target, source_of
 from ovbench.engines.base import Job, Scored, Workspace
 from ovbench.models.source import Source
 from ovbench.results.fields import known
@@ -112,9 +112,8 @@ class Evaluation:
         self._cutter = WindowCutter(text, chats, self._trusted) if text else None
         self._failures: dict[tuple[str, str], str] = {}  # Of sources that did not run on some windows.
         self._first: Reference | None = None  # Where several models are held against one.
-        self.model_folders: set[Path] = (
-            set()
-        )  # Chats that any of these was calibrated on are scored for none.
+        # Chats that any of these was calibrated on are scored for none.
+        self.model_folders: set[Path] = set()
         self._tasks_hash = call_in_child(check_tasks, tasks) if tasks.tasks else None
 
     def check_text(self, source: Source) -> Windows | None:
@@ -124,6 +123,14 @@ class Evaluation:
         return self._cutter.windows_for(
             source.checkpoint, source.config, source.name, lambda: _calibrations(self.model_folders)
         )
+
+    def must_run(self, target: Target) -> bool:
+        """Whether the outputs of its source are needed, and not yet stored."""
+        if self.text and self.text.reference:
+            with contextlib.suppress(OvbenchError):  # A variant is scored also when its source is gone.
+                source = target.source()
+                return not (self._first or Reference(source, known(self.check_text(source)))).is_stored
+        return False
 
     def hold_against_first(self, sources: Sequence[Source]) -> None:
         """Every variant of these models is then scored on the same text, against the first source."""

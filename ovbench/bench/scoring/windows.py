@@ -160,7 +160,7 @@ class WindowCutter:
         cut = call_in_child(cut_passages, first.passages, folder, vocabulary, self._trust_remote_code)
         if limit and cut.tokens.shape[1] > limit:
             raise _TooLong(
-                f"{name} makes {cut.tokens.shape[1]:,} tokens of a window's text, and takes at most {limit:,}. "
+                f"{name} makes {cut.tokens.shape[1]:,} tokens of a window, and takes at most {limit:,}. "
                 "Use a smaller --window."
             )
         return self._of_cut(cut)

@@ -1,7 +1,7 @@
 """What must be built for a target: what is missing, and with --force what no longer matches."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from ovbench.compression.settings import Building
 from ovbench.compression.to_gguf.build import make_gguf_files
 from ovbench.compression.variants import BuildOptions, make_variants, warn_of_idle_calibration
 from ovbench.system.console import say
-from ovbench.system.errors import InputError
+from ovbench.system.errors import InputError, OvbenchError
 from ovbench.system.yaml_files import Document
 
 
@@ -44,6 +44,23 @@ class Order:
             make_variants(self.target.source(), self.recipes, self.target.model_folder, options)
         if self.gguf_types:
             make_gguf_files(self.target.source(), self.gguf_types, building, for_sweep)
+
+    def build_what_suits(self, building: Building) -> dict[str, str]:
+        """Returns the error of each recipe that could not be built."""
+        try:
+            self.build(building)
+        except OvbenchError as error:
+            if len(self.recipes) == 1:
+                return {self.recipes[0].name: str(error)}
+            alone = (replace(self, recipes=[named]).build_what_suits(building) for named in self.recipes)
+            return {name: error for errors in alone for name, error in errors.items()}
+        return {}
+
+    def all_recipes(self) -> list[NamedRecipe]:
+        """Of its variants, built or not. One that ovbench did not build has none."""
+        due = {named.name: named for named in self.recipes}
+        found = (due.get(_name(folder)) or _stored_recipe(folder) for folder in self.target.folders)
+        return list(filter(None, found))
 
     def _kept(self) -> list[Variant]:
         built = {named.name for named in self.recipes}

@@ -1,6 +1,6 @@
 """What a TARGET means: a model, and the folders of its variants, built or not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -115,10 +115,13 @@ class Target:
 
 
 def resolve_targets(
-    references: Sequence[str], recipes: Sequence[str], models: Path, source_overrides: SourceOverrides
+    recipes: Mapping[str, Sequence[str]], models: Path, source_overrides: SourceOverrides
 ) -> list[Target]:
-    """Different checkpoints of one name each get a model folder, such as run1-final and run2-final."""
-    targets = [resolve_target(reference, recipes, models, source_overrides) for reference in references]
+    """`recipes` has each reference.
+
+    Different checkpoints of one name each get a model folder, such as run1-final and run2-final.
+    """
+    targets = [resolve_target(*asked, models, source_overrides) for asked in recipes.items()]
     for index, target in enumerate(found := list(targets)):
         if not (source := target.known_source) or target.card:
             continue
@@ -129,7 +132,8 @@ def resolve_targets(
         if others and source.reference != next((made.reference for made in target.made_from()), None):
             *place, _ = telling_end(source.reference, others).lower().split("/")
             name = "-".join([*filter(None, place), source.name])
-            targets[index] = resolve_target(target.reference, recipes, models, source_overrides, name)
+            asked = (target.reference, recipes[target.reference])
+            targets[index] = resolve_target(*asked, models, source_overrides, name)
     return targets
 
 

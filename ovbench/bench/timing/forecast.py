@@ -3,17 +3,21 @@
 from ovbench.bench.timing.trial import Trial
 from ovbench.engines.sessions import Call
 from ovbench.models.sizes import Sizes
+from ovbench.system.machine import usable_cpus
+from ovbench.system.pace import bytes_a_second, seconds_for
 
-_START_SECONDS = 2.5
-_LOADED_BYTES_A_SECOND = 4e8
-_READ_BYTES_A_THREAD_SECOND, _MOST_READ_BYTES_A_SECOND = 8e9, 2e11
-_PRODUCTS_A_THREAD_SECOND = 6e10
+_START_STEPS, _STEPS_A_LOADED_BYTE = 1.5e7, 0.015
 
 
 def loading_seconds(trial: Trial) -> float:
     """With the prompt that warms it."""
     warming = pass_seconds(trial, Call.PROMPT) if trial.result.case.new_tokens else 0
-    return _START_SECONDS + _weight_bytes(trial) / _LOADED_BYTES_A_SECOND + warming
+    return start_seconds(_weight_bytes(trial)) + warming
+
+
+def start_seconds(weight_bytes: float) -> float:
+    """Of a process that loads so many weights."""
+    return seconds_for(steps=_START_STEPS + _STEPS_A_LOADED_BYTE * weight_bytes)
 
 
 def _weights(trial: Trial) -> int:
@@ -29,10 +33,7 @@ def _weight_bytes(trial: Trial) -> float:
 def pass_seconds(trial: Trial, call: Call) -> float:
     threads, sizes = trial.result.case.threads or 1, Sizes.of(trial.setup.job.artifact.config)
     share = sizes.active_weights / sizes.block_weights if sizes else 1
-    reading = (
-        share * _weight_bytes(trial) / min(threads * _READ_BYTES_A_THREAD_SECOND, _MOST_READ_BYTES_A_SECOND)
-    )
-    computing = (
-        share * _weights(trial) * trial.setup.tokens_a_pass(call) / threads / _PRODUCTS_A_THREAD_SECOND
-    )
-    return max(reading, computing) / (1 if trial.result.case.device == "cpu" else 100)
+    reading = _weight_bytes(trial) / bytes_a_second()
+    computing = seconds_for(products=_weights(trial) * trial.setup.tokens_a_pass(call))
+    on_cpus = share * max(reading, computing * max(1, usable_cpus() / threads))
+    return on_cpus / (1 if trial.result.case.device == "cpu" else 100)

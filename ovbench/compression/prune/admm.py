@@ -3,49 +3,80 @@
 All kept weights make up for each removed one, and the mask tightens gradually while they do.
 """
 
+import functools
 from dataclasses import dataclass
 
 import torch
 
 from ovbench.compression.prune.masks import keep_mask, keep_per_row
 from ovbench.compression.recipe.schema import Prune
+from ovbench.models.products import product
 from ovbench.system.errors import OvbenchError
 
 _ITERATIONS = 12
 _MASK_ITERATIONS = 6  # The mask is fixed after these.
+_TOKENS_A_DIRECTION = 16  # With fewer, a direction is mostly chance.
+_INPUTS_A_DIRECTION = 4  # Up to here, the whole inverse is about as quick.
+_CACHED_WEIGHTS = 1 << 17
 
 
 @dataclass(frozen=True)
 class Solver:
-    """What the layers that read one tensor share."""
+    """What the layers that read one tensor share: the inverse of their Hessian, plus ADMM's penalty of 1.
+
+    That is of inputs which are scaled to unit norm, and damped.
+    """
 
     input_norms: torch.Tensor
-    inverse: torch.Tensor  # Of the Hessian of inputs scaled to unit norm, damped, plus ADMM's penalty of 1.
+    diagonal: torch.Tensor  # The inverse is this, plus the product of the factors.
+    factors: tuple[torch.Tensor, ...]
 
 
-def solver_for(hessian: torch.Tensor, damping: float) -> Solver:
-    """It overwrites `hessian`."""
+def solver_for(hessian: torch.Tensor, damping: float, tokens: int) -> Solver:
+    """It overwrites `hessian`. Where that is of few tokens for its width, only its main directions count."""
     norms = hessian.diagonal().sqrt()
-    norms.clamp_(min=1e-6 * max(norms.mean().item(), 1e-6))  # An input may be zero throughout.
-    hessian.div_(norms).div_(norms[:, None]).diagonal().add_(damping + 1)
-    factor, failed = torch.linalg.cholesky_ex(hessian)
-    if failed:
+    if not norms.isfinite().all():
         raise OvbenchError("Pruning met activations that are not finite. Check the checkpoint's weights.")
-    return Solver(norms, torch.cholesky_inverse(factor, out=hessian))
+    norms.clamp_(min=1e-6 * max(norms.mean().item(), 1e-6))  # An input may be zero throughout.
+    hessian.div_(norms).div_(norms[:, None])
+    if len(hessian) <= _INPUTS_A_DIRECTION * (rank := max(1, tokens // _TOKENS_A_DIRECTION)):
+        hessian.diagonal().add_(damping + 1)
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(hessian), out=hessian)
+        return Solver(norms, torch.zeros_like(norms), (inverse,))
+    directions = _main_directions(hessian, rank)
+    alone = (hessian.diagonal() - directions.square().sum(0)).clamp_(min=0) + damping + 1
+    scaled = directions / alone
+    core = product(scaled, directions.t())
+    core.diagonal().add_(1)
+    return Solver(norms, 1 / alone, (scaled.t(), -torch.linalg.solve(core, scaled)))  # Woodbury's identity.
+
+
+def _main_directions(hessian: torch.Tensor, rank: int) -> torch.Tensor:
+    """Nystrom's approximation D'D, on a subspace that a step of the power method finds."""
+    random = torch.Generator(hessian.device).manual_seed(0)
+    start = torch.randn(len(hessian), rank, generator=random, device=hessian.device, dtype=hessian.dtype)
+    basis = torch.linalg.qr(product(hessian, start)).Q
+    image = product(hessian, basis)
+    sizes, axes = torch.linalg.eigh(product(basis.t(), image).double())
+    return product(image, (axes / sizes.clamp(min=1e-2).sqrt()).to(image.dtype)).t()
 
 
 def prune_matrix(matrix: torch.Tensor, solver: Solver, settings: Prune) -> torch.Tensor:
     was_removed = removed = matrix == 0
     dense = matrix * solver.input_norms
-    estimate = dense.clone()  # The unconstrained solution plus the dual variable.
+    estimate, pull = dense.clone(), torch.empty_like(dense)  # The first is the solution plus the dual.
+    rows = len(matrix) if matrix.is_cuda else max(1, _CACHED_WEIGHTS // matrix.shape[1])
     for iteration in range(1, _ITERATIONS + 1):
         if iteration <= _MASK_ITERATIONS:
             share = 1 - (1 - iteration / _MASK_ITERATIONS) ** 3
-            saliency = estimate.square().masked_fill_(was_removed, 0)
+            saliency = torch.square(estimate, out=pull).mul_(~was_removed)
             removed = was_removed | ~_keep_on_the_way(saliency, settings, share)
-        dual = estimate * removed
-        pull = estimate.sub_(dual, alpha=2).sub_(dense)
-        estimate = dual.add_(dense).addmm_(pull, solver.inverse)
+        slabs = zip(*(part.split(rows) for part in (estimate, pull, dense, removed)), strict=True)
+        for estimated, pulled, exact, is_removed in slabs:
+            dual = estimated * is_removed
+            torch.sub(estimated, dual, alpha=2, out=pulled).sub_(exact)
+            torch.add(dual, exact, out=estimated).addcmul_(pulled, solver.diagonal)
+        estimate += functools.reduce(product, solver.factors, pull)
     return estimate.div_(solver.input_norms).masked_fill_(removed, 0)
 
 

@@ -34,10 +34,11 @@ def prune_block(block: Block, activations: Activations | None, settings: Prune) 
             for slot in group:
                 slot.matrix.masked_fill_(~keep_mask(slot.matrix.abs() * energy.sqrt(), of_layers[slot]), 0)
         return
+    tokens = sum(math.prod(hidden.shape[:-1]) for hidden in activations.hidden)
     hessians = _sum_over_inputs(block, activations, lambda x: product(x.t(), x))
     for group in block.groups:
         if settings.method == "admm":
-            solver = admm.solver_for(hessians.pop(group), settings.damping)
+            solver = admm.solver_for(hessians.pop(group), settings.damping, tokens)
             for slot in group:
                 slot.values = admm.prune_matrix(slot.matrix, solver, of_layers[slot])
         else:

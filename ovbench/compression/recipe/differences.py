@@ -4,19 +4,26 @@ from typing import Any
 
 from ovbench.artifacts.variant import Variant
 from ovbench.compression.recipe.loading import NamedRecipe, builtin_recipe
-from ovbench.compression.recipe.schema import Recipe
+from ovbench.compression.recipe.schema import Calibration, Recipe
 from ovbench.models.config import context_limit
+from ovbench.models.sizes import Sizes
 
 # What the name of a built-in recipe promises.
 _DEFINING = ("quantize.scheme", "prune.sparsity", "prune.pattern")
+_WEIGHTS_FOR_ALL_SAMPLES = 2e8  # A larger model gets as much work, and so fewer windows.
 
 
-def within_limit(recipe: Recipe, config: dict[str, Any], *, synthetic: bool) -> Recipe:
-    """With calibration windows that the model can take."""
-    limit = context_limit(config)
-    if synthetic or not recipe.needs_text or limit is None or recipe.calibration.length <= limit:
-        return recipe
-    return recipe.model_copy(update={"calibration": recipe.calibration.model_copy(update={"length": limit})})
+def for_model(recipe: Recipe, config: dict[str, Any], *, synthetic: bool = False) -> Recipe:
+    """With calibration windows that the model can take, and as many as its size allows."""
+    calibration, sizes = recipe.calibration, Sizes.of(config)
+    samples, length = calibration.samples, calibration.length
+    if recipe.needs_text and not synthetic:
+        length = min(length, context_limit(config) or length)
+        if calibration.fewest_samples and sizes:
+            affordable = int(samples * _WEIGHTS_FOR_ALL_SAMPLES / sizes.block_weights)
+            samples = min(samples, max(calibration.fewest_samples, affordable))
+    fitting = Calibration(samples=samples, length=length, seed=calibration.seed)
+    return recipe.model_copy(update={"calibration": fitting})
 
 
 def changed_keys(stored: dict[str, Any], recipe: Recipe) -> dict[str, Any]:
@@ -53,5 +60,5 @@ def changes_from_builtin(variant: Variant) -> str | None:
 def _changes(variant: Variant, recipe: Recipe) -> dict[str, Any]:
     assert variant.manifest
     return changed_keys(
-        variant.manifest.recipe, within_limit(recipe, variant.config, synthetic=variant.synthetic)
+        variant.manifest.recipe, for_model(recipe, variant.config, synthetic=variant.synthetic)
     )

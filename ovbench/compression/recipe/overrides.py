@@ -36,6 +36,8 @@ def share_out(overrides: Mapping[str, str], recipes: Mapping[str, Document]) -> 
 
 def overridden(recipe: Document, overrides: Overrides) -> Recipe:
     implied = {"prune.sparsity": "null"} if parse_n_of_m(overrides.get("prune.pattern", "")) else {}
+    if "calibration.samples" in overrides:
+        implied["calibration.fewest_samples"] = "null"
     document = copy.deepcopy(recipe)
     for key, value in (implied | overrides).items():
         document.override(key, value)

@@ -15,6 +15,7 @@ _N_OF_M = re.compile(r"(\d+):(\d+)")
 
 class Calibration(Strict):
     samples: int = Field(default=32, ge=1, le=MOST_SEQUENCES)
+    fewest_samples: int | None = Field(default=None, ge=1, exclude=True)  # It only decides `samples`.
     length: Length = 512
     seed: int = Field(default=0, ge=0)
 

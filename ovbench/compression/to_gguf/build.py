@@ -14,6 +14,7 @@ from ovbench.artifacts.llama.library import failure, llama, this_build
 from ovbench.artifacts.locks import unused
 from ovbench.artifacts.manifest import TextRecord
 from ovbench.artifacts.variant import SWEEP_MARK
+from ovbench.compression.duration import gguf_seconds
 from ovbench.compression.plan import source_record
 from ovbench.compression.settings import Building
 from ovbench.compression.to_gguf.types import BITS, FLOAT_TYPES
@@ -21,7 +22,7 @@ from ovbench.models.sizes import Sizes, Widths, require_plausible
 from ovbench.models.source import Source
 from ovbench.system.checksums import checksum
 from ovbench.system.child import call_in_child, importing
-from ovbench.system.console import say
+from ovbench.system.console import format_seconds, say, status
 from ovbench.system.errors import InputError
 from ovbench.system.files import hash_json, write_atomically
 from ovbench.system.machine import require_disk, usable_cpus
@@ -61,7 +62,10 @@ def make_gguf_files(source: Source, folders: Mapping[str, Path], building: Build
         for folder in folders.values():
             locks.enter_context(unused(folder))
         weights = " with synthetic weights" * source.synthetic
-        say(f"Making {', '.join(folders)} as GGUF from {source.reference}{weights} ...")
+        status(f"Making {', '.join(folders)} as GGUF from {source.reference}{weights} ...")
+        if sizes and not source.synthetic:
+            seconds = gguf_seconds(folders, sizes, with_imatrix=bool(text))
+            status(f"This takes roughly {format_seconds(seconds)}.")
         call_in_child(_make, source, folders, text, building.trust_remote_code, for_sweep)
 
 
@@ -99,7 +103,7 @@ def _make(
 
 
 def _quantize(floats: Path, path: Path, gguf_type: str, imatrix: Mapping[str, np.ndarray]) -> None:
-    say(f"llama.cpp quantizes it to {gguf_type}{', with the importance matrix' * bool(imatrix)} ...")
+    status(f"llama.cpp quantizes it to {gguf_type}{', with the importance matrix' * bool(imatrix)} ...")
     settings, entry = llama().llama_model_quantize_default_params(), llama().llama_model_imatrix_data
     settings.ftype, settings.nthread = getattr(llama(), f"LLAMA_FTYPE_MOSTLY_{gguf_type}"), usable_cpus()
     if imatrix:

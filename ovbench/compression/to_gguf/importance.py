@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ovbench.compression.recipe.schema import Calibration
+from ovbench.compression.to_gguf.types import IMATRIX_LENGTH, IMATRIX_WINDOWS
 from ovbench.compression.windows import sample_windows
 from ovbench.models.activations import Activations
 from ovbench.models.config import context_limit
@@ -15,16 +16,14 @@ from ovbench.system.console import Progress
 from ovbench.text.corpus import Text, tokenize
 from ovbench.text.tokenizer import load_tokenizer
 
-_WINDOWS, _LENGTH = 16, 128  # Eight times the text gives the same file quality.
-
 
 @torch.no_grad()
 def importance_matrix(model: MetaModel, text: Text, trust_remote_code: bool) -> dict[str, np.ndarray]:
     """By the layers' names. The head has none, as in llama-imatrix."""
     tokenizer = load_tokenizer(model.source.checkpoint, trust_remote_code)
     tokens = tokenize(text, tokenizer, model.embedding.outputs)
-    length = min(_LENGTH, context_limit(model.source.config) or _LENGTH, len(tokens))
-    budget = Calibration(samples=min(_WINDOWS, len(tokens) // length), length=length)
+    length = min(IMATRIX_LENGTH, context_limit(model.source.config) or IMATRIX_LENGTH, len(tokens))
+    budget = Calibration(samples=min(IMATRIX_WINDOWS, len(tokens) // length), length=length)
     windows = sample_windows(tokens, budget, text.name, tokenizer)
     title = f"Importance matrix: {len(windows)} x {windows.shape[1]} tokens"
     progress, activations = Progress(title, len(model.blocks)), Activations(model, windows, in_batches=True)

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator
 
 FLOAT_TYPES = ("F32", "F16", "BF16")
 USUAL_TYPES = ("Q8_0", "Q4_0")
+IMATRIX_WINDOWS, IMATRIX_LENGTH = 16, 128
 # Roughly, for a weight, with the layers that llama.cpp keeps wider.
 BITS = {
     "F32": 32, "F16": 16, "BF16": 16, "Q8_0": 8.5, "Q6_K": 6.6, "Q5_1": 6, "Q5_0": 5.5, "Q5_K_M": 5.7,

@@ -15,7 +15,7 @@ from ovbench.engines.llama_cpp.context import MOST_SEQUENCES
 from ovbench.engines.sessions import Remote
 from ovbench.models.sizes import Sizes, activation_bytes, cache_bytes, memory_to_run
 from ovbench.results.schema import AUTO_USERS, Kind, Note
-from ovbench.system.console import say
+from ovbench.system.console import status
 from ovbench.system.files import hash_json, preload
 
 Comparisons = dict[Hashable, dict[str, float]]  # Flash attention's speed-ups, by the work.
@@ -96,7 +96,7 @@ class LlamaSetup(Setup[Gguf]):
             return "flash"  # Only that reads quantized values.
         work = (case.without_variant(), hash_json(self._file.contents.config))
         if work not in self._comparisons:
-            say(f"Trying llama.cpp with and without flash attention for {case.workload} ...")
+            status(f"Trying llama.cpp with and without flash attention for {case.workload} ...")
             with self._run({**self._trial_flags(), "--flash-attention": "compare"}) as session:
                 self._comparisons[work] = session.worker.call("report")
         found = self._comparisons[work]

@@ -1,0 +1,44 @@
+"""The rows of several models as those of one decision."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ovbench.results.fields import Row, known
+from ovbench.results.speedups import paired_ratio, ratio_keys, speedup_keys
+from ovbench.results.store import Record
+
+
+def joined(rows: Sequence[Row], records: Sequence[Record], first_model: str) -> list[Row]:
+    """Each variant is named with its model, and each speed-up is against the first model's baseline.
+
+    A model that needs more tokens for the same text has more to do, so its speed-up is that much smaller.
+    """
+    results = {record.shown_path: record.result for record in records}
+    baseline = next((row for row in rows if row.model == first_model and row.is_baseline), None)
+    reference, together = results[known(baseline.result)] if baseline else None, []
+    for row in rows:
+        if row.model != first_model:
+            row = replace(row, baseline=None, speedup=None, speedup_low=None, speedup_high=None, verdict=None)
+        if reference and row.phase in ("prefill", "decode") and row.model != first_model:
+            result = results[known(row.result)]
+            row = replace(row, **speedup_keys(result, reference, row.phase))
+            if row.token_ratio and (ratio := paired_ratio(reference, result, known(row.phase))):
+                row = replace(
+                    row, **ratio_keys(ratio.times(1 / row.token_ratio), result, reference, paired=True)
+                )
+        against = row.baseline and f"{first_model}/{row.baseline}"
+        together.append(replace(row, variant=f"{row.model}/{row.variant}", baseline=against))
+    return together
+
+
+def own_name(row: Row) -> str:
+    return row.variant.removeprefix(f"{row.model}/")
+
+
+def tokenizer_sentences(rows: Sequence[Row], first_model: str) -> Iterator[str]:
+    for model, ratio in {row.model: row.token_ratio for row in rows if row.token_ratio}.items():
+        yield (
+            f"{model} has another tokenizer, and takes {ratio:.2f} tokens of this text for each of "
+            f"{first_model}'s. Its quality is compared in bits a byte. Its prefill, its decoding and its "
+            f"increase in perplexity are given for {first_model}'s tokens."
+        )

@@ -1,0 +1,169 @@
+"""What `recommend` is asked: its settings checked, and the variants that each model is to have."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ovbench.artifacts.artifact import Variants
+from ovbench.artifacts.manifest import read_manifest
+from ovbench.artifacts.variant import is_variant
+from ovbench.bench.checking import check_request
+from ovbench.bench.request import Request, require_use
+from ovbench.bench.scoring.scoring import Evaluation
+from ovbench.bench.scoring.settings import TaskScoring, TextScoring
+from ovbench.bench.targets.ggufs import gguf_files
+from ovbench.bench.targets.orders import Order
+from ovbench.bench.targets.target import Target, resolve_target
+from ovbench.compression.settings import Building
+from ovbench.decision.objectives import OBJECTIVES
+from ovbench.models.cards import card_name, find_card, read_card
+from ovbench.models.sizes import Sizes
+from ovbench.models.source import Source
+from ovbench.results.schema import AUTO_USERS
+from ovbench.system.errors import InputError
+from ovbench.system.machine import this_machine
+from ovbench.system.settings import as_list, flag_name
+
+UNTOUCHED = ("fp32", "fp16", "bf16", "keep")
+USUAL = ("int8", "w8a8", "w4a8")  # Each loses more than the one before.
+_FOR_PRODUCTS = "w8a8"  # It reads as many bytes as int8, so it gains only where the products take the time.
+_MOST_SEQUENCES_THAT_WAIT_FOR_MEMORY = 4
+_HALF_FLOATS = {"bfloat16": "bf16", "float16": "fp16"}
+_SINGLE = (
+    "context", "new_tokens", "batch", "threads", "sockets", "streams", "kv_dtype", "engine", "workload",
+)  # fmt: skip
+_LEAST_TIMING_SECONDS, _TIMING_SECONDS_A_WEIGHT = 150, 2.5e-7
+
+
+@dataclass(frozen=True)
+class Question:
+    objective: str
+    keywords: Mapping[str, Any]
+    request: Request
+    orders: list[Order]  # One for each model. The first is the reference.
+    evaluation: Evaluation | None  # On the text. A dry run has none.
+
+    @property
+    def is_usual(self) -> bool:
+        """Whether ovbench chose the recipes, and so may leave some out."""
+        return not self.keywords.get("recipe")
+
+    @property
+    def scores_in_stages(self) -> bool:
+        """Models are compared on all of the text, and so is a number of windows that was asked for."""
+        return len(self.orders) == 1 and not self.request.text.windows
+
+
+def ask(references: Sequence[str], objective: str, keywords: Mapping[str, Any], *, dry_run: bool) -> Question:
+    """Refuses all that it can, before anything is built."""
+    keywords = _with_workload(references, objective, keywords)
+    if dry_run and _has_card_without_weights(references, Building.take(keywords).out):
+        keywords["synthetic"] = True
+    request = Request.of(keywords, times=True)
+    require_use(keywords, request)
+    if not request.runs(Variants):
+        raise InputError(
+            "`recommend` chooses among OpenVINO's variants. Leave out --engine, or add llama.cpp with --gguf."
+        )
+    recipes = {reference: _recipes_for(reference, objective, request) for reference in references}
+    # Only the variants that stay in get the tasks.
+    checked = replace(request, tasks=TaskScoring())
+    if dry_run:
+        checked = replace(
+            checked, text=TextScoring(), measures=request.measures.model_copy(update={"eval": False})
+        )
+    orders, _, evaluation = check_request(references, checked, recipes)
+    orders = _by_model(orders)
+    for order in orders:
+        _require_scorable(order)
+    if "time_budget" not in keywords and objective in ("decode", "memory"):
+        request = replace(request, schedule=request.schedule.model_copy(update=_time_budget(orders, request)))
+    return Question(objective, keywords, request, orders, evaluation)
+
+
+def _with_workload(references: Sequence[str], objective: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    for reference in filter(gguf_files, references):
+        raise InputError(
+            f"{reference} is a GGUF file. Give its source with --gguf, or use `ovbench run --eval`."
+        )
+    for name in (name for name in _SINGLE if len(as_list(keywords.get(name))) > 1):
+        raise InputError(f"A decision is for one {flag_name(name)}. Give one, or use `ovbench run`.")
+    workload = OBJECTIVES[objective].workload
+    if keywords.get("rate") or str(*as_list(keywords.get("users") or AUTO_USERS)[-1:]).lower() != AUTO_USERS:
+        raise InputError(
+            "`recommend --objective capacity` finds the users itself. For a fixed load, use `ovbench run`."
+        )
+    if as_list(keywords.get("workload") or workload) != [workload]:
+        raise InputError(f"--objective {objective} times the workload {workload}. Leave out --workload.")
+    users = {"users": AUTO_USERS} if workload == "serve" else {}
+    return {"seconds": 1, **keywords, "workload": workload, "eval": True, **users}
+
+
+def _has_card_without_weights(references: Sequence[str], models: Path) -> bool:
+    """Its config then does for a dry run, and the Hub is not asked."""
+    cards = filter(None, (find_card(reference, models) for reference in references))
+    return any(
+        read_card(card).config
+        and all(made.synthetic for made in Target("", models / card_name(card), []).made_from())
+        for card in cards
+    )
+
+
+def _recipes_for(reference: str, objective: str, request: Request) -> tuple[str, ...]:
+    """A variant's folder is a candidate as it is."""
+    building, baseline = request.building, request.measures.baseline
+    if is_variant(Path(reference).expanduser()):
+        return ()
+    (batch,) = next(iter(request.workloads.values())).settings.batch
+    multiplies = objective in ("prefill", "capacity") or batch > _MOST_SEQUENCES_THAT_WAIT_FOR_MEMORY
+    recipes = building.recipe or tuple(name for name in USUAL if multiplies or name != _FOR_PRODUCTS)
+    if set(recipes) & set(UNTOUCHED) or (baseline and baseline.lower() not in UNTOUCHED):
+        return recipes
+    source = resolve_target(reference, recipes, building.out, building.source_overrides).source()
+    return (baseline or _untouched_recipe(source), *recipes)
+
+
+def _untouched_recipe(source: Source) -> str:
+    """What would be deployed without ovbench. OpenVINO's exporter keeps a checkpoint's 16-bit floats."""
+    if source.is_quantized():
+        return "keep"
+    sizes = Sizes.of(source.config)
+    is_large = sizes and 16 * sizes.weights > this_machine().memory_bytes
+    stored = str(source.config.get("dtype") or source.config.get("torch_dtype"))
+    return _HALF_FLOATS.get(stored, "fp16" if is_large else "fp32")
+
+
+def _by_model(orders: Sequence[Order]) -> list[Order]:
+    models: dict[Path, Order] = {}
+    for order in orders:
+        first = models.setdefault(place := order.target.model_folder.resolve(), order)
+        folders = {folder.resolve(): folder for folder in (*first.target.folders, *order.target.folders)}
+        recipes = {named.name: named for named in (*first.recipes, *order.recipes)}
+        target = replace(first.target, folders=list(folders.values()))
+        models[place] = replace(first, target=target, recipes=list(recipes.values()))
+    return list(models.values())
+
+
+def _require_scorable(order: Order) -> None:
+    for hybrid in order.target.hybrids:
+        raise InputError(f"{hybrid} is a hybrid, which cannot be scored. Time it with `ovbench run`.")
+    rebuilt = {named.name for named in order.recipes}
+    kept = (folder for folder in order.target.folders if folder.name not in rebuilt)
+    sources = {manifest.source.sha256: folder for folder in kept if (manifest := read_manifest(folder))}
+    if len(sources) > 1:
+        raise InputError(
+            "{} and {} were built from different weights. Give the checkpoint, with --force.".format(
+                *sources.values()
+            )
+        )
+
+
+def _time_budget(orders: Sequence[Order], request: Request) -> dict[str, float]:
+    """The usual one would go to more and more prompts, which do not decide."""
+    every = filter(None, (Sizes.of(config) for order in orders for config in order.configs()[:1]))
+    wanted = max(
+        _LEAST_TIMING_SECONDS, round(_TIMING_SECONDS_A_WEIGHT * sum(sizes.weights for sizes in every))
+    )
+    schedule = request.schedule
+    return {} if schedule.precision else {"time_budget": min(wanted, schedule.time_budget)}

@@ -1,0 +1,140 @@
+"""`recommend` works only where that can change the answer, and says what it is doing."""
+
+import json
+import re
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ovbench
+from ovbench.bench.scoring import reference
+from ovbench.decision.question import ask
+from ovbench.results.fields import Row
+from ovbench.system import plan_display
+from ovbench.system.child import call_in_child
+from ovbench.system.console import say, status
+from tests import tiny
+
+QUICK = {"context": 16, "new_tokens": 4, "rounds": 1, "seconds": 0, "data": "scoring.txt", "window": 32}
+
+
+@pytest.fixture
+def here(copy, monkeypatch):
+    monkeypatch.chdir(copy.root)
+    monkeypatch.setattr(reference, "cache_folder", lambda: copy.root / "cache")
+    return copy
+
+
+@pytest.mark.parametrize(
+    ("dtype", "objective", "batch", "names"),
+    [
+        ("bfloat16", "decode", 1, "bf16 int8 w4a8"),
+        ("float16", "prefill", 1, "fp16 int8 w8a8 w4a8"),
+        ("float32", "decode", 8, "fp32 int8 w8a8 w4a8"),
+    ],
+)
+def test_the_usual_candidates_follow_the_checkpoint_and_the_objective(here, dtype, objective, batch, names):
+    config = json.loads((here.checkpoint / "config.json").read_text())
+    (here.checkpoint / "config.json").write_text(json.dumps(config | {"dtype": dtype}))
+    question = ask(["Tiny"], objective, {"context": 16, "batch": batch, "out": "new"}, dry_run=True)
+    assert question.orders[0].target.names == names.split()
+
+
+def test_scores_stop_when_they_are_clear_and_another_budget_needs_no_work(here, capfd):
+    def decide(budget, **more):
+        found = ovbench.recommend(
+            "models/tiny", recipe="fp32,w8a8-sparse70", kernel="stock", max_perplexity_increase=budget, **QUICK, **more
+        )
+        return found, {row["variant"]: row for row in found.rows}, capfd.readouterr().err
+
+    first, rows, said = decide("5%")
+    assert (rows["fp32"]["windows"], rows["fp32"]["planned_windows"]) == (4, 16)
+    assert re.search(r"1\. Running tiny itself.*\n.*2\. Scoring.*\n.*3\. Timing", said)
+    tokens = np.array(tiny.tokenizer_of(here.checkpoint).encode(here.scoring.read_text()).ids[: 16 * 32])
+    every_fourth = tokens.reshape(16, 32)[::4]
+    assert rows["fp32"]["perplexity"] == pytest.approx(tiny.perplexity(here.checkpoint, every_fourth), rel=1e-3)
+    assert "stored" not in first.provenance
+
+    second, again, said = decide("90%")
+    assert "This takes" not in said and "stored results, and `--force` measures again" in second.provenance
+    assert second.provenance.startswith(first.provenance)
+    assert [row["tokens_per_s"] for row in again.values()] == [row["tokens_per_s"] for row in rows.values()]
+
+    near, rows, said = decide(f"{abs(rows['w8a8-sparse70']['perplexity_increase']):.3%}", force=True)
+    assert "Timing" in said and "itself" not in said and "stored" not in near.provenance
+    assert decide("5%", windows=16)[1]["fp32"]["windows"] == 16
+
+
+def test_a_score_goes_on_while_the_budget_is_within_its_interval(here):
+    from ovbench.bench.scoring.perplexity import _is_settled
+
+    class windows:
+        counts = np.full(16, 31)
+
+    def scored(*excess):
+        return {at: {"window_losses": 2 + more, "reference_losses": 2} for at, more in enumerate(excess)}
+
+    assert _is_settled(scored(0.01, 0.02, 0.01, 0.02), windows, 0.05)
+    assert _is_settled(scored(0.2, 0.21, 0.22, 0.2), windows, 0.05)
+    assert not _is_settled(scored(0.01, 0.06, 0.03, 0.04), windows, 0.05)
+    assert not _is_settled(scored(0.01, 0.01, 0.011), windows, 0.05)
+
+
+def test_the_source_runs_once_for_a_text(here, monkeypatch):
+    calls = []
+    monkeypatch.setattr(reference, "call_in_child", lambda *given: calls.append(given) or call_in_child(*given))
+    scoring = {"data": "scoring.txt", "window": 32, "windows": 2}
+    (first,) = ovbench.evaluate("models/tiny/w8a8", **scoring)
+    runs = [call for call in calls if call[0].__name__ == "_store"]
+    (second,) = ovbench.evaluate("models/tiny/w8a8", results="elsewhere", **scoring)
+    assert len(runs) == 1 and [call for call in calls if call[0].__name__ == "_store"] == runs
+    assert first["kl_divergence"] == second["kl_divergence"] > 0
+
+
+def estimate(variant, kernel, tokens_per_s, bits, memory_mb=100):
+    return Row(
+        variant=variant, kernel=kernel, engine="genai", weight_bits=bits, estimated_tokens_per_s=tokens_per_s,
+        estimated_ttft_ms=10, estimated_memory_mb=memory_mb, estimated_disk_mb=1,
+    )  # fmt: skip
+
+
+def test_what_cannot_win_or_fit_is_neither_built_nor_measured(here, monkeypatch):
+    rows = [
+        estimate("fp32", "stock", 10, 32),
+        estimate("int8", "stock", 20, 8),
+        estimate("int8", "packed", 30, 8),
+        estimate("w4a8", "stock", 15, 4.6),
+        estimate("w4a8", "packed", 50, 4.6, memory_mb=1e9),
+    ]
+    monkeypatch.setattr("ovbench.decision.candidates._SMALLEST_PROBED", 0)
+    monkeypatch.setattr("ovbench.decision.candidates.probe", lambda *_: (rows, "2026-01-01T00:00"))
+    decision = ovbench.recommend("models/tiny", windows=2, **QUICK)
+    assert {(row["variant"], row["kernel"]) for row in decision.rows} == {("fp32", "stock"), ("int8", "packed")}
+    assert not Path("models/tiny/w4a8").exists()
+    assert all(
+        words in decision.sentences[-1]
+        for words in (
+            "w4a8 was not tried, as int8 (packed kernel) is faster, by an estimated 2.0 times.",
+            "int8 on OpenVINO's kernel was not tried",
+            "w4a8 (packed kernel) was not tried, as it does not fit",
+        )
+    )
+    named = ovbench.recommend("models/tiny", recipe="int8", kernel="stock,packed", windows=2, **QUICK)
+    assert len(named.rows) == 3
+
+
+def test_the_display_goes_on_while_a_step_says_nothing(monkeypatch, capfd):
+    monkeypatch.setattr(plan_display, "_SECONDS_BETWEEN_LOG_LINES", 0.01)
+    said = ""
+    with plan_display.displayed_plan() as display:
+        display.plan({"Building": 600, "Timing": 300})
+        display.begin("Building")
+        call_in_child(status, "block 3")
+        say("It stays.")
+        deadline = time.monotonic() + 30
+        while said.count("block 3") < 3 and time.monotonic() < deadline:
+            said += capfd.readouterr().err
+    assert said.startswith("This takes roughly 15 min:\n  1. Building, ~10 min\n  2. Timing, ~5 min\n")
+    assert said.count("[1/2, ~15 min left] Building: block 3\n") >= 3 and "\nIt stays.\n" in said
