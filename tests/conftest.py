@@ -1,7 +1,9 @@
+import atexit
 import multiprocessing
 import os
 import random
 import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from hypothesis import settings
 import ovbench
 from ovbench.artifacts.llama.library import missing_extra
 from ovbench.compression.recipe.loading import load_recipes
+from ovbench.system.files import cache_folder
 from ovbench.system.processes import QUIET_LIBRARIES
 from ovbench.system.settings import as_list
 from tests import chats, tiny
@@ -20,6 +23,10 @@ from tests import chats, tiny
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")  # Or torch.compile first probes for a minute.
 os.environ |= QUIET_LIBRARIES
+if "PYTEST_XDIST_WORKER" not in os.environ:  # What an earlier run has cached would hide a fault.
+    os.environ.setdefault("HF_HOME", str(cache_folder().with_name("huggingface")))
+    os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(prefix="cache-of-tests-")
+    atexit.register(shutil.rmtree, os.environ["XDG_CACHE_HOME"], ignore_errors=True)
 # The tests hold OpenVINO against PyTorch in f32, also on a CPU with bf16.
 os.environ.setdefault("OVBENCH_AUTO_PRECISION", "f32")
 # Each of ovbench's children would spend ten seconds on importing these. Missing ones are passed over.

@@ -1,7 +1,6 @@
 """How fast this machine works. Every time that a command announces is some amount of work over these."""
 
 import functools
-import statistics
 import time
 from collections.abc import Callable
 
@@ -39,8 +38,9 @@ def seconds_for(*, products: float = 0, steps: float = 0) -> float:
 
 
 def _seconds_of(work: Callable[[], object]) -> float:
+    """The best time, as a moment of other load says nothing of the minutes to come."""
     ends = [time.perf_counter()]
     while len(ends) < 4 or ends[-1] - ends[0] < _SECONDS:
         work()
         ends.append(time.perf_counter())
-    return statistics.median(np.diff(ends))
+    return float(np.diff(ends).min())

@@ -148,7 +148,8 @@ def test_w4a8_beats_nearest_rounding_and_spends_its_bits_where_they_tell(even):
     layers = [layer for layer in read_manifest(even / "even/w4a8").audit.layers if not layer.is_head]
     assert "model.layers.1.self_attn.v_proj" in [layer.name for layer in layers if layer.weight_type == "i8"]
     stored = Variant.open(even / "even/w4a8").ir.constants
-    spent = sum(tensor.size for name, tensor in stored.items() if "_proj." in name and "smooth" not in name)
+    spent = sum(tensor.size for name, tensor in stored.items() if "_proj." in name)
+    spent -= 4 * 2 * (3 * 192 + 320)  # The factors of the inputs.
     assert 4.3 < 8 * spent / sum(layer.parameters for layer in layers) <= 4.64
 
 

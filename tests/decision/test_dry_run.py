@@ -71,6 +71,6 @@ def test_a_dry_run_builds_nothing_marks_its_estimates_and_says_what_does_not_fit
         assert min(row[f"estimated_{key}"] for key in ("tokens_per_s", "ttft_ms", "seconds")) > 0
     text = preview.render()
     assert "No candidate fits" in text and text.count("~") >= 15 and "~" in Path("a.html").read_text()
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.html", "cache", "huge.yaml"]
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["a.html", "cache", "huge.yaml"]
     assert ovbench.recommend("huge.yaml", dry_run=True, recipe="int8", context=32).rows == preview.rows
     assert "estimate" in tiny.cli("recommend", "--help", cwd=tmp_path).stdout

@@ -23,7 +23,7 @@ QUICK = {"context": 16, "new_tokens": 4, "rounds": 1, "seconds": 0, "data": "sco
 @pytest.fixture
 def here(copy, monkeypatch):
     monkeypatch.chdir(copy.root)
-    monkeypatch.setattr(reference, "cache_folder", lambda: copy.root / "cache")
+    Path("scoring.txt").write_text(f"{copy.root.parent.name} {time.time_ns()} " + tiny.prose(2))  # Not yet cached.
     return copy
 
 

@@ -24,7 +24,7 @@ from ovbench.system.files import cache_folder, folder_lock, hash_json, read_json
 from ovbench.system.machine import require_disk
 from ovbench.system.scratch import scratch_folder
 
-_FORMAT = 1
+_FORMAT, _RUN_BY = 1, ("ovbench", "transformers")
 _KEPT_BYTES = 4e9  # Beyond the newest, which always stays.
 _WINDOWS_AT_ONCE = 32
 _AFTER_HEAD = "after-head.json"
@@ -52,7 +52,7 @@ class Reference:
 
     @property
     def _folder(self) -> Path:
-        inputs = [_FORMAT, self.source.content_hash, self.windows.digest, metadata.version("transformers")]
+        inputs = [_FORMAT, self.source.content_hash, self.windows.digest, *map(metadata.version, _RUN_BY)]
         return cache_folder() / "references" / hash_json(inputs)[:24]
 
     def _store(self, trust_remote_code: bool) -> None:
