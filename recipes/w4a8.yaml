@@ -1,11 +1,12 @@
-description: 4-bit weights fitted to the float model, for ovbench's kernel, which rounds activations to 8 bits.
+description: Weights fitted to 4 bits, or to 5 where that gains most, for ovbench's kernel, which rounds activations to 8 bits.
 calibration:
   samples: 32
   length: 128
 quantize:
   scheme: int4-fitted
-  bits: 4.64
-  damping: 0.7
+  bits: 4.7
+  five_bits: true
+  damping: 0.2
   tuning_epochs: 0
   head: true
 runtime:

@@ -30,7 +30,9 @@ def main() -> None:
             started, kind = time.monotonic(), "gguf" if name in options["gguf"] else "recipe"
             ovbench.compress(source, out=folder, **{kind: name}, **model)
             seconds[name] = time.monotonic() - started
-        rows = ovbench.run(source, workload="generate", rounds=1, out=folder, results=folder / "results", **options)
+        rows = ovbench.run(
+            source, workload="generate", rounds=1, out=folder, results=folder / "results", **options
+        )
     measured = {(row["variant"], row["kernel"]): row for row in rows if row["phase"] == "decode"}
     print("\nEach estimate over its measurement, which stands in brackets:\n")
     print("| variant | kernel | tokens/s | first token, ms | memory, MB | disk, MB | to build, s |")
@@ -40,7 +42,10 @@ def main() -> None:
             found = {key: row[key] for key in ("tokens_per_s", "ttft_ms")}
             found |= {"memory_mb": row["peak_rss_mb"], "disk_mb": row["weight_bytes"] / 1e6}
             found |= {"seconds": None if row["synthetic"] else seconds[row["variant"]]}
-            cells = [f"{estimate[f'estimated_{key}'] / value:.2f} ({value:,.1f})" if value else "" for key, value in found.items()]
+            cells = [
+                f"{estimate[f'estimated_{key}'] / value:.2f} ({value:,.1f})" if value else ""
+                for key, value in found.items()
+            ]
             print(f"| {row['variant']} | {row['kernel']} | {' | '.join(cells)} |")
 
 

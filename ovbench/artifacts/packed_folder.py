@@ -20,7 +20,7 @@ from ovbench.system.ownership import staged_folder
 
 _GRAPHS = ("stored", "stateful")
 _INDEX_FILE = "packed.index"
-_VERSION = 2  # Version 1 has only windowed layers, and still runs.
+_VERSION = 3  # Version 1 has only windowed layers, and 2 no int5. Both still run.
 
 
 class _Index(Packing):

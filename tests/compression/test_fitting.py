@@ -32,7 +32,9 @@ def decoded(encoded):
 
 
 @given(
-    st.sampled_from(["u4", "i4", "i8"]), st.sampled_from([0, 1e-9, 1e-3, 1, 1e3]), st.sampled_from([-4, 0, 4])
+    st.sampled_from(["u4", "i4", "u8", "i8"]),
+    st.sampled_from([0, 1e-9, 1e-3, 1, 1e3]),
+    st.sampled_from([-4, 0, 4]),
 )
 def test_the_stored_codes_are_the_fitted_weights_and_zero_is_exact(element_type, size, offset):
     torch.manual_seed(0)
@@ -117,10 +119,10 @@ def test_a_layer_has_the_gradients_of_pytorchs():
 
 @pytest.fixture(scope="module")
 def even(once, built):
-    """One layer has outliers, and so needs 8 bits more than the others."""
+    """One layer has a large effect, and so needs 8 bits more than the others."""
 
     def roughen(model):
-        model.model.layers[1].self_attn.v_proj.weight[:, ::32] *= 12
+        model.model.layers[1].self_attn.v_proj.weight *= 4
 
     def fill(root):
         sizes = {"hidden_size": 192, "intermediate_size": 320, "num_key_value_heads": 2}
@@ -147,10 +149,15 @@ def test_w4a8_beats_nearest_rounding_and_spends_its_bits_where_they_tell(even):
     assert error_of(even, "w4a8", "packed") == pytest.approx(error_of(even, "w4a8"), rel=0.1)
     layers = [layer for layer in read_manifest(even / "even/w4a8").audit.layers if not layer.is_head]
     assert "model.layers.1.self_attn.v_proj" in [layer.name for layer in layers if layer.weight_type == "i8"]
-    stored = Variant.open(even / "even/w4a8").ir.constants
-    spent = sum(tensor.size for name, tensor in stored.items() if "_proj." in name)
-    spent -= 4 * 2 * (3 * 192 + 320)  # The factors of the inputs.
-    assert 4.3 < 8 * spent / sum(layer.parameters for layer in layers) <= 4.64
+    assert {layer.weight_type for layer in layers} == {"u4", "u8", "i8"}
+    graphs = GraphSet.open(Variant.open(even / "even/w4a8"), "packed", None, even)
+    assert set(graphs.our_kernel.packing.formats) == {"int4", "int5", "int8"}
+    stored = graphs.graph("stored").constants
+    # A packed layer also has a header, a factor for each input, and a scale and a bias for each row.
+    spent = sum(
+        stored[f"{layer.name}/packed"].size - 64 - 8 * layer.shape[0] - 4 * layer.shape[1] for layer in layers
+    )
+    assert 4.55 < 8 * spent / sum(layer.parameters for layer in layers) <= 4.7
 
 
 @pytest.mark.parametrize(

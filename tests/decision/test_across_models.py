@@ -34,16 +34,27 @@ def test_models_with_other_tokenizers_share_their_text_and_their_turns(chat_mode
     tokenizer = AutoTokenizer.from_pretrained("Tiny")
     windows = torch.tensor(tokenizer(Path("text.txt").read_text()).input_ids[:48]).reshape(3, 16)
     passages = [(tokenizer.decode(window[:1]), tokenizer.decode(window[1:])) for window in windows]
-    size, (theirs, counts) = sum(len(text) for _, text in passages), zip(*(bits("m", *pair) for pair in passages), strict=True)
+    size, (theirs, counts) = (
+        sum(len(text) for _, text in passages),
+        zip(*(bits("m", *pair) for pair in passages), strict=True),
+    )
     first = 45 * math.log2(tiny.perplexity(Path("Tiny"), windows.numpy()))
     assert rows["tiny"]["bits_per_byte"] == pytest.approx(first / size, rel=1e-3)
     assert rows["m"]["bits_per_byte"] == pytest.approx(sum(theirs) / size, rel=1e-3)
     assert rows["m"]["token_ratio"] == pytest.approx(sum(counts) / 45)
     assert 1 + rows["m"]["perplexity_increase"] == pytest.approx(2 ** ((sum(theirs) - first) / 45), rel=1e-2)
-    assert (rows["m"]["paired"], rows["m"]["baseline"], rows["m"]["kl_divergence"]) == (True, "tiny/fp32", None)
-    timed = [json.loads(Path(row["result"]).read_text())["rounds"][0]["phases"]["decode"] for row in rows.values()]
+    assert (rows["m"]["paired"], rows["m"]["baseline"], rows["m"]["kl_divergence"]) == (
+        True,
+        "tiny/fp32",
+        None,
+    )
+    timed = [
+        json.loads(Path(row["result"]).read_text())["rounds"][0]["phases"]["decode"] for row in rows.values()
+    ]
     assert timed[0]["cycles"] == timed[1]["cycles"]
-    assert decision.best["model"] == "tiny" and decision.sentences[0].startswith("Deploy tiny/fp32. Within 1% of tiny's")
+    assert decision.best["model"] == "tiny" and decision.sentences[0].startswith(
+        "Deploy tiny/fp32. Within 1% of tiny's"
+    )
     assert "bits a byte" in decision.render() and "m/fp32" in Path("page.html").read_text()
     assert "models/tiny/fp32 --out exports/tiny-fp32" in decision.export_command
     # That score belongs to this decision, and says nothing of m against its own source.
@@ -57,7 +68,13 @@ def test_models_are_scored_on_the_same_chats_when_one_was_calibrated_on_them(cha
     tiny.edit("other/config.json", '"rms_norm_eps": 1e-06', '"rms_norm_eps": 0.01')
     budget = {"calibration.samples": 2, "calibration.length": 32}
     ovbench.compress("other", "w4a8", calibration="chats.jsonl", set=budget)
-    decision = ovbench.recommend(["models/m/fp32", "models/other/w4a8"], data="chats.jsonl", **chats.SCORING, **TIMING)
+    decision = ovbench.recommend(
+        ["models/m/fp32", "models/other/w4a8"], data="chats.jsonl", **chats.SCORING, **TIMING
+    )
     first, second = sorted(decision.rows, key=lambda row: row["model"])
     assert all(first[key] == second[key] for key in ("text_sha256", "scored_tokens", "reference_perplexity"))
-    assert "held-out chats" in first["notes"] and second["reference_model"] == "m" and second["kl_divergence"] > 0
+    assert (
+        "held-out chats" in first["notes"]
+        and second["reference_model"] == "m"
+        and second["kl_divergence"] > 0
+    )

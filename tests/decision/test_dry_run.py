@@ -30,7 +30,9 @@ def test_a_probe_is_small_and_keeps_its_models_proportions(card, tmp_path, monke
     assert small.embedding_weights / small.token_weights == pytest.approx(
         full.embedding_weights / full.token_weights, abs=0.01
     )
-    assert small.cached_values / small.layers / small.width <= 2 * full.cached_values / full.layers / full.width
+    assert (
+        small.cached_values / small.layers / small.width <= 2 * full.cached_values / full.layers / full.width
+    )
     assert (config.get("pad_token_id") or 0) < config["vocab_size"]
     assert 16 <= probe_context(config, source.config, 2048, 1) <= 1024
 
@@ -67,7 +69,9 @@ def test_a_dry_run_builds_nothing_marks_its_estimates_and_says_what_does_not_fit
         megabytes = Sizes.of(huge).weights * (2 if variant == "bf16" else 1) / 1e6
         assert row["estimated_disk_mb"] == pytest.approx(megabytes, rel=0.1)
         assert row["estimated_memory_mb"] > row["estimated_disk_mb"] and "does not fit" in row["reason"]
-        assert row["status"] == "planned" and row["tokens_per_s"] is row["ttft_ms"] is row["peak_rss_mb"] is None
+        assert (
+            row["status"] == "planned" and row["tokens_per_s"] is row["ttft_ms"] is row["peak_rss_mb"] is None
+        )
         assert min(row[f"estimated_{key}"] for key in ("tokens_per_s", "ttft_ms", "seconds")) > 0
     text = preview.render()
     assert "No candidate fits" in text and text.count("~") >= 15 and "~" in Path("a.html").read_text()

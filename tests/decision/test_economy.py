@@ -23,7 +23,9 @@ QUICK = {"context": 16, "new_tokens": 4, "rounds": 1, "seconds": 0, "data": "sco
 @pytest.fixture
 def here(copy, monkeypatch):
     monkeypatch.chdir(copy.root)
-    Path("scoring.txt").write_text(f"{copy.root.parent.name} {time.time_ns()} " + tiny.prose(2))  # Not yet cached.
+    Path("scoring.txt").write_text(
+        f"{copy.root.parent.name} {time.time_ns()} " + tiny.prose(2)
+    )  # Not yet cached.
     return copy
 
 
@@ -45,7 +47,12 @@ def test_the_usual_candidates_follow_the_checkpoint_and_the_objective(here, dtyp
 def test_scores_stop_when_they_are_clear_and_another_budget_needs_no_work(here, capfd):
     def decide(budget, **more):
         found = ovbench.recommend(
-            "models/tiny", recipe="fp32,w8a8-sparse70", kernel="stock", max_perplexity_increase=budget, **QUICK, **more
+            "models/tiny",
+            recipe="fp32,w8a8-sparse70",
+            kernel="stock",
+            max_perplexity_increase=budget,
+            **QUICK,
+            **more,
         )
         return found, {row["variant"]: row for row in found.rows}, capfd.readouterr().err
 
@@ -54,7 +61,9 @@ def test_scores_stop_when_they_are_clear_and_another_budget_needs_no_work(here, 
     assert re.search(r"1\. Running tiny itself.*\n.*2\. Scoring.*\n.*3\. Timing", said)
     tokens = np.array(tiny.tokenizer_of(here.checkpoint).encode(here.scoring.read_text()).ids[: 16 * 32])
     every_fourth = tokens.reshape(16, 32)[::4]
-    assert rows["fp32"]["perplexity"] == pytest.approx(tiny.perplexity(here.checkpoint, every_fourth), rel=1e-3)
+    assert rows["fp32"]["perplexity"] == pytest.approx(
+        tiny.perplexity(here.checkpoint, every_fourth), rel=1e-3
+    )
     assert "stored" not in first.provenance
 
     second, again, said = decide("90%")
@@ -84,7 +93,9 @@ def test_a_score_goes_on_while_the_budget_is_within_its_interval(here):
 
 def test_the_source_runs_once_for_a_text(here, monkeypatch):
     calls = []
-    monkeypatch.setattr(reference, "call_in_child", lambda *given: calls.append(given) or call_in_child(*given))
+    monkeypatch.setattr(
+        reference, "call_in_child", lambda *given: calls.append(given) or call_in_child(*given)
+    )
     scoring = {"data": "scoring.txt", "window": 32, "windows": 2}
     (first,) = ovbench.evaluate("models/tiny/w8a8", **scoring)
     runs = [call for call in calls if call[0].__name__ == "_store"]
@@ -111,7 +122,10 @@ def test_what_cannot_win_or_fit_is_neither_built_nor_measured(here, monkeypatch)
     monkeypatch.setattr("ovbench.decision.candidates._SMALLEST_PROBED", 0)
     monkeypatch.setattr("ovbench.decision.candidates.probe", lambda *_: (rows, "2026-01-01T00:00"))
     decision = ovbench.recommend("models/tiny", windows=2, **QUICK)
-    assert {(row["variant"], row["kernel"]) for row in decision.rows} == {("fp32", "stock"), ("int8", "packed")}
+    assert {(row["variant"], row["kernel"]) for row in decision.rows} == {
+        ("fp32", "stock"),
+        ("int8", "packed"),
+    }
     assert not Path("models/tiny/w4a8").exists()
     assert all(
         words in decision.sentences[-1]

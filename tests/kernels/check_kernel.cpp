@@ -70,7 +70,10 @@ Matrix windowed(size_t rows, size_t inputs, int low, int high, int most_zeros) {
 // With `extreme`, every code is that far from its zero point, which is where sums would saturate.
 Matrix grouped(Format format, size_t rows, size_t groups, size_t length, int extreme = 0) {
     const size_t inputs = groups * length, bits = format == kInt4 || format == kTwoOfFour ? 4 : 8;
-    const int top = format == kInt8Narrow ? 128 : (1 << bits) - 1, shared = between(-top, top);
+    const int top = format == kInt8Narrow ? 128
+                    : format == kInt5     ? 31
+                                          : (1 << bits) - 1,
+              shared = between(-top, top);
     std::vector<uint8_t> codes(rows * inputs), zeros(rows * groups);
     std::vector<float> scales(zeros.size());
     std::vector<int> weights(codes.size());

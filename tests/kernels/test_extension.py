@@ -79,6 +79,26 @@ def test_any_grouped_matrix_comes_back_exactly(extension, rows, shape, form, sca
     np.testing.assert_allclose(y[0].T, 127 * weights, rtol=3e-7)
 
 
+@given(
+    rows=st.integers(1, 50), groups=st.integers(2, 5), bits=st.sampled_from([4, 5]), in_scales=st.booleans()
+)
+def test_five_bits_and_zero_points_in_the_scales_come_back_exactly(extension, rows, groups, bits, in_scales):
+    integers, _ = random_integers(np.random.default_rng([rows, groups]), rows + 1, groups, 64, bits)
+    scales = integers.scales.astype("f2")
+    if in_scales:
+        scales = (scales.view("u2") >> bits << bits | integers.zero_points).view("f2")
+    integers = Integers(integers.codes, integers.zero_points, scales.astype("f"), 4 if bits == 4 else 8)
+    weights, packed = (
+        integers.centred() * integers.scales.repeat(64, axis=1),
+        extension.pack_grouped(integers),
+    )
+    assert extension.format_of(packed) == f"int{bits}"
+    (y,) = infer(
+        model_of(extension, [packed], [rows + 1], 64 * groups), 127 * np.eye(64 * groups, dtype="f")[None]
+    )
+    np.testing.assert_allclose(y[0].T, 127 * weights, rtol=3e-7)
+
+
 @pytest.mark.parametrize(("two_of_four", "name", "bits"), [(False, "int4", 4.4), (True, "2:4", 3.4)])
 def test_zeros_are_skipped_only_in_the_pattern(extension, two_of_four, name, bits):
     integers, weights = random_integers(np.random.default_rng(0), 2048, 64, 64, 4, two_of_four)

@@ -39,14 +39,14 @@ class Fitting(Protocol):
     @property
     def has_bits_to_spare(self) -> bool: ...
 
-    def widest_layers(self, sensitivity: Mapping[Slot, float]) -> set[Slot]: ...
+    def wider_types(self, sensitivity: Mapping[Slot, float]) -> dict[Slot, str]: ...
 
 
 class BlockFitter:
     def __init__(self, model: MetaModel, windows: torch.Tensor, scheme: Fitting, tokens: int) -> None:
         self._scheme, self._tokens, self._length = scheme, tokens, windows.shape[1]
         sensitivity = estimate_sensitivity(model, windows) if scheme.has_bits_to_spare else {}
-        self._in_8_bits = scheme.widest_layers(sensitivity)
+        self._types = scheme.wider_types(sensitivity)
 
     @property
     def tunes(self) -> bool:
@@ -98,10 +98,10 @@ class BlockFitter:
 
     def _round(self, slot: Slot, gptq: Gptq, factors: torch.Tensor | None) -> Rounded:
         scheme, matrix = self._scheme, slot.matrix if factors is None else slot.matrix.div_(factors)
-        if slot in self._in_8_bits:
+        if (element_type := self._types.get(slot, scheme.block_type)) == "i8":
             grid = grid_of_rows(matrix)
         else:
-            grid = grid_of_groups(matrix, gptq.importance, scheme.group_size, scheme.block_type)
+            grid = grid_of_groups(matrix, gptq.importance, scheme.group_size, element_type)
         return Rounded(grid, gptq.round(matrix, grid), matrix == 0 if self.tunes else None, factors)
 
 

@@ -14,6 +14,7 @@ from ovbench.system.errors import OvbenchError
 
 _CHUNK = 64  # Inputs whose errors are passed on together.
 _TOKENS_A_DIRECTION = 32
+_USUAL_SHARE = 0.7
 _SINK_SIZE = 10  # Times the median token.
 _SINK_SHARE = 1  # Together, the sinks count as much as all other tokens.
 _SINK_DAMPING = 1e-3
@@ -54,7 +55,8 @@ class Gptq:
         energy.clamp_(min=1e-4 * energy.median().item() + 1e-10 * energy.mean().item() + 1e-20)
         directions = _main_directions(usual.div_(energy.sqrt())) * energy.sqrt()
         rest = (energy - directions.square().sum(0)).clamp_(min=0)
-        alone = rest + damping * energy + _SINK_DAMPING * sinks.square().sum(0)
+        # An input that is quiet in this text may be loud in another.
+        alone = rest + damping * energy + _USUAL_SHARE * rest.median() + _SINK_DAMPING * sinks.square().sum(0)
         return cls.of_hessian(torch.cat([directions, sinks]), alone)
 
     @classmethod

@@ -8,8 +8,9 @@ import torch
 
 from ovbench.compression.schemes.encoded import Encoded
 
-_CLIPPINGS = (1.0, 0.96, 0.92, 0.88, 0.84, 0.8, 0.75, 0.7)  # Of a group's extremes.
-_CACHED_WEIGHTS = 1 << 17
+_CLIPPINGS = (1.02, 0.99, 0.96, 0.93, 0.9, 0.87, 0.83, 0.76)  # Of a group's extremes, for 4 bits.
+_HIGHEST_CODES = {"i4": 15, "u4": 15, "u8": 31, "i8": 254}  # IR has no type for 5 bits.
+_CACHED_WEIGHTS = 1 << 19
 _SAMPLED_ROWS = 512
 _SMALLEST_STEP = 2.0**-24  # Of f16.
 
@@ -24,7 +25,7 @@ class Grid:
 
     @property
     def highest(self) -> torch.Tensor:
-        return self.lowest + (254 if self.element_type == "i8" else 15)
+        return self.lowest + _HIGHEST_CODES[self.element_type]
 
     def grouped(self, matrix: torch.Tensor) -> torch.Tensor:
         return matrix.unflatten(1, (self.steps.shape[1], -1))
@@ -40,13 +41,22 @@ class Grid:
         steps = self.steps.cpu().numpy()
         if self.element_type == "i8":
             return Encoded(counts.flatten(1).to(torch.int8).cpu().numpy(), steps[:, 0])
-        zero_point = (-self.lowest).to(torch.uint8).cpu().numpy() if self.element_type == "u4" else None
+        zero_point = (-self.lowest).to(torch.uint8).cpu().numpy() if self.element_type != "i4" else None
         codes = counts.to(torch.int8).cpu().numpy().view(np.uint8) + (0 if zero_point is None else zero_point)
-        return Encoded(codes & 15, steps.astype(np.float16), zero_point, self.element_type)
+        return Encoded(
+            codes & _HIGHEST_CODES[self.element_type], steps.astype(np.float16), zero_point, self.element_type
+        )
 
 
 def as_stored(steps: torch.Tensor) -> torch.Tensor:
     return steps.abs().clamp(_SMALLEST_STEP, 65504).half().float().copysign(steps)
+
+
+def holding(steps: torch.Tensor, zero_points: torch.Tensor, element_type: str) -> torch.Tensor:
+    """The nearest f16 steps whose lowest bits are their zero points, where ovbench's kernel finds them."""
+    codes, ends = _HIGHEST_CODES[element_type] + 1, zero_points.short()
+    bits = steps.clamp(max=60000).half().view(torch.int16).sub_(ends).add_(codes // 2)
+    return bits.clamp_(min=codes).bitwise_and_(-codes).add_(ends).view(torch.half).float()
 
 
 def smoothing_factors(matrices: Sequence[torch.Tensor], importance: torch.Tensor) -> torch.Tensor:
@@ -87,15 +97,17 @@ def _search(
     groups, weighing = slab.unflatten(1, (-1, size)), importance.unflatten(0, (-1, size))
     low, high = groups.amin(-1, keepdim=True).clamp(max=0), groups.amax(-1, keepdim=True).clamp(min=0)
     best_steps, best_lowest, least = low, low, torch.full_like(low, torch.inf)
+    top = _HIGHEST_CODES[element_type]
     for clipping in _CLIPPINGS:
         if element_type == "i4":  # The side with eight levels goes to the largest weight.
             steps = as_stored(torch.where(-low > high, low, high) * (clipping / -7.75))
             lowest = torch.full_like(steps, -8)
         else:
-            steps = as_stored((high - low) * (clipping / 15))
-            lowest = ((low + high) / (2 * steps) - 7.5).round_().clamp_(-15, 0)
+            steps = as_stored((high - low) * ((1 - (1 - clipping) * 15 / top) / top))
+            lowest = ((low + high) / (2 * steps) - top / 2).round_().clamp_(-top, 0)
+            steps = holding(steps, -lowest, element_type)
         exact = (groups / steps).sub_(lowest)  # Bounds that are numbers clamp several times faster.
-        error = exact.round().clamp_(0, 15).sub_(exact).square_().mul_(weighing).sum(-1, keepdim=True)
+        error = exact.round().clamp_(0, top).sub_(exact).square_().mul_(weighing).sum(-1, keepdim=True)
         error *= steps.square()
         is_better = ~(error >= least)
         best_steps, best_lowest = steps.where(is_better, best_steps), lowest.where(is_better, best_lowest)

@@ -19,7 +19,7 @@ def estimate_sensitivity(model: MetaModel, windows: torch.Tensor) -> dict[Slot, 
 
     A window's first token does not count, as error compensation takes care of it.
     """
-    progress = Progress("Finding the layers that need 8 bits", 2 * len(model.blocks))
+    progress = Progress("Finding the layers that need more bits", 2 * len(model.blocks))
     activations, inputs = (
         Activations(model, windows[: max(1, _TOKENS // windows.shape[1])], in_batches=True),
         [],

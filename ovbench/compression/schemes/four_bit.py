@@ -51,22 +51,27 @@ class FourBits(Scheme):
         return "i8" if layer.is_head else self.block_type
 
     def round_plainly(
-        self, slots: Sequence[Slot], smooth: np.ndarray | None = None
+        self, slots: Sequence[Slot], smooth: np.ndarray | None = None, *, in_5_bits: bool = False
     ) -> Iterator[tuple[Slot, Encoded]]:
         """Even steps around zero, in the types that NNCF writes. NF4 reads these codes as its own levels."""
+        element_type, half = ("u8", 15) if in_5_bits else (self.block_type, 7)
         for slot in slots:
-            rounded = round_rows(slot.matrix.reshape(-1, self.group_size), 7)
+            rounded = round_rows(slot.matrix.reshape(-1, self.group_size), half)
             assert rounded.scale is not None
             codes = rounded.values.reshape(slot.outputs, -1, self.group_size).view(np.uint8)
             scale = rounded.scale.reshape(slot.outputs, -1, 1) * (7 if self.block_type == "nf4" else 1)
             # Zero points that were all alike would become one number, which real ones never do.
             zero_point = (
-                _random(slot).integers(7, 9, scale.shape, np.uint8) if self.block_type == "u4" else None
+                _random(slot).integers(half, half + 2, scale.shape, np.uint8)
+                if element_type[0] == "u"
+                else None
             )
             codes += 7 * (self.block_type == "nf4") if zero_point is None else zero_point
             yield (
                 slot,
-                Encoded(codes & 15, scale.astype(np.float16), zero_point, self.block_type, smooth=smooth),
+                Encoded(
+                    codes & (2 * half + 1), scale.astype(np.float16), zero_point, element_type, smooth=smooth
+                ),
             )
 
 

@@ -16,7 +16,9 @@ uint32_t scrambled(size_t index) {
 std::vector<uint8_t> some_matrix(uint32_t format, const std::vector<float>& floats) {
     const size_t bits = format == kInt4 || format == kTwoOfFour ? 4 : 8,
                  length = kCheckedInputs / kCheckedGroups;
-    const uint32_t levels = format == kWindowedNarrow || format == kInt8Narrow ? 129 : 1 << bits;
+    const uint32_t levels = format == kWindowedNarrow || format == kInt8Narrow ? 129
+                            : format == kInt5                                  ? 32
+                                                                               : 1 << bits;
     std::vector<uint8_t> codes(kCheckedRows * kCheckedInputs), zeros(codes.size() / length);
     for (size_t at = 0; at < zeros.size(); ++at)
         zeros[at] = is_windowed(format) ? levels / 2 : scrambled(at) % levels;
@@ -27,12 +29,15 @@ std::vector<uint8_t> some_matrix(uint32_t format, const std::vector<float>& floa
             (is_pruned ? zeros[at / length] : scrambled(at) % levels) - is_windowed(format) * levels / 2;
     }
     const float* any = floats.data();
+    std::vector<float> scales(any, any + zeros.size());
+    for (size_t at = 0; format == kInt5 && at < zeros.size(); ++at)  // They hold the zero points.
+        scales[at] = (1024 + 32 * (scrambled(at) % 31) + zeros[at]) / 2048.0f;
     if (is_windowed(format))
         return pack_windowed(
             {reinterpret_cast<const int8_t*>(codes.data()), kCheckedRows, kCheckedInputs, any, any, any});
-    return pack_grouped(
-        {codes.data(), kCheckedRows, kCheckedInputs, kCheckedGroups, bits, zeros.data(), any, any, any},
-        format == kTwoOfFour);
+    return pack_grouped({codes.data(), kCheckedRows, kCheckedInputs, kCheckedGroups, bits, zeros.data(),
+                         scales.data(), any, any},
+                        format == kTwoOfFour);
 }
 
 void require_equal(bool is_equal, const IsaKernels& path, const char* loop) {

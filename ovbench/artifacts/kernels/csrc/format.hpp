@@ -9,7 +9,7 @@ namespace ovbench {
 constexpr size_t kRows = 16;  // Of a block. A line of 64 bytes holds 4 bytes of each.
 constexpr size_t kLine = 64;
 
-// Stored numbers. The first two are version 1, and the others version 2.
+// Stored numbers. The first two are version 1, the last is version 3, and the others are version 2.
 enum Format : uint32_t {
     kWindowedNarrow,
     kWindowedFull,
@@ -17,10 +17,12 @@ enum Format : uint32_t {
     kInt8Narrow,
     kInt8Full,
     kTwoOfFour,
+    kInt5,
     kFormats
 };
 
-constexpr const char* kFormatNames[kFormats] = {"windowed", "windowed", "int4", "int8", "int8", "2:4"};
+constexpr const char* kFormatNames[kFormats] = {"windowed", "windowed", "int4", "int8",
+                                                "int8",     "2:4",      "int5"};
 
 constexpr size_t kWindow = 16;  // Inputs that one step of a windowed matrix can reach.
 constexpr size_t kKept = 4;     // Weights of each row in a step.
@@ -32,13 +34,22 @@ constexpr int kLargestNarrowWeight = 64;
 
 constexpr char kMagic[8] = {'o', 'v', 'b', 's', 'p', 'a', 'r', 's'};
 
-// In version 2, a block is a row of spans. Each has its scales, its zero points and then its chunks.
+// Where a span's zero points are. The last is of version 3.
+enum ZeroPoints : uint8_t {
+    kOneForAll,
+    kByteForEachRow,
+    kInScales,  // Each is the lowest bits of its f16 scale, as many as a code has. They count for both.
+};
+
+// From version 2 on, a block is a row of spans. Each has its scales, its zero points and then its chunks.
 struct Spans {
-    uint16_t inputs;          // They share their scales, of weights and of activations.
-    uint8_t scale_bytes;      // 2 or 4, or 0 where a row has one scale.
-    uint8_t has_zero_points;  // A byte for each row,
-    uint8_t zero_point;       // or else this for all.
+    uint16_t inputs;      // They share their scales, of weights and of activations.
+    uint8_t scale_bytes;  // 2 or 4, or 0 where a row has one scale.
+    uint8_t zero_points;
+    uint8_t zero_point;  // Where it is one for all.
     uint8_t unused[3];
+
+    constexpr size_t zero_point_bytes() const { return zero_points == kByteForEachRow; }
 };
 
 struct Header {
@@ -73,9 +84,10 @@ constexpr bool is_windowed(uint32_t format) {
 }
 
 // int8: 4 inputs a line. int4: 8, the first 4 in the low nibbles. 2:4: two such lines of the kept weights,
-// and one of their positions among 4 inputs, 2 bits each.
+// and one of their positions among 4 inputs, 2 bits each. int5: four lines as for int4, and one whose
+// bit N is the highest of the Nth 4 inputs.
 constexpr size_t chunk_bytes(uint32_t format) {
-    return kLine * (format == kInt4 ? 4 : format == kTwoOfFour ? 3 : 8);
+    return kLine * (format == kInt4 ? 4 : format == kInt5 ? 5 : format == kTwoOfFour ? 3 : 8);
 }
 
 // Where each section starts, in bytes.
@@ -98,7 +110,7 @@ struct Layout {
         blocks = ceil_div(header.rows, kRows);
         spans = ceil_div(header.inputs, span);
         span_bytes = windowed ? sizeof(GroupSums)
-                              : kRows * (header.spans.scale_bytes + header.spans.has_zero_points) +
+                              : kRows * (header.spans.scale_bytes + header.spans.zero_point_bytes()) +
                                     span / kChunk * chunk_bytes(header.format);
         multipliers = section(spans * span * sizeof(float));
         scales = section(blocks * kRows * sizeof(float));

@@ -1,5 +1,5 @@
-// The loops over int4, int8 and 2:4 matrices. Each of these types holds the integer sums of one span, for
-// kTokens tokens and kVectors vectors of rows.
+// The loops over int4, int5, int8 and 2:4 matrices. Each of these types holds the integer sums of one span,
+// for kTokens tokens and kVectors vectors of rows.
 #pragma once
 
 #include "vectors.hpp"
@@ -40,37 +40,50 @@ struct DenseSums {
     OVBENCH_INLINE typename Isa::Ints sum(size_t token, size_t vector) const { return sums[token][vector]; }
 };
 
-template <class Isa>
-struct Int4 {
-    static constexpr int kOffset = 0;
-    static constexpr size_t kChunkBytes = chunk_bytes(kInt4);
+// int4 or int5.
+template <class Isa, Format kFormat>
+struct Nibbles {
+    using Bytes = typename Isa::Bytes;
+    static constexpr int kOffset = 0, kLargest = kFormat == kInt5 ? 31 : 15;
+    static constexpr size_t kChunkBytes = chunk_bytes(kFormat);
+    static constexpr size_t kSteps = kChunk / 4,
+                            kParts = kFormat == kInt5 ? 2 : 1;  // Whose sums fit 16 bits.
 
     template <size_t kTokens, size_t kVectors>
     struct Sums : DenseSums<Isa, kTokens, kVectors, 0> {
         using DenseSums<Isa, kTokens, kVectors, 0>::DenseSums;
 
         OVBENCH_INLINE void add(const Place<Isa>& place, const int8_t* x) {
-            ChunkSums<Isa> own[kTokens][kVectors];
-            OVBENCH_EACH(token, kTokens)
-            OVBENCH_EACH(vector, kVectors) own[token][vector].start(this->sums[token][vector]);
-            OVBENCH_EACH(step, kChunk / 4) {
-                typename Isa::Bytes codes[kVectors];
-                OVBENCH_EACH(vector, kVectors)
-                codes[vector] = Isa::bits(place.line(vector, step / 2), step % 2 * 4, 15);
-                OVBENCH_EACH(token, kTokens) {
-                    const auto inputs = four_inputs<Isa>(x + token * kChunk + 4 * step);
-                    OVBENCH_EACH(vector, kVectors) own[token][vector].add(codes[vector], inputs);
+            OVBENCH_EACH(part, kParts) {
+                ChunkSums<Isa> own[kTokens][kVectors];
+                OVBENCH_EACH(token, kTokens)
+                OVBENCH_EACH(vector, kVectors) own[token][vector].start(this->sums[token][vector]);
+                OVBENCH_EACH(within, kSteps / kParts) {
+                    const size_t step = part * (kSteps / kParts) + within;
+                    Bytes codes[kVectors];
+                    OVBENCH_EACH(vector, kVectors) codes[vector] = codes_of(place, vector, step);
+                    OVBENCH_EACH(token, kTokens) {
+                        const auto inputs = four_inputs<Isa>(x + token * kChunk + 4 * step);
+                        OVBENCH_EACH(vector, kVectors) own[token][vector].add(codes[vector], inputs);
+                    }
                 }
+                OVBENCH_EACH(token, kTokens)
+                OVBENCH_EACH(vector, kVectors) own[token][vector].finish(this->sums[token][vector]);
             }
-            OVBENCH_EACH(token, kTokens)
-            OVBENCH_EACH(vector, kVectors) own[token][vector].finish(this->sums[token][vector]);
         }
     };
+
+    static OVBENCH_INLINE Bytes codes_of(const Place<Isa>& place, size_t vector, size_t step) {
+        const Bytes low = Isa::bits(place.line(vector, step / 2), step % 2 * 4, 15);
+        if constexpr (kFormat == kInt4) return low;
+        const auto high = typename Isa::Shorts(place.line(vector, 4));
+        return low | (Bytes(step < 4 ? high << (4 - step) : high >> (step - 4)) & 16);
+    }
 };
 
 template <class Isa, bool kIsSigned>
 struct Int8 {
-    static constexpr int kOffset = 0;
+    static constexpr int kOffset = 0, kLargest = 255;
     static constexpr size_t kChunkBytes = chunk_bytes(kInt8Full);
 
     template <size_t kTokens, size_t kVectors>
@@ -104,7 +117,7 @@ template <class Isa>
 struct TwoOfFour {
     using Bytes = typename Isa::Bytes;
     using Ints = typename Isa::Ints;
-    static constexpr int kOffset = Isa::kDot == Dot::kSigned ? 0 : 128;
+    static constexpr int kOffset = Isa::kDot == Dot::kSigned ? 0 : 128, kLargest = 15;
     static constexpr size_t kChunkBytes = chunk_bytes(kTwoOfFour);
 
     template <size_t kTokens, size_t kVectors>
@@ -185,10 +198,12 @@ struct Grouped {
             place.offset += kRows * spans.scale_bytes;
             typename Isa::Ints zero_points[kVectors];
             OVBENCH_EACH(vector, kVectors) {
-                zero_points[vector] = spans.has_zero_points ? Isa::from_bytes(place.of(vector, 1))
-                                                            : typename Isa::Ints{} + spans.zero_point;
+                zero_points[vector] =
+                    spans.zero_points == kInScales ? Isa::from_shorts(scales.of(vector, 2)) & Codes::kLargest
+                    : spans.zero_points == kByteForEachRow ? Isa::from_bytes(place.of(vector, 1))
+                                                           : typename Isa::Ints{} + spans.zero_point;
             }
-            place.offset += kRows * spans.has_zero_points;
+            place.offset += kRows * spans.zero_point_bytes();
             typename Codes::template Sums<kTokens, kVectors> sums(zero_points, tokens);
             const int8_t* const last = x + spans.inputs * kTokens;
             do {

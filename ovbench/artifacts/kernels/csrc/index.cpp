@@ -16,8 +16,9 @@ void require(bool holds, const char* problem) {
     }
 }
 
-uint32_t version_of(uint32_t format) {
-    return is_windowed(format) ? 1 : 2;
+uint32_t version_of(const Header& header) {
+    if (is_windowed(header.format)) return 1;
+    return header.format == kInt5 || header.spans.zero_points == kInScales ? 3 : 2;
 }
 
 Header read_header(const uint8_t* packed, size_t size) {
@@ -25,7 +26,7 @@ Header read_header(const uint8_t* packed, size_t size) {
     require(size >= sizeof header, "they are truncated");
     std::memcpy(&header, packed, sizeof header);
     require(std::memcmp(header.magic, kMagic, sizeof kMagic) == 0, "their header is missing");
-    require(header.format < kFormats && header.version == version_of(header.format),
+    require(header.format < kFormats && header.version == version_of(header),
             "they are in another version of the format");
     // These bounds keep the layout's arithmetic from overflowing.
     require(header.rows && header.inputs && header.rows <= size && header.inputs <= size,
@@ -35,7 +36,8 @@ Header read_header(const uint8_t* packed, size_t size) {
     } else {
         const Spans& spans = header.spans;
         require((spans.inputs == 32 || spans.inputs == 64 || spans.inputs == 128) &&
-                    spans.has_zero_points <= 1 &&
+                    (spans.zero_points < kInScales ||
+                     (spans.zero_points == kInScales && spans.scale_bytes == 2)) &&
                     (spans.scale_bytes == 0 || spans.scale_bytes == 2 || spans.scale_bytes == 4) &&
                     header.rows / 4 <= size / header.inputs,
                 "their spans are impossible");
@@ -65,7 +67,7 @@ uint64_t checksum(const uint8_t* packed, size_t size) {
 
 void seal(Header header, std::vector<uint8_t>& packed) {
     std::memcpy(header.magic, kMagic, sizeof kMagic);
-    header.version = version_of(header.format);
+    header.version = version_of(header);
     std::memcpy(packed.data(), &header, sizeof header);
     header.checksum = checksum(packed.data(), packed.size());
     std::memcpy(packed.data(), &header, sizeof header);

@@ -41,6 +41,11 @@ void put_chunk(uint32_t format, const uint8_t* codes, uint8_t zero, uint8_t* lin
     };
     if (format == kInt4) {
         for (size_t input = 0; input < kChunk; ++input) put_nibble(input, codes[input]);
+    } else if (format == kInt5) {
+        for (size_t input = 0; input < kChunk; ++input) {
+            put_nibble(input, codes[input] & 15);
+            lines[4 * kLine + input % 4] |= codes[input] >> 4 << (input / 4);
+        }
     } else if (format == kTwoOfFour) {
         for (size_t index = 0; index < kChunk / 2; index += 2, codes += 4) {
             size_t first = 0, second = 3;
@@ -69,7 +74,9 @@ std::pair<Header, uint8_t> choose_form(const GroupedMatrix& matrix, bool skips_z
             for (size_t at = 0; at < count; ++at)
                 low = std::min(low, values[at]), high = std::max(high, values[at]);
         }
-        header.format = high - low <= 2 * kLargestNarrowWeight ? kInt8Narrow : kInt8Full;
+        header.format = high < 32 && matrix.groups > 1           ? kInt5
+                        : high - low <= 2 * kLargestNarrowWeight ? kInt8Narrow
+                                                                 : kInt8Full;
         lowest = header.format == kInt8Narrow ? low : 0;
     } else if (skips_zeros && is_two_of_four(matrix)) {
         header.format = kTwoOfFour;
@@ -77,12 +84,21 @@ std::pair<Header, uint8_t> choose_form(const GroupedMatrix& matrix, bool skips_z
     const bool is_half = std::none_of(matrix.scales, matrix.scales + groups,
                                       [](float scale) { return as_half(scale) == kNotHalf; });
     const uint8_t first = matrix.zero_points[0];
+    const int mask = header.format == kInt5 ? 31 : 15;
+    const bool is_in_scales =
+        is_half && matrix.groups > 1 && (matrix.bits == 4 || header.format == kInt5) &&
+        std::equal(matrix.scales, matrix.scales + groups, matrix.zero_points,
+                   [&](float scale, uint8_t zero) { return (as_half(scale) & mask) == zero; });
+    const bool is_shared =
+        size_t(std::count(matrix.zero_points, matrix.zero_points + groups, first)) == groups;
     header.spans = {uint16_t(matrix.groups > 1 ? std::gcd(matrix.inputs / matrix.groups, kLongestSpan)
                                                : kSpanOfWholeRows),
                     uint8_t(matrix.groups == 1 ? 0
                             : is_half          ? 2
                                                : 4),
-                    size_t(std::count(matrix.zero_points, matrix.zero_points + groups, first)) != groups,
+                    is_shared      ? kOneForAll
+                    : is_in_scales ? kInScales
+                                   : kByteForEachRow,
                     uint8_t(first - lowest),
                     {}};
     return {header, lowest};
@@ -97,13 +113,13 @@ void put_row(const GroupedMatrix& matrix, size_t row, const Header& header, uint
         const uint16_t half = scale_bytes == 2 ? as_half(matrix.scales[group]) : 0;
         std::memcpy(span + lane * scale_bytes,
                     scale_bytes == 2 ? static_cast<const void*>(&half) : matrix.scales + group, scale_bytes);
-        if (header.spans.has_zero_points) span[kRows * scale_bytes + lane] = zero;
+        if (header.spans.zero_point_bytes()) span[kRows * scale_bytes + lane] = zero;
         uint8_t codes[kLongestSpan];
         const size_t length = std::min(layout.span, matrix.inputs - start);
         for (size_t at = 0; at < length; ++at)
             codes[at] = matrix.codes[row * matrix.inputs + start + at] - lowest;
         std::fill(codes + length, codes + layout.span, zero);
-        uint8_t* lines = span + kRows * (scale_bytes + header.spans.has_zero_points) + 4 * lane;
+        uint8_t* lines = span + kRows * (scale_bytes + header.spans.zero_point_bytes()) + 4 * lane;
         for (size_t at = 0; at < layout.span; at += kChunk, lines += chunk_bytes(header.format))
             put_chunk(header.format, codes + at, zero, lines);
     }
@@ -129,7 +145,7 @@ std::vector<uint8_t> pack_grouped(const GroupedMatrix& matrix, bool skips_zeros)
 
 void unpack_row(const Header& header, const uint8_t* packed, size_t row, float* weights) {
     const Layout layout(header);
-    const size_t lane = row % kRows, lines = kRows * header.spans.has_zero_points;
+    const size_t lane = row % kRows, lines = kRows * header.spans.zero_point_bytes();
     const uint8_t* span = packed + layout.stream + row / kRows * layout.spans * layout.span_bytes;
     const int zero = lines ? span[lane] : header.spans.zero_point;
     const float scale = reinterpret_cast<const float*>(packed + layout.scales)[row];

@@ -30,10 +30,11 @@ constexpr IsaKernels path(const char* name) {
     return {name,
             {WindowedTiles::template kOf<Windowed<Isa, kNarrowIsSigned>>,
              WindowedTiles::template kOf<Windowed<Isa, kFullIsSigned>>,
-             DenseTiles::template kOf<Grouped<Isa, Int4<Isa>>>,
+             DenseTiles::template kOf<Grouped<Isa, Nibbles<Isa, kInt4>>>,
              DenseTiles::template kOf<Grouped<Isa, Int8<Isa, kNarrowIsSigned>>>,
              DenseTiles::template kOf<Grouped<Isa, Int8<Isa, kFullIsSigned>>>,
-             TwoOfFourTiles::template kOf<Grouped<Isa, TwoOfFour<Isa>>>},
+             TwoOfFourTiles::template kOf<Grouped<Isa, TwoOfFour<Isa>>>,
+             DenseTiles::template kOf<Grouped<Isa, Nibbles<Isa, kInt5>>>},
             store,
             gate};
 }

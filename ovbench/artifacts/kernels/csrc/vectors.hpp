@@ -5,7 +5,7 @@
 //   kDot
 //   dot(sums, a, b)        adds the 4 byte products of each lane
 //   table(bytes), lookup(table, positions)   16 bytes in every part of a vector, and a choice among them
-//   from_bytes, from_halves   a lane from each uint8 or f16
+//   from_bytes, from_shorts, from_halves   a lane from each uint8, int16 or f16
 //   times(small, token)    the token's sum, times numbers that fit 16 bits
 //   fused(a, b, c)         a * b + c, rounded once
 // and with Dot::kPairs also pairs(a, b), widened(pairs) and with_sign_of(a, b).
@@ -79,7 +79,8 @@ OVBENCH_INLINE Ints signed_dot(Ints sums, Bytes weights, Bytes x) {
     }
 }
 
-// Sums of one chunk of 4-bit weights. Those fit 16 bits, which saves widening each product.
+// Sums of a chunk of 4-bit weights, or of half a one of 5-bit ones. Those fit 16 bits, which saves widening
+// each product.
 template <class Isa, bool kInShorts = Isa::kDot == Dot::kPairs>
 struct ChunkSums {
     typename Isa::Ints sums;
