@@ -148,7 +148,8 @@ def test_w4a8_beats_nearest_rounding_and_spends_its_bits_where_they_tell(even):
     assert error_of(even, "w4a8") < 0.9 * error_of(even, "nearest")
     assert error_of(even, "w4a8", "packed") == pytest.approx(error_of(even, "w4a8"), rel=0.1)
     layers = [layer for layer in read_manifest(even / "even/w4a8").audit.layers if not layer.is_head]
-    assert "model.layers.1.self_attn.v_proj" in [layer.name for layer in layers if layer.weight_type == "i8"]
+    types = {layer.name.removeprefix("model.layers."): layer.weight_type for layer in layers}
+    assert (types["1.self_attn.o_proj"], types["1.self_attn.q_proj"]) == ("i8", "u4")
     assert {layer.weight_type for layer in layers} == {"u4", "u8", "i8"}
     graphs = GraphSet.open(Variant.open(even / "even/w4a8"), "packed", None, even)
     assert set(graphs.our_kernel.packing.formats) == {"int4", "int5", "int8"}

@@ -59,7 +59,7 @@ def test_scores_stop_when_they_are_clear_and_another_budget_needs_no_work(here, 
     first, rows, said = decide("5%")
     assert (rows["fp32"]["windows"], rows["fp32"]["planned_windows"]) == (4, 16)
     assert re.search(r"1\. Running tiny itself.*\n.*2\. Scoring.*\n.*3\. Timing", said)
-    tokens = np.array(tiny.tokenizer_of(here.checkpoint).encode(here.scoring.read_text()).ids[: 16 * 32])
+    tokens = np.array(tiny.tokenizer_of(here.checkpoint).encode(here.scoring.read_text())[: 16 * 32])
     every_fourth = tokens.reshape(16, 32)[::4]
     assert rows["fp32"]["perplexity"] == pytest.approx(
         tiny.perplexity(here.checkpoint, every_fourth), rel=1e-3
