@@ -13,12 +13,12 @@ START_STEPS = 5e7
 _EXPORT_STEPS, _EXPORT_STEPS_A_LAYER = 3e7, 2e6
 _STEPS_A_READ_WEIGHT, _STEPS_A_WRITTEN_BYTE = 0.015, 0.02
 _PASS_PRODUCTS = 1.15  # For a weight and a token, with attention and the norms.
-_FITTING_PRODUCTS, _FITTING_STEPS_A_WIDTH = 8000, 3500
+_FITTING_PRODUCTS, _FITTING_STEPS_A_WIDTH = 7000, 3500
 _SENSITIVITY_TOKENS = 3 * 512
 _PRUNING_PRODUCTS = 30_000
 _NNCF_STEPS_A_LAYER, _NNCF_PRODUCTS = 5e6, 4000
 _PROBED_WINDOWS = 4 * PROBE_WINDOWS  # A block has four inputs.
-_SEARCHING_PRODUCTS, _ROUNDING_PRODUCTS = 8000, 400  # Of llama.cpp, for a weight.
+_SEARCHING_PRODUCTS, _ROUNDING_PRODUCTS = 6000, 400  # Of llama.cpp, for a weight.
 
 
 def build_seconds(together: Sequence[Recipe], sizes: Sizes) -> float:

@@ -65,7 +65,7 @@ def _foresee(order: Order, question: Question, request: Request, display: PlanDi
             raise InputError(f"The config of {model} does not give its sizes. Leave out --dry-run.")
         return Candidates(order, None, [], {})
     if is_dry_run or sizes.weights >= _SMALLEST_PROBED:
-        display.begin(f"Timing a few blocks of {model}'s shape, for about a minute")
+        display.begin(f"Probing {model}'s shape, ~1 min")
         try:
             rows, created = probe(order.target.source(), order.all_recipes(), request)
         except OvbenchError as error:

@@ -25,7 +25,7 @@ def products_a_second() -> float:
 @functools.cache
 def steps_a_second() -> float:
     """Of a small loop in Python. It stands for work on one CPU, such as importing, exporting and loading."""
-    return _STEPS / _seconds_of(lambda: {str(step): step for step in range(_STEPS)})
+    return _STEPS / _seconds_of(lambda: sum(len(str(step)) for step in range(_STEPS)))
 
 
 @functools.cache
