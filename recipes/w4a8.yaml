@@ -4,7 +4,7 @@ calibration:
   length: 128
 quantize:
   scheme: int4-fitted
-  bits: 4.7
+  bits: 4.695
   five_bits: true
   damping: 0.2
   tuning_epochs: 0

@@ -102,7 +102,7 @@ class Decision(Recommendation):
                 for title in ("tokens/s", "TTFT ms", "TPOT ms", "cost of 1M")
             }
         names = {"variant": columns.short_label}
-        texts = columns.distinct(columns.protocol(row) for row in ranked if row.text)
+        texts = columns.distinct(columns.protocol(row) for row in self.measured if row.text)
         figures = speed | side_by_side.SIZE | side_by_side.quality(ranked, texts)
         return (
             tabulate(heading, ranked, names | side_by_side.STATUS, figures)

@@ -109,8 +109,9 @@ def _sentences(rows: Sequence[Row], models: Sequence[Candidates], question: Ques
             1e6 * (row.estimated_disk_mb or 0) for row in due if row.kernel == "stock" or row in model.staying
         )
     yield (
-        f"Without --dry-run, the decision takes about {format_seconds(sum(plan.values()))} "
-        f"and {format_bytes(disk)} of disk, besides the download."
+        f"To make the decision takes about {format_seconds(sum(plan.values()))}"
+        + f" and {format_bytes(disk)} of disk, besides the download" * bool(disk)
+        + "."
     )
     if disk > (free := free_disk(out := question.request.building.out)):
         yield f"That does not fit the disk: {format_bytes(free)} is free in {out}. Use --out on another one."

@@ -41,6 +41,7 @@ def search_candidates(question: Question, display: PlanDisplay) -> Trials:
             f"{model.left_out[min(model.estimates, key=_size).variant, 'stock']}. --dry-run shows them all.",
             Cause.OUT_OF_MEMORY,
         )
+    display.begin("Looking for stored results")
     command = ("recommend", [order.target.reference for order in question.orders], question.keywords)
     with executing(command, request, reuses_timings=True) as executor:
         executor.joins_models = len(models) > 1

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ovbench.bench.request import Request
-from ovbench.bench.scoring.perplexity import LEAST_WINDOWS
+from ovbench.bench.scoring.stages import LEAST_WINDOWS
 from ovbench.bench.scoring.text_windows import DEFAULT_WINDOWS
 from ovbench.bench.scoring.windows import DEFAULT_WINDOW
 from ovbench.bench.targets.orders import Order
@@ -23,7 +23,7 @@ from ovbench.system.pace import seconds_for
 SCORING, TIMING = "Scoring the candidates", "Timing the candidates by turns"
 _PRODUCTS_A_LOGIT = 700  # For its softmax and divergence.
 _STEPS_A_PACKED_BYTE = 0.05
-_NARROW_BITS, _NARROW_SHARE = 7, 0.7  # Such weights are often near the budget, and need more of the windows.
+_NARROW_BITS = 7.5  # Weights with fewer are often near the budget, and need a second stage.
 _REQUESTS_OF_A_SEARCH = 100
 
 
@@ -62,7 +62,7 @@ def all_steps(models: Sequence[Candidates], question: Question) -> dict[str, flo
         for model in models
         for build in builds(model.to_build)
     }
-    tokens = (request.text.window or DEFAULT_WINDOW) * (request.text.windows or DEFAULT_WINDOWS)
+    tokens = (request.text.window or DEFAULT_WINDOW) * _windows(question, is_narrow=True)
     steps[running_title(question)] = seconds_for(steps=START_STEPS) + (
         pass_seconds(sizes, tokens) if sizes else 0
     )
@@ -77,15 +77,19 @@ def all_steps(models: Sequence[Candidates], question: Question) -> dict[str, flo
 
 def seconds_to_score(row: Row, sizes: Sizes, question: Question) -> float:
     text, lengths = question.request.text, next(iter(question.request.workloads.values())).settings
-    windows: float = text.windows or DEFAULT_WINDOWS
-    if question.scores_in_stages:
-        windows = _NARROW_SHARE * windows if (row.weight_bits or 0) < _NARROW_BITS else LEAST_WINDOWS
+    windows = _windows(question, is_narrow=(row.weight_bits or 0) < _NARROW_BITS)
     a_token = known(row.estimated_ttft_ms) / 1000 / lengths.context[0] / lengths.batch[0]
     a_token *= sizes.token_weights / sizes.active_weights
     a_token += seconds_for(products=sizes.embedding_weights * (1 + _PRODUCTS_A_LOGIT / sizes.width))
     weight_bytes = 1e6 * known(row.estimated_disk_mb)
     packing = seconds_for(steps=_STEPS_A_PACKED_BYTE * weight_bytes) * (row.kernel != "stock")
     return start_seconds(weight_bytes) + packing + windows * (text.window or DEFAULT_WINDOW) * a_token
+
+
+def _windows(question: Question, *, is_narrow: bool) -> int:
+    if question.scores_in_stages:
+        return LEAST_WINDOWS * (1 + is_narrow)
+    return question.request.text.windows or DEFAULT_WINDOWS
 
 
 def _seconds_to_time(rows: Sequence[Row], request: Request) -> float:

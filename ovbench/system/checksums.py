@@ -1,8 +1,9 @@
 """A fast checksum of large files. It tells damage and change, and is no defence against forgery."""
 
-import functools
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from ovbench.system.files import remembered
 
 # Stored checksums depend on this: each is the XXH3 of the XXH3s of pieces this long.
 _PIECE_BYTES = 64 << 20
@@ -10,15 +11,11 @@ _READ_BYTES = 1 << 20
 _THREADS = 4
 
 
+@remembered
 def checksum(path: Path) -> str:
-    """Remembered while the file is unchanged, so that a command reads it once."""
-    status = path.stat()
-    return _checksum(path.resolve(), status.st_size, (status.st_ino, status.st_mtime_ns, status.st_ctime_ns))
-
-
-@functools.lru_cache(maxsize=4096)
-def _checksum(path: Path, size: int, _version: tuple[int, ...]) -> str:
     import xxhash
+
+    size = path.stat().st_size
 
     def of_piece(start: int) -> bytes:
         digest, buffer = xxhash.xxh3_64(), memoryview(bytearray(min(size, _READ_BYTES)))

@@ -8,7 +8,7 @@ import json
 import math
 import os
 import uuid
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from ovbench.system.console import say
 from ovbench.system.errors import InputError
 
 _CHUNK_BYTES = 1 << 16
+
+_LARGE_FILE_BYTES = 2e8
 
 
 def read_lines(path: Path, longest: float = math.inf) -> Iterator[str]:
@@ -119,14 +121,33 @@ def stamp_of(*paths: Path) -> Hashable:
     return tuple((status.st_ino, status.st_size, status.st_mtime_ns) for status in statuses)
 
 
+def remembered(digest: Callable[[Path], str]) -> Callable[[Path], str]:
+    """While the file is unchanged, as any write moves its ctime. For a large file, also by later commands."""
+
+    @functools.lru_cache(maxsize=4096)
+    def of_version(path: Path, size: int, *version: int) -> str:
+        if size < _LARGE_FILE_BYTES:
+            return digest(path)
+        note = cache_folder() / "digests" / hash_json([digest.__name__, size, version])[:24]
+        with contextlib.suppress(OSError):
+            return note.read_text()
+        found = digest(path)
+        with contextlib.suppress(OSError):
+            write_atomically(note, found)
+        return found
+
+    @functools.wraps(digest)
+    def of_path(path: Path) -> str:
+        now = path.stat()
+        return of_version(
+            path.resolve(), now.st_size, now.st_dev, now.st_ino, now.st_mtime_ns, now.st_ctime_ns
+        )
+
+    return of_path
+
+
+@remembered
 def hash_file(path: Path) -> str:
-    """Remembered while the file is unchanged, as a sweep asks for a checkpoint's hash in every case."""
-    status = path.stat()
-    return _hash_file(path.absolute(), (status.st_ino, status.st_size, status.st_ctime_ns))
-
-
-@functools.lru_cache(maxsize=1024)
-def _hash_file(path: Path, _version: tuple[int, ...]) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

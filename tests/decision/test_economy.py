@@ -10,6 +10,7 @@ import pytest
 
 import ovbench
 from ovbench.bench.scoring import reference
+from ovbench.bench.scoring.stages import is_settled, stages_of
 from ovbench.decision.question import ask
 from ovbench.results.fields import Row
 from ovbench.system import plan_display
@@ -57,38 +58,50 @@ def test_scores_stop_when_they_are_clear_and_another_budget_needs_no_work(here, 
         return found, {row["variant"]: row for row in found.rows}, capfd.readouterr().err
 
     first, rows, said = decide("5%")
-    assert (rows["fp32"]["windows"], rows["fp32"]["planned_windows"]) == (4, 16)
+    assert (rows["fp32"]["windows"], rows["fp32"]["planned_windows"]) == (2, 16)
     assert re.search(r"1\. Running tiny itself.*\n.*2\. Scoring.*\n.*3\. Timing", said)
     tokens = np.array(tiny.tokenizer_of(here.checkpoint).encode(here.scoring.read_text())[: 16 * 32])
-    every_fourth = tokens.reshape(16, 32)[::4]
-    assert rows["fp32"]["perplexity"] == pytest.approx(
-        tiny.perplexity(here.checkpoint, every_fourth), rel=1e-3
-    )
+    spread = tokens.reshape(16, 32)[::8]
+    assert rows["fp32"]["perplexity"] == pytest.approx(tiny.perplexity(here.checkpoint, spread), rel=1e-3)
     assert "stored" not in first.provenance
+    text = first.render()
+    for name, row in rows.items():
+        (mark,) = re.findall(rf"(?m)^{name} .*(\[\d\])", text)
+        assert f"Perplexity {mark}: {row['windows']} " in text
 
     second, again, said = decide("90%")
     assert "This takes" not in said and "stored results, and `--force` measures again" in second.provenance
     assert second.provenance.startswith(first.provenance)
     assert [row["tokens_per_s"] for row in again.values()] == [row["tokens_per_s"] for row in rows.values()]
 
-    near, rows, said = decide(f"{abs(rows['w8a8-sparse70']['perplexity_increase']):.3%}", force=True)
-    assert "Timing" in said and "itself" not in said and "stored" not in near.provenance
+    forced, _, said = decide("5%", force=True)
+    assert "Timing" in said and "itself" not in said and "stored" not in forced.provenance
     assert decide("5%", windows=16)[1]["fp32"]["windows"] == 16
 
 
-def test_a_score_goes_on_while_the_budget_is_within_its_interval(here):
-    from ovbench.bench.scoring.perplexity import _is_settled
+def test_a_score_goes_on_while_the_budget_is_within_its_interval():
+    def settles(*excess):
+        scored = {at: {"window_losses": 2 + more, "reference_losses": 2} for at, more in enumerate(excess)}
+        return is_settled(scored, np.full(16, 31), 0.05)
 
-    class windows:
-        counts = np.full(16, 31)
+    assert settles(0.01, 0.02, 0.01, 0.02) and settles(0.2, 0.21, 0.22, 0.2)
+    assert not settles(0.01, 0.06, 0.03, 0.04)
+    assert [[len(stage) for stage in stages_of(count)] for count in (16, 9, 3)] == [[4, 8, 16], [5, 9], [3]]
 
-    def scored(*excess):
-        return {at: {"window_losses": 2 + more, "reference_losses": 2} for at, more in enumerate(excess)}
 
-    assert _is_settled(scored(0.01, 0.02, 0.01, 0.02), windows, 0.05)
-    assert _is_settled(scored(0.2, 0.21, 0.22, 0.2), windows, 0.05)
-    assert not _is_settled(scored(0.01, 0.06, 0.03, 0.04), windows, 0.05)
-    assert not _is_settled(scored(0.01, 0.01, 0.011), windows, 0.05)
+def test_later_stages_give_the_score_of_all_windows_and_run_the_source_only_on_theirs(here, monkeypatch):
+    stored, store = [], reference.Reference.store
+    monkeypatch.setattr(reference, "_QUICK_PRODUCTS", 0)
+    monkeypatch.setattr(
+        reference.Reference,
+        "store",
+        lambda it, *given: stored.append(len(it.missing(given[0]))) or store(it, *given),
+    )
+    monkeypatch.setattr("ovbench.bench.scoring.scoring.is_settled", lambda *_: False)
+    (staged,) = ovbench.recommend("models/tiny/w8a8", kernel="stock", **QUICK).rows
+    assert [count for count in stored if count] == [4, 4, 8] and staged["planned_windows"] is None
+    (whole,) = ovbench.evaluate("models/tiny/w8a8", data="scoring.txt", window=32, force=True)
+    assert all(staged[key] == whole[key] for key in ("perplexity", "kl_divergence", "windows"))
 
 
 def test_the_source_runs_once_for_a_text(here, monkeypatch):

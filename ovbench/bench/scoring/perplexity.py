@@ -2,8 +2,7 @@
 
 import functools
 import itertools
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,51 +12,41 @@ from ovbench.artifacts.llama.tokenizer import GgufTokenizer
 from ovbench.bench.scoring.reference import Reference, ReferenceLogits
 from ovbench.bench.scoring.windows import Windows
 from ovbench.engines.base import Logits, Scored
-from ovbench.results.statistics import mean_interval
 from ovbench.system.console import Progress
 from ovbench.system.errors import OvbenchError
 from ovbench.system.machine import usable_cpus
 
-STAGES = (4, 2, 1)  # Every fourth window, then every second, then all. So each is spread over the text.
-LEAST_WINDOWS = 4  # Of a stage.
 _ROWS_AT_ONCE, _CACHED_LOGITS = 256, 1 << 18
 _SAMPLES = 2
 _SAMPLE_TOKENS = 16  # Of the prompt, and of what is generated.
 
 Sample = tuple[str, str]  # A prompt, and its continuation.
-Measures = dict[str, list[float]]  # For each window, by the field of Quality.
+Means = dict[str, float]  # Of a window, by the field of Quality.
 
 
 def score_windows(
     model: Scored,
     windows: Windows,
+    wanted: Sequence[int],
     reference: Reference | None,
-    limit: float | None,
     with_samples: bool,
     trust_remote_code: bool,
-) -> tuple[Measures, list[int], list[Sample], str]:
-    """Also the windows that were scored, sample generations, and the inference precision that ran.
-
-    With a `limit` of the increase in perplexity, it stops after a stage that is clearly within or past it.
-    """
-    progress = Progress(f"Scoring {model.case.short_name}", len(windows.tokens))
+) -> tuple[dict[int, Means], list[Sample], str]:
+    """Also sample generations, and the inference precision that ran."""
+    progress = Progress(f"Scoring {model.case.short_name}", len(wanted))
     logits_of, precision = model.load_logits()
-    theirs, scored = reference.open() if reference else None, dict[int, dict[str, float]]()
-    for stride in STAGES if theirs and limit is not None else (1,):
-        for index in sorted(set(range(0, len(windows.tokens), stride)) - set(scored)):
-            window = windows.tokens[index, : windows.lengths[index]]
-            logits = logits_of(window[None])[0]
-            if len(logits) != len(window):
-                raise OvbenchError(
-                    "This graph gives only the last token's logits. Score the variant that it came from."
-                )
-            scored[index] = _window_means(windows, index, logits.__getitem__, theirs)
-            progress.advance()
-        if stride > 1 and limit is not None and _is_settled(scored, windows, limit):
-            break
-    measures = {name: [scored[index][name] for index in sorted(scored)] for name in scored[0]}
+    theirs, scored = reference.open() if reference else None, {}
+    for index in wanted:
+        window = windows.tokens[index, : windows.lengths[index]]
+        logits = logits_of(window[None])[0]
+        if len(logits) != len(window):
+            raise OvbenchError(
+                "This graph gives only the last token's logits. Score the variant that it came from."
+            )
+        scored[index] = _window_means(windows, index, logits.__getitem__, theirs)
+        progress.advance()
     samples = _generate(logits_of, windows, _decoder(model.folder, trust_remote_code)) if with_samples else []
-    return measures, sorted(scored), samples, precision
+    return scored, samples, precision
 
 
 def losses_of(reference: Reference) -> list[float]:
@@ -69,18 +58,12 @@ def losses_of(reference: Reference) -> list[float]:
     ]
 
 
-def _is_settled(scored: dict[int, dict[str, float]], windows: Windows, limit: float) -> bool:
-    excess = [means["window_losses"] - means["reference_losses"] for means in scored.values()]
-    bounds = mean_interval(excess, windows.counts[list(scored)].tolist())
-    return len(scored) >= LEAST_WINDOWS and bool(bounds and not bounds[0] <= math.log1p(limit) <= bounds[1])
-
-
 def _window_means(
     windows: Windows,
     index: int,
     logits: Callable[[np.ndarray], np.ndarray],
     reference: ReferenceLogits | None,
-) -> dict[str, float]:
+) -> Means:
     """Over the positions that predict a scored token."""
     positions, totals = np.flatnonzero(windows.scored[index]) - 1, dict[str, float]()
     with ThreadPoolExecutor(usable_cpus()) as pool:

@@ -1,14 +1,14 @@
 """The source model's logits, kept as the head's inputs, which are a hundredth of their size.
 
-They are computed once, a block at a time, so the source never has to fit in memory. They tell much of the
-scored text, so they are kept in the user's cache, and not with the results.
+Each window's are computed once, a block at a time, so the source never has to fit in memory. They tell much
+of the scored text, so they are kept in the user's cache, and not with the results.
 """
 
 import contextlib
 import itertools
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from ovbench.bench.scoring.windows import Windows
+from ovbench.models.sizes import Sizes
 from ovbench.models.source import Source
 from ovbench.system.child import call_in_child, importing
 from ovbench.system.console import Progress
@@ -24,10 +25,12 @@ from ovbench.system.files import cache_folder, folder_lock, hash_json, read_json
 from ovbench.system.machine import require_disk
 from ovbench.system.scratch import scratch_folder
 
-_FORMAT, _RUN_BY = 1, ("ovbench", "transformers")
+_FORMAT, _RUN_BY = 2, ("ovbench", "transformers")
 _KEPT_BYTES = 4e9  # Beyond the newest, which always stays.
 _WINDOWS_AT_ONCE = 32
 _AFTER_HEAD = "after-head.json"
+_OF_HEAD = ("head.npy", "bias.npy", _AFTER_HEAD)
+_QUICK_PRODUCTS = 2e12  # So few take no longer than to start another process.
 
 ReferenceLogits = Callable[[int, np.ndarray], np.ndarray]  # Of a window, at these positions.
 
@@ -37,32 +40,38 @@ class Reference:
     source: Source
     windows: Windows
 
-    @property
-    def is_stored(self) -> bool:
-        return self._folder.exists()
+    def missing(self, wanted: Sequence[int]) -> list[int]:
+        """Those of these windows that are not stored."""
+        stored = {path.name for path in self._folder.glob("*")}
+        return [index for index in wanted if not stored.issuperset((*_OF_HEAD, f"{index}.npy"))]
 
-    def store(self, trust_remote_code: bool) -> None:
-        if not self.is_stored:
-            call_in_child(self._store, trust_remote_code)
+    def store(self, wanted: Sequence[int], trust_remote_code: bool) -> None:
+        sizes = Sizes.of(self.source.config)
+        if self.missing(wanted):
+            is_quick = not sizes or sizes.weights * self.windows.lengths.sum() < _QUICK_PRODUCTS
+            call_in_child(
+                self._store, range(len(self.windows.tokens)) if is_quick else wanted, trust_remote_code
+            )
         with contextlib.suppress(OSError):
             self._folder.touch()  # Those that were used last are kept.
 
     def open(self) -> ReferenceLogits:
-        return _open(self._folder, self.windows)
+        return _open(self._folder)
 
     @property
     def _folder(self) -> Path:
         inputs = [_FORMAT, self.source.content_hash, self.windows.digest, *map(metadata.version, _RUN_BY)]
         return cache_folder() / "references" / hash_json(inputs)[:24]
 
-    def _store(self, trust_remote_code: bool) -> None:
+    def _store(self, wanted: Sequence[int], trust_remote_code: bool) -> None:
         folder = self._folder
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with folder_lock(folder), scratch_folder(folder.parent) as scratch:
-            if not self.is_stored:
-                (draft := scratch / "draft").mkdir()
-                _run_source(self.source, self.windows, draft, trust_remote_code)
-                draft.rename(folder)
+            if missing := self.missing(wanted):
+                _run_source(self.source, self.windows, np.array(missing), scratch, trust_remote_code)
+                folder.mkdir(exist_ok=True)
+                for name in (*_OF_HEAD, *(f"{index}.npy" for index in missing)):
+                    (scratch / name).replace(folder / name)
         with contextlib.suppress(OSError):  # Another process may be doing the same.
             _remove_oldest(folder)
 
@@ -75,14 +84,12 @@ def _remove_oldest(newest: Path) -> None:
             shutil.rmtree(folder)
 
 
-def _open(folder: Path, windows: Windows) -> ReferenceLogits:
-    head, bias, hidden = (
-        np.load(folder / f"{name}.npy", mmap_mode="r") for name in ("head", "bias", "hidden")
-    )
-    starts, after = _starts(windows), read_json_object(folder / _AFTER_HEAD)
+def _open(folder: Path) -> ReferenceLogits:
+    head, bias = (np.load(folder / name, mmap_mode="r") for name in _OF_HEAD[:2])
+    after = read_json_object(folder / _AFTER_HEAD)
 
     def logits(window: int, positions: np.ndarray) -> np.ndarray:
-        found = hidden[starts[window] + positions] @ head.T
+        found = np.load(folder / f"{window}.npy", mmap_mode="r")[positions] @ head.T
         if bias.size:
             found += bias
         if after["scale"] != 1:
@@ -92,12 +99,9 @@ def _open(folder: Path, windows: Windows) -> ReferenceLogits:
     return logits
 
 
-def _starts(windows: Windows) -> np.ndarray:
-    """Of each window among the stored tokens, and then their number."""
-    return np.concatenate([[0], windows.lengths.cumsum()])
-
-
-def _run_source(source: Source, windows: Windows, folder: Path, trust_remote_code: bool) -> None:
+def _run_source(
+    source: Source, windows: Windows, wanted: np.ndarray, folder: Path, trust_remote_code: bool
+) -> None:
     with importing():
         import torch
 
@@ -108,11 +112,12 @@ def _run_source(source: Source, windows: Windows, folder: Path, trust_remote_cod
     model = MetaModel(source, trust_remote_code)
     model.attach(open_weights(model))
     model.move_to(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
-    lengths, starts = windows.lengths, _starts(windows)
-    shape = (int(starts[-1]), model.head.inputs)
-    require_disk(folder, 4 * (model.head.size + shape[0] * shape[1]), "Storing the source's outputs")
-    stored = np.lib.format.open_memmap(folder / "hidden.npy", "w+", np.float32, shape)
-    batches = np.split(np.argsort(lengths), range(_WINDOWS_AT_ONCE, len(lengths), _WINDOWS_AT_ONCE))
+    lengths = windows.lengths
+    values = model.head.size + int(lengths[wanted].sum()) * model.head.inputs
+    require_disk(folder, 4 * values, "Storing the source's outputs")
+    batches = np.split(
+        wanted[lengths[wanted].argsort()], range(_WINDOWS_AT_ONCE, len(wanted), _WINDOWS_AT_ONCE)
+    )
     progress = Progress(f"Running {source.name} itself, to compare with", len(batches) * len(model.blocks))
     for batch in batches:
         tokens = torch.from_numpy(windows.tokens[batch, : lengths[batch].max()])
@@ -123,8 +128,7 @@ def _run_source(source: Source, windows: Windows, folder: Path, trust_remote_cod
             progress.advance()
         outputs = (window for hidden in activations.hidden for window in activations.head_input(hidden))
         for index, output in zip(batch, outputs, strict=True):
-            stored[starts[index] : starts[index + 1]] = output[: lengths[index]].cpu().numpy()
-    stored.flush()
+            np.save(folder / f"{index}.npy", output[: lengths[index]].cpu().numpy())
     with model.filled([model.head]):
         bias = model.head.bias_array()
         np.save(folder / "head.npy", model.head.matrix.cpu().numpy())
@@ -136,7 +140,7 @@ def _run_source(source: Source, windows: Windows, folder: Path, trust_remote_cod
     for scale in (scale for scale in scales if isinstance(scale, int | float)):
         after = {"scale": scale, "cap": getattr(config, "final_logit_softcapping", None)}
         (folder / _AFTER_HEAD).write_text(json.dumps(after))
-        found = _open(folder, windows)(index, np.array([lengths[index] - 1]))
+        found = _open(folder)(index, np.array([lengths[index] - 1]))
         if np.abs(found - expected).max() <= 1e-3 * np.abs(expected).max():
             return
     raise InputError(

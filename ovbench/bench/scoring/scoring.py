@@ -16,9 +16,10 @@ from ovbench.artifacts.llama.gguf_file import gguf_folders, read_record
 from ovbench.artifacts.manifest import TextRecord, read_manifest
 from ovbench.artifacts.variant import variant_folders
 from ovbench.bench.planned import Planned
-from ovbench.bench.scoring.perplexity import losses_of, score_windows
+from ovbench.bench.scoring.perplexity import Means, losses_of, score_windows
 from ovbench.bench.scoring.reference import Reference
 from ovbench.bench.scoring.settings import ChatUse, TaskScoring, TextScoring
+from ovbench.bench.scoring.stages import LEAST_WINDOWS, LEAST_WINDOWS_OF_FLOATS, is_settled, stages_of
 from ovbench.bench.scoring.tasks import check_tasks, run_tasks
 from ovbench.bench.scoring.windows import WindowCutter, Windows
 from ovbench.bench.targets.target import Target, source_of
@@ -129,7 +130,8 @@ class Evaluation:
         if self.text and self.text.reference:
             with contextlib.suppress(OvbenchError):  # A variant is scored also when its source is gone.
                 source = target.source()
-                return not (self._first or Reference(source, known(self.check_text(source)))).is_stored
+                reference = self._first or Reference(source, known(self.check_text(source)))
+                return bool(reference.missing(self._stages(reference.windows)[0]))
         return False
 
     def hold_against_first(self, sources: Sequence[Source]) -> None:
@@ -213,16 +215,9 @@ class Evaluation:
                 None if artifact.source_hash else score.key,
             )  # It may come back.
         is_alike = reference and _predicts_same_tokens(reference, windows, artifact)
-        limit = options.max_perplexity_increase if self.in_stages else None
-        measures, scored, samples, precision = call_in_child(
-            score_windows,
-            model,
-            windows,
-            reference if is_alike else None,
-            limit,
-            self._with_samples,
-            self._trusted,
-        )
+        means, precision = self._run_stages(score, model, reference if is_alike else None)
+        scored = sorted(means)
+        measures = {name: [means[index][name] for index in scored] for name in means[0]}
         further: dict[str, object] = {}
         if len(scored) < len(windows.tokens):
             further["planned_windows"], record.result.key = len(windows.tokens), score.keys[-1]
@@ -234,8 +229,6 @@ class Evaluation:
         loss = statistics.fmean(measures["window_losses"], counts)
         if not (loss < _LARGEST_LOSS and all(map(math.isfinite, itertools.chain(*measures.values())))):
             raise OvbenchError("Its logits are not finite. Rebuild it with a milder recipe.")
-        for prompt, continuation in samples:  # They quote the text, so no result holds them.
-            say(f"{score.case.short_name} continues {prompt!r} with {continuation!r}")
         record.correct(inference_precision=precision)
         record.result.quality = Quality.model_validate(
             {
@@ -253,8 +246,32 @@ class Evaluation:
             }
         )
 
+    def _stages(self, windows: Windows, *, of_floats: bool = False) -> list[range]:
+        stages = stages_of(len(windows.tokens), LEAST_WINDOWS_OF_FLOATS if of_floats else LEAST_WINDOWS)
+        return stages if self.in_stages else stages[-1:]
+
+    def _run_stages(
+        self, score: Score, model: Scored, reference: Reference | None
+    ) -> tuple[dict[int, Means], str]:
+        """Also the inference precision that ran."""
+        means, limit = dict[int, Means](), known(self.text).max_perplexity_increase or 0
+        windows, subject = known(score.windows), score.subject
+        of_floats = (subject.weight_bits or 0) >= 16 and (subject.sparsity or 0) < 0.1
+        for stage in self._stages(windows, of_floats=of_floats)[0 if reference else -1 :]:
+            wanted = [index for index in stage if index not in means]
+            if reference:
+                reference.store(wanted, self._trusted)
+            given = (model, windows, wanted, reference, self._with_samples, self._trusted)
+            found, samples, precision = call_in_child(score_windows, *given)
+            means |= found
+            for prompt, continuation in samples:  # They quote the text, so no result holds them.
+                say(f"{model.case.short_name} continues {prompt!r} with {continuation!r}")
+            if len(means) == len(windows.tokens) or is_settled(means, windows.counts, limit):
+                break
+        return means, precision
+
     def reference_for(self, score: Score) -> Reference | str:
-        """It runs the source, unless its outputs are stored. Or it says why there are none."""
+        """It runs the source for the first stage, unless that is stored. Or it says why there are none."""
         artifact, windows = score.planned.artifact, score.windows
         if not (windows and (content := artifact.source_hash)):
             return "ovbench did not build it, and does not know that."
@@ -264,7 +281,7 @@ class Evaluation:
                 if not self._first and artifact.origin:
                     source = source_of(artifact.origin.source, self._workspace.models)
                 reference = self._first or Reference(known(source), windows)
-                reference.store(self._trusted)
+                reference.store(self._stages(reference.windows)[0], self._trusted)
                 return reference
             except OvbenchError as error:
                 self._failures[key] = str(error)

@@ -43,7 +43,7 @@ class PassMethod(Method):
             self._due, self._started, self._spent = due, time.monotonic(), dict.fromkeys(self._phases, 0.0)
             yield timing.groups
             self._close_round(time.monotonic() - self._started)
-        for phase in filter(self._is_due, self._phases):
+        for phase in filter(self._lacks_a_round, self._phases):
             for trial in timing.trials:
                 trial.record.note(timing.schedule.ran_out(f"round {self._done[phase] + 1} of {phase.name}"))
 
@@ -146,6 +146,12 @@ class PassMethod(Method):
             phase.share < 1 and (done + 1) * self._seconds[phase] > phase.share * timing.allotted
         )
         return done < phase.rounds and not (is_plain or is_past_its_share)
+
+    def _lacks_a_round(self, phase: Phase) -> bool:
+        """Where two rounds give every verdict, a third would only have narrowed the intervals."""
+        verdicts = {verdict(ratio) for _, ratio in self._ratios(phase)}
+        is_answered = self._done[phase] >= 2 and verdicts and not verdicts & {NOT_RESOLVED, None}
+        return self._is_due(phase) and bool(self.timing.schedule.precision or not is_answered)
 
     def _is_in_doubt(self, phase: Phase) -> bool:
         timing, schedule, ratios = (
