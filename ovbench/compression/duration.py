@@ -9,11 +9,11 @@ from ovbench.models.sizes import Sizes
 from ovbench.system.pace import seconds_for
 
 # Steps are those of `pace`: work on one CPU. Work that the CPUs share is counted in products.
-START_STEPS = 5e7
+START_STEPS = 6e7
 _EXPORT_STEPS, _EXPORT_STEPS_A_LAYER = 3e7, 2e6
 _STEPS_A_READ_WEIGHT, _STEPS_A_WRITTEN_BYTE = 0.015, 0.02
 _PASS_PRODUCTS = 1.15  # For a weight and a token, with attention and the norms.
-_FITTING_PRODUCTS, _FITTING_STEPS_A_WIDTH = 7000, 3500
+_FITTING_PRODUCTS, _FITTING_STEPS_A_WIDTH = 4500, 7000
 _SENSITIVITY_TOKENS = 3 * 512
 _PRUNING_PRODUCTS = 30_000
 _NNCF_STEPS_A_LAYER, _NNCF_PRODUCTS = 5e6, 4000

@@ -1,9 +1,11 @@
 """A model's candidates before anything is built: their estimates, and which of them cannot win."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ovbench.artifacts.artifact import Artifact, Gguf, Variants
+from ovbench.artifacts.kernels.build import KernelUnavailable, find_compiler
 from ovbench.bench.plan import plan_timings
 from ovbench.bench.probe.probe import probe
 from ovbench.bench.probe.scaling import Work, unmeasured
@@ -21,7 +23,7 @@ from ovbench.system.errors import InputError, OvbenchError
 from ovbench.system.machine import this_machine
 from ovbench.system.plan_display import PlanDisplay
 
-_SMALLEST_PROBED = 3e8  # Weights. A smaller model is timed as quickly as its probe.
+SMALL_WEIGHTS = 3e8  # A model with fewer is timed as quickly as its probe.
 _CLEARLY_WORSE = 1.3  # Two estimates come from the same turns, so their ratio is better than either.
 
 Key = tuple[str, str]  # A variant or a GGUF type, and its kernel.
@@ -64,7 +66,7 @@ def _foresee(order: Order, question: Question, request: Request, display: PlanDi
         if is_dry_run:
             raise InputError(f"The config of {model} does not give its sizes. Leave out --dry-run.")
         return Candidates(order, None, [], {})
-    if is_dry_run or sizes.weights >= _SMALLEST_PROBED:
+    if is_dry_run or sizes.weights >= SMALL_WEIGHTS:
         display.begin(f"Probing {model}'s shape, ~1 min")
         try:
             rows, created = probe(order.target.source(), order.all_recipes(), request)
@@ -74,7 +76,17 @@ def _foresee(order: Order, question: Question, request: Request, display: PlanDi
             warn(f"No candidate of {model} is left out, as their speeds could not be foreseen. {error}")
         else:
             return Candidates(order, sizes, rows, dict(_ruled_out(rows, question)), created)
-    return Candidates(order, sizes, list(_without_probe(order, config, request)), {})
+    rows = list(_without_probe(order, config, request))
+    return Candidates(order, sizes, rows, _never_won(rows, question))
+
+
+def _never_won(rows: Sequence[Row], question: Question) -> dict[Key, str]:
+    is_own_choice = question.is_usual and not question.keywords.get("kernel")
+    if is_own_choice and question.objective == "decode" and any(row.variant == "w4a8" for row in rows):
+        with contextlib.suppress(KernelUnavailable):
+            find_compiler()
+            return {("w4a8", "stock"): "it has always decoded slower than on ovbench's"}
+    return {}
 
 
 def _without_probe(order: Order, config: dict[str, object], request: Request) -> Iterator[Row]:

@@ -33,7 +33,7 @@ _HALF_FLOATS = {"bfloat16": "bf16", "float16": "fp16"}
 _SINGLE = (
     "context", "new_tokens", "batch", "threads", "sockets", "streams", "kv_dtype", "engine", "workload",
 )  # fmt: skip
-_LEAST_TIMING_SECONDS, _TIMING_SECONDS_A_WEIGHT = 150, 2.5e-7
+_LEAST_TIMING_SECONDS, _TIMING_SECONDS_A_WEIGHT = 100, 2.5e-7
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,13 @@
 """The work of `recommend`: build, score and time the candidates that can win, unless that is stored."""
 
-from collections.abc import Collection, Iterator, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from ovbench.artifacts.artifact import Artifact
+from ovbench.artifacts.graph_set import KERNELS
+from ovbench.artifacts.kernels.build import kernel_library
 from ovbench.bench.executor import Executor, executing
 from ovbench.bench.planned import Planned
 from ovbench.bench.running import scores_of, timings_of
@@ -11,7 +15,7 @@ from ovbench.bench.scoring.scoring import Evaluation, Score
 from ovbench.bench.targets.ggufs import made_files
 from ovbench.bench.targets.orders import Order
 from ovbench.decision import steps
-from ovbench.decision.candidates import Candidates, foresee
+from ovbench.decision.candidates import SMALL_WEIGHTS, Candidates, foresee
 from ovbench.decision.question import UNTOUCHED, Question
 from ovbench.results.fields import Row, known
 from ovbench.results.rows import make_rows
@@ -46,8 +50,7 @@ def search_candidates(question: Question, display: PlanDisplay) -> Trials:
     with executing(command, request, reuses_timings=True) as executor:
         executor.joins_models = len(models) > 1
         search = _Search(question, models, executor, display)
-        search.announce()
-        search.build()
+        search.build(runs_source=search.announce())
         records = search.score()
         timed = search.time()
         records += search.run_tasks(on_tasks, make_rows(records))
@@ -69,20 +72,18 @@ class _Search:
         self._request, self._evaluation = question.request, known(question.evaluation)
         self._artifacts = [list(self._open(model, self._stored_names(model))) for model in models]
 
-    def announce(self) -> None:
-        """Only what is left to do."""
+    def announce(self) -> bool:
+        """Only what is left to do. Returns whether the source must run."""
         question, executor = self._question, self._executor
         will_build = any(steps.builds(model.to_build) for model in self._models)
         unscored = [score for score in self._scores(self._evaluation) if not executor.has_scored(score)]
         if not (will_build or unscored) and executor.has_timed(self._timings()):
-            return
+            return False
         plan = steps.all_steps(self._models, question)
         if not self._evaluation.must_run(question.orders[0].target):
             del plan[steps.running_title(question)]
         for model, artifacts in zip(self._models, self._artifacts, strict=True):
-            scored = {
-                (artifact.name, kernel) for artifact in artifacts for kernel in ("stock", "packed", "sparse")
-            }
+            scored = {(artifact.name, kernel) for artifact in artifacts for kernel in KERNELS}
             scored -= {(score.case.variant, score.case.kernel) for score in unscored}
             for row in model.staying:
                 if row.estimated_ttft_ms and (row.variant, row.kernel) in scored:
@@ -92,23 +93,38 @@ class _Search:
         elif not will_build and executor.has_timed(self._timings()):
             del plan[steps.TIMING]
         self._display.plan(plan)
+        return steps.running_title(question) in plan
 
-    def build(self) -> None:
-        for model, artifacts in zip(self._models, self._artifacts, strict=True):
-            for build in steps.builds(model.to_build):
-                self._display.begin(steps.title_of(build, self._question))
-                artifacts += self._open(model, self._build(build, model))
+    def build(self, *, runs_source: bool) -> None:
+        """Starting up takes one core, and for small models most of the time. So those steps go side by side."""
+        question, models = self._question, self._models
+        work: dict[str, Callable[[], None]] = {
+            steps.title_of(build, question): functools.partial(self._build, build, model, artifacts)
+            for model, artifacts in zip(models, self._artifacts, strict=True)
+            for build in steps.builds(model.to_build)
+        }
+        if runs_source:
+            first = question.orders[0].target
+            work[steps.running_title(question)] = functools.partial(self._evaluation.run_source, first)
+        are_small = all(model.sizes and model.sizes.weights < SMALL_WEIGHTS for model in models)
+        with ThreadPoolExecutor(1) as beside:
+            started = {title: beside.submit(work[title]) for title in list(work)[1:] if are_small}
+            if any(row.kernel != "stock" for model in models for row in model.staying):
+                beside.submit(kernel_library)  # If it fails, its rows say so.
+            try:
+                for title, step in work.items():
+                    self._display.begin(title)
+                    (started[title].result if title in started else step)()
+            except BaseException:
+                beside.shutdown(cancel_futures=True)
+                raise
+        for model, artifacts in zip(models, self._artifacts, strict=True):
             names = [*model.order.target.names, *self._request.building.gguf]
             artifacts.sort(key=lambda artifact: names.index(artifact.name) if artifact.name in names else 0)
 
     def score(self) -> list[Record]:
-        scores = self._scores(self._evaluation)
-        self._display.begin(steps.running_title(self._question))
-        for score in [score for score in scores if not self._executor.has_scored(score)][:1]:
-            if self._request.text.reference:
-                self._evaluation.reference_for(score)
         self._display.begin(steps.SCORING)
-        return self._executor.measure(scores=scores)
+        return self._executor.measure(scores=self._scores(self._evaluation))
 
     def time(self) -> list[Record]:
         """All of them, so that a decision with another budget needs no new turns."""
@@ -131,21 +147,23 @@ class _Search:
         self._display.begin("Running the tasks")
         return self._executor.measure(scores=due) if due else []
 
-    def _build(self, build: Order, model: Candidates) -> set[str]:
+    def _build(self, build: Order, model: Candidates, artifacts: list[Artifact]) -> None:
         """Of the usual candidates, it leaves out those that do not suit the model."""
         building, names = (
             self._request.building,
             {*(named.name for named in build.recipes), *build.gguf_types},
         )
-        if not self._question.is_usual or build.gguf_types:
+        errors: dict[str, str] = {}
+        if self._question.is_usual and build.recipes:
+            errors = build.build_what_suits(building)
+        else:
             build.build(building)
-            return names
-        for name, error in (errors := build.build_what_suits(building)).items():
+        for name, error in errors.items():
             if name in UNTOUCHED:
                 raise InputError(error)
             warn(f"{name} is left out. {error}")
             model.left_out[name, "stock"] = f"it could not be built ({error.partition('. ')[0].rstrip('.')})"
-        return names - set(errors)
+        artifacts += list(self._open(model, names - set(errors)))
 
     def _stored_names(self, model: Candidates) -> set[str]:
         order = model.to_build

@@ -13,7 +13,7 @@ from ovbench.compression.duration import START_STEPS, build_seconds, gguf_second
 from ovbench.compression.recipe.differences import for_model
 from ovbench.compression.settings import Building
 from ovbench.compression.to_gguf.build import takes_imatrix
-from ovbench.decision.candidates import Candidates
+from ovbench.decision.candidates import SMALL_WEIGHTS, Candidates
 from ovbench.decision.question import Question
 from ovbench.models.sizes import Sizes
 from ovbench.results.fields import Row, known
@@ -28,10 +28,8 @@ _REQUESTS_OF_A_SEARCH = 100
 
 
 def builds(order: Order) -> list[Order]:
-    """The recipes that read no text go together, as they share their export."""
-    plain = [named for named in order.recipes if not named.recipe.needs_text]
-    alone = [Order(order.target, [named]) for named in order.recipes if named not in plain]
-    every = [Order(order.target, plain), *alone, Order(order.target, [], order.gguf_types)]
+    """Its recipes go together, as they share their export."""
+    every = [Order(order.target, order.recipes), Order(order.target, [], order.gguf_types)]
     return [part for part in every if part.recipes or part.gguf_types]
 
 
@@ -62,7 +60,7 @@ def all_steps(models: Sequence[Candidates], question: Question) -> dict[str, flo
         for model in models
         for build in builds(model.to_build)
     }
-    tokens = (request.text.window or DEFAULT_WINDOW) * _windows(question, is_narrow=True)
+    tokens = (request.text.window or DEFAULT_WINDOW) * _windows(question, sizes, is_narrow=True)
     steps[running_title(question)] = seconds_for(steps=START_STEPS) + (
         pass_seconds(sizes, tokens) if sizes else 0
     )
@@ -77,7 +75,7 @@ def all_steps(models: Sequence[Candidates], question: Question) -> dict[str, flo
 
 def seconds_to_score(row: Row, sizes: Sizes, question: Question) -> float:
     text, lengths = question.request.text, next(iter(question.request.workloads.values())).settings
-    windows = _windows(question, is_narrow=(row.weight_bits or 0) < _NARROW_BITS)
+    windows = _windows(question, sizes, is_narrow=(row.weight_bits or 0) < _NARROW_BITS)
     a_token = known(row.estimated_ttft_ms) / 1000 / lengths.context[0] / lengths.batch[0]
     a_token *= sizes.token_weights / sizes.active_weights
     a_token += seconds_for(products=sizes.embedding_weights * (1 + _PRODUCTS_A_LOGIT / sizes.width))
@@ -86,8 +84,9 @@ def seconds_to_score(row: Row, sizes: Sizes, question: Question) -> float:
     return start_seconds(weight_bytes) + packing + windows * (text.window or DEFAULT_WINDOW) * a_token
 
 
-def _windows(question: Question, *, is_narrow: bool) -> int:
-    if question.scores_in_stages:
+def _windows(question: Question, sizes: Sizes | None, *, is_narrow: bool) -> int:
+    """A small model loses more in narrow weights, and so comes nearer to the budget."""
+    if question.scores_in_stages and not (is_narrow and sizes and sizes.weights < SMALL_WEIGHTS):
         return LEAST_WINDOWS * (1 + is_narrow)
     return question.request.text.windows or DEFAULT_WINDOWS
 

@@ -132,7 +132,7 @@ def test_what_cannot_win_or_fit_is_neither_built_nor_measured(here, monkeypatch)
         estimate("w4a8", "stock", 15, 4.6),
         estimate("w4a8", "packed", 50, 4.6, memory_mb=1e9),
     ]
-    monkeypatch.setattr("ovbench.decision.candidates._SMALLEST_PROBED", 0)
+    monkeypatch.setattr("ovbench.decision.candidates.SMALL_WEIGHTS", 0)
     monkeypatch.setattr("ovbench.decision.candidates.probe", lambda *_: (rows, "2026-01-01T00:00"))
     decision = ovbench.recommend("models/tiny", windows=2, **QUICK)
     assert {(row["variant"], row["kernel"]) for row in decision.rows} == {

@@ -10,6 +10,7 @@ import numpy as np
 
 from ovbench.artifacts.llama.tokenizer import GgufTokenizer
 from ovbench.bench.scoring.reference import Reference, ReferenceLogits
+from ovbench.bench.scoring.stages import Means, is_settled
 from ovbench.bench.scoring.windows import Windows
 from ovbench.engines.base import Logits, Scored
 from ovbench.system.console import Progress
@@ -21,30 +22,34 @@ _SAMPLES = 2
 _SAMPLE_TOKENS = 16  # Of the prompt, and of what is generated.
 
 Sample = tuple[str, str]  # A prompt, and its continuation.
-Means = dict[str, float]  # Of a window, by the field of Quality.
 
 
 def score_windows(
     model: Scored,
     windows: Windows,
-    wanted: Sequence[int],
+    stages: Sequence[range],
+    scored: dict[int, Means],
+    limit: float,
     reference: Reference | None,
     with_samples: bool,
     trust_remote_code: bool,
 ) -> tuple[dict[int, Means], list[Sample], str]:
-    """Also sample generations, and the inference precision that ran."""
-    progress = Progress(f"Scoring {model.case.short_name}", len(wanted))
+    """Adds to `scored`, until a stage settles it. Also gives samples, and the precision that ran."""
+    progress = Progress(f"Scoring {model.case.short_name}", len(stages[-1]) - len(scored))
     logits_of, precision = model.load_logits()
-    theirs, scored = reference.open() if reference else None, {}
-    for index in wanted:
-        window = windows.tokens[index, : windows.lengths[index]]
-        logits = logits_of(window[None])[0]
-        if len(logits) != len(window):
-            raise OvbenchError(
-                "This graph gives only the last token's logits. Score the variant that it came from."
-            )
-        scored[index] = _window_means(windows, index, logits.__getitem__, theirs)
-        progress.advance()
+    theirs = reference.open() if reference else None
+    for stage in stages:
+        for index in (index for index in stage if index not in scored):
+            window = windows.tokens[index, : windows.lengths[index]]
+            logits = logits_of(window[None])[0]
+            if len(logits) != len(window):
+                raise OvbenchError(
+                    "This graph gives only the last token's logits. Score the variant that it came from."
+                )
+            scored[index] = _window_means(windows, index, logits.__getitem__, theirs)
+            progress.advance()
+        if stage is stages[-1] or is_settled(scored, windows.counts, limit):
+            break
     samples = _generate(logits_of, windows, _decoder(model.folder, trust_remote_code)) if with_samples else []
     return scored, samples, precision
 

@@ -16,10 +16,10 @@ from ovbench.artifacts.llama.gguf_file import gguf_folders, read_record
 from ovbench.artifacts.manifest import TextRecord, read_manifest
 from ovbench.artifacts.variant import variant_folders
 from ovbench.bench.planned import Planned
-from ovbench.bench.scoring.perplexity import Means, losses_of, score_windows
+from ovbench.bench.scoring.perplexity import losses_of, score_windows
 from ovbench.bench.scoring.reference import Reference
 from ovbench.bench.scoring.settings import ChatUse, TaskScoring, TextScoring
-from ovbench.bench.scoring.stages import LEAST_WINDOWS, LEAST_WINDOWS_OF_FLOATS, is_settled, stages_of
+from ovbench.bench.scoring.stages import LEAST_WINDOWS, LEAST_WINDOWS_OF_FLOATS, Means, is_settled, stages_of
 from ovbench.bench.scoring.tasks import check_tasks, run_tasks
 from ovbench.bench.scoring.windows import WindowCutter, Windows
 from ovbench.bench.targets.target import Target, source_of
@@ -127,12 +127,22 @@ class Evaluation:
 
     def must_run(self, target: Target) -> bool:
         """Whether the outputs of its source are needed, and not yet stored."""
+        reference = self._reference_of(target)
+        return bool(reference and reference.missing(self._stages(reference.windows)[0]))
+
+    def run_source(self, target: Target) -> None:
+        """Ahead of the scores. If that fails, they will say so."""
+        if reference := self._reference_of(target):
+            try:
+                reference.store(self._stages(reference.windows)[0], self._trusted)
+            except OvbenchError as error:
+                self._failures[reference.source.content_hash, reference.windows.digest] = str(error)
+
+    def _reference_of(self, target: Target) -> Reference | None:
         if self.text and self.text.reference:
             with contextlib.suppress(OvbenchError):  # A variant is scored also when its source is gone.
-                source = target.source()
-                reference = self._first or Reference(source, known(self.check_text(source)))
-                return bool(reference.missing(self._stages(reference.windows)[0]))
-        return False
+                return self._first or Reference(source := target.source(), known(self.check_text(source)))
+        return None
 
     def hold_against_first(self, sources: Sequence[Source]) -> None:
         """Every variant of these models is then scored on the same text, against the first source."""
@@ -207,7 +217,7 @@ class Evaluation:
         for note in windows.notes:
             record.note(note)
         _note_overlap(artifact, windows, record)
-        reference = self.reference_for(score) if options.reference else None
+        reference = self._reference_for(score) if options.reference else None
         if isinstance(reference, str):
             record.note(f"It was not compared with its source. {reference}")
             reference, record.result.key = (
@@ -257,20 +267,20 @@ class Evaluation:
         means, limit = dict[int, Means](), known(self.text).max_perplexity_increase or 0
         windows, subject = known(score.windows), score.subject
         of_floats = (subject.weight_bits or 0) >= 16 and (subject.sparsity or 0) < 0.1
-        for stage in self._stages(windows, of_floats=of_floats)[0 if reference else -1 :]:
-            wanted = [index for index in stage if index not in means]
+        stages = self._stages(windows, of_floats=of_floats)[0 if reference else -1 :]
+        while True:
             if reference:
-                reference.store(wanted, self._trusted)
-            given = (model, windows, wanted, reference, self._with_samples, self._trusted)
-            found, samples, precision = call_in_child(score_windows, *given)
-            means |= found
+                reference.store(stages[0], self._trusted)
+            # One process goes as far as the source has run.
+            ready = [stage for stage in stages if not (reference and reference.missing(stage))]
+            given = (model, windows, ready, means, limit, reference, self._with_samples, self._trusted)
+            means, samples, precision = call_in_child(score_windows, *given)
             for prompt, continuation in samples:  # They quote the text, so no result holds them.
                 say(f"{model.case.short_name} continues {prompt!r} with {continuation!r}")
-            if len(means) == len(windows.tokens) or is_settled(means, windows.counts, limit):
-                break
-        return means, precision
+            if not (stages := stages[len(ready) :]) or is_settled(means, windows.counts, limit):
+                return means, precision
 
-    def reference_for(self, score: Score) -> Reference | str:
+    def _reference_for(self, score: Score) -> Reference | str:
         """It runs the source for the first stage, unless that is stored. Or it says why there are none."""
         artifact, windows = score.planned.artifact, score.windows
         if not (windows and (content := artifact.source_hash)):

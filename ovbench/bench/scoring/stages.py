@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ovbench.bench.scoring.perplexity import Means
 from ovbench.results.statistics import mean_interval
+
+Means = dict[str, float]  # Of a window, by the field of Quality.
 
 LEAST_WINDOWS = 4  # That may decide.
 LEAST_WINDOWS_OF_FLOATS = 2  # Those hardly differ from the source.

@@ -6,7 +6,7 @@ from ovbench.models.sizes import Sizes
 from ovbench.system.machine import usable_cpus
 from ovbench.system.pace import bytes_a_second, seconds_for
 
-_START_STEPS, _STEPS_A_LOADED_BYTE = 1.5e7, 0.015
+_START_STEPS, _STEPS_A_LOADED_BYTE = 2e7, 0.015
 
 
 def loading_seconds(trial: Trial) -> float:
