@@ -96,7 +96,7 @@ class _Search:
         return steps.running_title(question) in plan
 
     def build(self, *, runs_source: bool) -> None:
-        """Starting up takes one core, and for small models most of the time. So those steps go side by side."""
+        """Starting up takes one core, and most of a small model's time. So its steps go side by side."""
         question, models = self._question, self._models
         work: dict[str, Callable[[], None]] = {
             steps.title_of(build, question): functools.partial(self._build, build, model, artifacts)

@@ -49,6 +49,7 @@ class Sizes:
     width: int
     active_weights: int  # Of the blocks, for one token.
     layers: int
+    expert_weights: int  # Among those of the blocks.
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> "Sizes | None":
@@ -71,7 +72,8 @@ class Sizes:
         )
         ties = config.get("tie_word_embeddings", config.get("model_type") in _TIED)
         table = (first("word_embed_proj_dim") or width) * first("vocab_size")
-        return cls(every, table, bool(ties), layers * cached, width, active, layers)
+        in_experts = layers * network * first(*EXPERT_KEYS)
+        return cls(every, table, bool(ties), layers * cached, width, active, layers, in_experts)
 
     @property
     def weights(self) -> int:

@@ -28,6 +28,9 @@ _Returned = TypeVar("_Returned")
 _starting = threading.Lock()
 # NumPy's threads take turns with those of PyTorch or an engine, so idle ones must soon stop spinning.
 _SHORT_SPIN_POWER, _SHORT_SPIN_COUNT = "12", "5000"
+_HUGE_PAGES = {
+    "THP_MEM_ALLOC_ENABLE": "1"
+}  # Page faults take a quarter of the time of PyTorch's large tensors.
 _LONGEST_SOCKET_FOLDER = 48  # A socket's whole path has at most 103 bytes.
 
 
@@ -39,7 +42,7 @@ def call_in_child(
     ours, theirs = multiprocessing.Pipe()
     with ours, theirs, Connection(os.dup(2)) as stderr, scratch_folder() as scratch:
         threads = {"OPENBLAS_NUM_THREADS": os.getenv("OMP_NUM_THREADS", str(usable_cpus()))}
-        usual = QUIET_LIBRARIES | threads | {"OPENBLAS_THREAD_TIMEOUT": _SHORT_SPIN_POWER}
+        usual = QUIET_LIBRARIES | threads | _HUGE_PAGES | {"OPENBLAS_THREAD_TIMEOUT": _SHORT_SPIN_POWER}
         arguments = (theirs, stderr, usual | dict(os.environ) | {"TMPDIR": str(scratch)})
         process = multiprocessing.get_context("forkserver").Process(target=_serve, args=arguments)
         with _starting, _apart_from_the_caller():

@@ -9,7 +9,7 @@ import numpy as np
 from ovbench.system.bandwidth import measure_bandwidth
 from ovbench.system.machine import usable_cpus
 
-_SECONDS = 0.1  # For each measure.
+_SECONDS = 0.05  # For each measure.
 _MATRIX_SIDE = 768
 _STEPS = 20_000
 

@@ -53,6 +53,17 @@ def test_the_weights_scale_and_the_overhead_does_not(monkeypatch):
     assert found["estimated_memory_mb"] == pytest.approx((5e8 + full.memory(4e10)) / 1e6)
 
 
+def test_experts_and_the_rest_scale_apart():
+    config = resolve_source("qwen3-30b-a3b", synthetic=True)
+    case = Case(model="m", variant="v", engine="genai").with_work(
+        {"workload": "generate", "batch": 1, "context": 64, "new_tokens": 8}
+    )
+    probe, full = Work(probe_source(config).config, case), Work(config.config, case)
+    experts = 2 * 16 * 3 * 2048 * 768  # At half a byte each, where all else takes one.
+    found = scaled(Measured(1, 0.01, probe.sizes.weights - experts // 2, 1e9, experts / 2), probe, full)
+    assert 1e6 * found["estimated_disk_mb"] == pytest.approx(full.sizes.weights - 48 * 64 * 3 * 2048 * 768)
+
+
 @pytest.mark.slow
 def test_a_dry_run_builds_nothing_marks_its_estimates_and_says_what_does_not_fit(tmp_path, monkeypatch):
     monkeypatch.setattr("ovbench.bench.probe.shape._ACTIVE_WEIGHTS", 1e5)

@@ -71,7 +71,7 @@ def test_a_dense_variant_is_never_passed_off_as_sparse(copy):
 @pytest.mark.parametrize(
     ("recipe", "kernel", "formats"),
     [
-        ("w4a8", "packed", {"int4", "int8"}),
+        ("w4a8", "packed", {"int4", "int5", "int8"}),
         ("w4a8-2of4", "sparse", {"2:4", "int8"}),
         ("int8", "packed", {"int8"}),
     ],

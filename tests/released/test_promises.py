@@ -11,6 +11,7 @@ import pytest
 import ovbench
 from ovbench.artifacts.kernels.build import kernel_library
 from ovbench.compression.recipe.loading import load_recipes
+from ovbench.compression.recipe.schema import Recipe
 from ovbench.results.fields import FIELDS
 from ovbench.sweeping.running import open_sweep
 from tests import tiny
@@ -148,5 +149,8 @@ def test_its_serving_script_runs(study):
 
 
 def test_its_recipes_keep_their_settings(study):
+    """The changelog says that w4a8 is another recipe now. A file with its old settings still gives those."""
     recipes = stored("interface.json")["recipes"]
+    if old := recipes.pop("w4a8", None):
+        assert Recipe.model_validate(old).settings() == old
     assert {named.name: named.recipe.settings() for named in load_recipes(list(recipes))} == recipes

@@ -48,20 +48,21 @@ def test_set_adds_no_step_in_recommend(copy, monkeypatch):
 
     def build(_, recipes, *__):
         asked.update({named.name: named.recipe.settings() for named in recipes})
-        if "w8a8-sparse70" in asked:
-            raise Enough
+        raise Enough
 
     asked = {}
     monkeypatch.setattr(orders, "make_variants", build)
     monkeypatch.setattr("ovbench.bench.targets.target.Target.variants", lambda *_: [])
     given = {"set": {"quantize.max_activation_error": 0.1}, "data": copy.scoring, "out": copy.root / "new"}
     with pytest.raises(Enough):
-        ovbench.recommend(copy.checkpoint, context=8, results=copy.root / "results", **given)
+        ovbench.recommend(
+            copy.checkpoint, objective="prefill", context=8, results=copy.root / "results", **given
+        )
     assert asked["fp32"] == {}
     changed = {
         name for name, value in asked.items() if value.get("quantize", {}).get("max_activation_error") == 0.1
     }
-    assert changed == {"w8a8", "w8a8-dynamic", "w8a8-sparse50", "w8a8-sparse70"}
+    assert changed == {"w8a8"} and set(asked) == {"fp32", "int8", "w8a8", "w4a8"}
 
 
 def test_one_recipe_on_two_models_still_takes_a_step_and_two_recipes_do_not(toy):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ovbench.artifacts.artifact import Artifact
+from ovbench.artifacts.artifact import Artifact, Variants
 from ovbench.artifacts.kernels.build import KernelUnavailable, kernel_library
 from ovbench.bench.plan import plan_timings
 from ovbench.bench.probe.scaling import Measured, Work, scaled
@@ -35,6 +35,7 @@ from ovbench.system.machine import usable_cpus
 from ovbench.system.plan_display import quietly
 from ovbench.system.scratch import scratch_folder
 
+_WITH_SCALES = 1.07  # Of 4-bit weights in groups of 64.
 _PROMPTS = 2
 _TOKEN_TURNS, _TOKENS_A_TURN = 8, 4  # After each prompt. The first of a turn finds the process asleep.
 
@@ -143,9 +144,19 @@ def _time(trials: list[Trial], request: Request, holding: contextlib.ExitStack) 
             seconds(loaded, tokens),
             known(loaded.trial.result.subject.weight_bytes),
             1e6 * (loaded.report.get("peak_rss_mb") or 0),
+            _expert_bytes(loaded.trial.setup.job.artifact),
         )
         for loaded in running(company)
     }
+
+
+def _expert_bytes(artifact: Artifact) -> float:
+    layers = artifact.parts[-1].audit.layers if isinstance(artifact, Variants) else []
+    return sum(
+        layer.weight_bytes * (_WITH_SCALES if layer.weight_bytes < layer.parameters else 1)
+        for layer in layers
+        if layer.experts
+    )
 
 
 def _load(trials: list[Trial], request: Request, holding: contextlib.ExitStack) -> list[Loaded]:

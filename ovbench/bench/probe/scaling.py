@@ -76,6 +76,7 @@ class Measured:
     token_seconds: float
     weight_bytes: int
     memory_bytes: float
+    expert_bytes: float = 0  # A probe has fewer experts, and they may have fewer bits than the rest.
 
 
 def scaled(measured: Measured, probe: Work, full: Work) -> Keys:
@@ -87,7 +88,10 @@ def scaled(measured: Measured, probe: Work, full: Work) -> Keys:
     prompt = seconds(measured.prompt_seconds, probe.rest_of_prompt(), prompt_factor, full.rest_of_prompt())
     token_factor = full.sizes.token_weights / probe.sizes.token_weights
     token = seconds(measured.token_seconds, probe.rest_of_token(), token_factor, full.rest_of_token())
-    weight_bytes = measured.weight_bytes * full.sizes.weights / probe.sizes.weights
+    ours, theirs = probe.sizes, full.sizes
+    shared_factor = (theirs.weights - theirs.expert_weights) / (ours.weights - ours.expert_weights)
+    weight_bytes = (measured.weight_bytes - measured.expert_bytes) * shared_factor
+    weight_bytes += measured.expert_bytes * theirs.expert_weights / (ours.expert_weights or 1)
     runtime_bytes = measured.memory_bytes - probe.memory(measured.weight_bytes)
     return _keys(full, prompt, token, weight_bytes, runtime_bytes)
 

@@ -7,6 +7,7 @@ from ovbench.system.machine import usable_cpus
 from ovbench.system.pace import bytes_a_second, seconds_for
 
 _START_STEPS, _STEPS_A_LOADED_BYTE = 2e7, 0.015
+_CACHED_BYTES = 1e7
 
 
 def loading_seconds(trial: Trial) -> float:
@@ -33,7 +34,7 @@ def _weight_bytes(trial: Trial) -> float:
 def pass_seconds(trial: Trial, call: Call) -> float:
     threads, sizes = trial.result.case.threads or 1, Sizes.of(trial.setup.job.artifact.config)
     share = sizes.active_weights / sizes.block_weights if sizes else 1
-    reading = _weight_bytes(trial) / bytes_a_second()
+    reading = _weight_bytes(trial) / bytes_a_second() if _weight_bytes(trial) > _CACHED_BYTES else 0
     computing = seconds_for(products=_weights(trial) * trial.setup.tokens_a_pass(call))
     on_cpus = share * max(reading, computing * max(1, usable_cpus() / threads))
     return on_cpus / (1 if trial.result.case.device == "cpu" else 100)
