@@ -19,6 +19,7 @@ from ovbench.compression.schemes.sensitivity import hidden_distance, logit_dista
 from ovbench.compression.train.recover import recover_block, recover_logits
 from ovbench.models.activations import Activations
 from ovbench.models.meta_model import MetaModel
+from ovbench.models.products import rough_layers
 from ovbench.models.slots import Block, Group, Slot
 from ovbench.system.console import Progress, counted, say
 
@@ -55,18 +56,10 @@ def walk(
                 draft.add(model.embedding, _encode_alone(model, model.embedding, draft.job.recipe))
     for number, block in enumerate(blocks, start=finished + 1):
         with model.filled(block.slots):
-            if dense:
+            if prune or recover:
+                _prune(model, block, rates.get(block), recover, activations, dense)
+            elif dense:
                 dense.advance(block)
-            if prune and model.source.synthetic:
-                for slot, settings in layer_settings(block, rates[block]).items():
-                    prune_at_random(slot, settings)
-            elif prune:
-                prune_block(block, activations, rates[block])
-            if recover and activations and dense:
-                recover_block(block, activations, dense, recover)
-                if block is model.blocks[-1]:
-                    with model.filled([model.head]):
-                        recover_logits(block, activations, dense, recover)
             if fitter and activations:
                 for (slot, encoded), draft in itertools.product(
                     fitter.fit(block, activations, dense).items(), drafts
@@ -88,6 +81,29 @@ def walk(
             _write(model, [(model.head,)], drafts, observed)
     bookmark.remove()
     progress.advance()
+
+
+@rough_layers()
+def _prune(
+    model: MetaModel,
+    block: Block,
+    settings: Prune | None,
+    recover: Recover | None,
+    activations: Activations | None,
+    dense: Activations | None,
+) -> None:
+    if dense:
+        dense.advance(block)
+    if settings and model.source.synthetic:
+        for slot, of_layer in layer_settings(block, settings).items():
+            prune_at_random(slot, of_layer)
+    elif settings:
+        prune_block(block, activations, settings)
+    if recover and activations and dense:
+        recover_block(block, activations, dense, recover)
+        if block is model.blocks[-1]:
+            with model.filled([model.head]):
+                recover_logits(block, activations, dense, recover)
 
 
 def _write_fitted_head(model: MetaModel, encoded: Encoded, drafts: Sequence[Draft]) -> None:

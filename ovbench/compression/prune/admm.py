@@ -10,7 +10,7 @@ import torch
 
 from ovbench.compression.prune.masks import keep_mask, keep_per_row
 from ovbench.compression.recipe.schema import Prune
-from ovbench.models.products import product
+from ovbench.models.products import product, rough_product
 from ovbench.system.errors import OvbenchError
 
 _ITERATIONS = 12
@@ -76,7 +76,7 @@ def prune_matrix(matrix: torch.Tensor, solver: Solver, settings: Prune) -> torch
             dual = estimated * is_removed
             torch.sub(estimated, dual, alpha=2, out=pulled).sub_(exact)
             torch.add(dual, exact, out=estimated).addcmul_(pulled, solver.diagonal)
-        estimate += functools.reduce(product, solver.factors, pull)
+        estimate += functools.reduce(rough_product, solver.factors, pull)
     return estimate.div_(solver.input_norms).masked_fill_(removed, 0)
 
 

@@ -11,7 +11,7 @@ from ovbench.compression.prune.rates import layer_settings
 from ovbench.compression.recipe.schema import Prune
 from ovbench.models.activations import Activations
 from ovbench.models.meta_model import MetaModel
-from ovbench.models.products import product
+from ovbench.models.products import product, rough_product
 from ovbench.models.slots import Block, Group, sum_over_inputs
 from ovbench.system.errors import Cause, InputError
 
@@ -35,7 +35,8 @@ def prune_block(block: Block, activations: Activations | None, settings: Prune) 
                 slot.matrix.masked_fill_(~keep_mask(slot.matrix.abs() * energy.sqrt(), of_layers[slot]), 0)
         return
     tokens = sum(math.prod(hidden.shape[:-1]) for hidden in activations.hidden)
-    hessians = _sum_over_inputs(block, activations, lambda x: product(x.t(), x))
+    multiply = rough_product if settings.method == "admm" else product  # SparseGPT damps too little for it.
+    hessians = _sum_over_inputs(block, activations, lambda x: multiply(x.t(), x))
     for group in block.groups:
         if settings.method == "admm":
             solver = admm.solver_for(hessians.pop(group), settings.damping, tokens)

@@ -10,6 +10,7 @@ from ovbench.compression.recipe.schema import Prune
 from ovbench.compression.train.training import feature_loss
 from ovbench.models.activations import Activations
 from ovbench.models.meta_model import MetaModel
+from ovbench.models.products import rough_layers
 from ovbench.models.slots import Block, Slot
 
 _Part = TypeVar("_Part", Block, Slot)
@@ -47,7 +48,7 @@ def _influences(model: MetaModel, windows: torch.Tensor) -> dict[Block, float]:
     activations, influences = Activations(model, windows[:_INFLUENCE_WINDOWS]), {}
     for block in model.blocks:
         before = torch.cat(activations.hidden)
-        with model.filled(block.slots):
+        with model.filled(block.slots), rough_layers():
             activations.advance(block)
         influences[block] = feature_loss(before, torch.cat(activations.hidden)).item()
     return influences

@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 from ovbench.compression.recipe.schema import Calibration, Distill
 from ovbench.compression.train.training import PROBE_WINDOWS, MaskedAdam, feature_loss, logit_loss, training
 from ovbench.models.meta_model import MetaModel
+from ovbench.models.products import rough_layers
 from ovbench.system.console import format_seconds, say
 
 _MOMENTUM = 0.9
@@ -39,7 +40,7 @@ def distill(
         for step in range(PROBE_WINDOWS):
             _forward(student, window(step))
 
-    with student.filled(student.slots), teacher.filled(teacher.slots):
+    with student.filled(student.slots), teacher.filled(teacher.slots), rough_layers():
         with training(student.block_slots, probe, settings.learning_rate, _MOMENTUM) as optimizer:
             steps = _train(student, teacher, window, optimizer, settings, checkpoint)
         return {slot.name: slot.matrix.cpu() for slot in student.block_slots}, steps
