@@ -26,7 +26,7 @@ void expect(bool holds, const char* what) {
 
 std::vector<const IsaKernels*> paths() {
 #ifdef EMULATED
-    return {&kAvx512Vnni, &kAvxVnni, &kAvx512};
+    return {&amx_path(), &kAvx512Vnni, &kAvxVnni, &kAvx512};
 #else
     return usable_paths();
 #endif
@@ -118,8 +118,7 @@ void check_exact(const Matrix& matrix, size_t tokens, int lowest_input) {
         expect(run(*path, matrix.packed, x, tokens) == expected, path->name);
 }
 
-void check_paths_agree_on_floats(const Matrix& matrix) {
-    const size_t tokens = 7;
+void check_paths_agree_on_floats(const Matrix& matrix, size_t tokens) {
     std::vector<float> x(tokens * matrix.inputs);
     for (size_t at = matrix.inputs; at < x.size(); ++at) x[at] = between(-9999, 9999) / 777.0f;
     x.back() = NAN;
@@ -177,13 +176,16 @@ void check_a_wrong_path_is_named() {
 int main(int arguments, char**) {
     for (uint32_t index = 0; index < kFormats; ++index) {
         const auto format = Format(index);
-        for (size_t tokens = 0; tokens <= kMostTokens + 2; ++tokens)
+        for (size_t tokens = 0; tokens <= 2 * kMostTokens + 2; tokens += tokens < 18 ? 1 : 14)
             check_exact(any_matrix(format, between(1, 70), between(1, 500)), tokens, -127);
         for (const int extreme : {-1, 1}) {
-            if (!is_windowed(format)) check_exact(grouped(format, 16, 2, 256, extreme), 2, 127);
+            if (!is_windowed(format)) check_exact(grouped(format, 16, 2, 256, extreme), 16, 127);
         }
         check_exact(any_matrix(format, 100, 600), 35, -127);
-        check_paths_agree_on_floats(any_matrix(format, 40, 700));
+        for (const size_t span : {32, 64, 128}) {
+            if (!is_windowed(format)) check_exact(grouped(format, 35, 5, span), 20, -127);
+        }
+        for (const size_t tokens : {7, 21}) check_paths_agree_on_floats(any_matrix(format, 40, 700), tokens);
         if (arguments > 1) check_damage(any_matrix(format, 21, 130).packed);
     }
     for (const int weight : {-128, -65, -64, 64, 65, 127})

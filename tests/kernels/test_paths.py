@@ -43,6 +43,7 @@ def test_native_paths_and_damaged_matrices_under_the_sanitizers(tmp_path, quick_
     link_kernel(compiler, platform.machine(), CHECK, tmp_path / "check", ["-pthread"])
     isa = set(this_machine().isa)
     needs = {
+        "amx": {"amx_int8"},
         "avx512-vnni": {"avx512bw", "avx512_vnni"},
         "avx-vnni": {"avx_vnni"},
         "avx512": {"avx512bw"},
@@ -53,7 +54,7 @@ def test_native_paths_and_damaged_matrices_under_the_sanitizers(tmp_path, quick_
     assert checked == [path for path, flags in needs.items() if flags <= isa]
 
 
-def test_avx512_and_vnni_through_simde(tmp_path, monkeypatch, quick_builds):
+def test_amx_avx512_and_vnni_through_simde(tmp_path, monkeypatch, quick_builds):
     if not Path("/usr/include/simde").exists() or platform.machine() != "x86_64":
         pytest.skip("needs libsimde-dev on x86")
     (tmp_path / "immintrin.h").symlink_to(Path(__file__).with_name("emulated_intrinsics.hpp"))
@@ -63,7 +64,7 @@ def test_avx512_and_vnni_through_simde(tmp_path, monkeypatch, quick_builds):
     ]
     monkeypatch.setitem(build.VECTOR_UNITS, "x86_64", [*units, avx2])
     link_kernel(find_compiler(), "x86_64", (*CHECK, "-DEMULATED"), tmp_path / "check", ["-pthread"])
-    assert checked_paths(tmp_path / "check") == ["avx512-vnni", "avx-vnni", "avx512"]
+    assert checked_paths(tmp_path / "check") == ["amx", "avx512-vnni", "avx-vnni", "avx512"]
 
 
 def test_neon_with_and_without_dot_products(tmp_path, quick_builds):

@@ -28,10 +28,11 @@ _PORTABLE_UNITS = (
     "product.cpp",
 )  # fmt: skip
 _AVX2, _DOT_PRODUCT = ("-mavx2", "-mfma", "-mf16c"), "-DOVBENCH_DOT_PRODUCT"
-_AVX_VNNI = "-mavxvnni"  # From GCC 11 and Clang 12.
+_AVX_VNNI, _AMX = "-mavxvnni", "-mamx-int8"  # From GCC 11 and Clang 12.
 # Only these get instruction set flags, so the library runs on any CPU of its architecture.
 VECTOR_UNITS: dict[str, list[tuple[str, ...]]] = {
     "x86_64": [
+        ("isa_amx.cpp", *_AVX2, "-mavx512bw", "-mavx512vnni", "-mamx-tile", _AMX, _DOT_PRODUCT),
         ("isa_avx512.cpp", *_AVX2, "-mavx512bw", "-mavx512vnni", _DOT_PRODUCT),
         ("isa_avx512.cpp", *_AVX2, "-mavx512bw"),
         ("isa_avx2.cpp", *_AVX2, _AVX_VNNI, _DOT_PRODUCT),
@@ -99,8 +100,8 @@ def link_kernel(
     """Compile the kernel together with the unit that calls it."""
     ours: list[Unit] = [*VECTOR_UNITS.get(architecture, []), *((name,) for name in _PORTABLE_UNITS)]
     if any(_AVX_VNNI in unit for unit in ours) and not _takes(compiler, _AVX_VNNI):
-        ours = [unit for unit in ours if _AVX_VNNI not in unit]
-        compiler = [*compiler, "-DOVBENCH_WITHOUT_AVX_VNNI"]
+        ours = [unit for unit in ours if not {_AVX_VNNI, _AMX} & set(unit)]
+        compiler = [*compiler, "-DOVBENCH_OLD_COMPILER"]
     units = [entry, *((str(SOURCES / name), *flags) for name, *flags in ours)]
     objects = [output.with_name(f"{index}.o") for index in range(len(units))]
     commands = [

@@ -22,6 +22,23 @@ struct Place {
     }
 };
 
+// This and the next take the place where a span starts.
+template <class Isa>
+OVBENCH_INLINE typename Isa::Floats scales_of(const Place<Isa>& span, size_t vector, const Spans& spans) {
+    return spans.scale_bytes == 2   ? Isa::from_halves(span.of(vector, 2))
+           : spans.scale_bytes == 4 ? load<typename Isa::Floats>(span.of(vector, 4))
+                                    : typename Isa::Floats{} + 1;
+}
+
+template <class Isa>
+OVBENCH_INLINE typename Isa::Ints zero_points_of(const Place<Isa>& span, size_t vector, const Spans& spans,
+                                                 int largest) {
+    return spans.zero_points == kInScales ? Isa::from_shorts(span.of(vector, 2)) & largest
+           : spans.zero_points == kByteForEachRow
+               ? Isa::from_bytes(span.of(vector, 1) + kRows * spans.scale_bytes)
+               : typename Isa::Ints{} + spans.zero_point;
+}
+
 template <class Isa>
 OVBENCH_INLINE typename Isa::Bytes four_inputs(const int8_t* x) {
     return typename Isa::Bytes(typename Isa::Ints{} + load<int32_t>(x));
@@ -193,17 +210,12 @@ struct Grouped {
         const int8_t* x = tile.values;
         for (const Token *tokens = tile.stats, *end = tokens + tile.spans * kTokens; tokens != end;
              tokens += kTokens) {
-            const Place<Isa> scales = place;
+            const Place<Isa> span = place;
             OVBENCH_EACH(block, kBlocks) prefetch<kAhead>(blocks[block].stream + place.offset, 1);
-            place.offset += kRows * spans.scale_bytes;
             typename Isa::Ints zero_points[kVectors];
-            OVBENCH_EACH(vector, kVectors) {
-                zero_points[vector] =
-                    spans.zero_points == kInScales ? Isa::from_shorts(scales.of(vector, 2)) & Codes::kLargest
-                    : spans.zero_points == kByteForEachRow ? Isa::from_bytes(place.of(vector, 1))
-                                                           : typename Isa::Ints{} + spans.zero_point;
-            }
-            place.offset += kRows * spans.zero_point_bytes();
+            OVBENCH_EACH(vector, kVectors)
+            zero_points[vector] = zero_points_of(span, vector, spans, Codes::kLargest);
+            place.offset += kRows * (spans.scale_bytes + spans.zero_point_bytes());
             typename Codes::template Sums<kTokens, kVectors> sums(zero_points, tokens);
             const int8_t* const last = x + spans.inputs * kTokens;
             do {
@@ -213,9 +225,7 @@ struct Grouped {
                 place.offset += Codes::kChunkBytes;
             } while ((x += kChunk * kTokens) != last);
             OVBENCH_EACH(vector, kVectors) {
-                const Floats scale = spans.scale_bytes == 2   ? Isa::from_halves(scales.of(vector, 2))
-                                     : spans.scale_bytes == 4 ? load<Floats>(scales.of(vector, 4))
-                                                              : Floats{} + 1;
+                const Floats scale = scales_of(span, vector, spans);
                 OVBENCH_EACH(token, kTokens) {
                     Floats& total = totals[vector / kParts][token][vector % kParts];
                     total = Isa::fused(__builtin_convertvector(sums.sum(token, vector), Floats),

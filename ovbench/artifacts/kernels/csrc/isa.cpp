@@ -6,6 +6,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
@@ -18,10 +20,17 @@ std::vector<const IsaKernels*> usable_paths() {
     // Every CPU with AVX2 and FMA has F16C too.
     const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512bw");
-    if (has_avx512 && __builtin_cpu_supports("avx512vnni")) paths.push_back(&kAvx512Vnni);
-#ifndef OVBENCH_WITHOUT_AVX_VNNI
-    unsigned features = 0, other;  // Not every compiler has a name for this one.
+    const bool has_vnni = has_avx512 && __builtin_cpu_supports("avx512vnni");
+#ifndef OVBENCH_OLD_COMPILER
+    unsigned tiles = 0, features = 0, other;  // Not every compiler has names for these.
+    __get_cpuid_count(7, 0, &other, &other, &other, &tiles);
     __get_cpuid_count(7, 1, &features, &other, &other, &other);
+    constexpr int kRequestPermission = 0x1023, kTileData = 18;  // Linux gives AMX only to those that ask.
+    if (has_vnni && tiles >> 25 & 1 && !syscall(SYS_arch_prctl, kRequestPermission, kTileData))
+        paths.push_back(&amx_path());
+#endif
+    if (has_vnni) paths.push_back(&kAvx512Vnni);
+#ifndef OVBENCH_OLD_COMPILER
     if (has_avx2 && features & 16) paths.push_back(&kAvxVnni);
 #endif
     if (has_avx512) paths.push_back(&kAvx512);

@@ -5,7 +5,7 @@
 
 namespace ovbench {
 
-constexpr size_t kMostTokens = 16, kMostBlocks = 4, kMostTilings = 8;
+constexpr size_t kMostTokens = 64, kMostBlocks = 4, kMostTilings = 12;
 
 enum class FloatType { kF32, kBf16 };
 
@@ -31,14 +31,14 @@ struct Block {
 
 struct Tiling {
     size_t tokens, blocks;
+    // With no `inputs`, it makes a token of zeros.
+    void (*quantize)(const void* x, FloatType type, size_t inputs, const float* multipliers, const Tile& tile,
+                     size_t token);
     // `totals` gets blocks by tokens by kRows, still without the rows' scales and biases.
     void (*multiply)(const Block* blocks, const Spans& spans, const Tile& tile, float* totals);
 };
 
 struct Loops {
-    // With no `inputs`, it makes a token of zeros.
-    void (*quantize)(const void* x, FloatType type, size_t inputs, const float* multipliers, const Tile& tile,
-                     size_t token);
     size_t count;
     Tiling tilings[kMostTilings];  // By their tokens, the fewest first.
 };
@@ -53,5 +53,6 @@ struct IsaKernels {
 };
 
 extern const IsaKernels kPlain, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni, kNeon, kNeonDotProduct;
+const IsaKernels& amx_path();  // Only a CPU with AMX may call it.
 
 }  // namespace ovbench

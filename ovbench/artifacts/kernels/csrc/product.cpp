@@ -177,7 +177,7 @@ void project_alike(const IsaKernels& path, const Activations& activations, const
             if (exists && activations.ups)
                 path.gate(reinterpret_cast<float*>(const_cast<uint8_t*>(x)),
                           activations.ups + at / sizeof(float), inputs);
-            loops.quantize(x, activations.type, exists * inputs, multipliers, tile, token);
+            quantized.tiling(index).quantize(x, activations.type, exists * inputs, multipliers, tile, token);
         }
     });
 

@@ -14,14 +14,14 @@ struct By {
     static_assert(kTokens <= kMostTokens && kBlocks <= kMostBlocks);
 
     template <class Loop>
-    static constexpr Tiling kOf{kTokens, kBlocks, Loop::template multiply<kTokens, kBlocks, kAhead>};
+    static constexpr Tiling kOf{kTokens, kBlocks, quantize<Loop::kPiece, Loop::kOffset>,
+                                Loop::template multiply<kTokens, kBlocks, kAhead>};
 };
 
 template <class... Sizes>
 struct Tiles {
     template <class Loop>
-    static constexpr Loops kOf{
-        quantize<Loop::kPiece, Loop::kOffset>, sizeof...(Sizes), {Sizes::template kOf<Loop>...}};
+    static constexpr Loops kOf{sizeof...(Sizes), {Sizes::template kOf<Loop>...}};
 };
 
 template <class Isa, class WindowedTiles, class DenseTiles, class TwoOfFourTiles>
