@@ -1,9 +1,11 @@
 """A model's tokenizer, which gives the ids of its tokenizer.json."""
 
+import functools
 import json
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from ovbench.system.errors import InputError, summarize
 from ovbench.system.files import read_json_object, write_atomically
@@ -15,6 +17,23 @@ PROBE = (
     " naïve café, 東京 and привет 🙂 (yes)... /usr/bin/env \n  DON'T  stop 42x 100 + 2000;\r\n#include <a.h>"
     " x  = 12\n   34 ½ end"
 )
+_Arguments = ParamSpec("_Arguments")
+_Returned = TypeVar("_Returned")
+
+
+def without_torch(
+    tokenizing: Callable[_Arguments, _Returned], trust_remote_code: bool
+) -> Callable[_Arguments, _Returned]:
+    """For a child process. transformers imports PyTorch if it can, which makes its start six times as long.
+
+    A checkpoint's own code may need PyTorch, so then it stays.
+    """
+    return tokenizing if trust_remote_code else functools.partial(_call_without_torch, tokenizing)
+
+
+def _call_without_torch(function: Callable[..., _Returned], *args: object, **kwargs: object) -> _Returned:
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+    return function(*args, **kwargs)
 
 
 def load_tokenizer(folder: Path, trust_remote_code: bool) -> Any:

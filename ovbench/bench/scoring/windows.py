@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -23,10 +23,13 @@ from ovbench.system.model_files import GENERATION_FILE, description_checksums
 from ovbench.text import overlap
 from ovbench.text.chats import answers_in, calibration_hashes, can_chat, load_chats
 from ovbench.text.corpus import CALIBRATION_CHARACTERS, Text, load_text
+from ovbench.text.tokenizer import without_torch
 
 DEFAULT_WINDOW = 512
 LONGEST_USUAL_CHAT = 8192
 _MOST_CHARACTERS_A_TOKEN = 16
+_Arguments = ParamSpec("_Arguments")
+_Cut = TypeVar("_Cut")
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,9 +141,14 @@ class WindowCutter:
         part = load_chats(self._options.data, self._mode, "calibration-chats", 0)
         return part.sha256 if part else None
 
+    def _in_child(
+        self, cut: Callable[_Arguments, _Cut], *args: _Arguments.args, **kwargs: _Arguments.kwargs
+    ) -> _Cut:
+        return call_in_child(without_torch(cut, self._trust_remote_code), *args, **kwargs)
+
     def _of_text(self, folder: Path, vocabulary: int | None, length: int) -> Windows:
         given = (self._text, folder, vocabulary, self._trust_remote_code, length, self._options.windows)
-        return self._of_cut(call_in_child(cut_text, *given))
+        return self._of_cut(self._in_child(cut_text, *given))
 
     def _of_cut(self, cut: CutText) -> Windows:
         notes = ("The chats were scored as plain text, for want of a chat template.",) if self._chats else ()
@@ -155,9 +163,9 @@ class WindowCutter:
         assert first
         with contextlib.suppress(InputError):  # Another tokenizer may not fill as many windows.
             given = (self._text, folder, vocabulary, self._trust_remote_code, length, len(first.tokens))
-            if (cut := call_in_child(cut_text, *given)).passages == first.passages:
+            if (cut := self._in_child(cut_text, *given)).passages == first.passages:
                 return self._of_cut(cut)
-        cut = call_in_child(cut_passages, first.passages, folder, vocabulary, self._trust_remote_code)
+        cut = self._in_child(cut_passages, first.passages, folder, vocabulary, self._trust_remote_code)
         if limit and cut.tokens.shape[1] > limit:
             raise _TooLong(
                 f"{name} makes {cut.tokens.shape[1]:,} tokens of a window, and takes at most {limit:,}. "
@@ -173,7 +181,7 @@ class WindowCutter:
         if not has_template:
             raise InputError(f"{name} cannot be scored on the same chats. Use --chat off for all the models.")
         given = (first.text, folder, vocabulary, self._trust_remote_code, lengths, (len(first.tokens), 0))
-        if missing := len(first.tokens) - len((cut := call_in_child(cut_chats, *given)).tokens):
+        if missing := len(first.tokens) - len((cut := self._in_child(cut_chats, *given)).tokens):
             raise InputError(
                 f"{name} cannot take {missing} of the chats that the first model is scored on. "
                 f"{' '.join(cut.notes)} Remove those, or use --chat off."
@@ -189,7 +197,7 @@ class WindowCutter:
             part = load_chats(self._options.data, self._mode, "held-out-chats", CALIBRATION_CHARACTERS)
         assert part
         enough = (asked, 0) if asked else (DEFAULT_WINDOWS, DEFAULT_WINDOWS * lengths[0])
-        cut = call_in_child(cut_chats, part, folder, vocabulary, self._trust_remote_code, lengths, enough)
+        cut = self._in_child(cut_chats, part, folder, vocabulary, self._trust_remote_code, lengths, enough)
         if (count := len(cut.tokens)) < (asked or 1):
             answers = [turn for chat in part.conversations for turn in chat.turns if turn.is_answer]
             are_calls = answers and all(turn.calls for turn in answers)

@@ -17,7 +17,7 @@ from ovbench.text.chats import Chat, has_template, require_template
 from ovbench.text.conversations import Conversation
 from ovbench.text.corpus import require_in_vocabulary
 from ovbench.text.prompts import Prompts
-from ovbench.text.tokenizer import load_tokenizer
+from ovbench.text.tokenizer import load_tokenizer, without_torch
 
 
 class Requests(NamedTuple):
@@ -37,7 +37,7 @@ def requests_for(
     config = read_json_object(folder / "config.json") if (folder / "config.json").exists() else {}
     settings = (new_tokens, chat != "off" and has_template(folder), context_limit(config), vocabulary)
     if (key := (prompts.label, *settings, *description_checksums(folder).items())) not in _made:
-        _made[key] = call_in_child(_tokenize, folder, trusted, prompts, *settings)
+        _made[key] = call_in_child(without_torch(_tokenize, trusted), folder, trusted, prompts, *settings)
     return _made[key]
 
 
