@@ -30,11 +30,13 @@ def write_checkpoint(card: str, folder: Path) -> None:
     from ovbench.models.source import resolve_source
     from ovbench.models.synthetic import SyntheticWeights
 
+    tokenizer, config = AutoTokenizer.from_pretrained(TOKENIZER), resolve_source(card).config
+    config |= {"vocab_size": max(config["vocab_size"], len(tokenizer))}  # Each token needs its row.
     with torch.device("meta"):
-        model = instantiate(None, resolve_source(card).config, card, False, torch.bfloat16)
+        model = instantiate(None, config, card, False, torch.bfloat16)
     model.tie_weights()
     model.config.save_pretrained(folder)
-    AutoTokenizer.from_pretrained(TOKENIZER).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
     weights, files = SyntheticWeights(), {}
     for name, parameter in model.named_parameters():
         weights.require(name, tuple(parameter.shape))
