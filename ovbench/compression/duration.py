@@ -6,6 +6,7 @@ from ovbench.compression.recipe.schema import Recipe
 from ovbench.compression.schemes.base import PROBE_WINDOWS
 from ovbench.compression.to_gguf.types import FLOAT_TYPES, IMATRIX_LENGTH, IMATRIX_WINDOWS
 from ovbench.models.sizes import Sizes
+from ovbench.system.machine import this_machine
 from ovbench.system.pace import seconds_for
 
 # Steps are those of `pace`: work on one CPU. Work that the CPUs share is counted in products.
@@ -15,7 +16,8 @@ _STEPS_A_READ_WEIGHT, _STEPS_A_WRITTEN_BYTE = 0.015, 0.02
 _PASS_PRODUCTS = 1.15  # For a weight and a token, with attention and the norms.
 _FITTING_PRODUCTS, _FITTING_STEPS_A_WIDTH = 4500, 7000
 _SENSITIVITY_TOKENS = 3 * 512
-_PRUNING_PRODUCTS = 30_000
+_PRUNING_PRODUCTS = 50_000
+_SHARE_WITH_BF16 = 0.7  # Of a pruned build's time, as `rough_product` is faster there.
 _NNCF_STEPS_A_LAYER, _NNCF_PRODUCTS = 5e6, 4000
 _PROBED_WINDOWS = 4 * PROBE_WINDOWS  # A block has four inputs.
 _SEARCHING_PRODUCTS, _ROUNDING_PRODUCTS = 6000, 400  # Of llama.cpp, for a weight.
@@ -57,8 +59,10 @@ def _own_seconds(recipe: Recipe, sizes: Sizes) -> float:
         steps += _NNCF_STEPS_A_LAYER * sizes.layers
     if recipe.prune:
         products += _PRUNING_PRODUCTS * sizes.block_weights
-    distilling = 60 * recipe.distill.minutes if recipe.distill else 0
-    return seconds_for(products=products, steps=steps) + (tokens and pass_seconds(sizes, tokens)) + distilling
+    seconds = seconds_for(products=products, steps=steps) + (tokens and pass_seconds(sizes, tokens))
+    if recipe.prune and "avx512_bf16" in this_machine().isa:
+        seconds *= _SHARE_WITH_BF16
+    return seconds + (60 * recipe.distill.minutes if recipe.distill else 0)
 
 
 def _passes(recipe: Recipe) -> float:

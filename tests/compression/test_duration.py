@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from ovbench.compression import duration
@@ -18,17 +20,26 @@ def recipe_for(config, name, **overrides):
     return for_model(named.recipe, config)
 
 
-def estimate(monkeypatch, config, name, speed=1):
+def estimate(monkeypatch, config, name, speed=1, isa=("avx2",)):
+    monkeypatch.setattr(duration, "this_machine", lambda: SimpleNamespace(isa=isa))
     monkeypatch.setattr(pace, "products_a_second", lambda: speed * 9e10)
     monkeypatch.setattr(pace, "steps_a_second", lambda: speed * 7e6)
     return duration.build_seconds([recipe_for(config, name)], Sizes.of(config))
 
 
-@pytest.mark.parametrize(("config", "name", "seconds"), [(LARGE, "w4a8", 390)])
+@pytest.mark.parametrize(
+    ("config", "name", "seconds"), [(LARGE, "w4a8", 390), (LARGE, "w8a8-sparse50", 2400)]
+)
 def test_an_estimate_is_near_a_measured_build_and_follows_the_machine(monkeypatch, config, name, seconds):
     """The seconds are those of SmolLM2 on two Zen 3 cores, which had this pace."""
     assert estimate(monkeypatch, config, name) == pytest.approx(seconds, rel=0.3)
     assert estimate(monkeypatch, config, name, 2) == pytest.approx(estimate(monkeypatch, config, name) / 2)
+
+
+@pytest.mark.parametrize(("name", "is_quicker"), [("w4a8", False), ("w8a8-sparse50", True)])
+def test_only_pruning_is_quicker_with_bfloat16(monkeypatch, name, is_quicker):
+    with_bf16 = estimate(monkeypatch, LARGE, name, isa=["avx512_bf16"])
+    assert (with_bf16 < estimate(monkeypatch, LARGE, name)) is is_quicker
 
 
 def test_a_large_model_is_pruned_on_fewer_windows_unless_their_number_is_given():
