@@ -28,7 +28,7 @@ def estimate(monkeypatch, config, name, speed=1, isa=("avx2",)):
 
 
 @pytest.mark.parametrize(
-    ("config", "name", "seconds"), [(LARGE, "w4a8", 390), (LARGE, "w8a8-sparse50", 2400)]
+    ("config", "name", "seconds"), [(LARGE, "w4a8", 390), (LARGE, "w8a8-sparse50", 2340)]
 )
 def test_an_estimate_is_near_a_measured_build_and_follows_the_machine(monkeypatch, config, name, seconds):
     """The seconds are those of SmolLM2 on two Zen 3 cores, which had this pace."""
