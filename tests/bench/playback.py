@@ -77,15 +77,17 @@ class Playback(Engine):
 
 
 def run(folder, variants, latency, weight_bytes=None, **keywords):
-    """The rows of `step` for variants that do not exist."""
+    """The rows of `step` for variants that do not exist. One of another model is named as model/variant."""
 
     def subject(_, case, artifact):
         return Subject(path="", fingerprint=case.variant, weight_bytes=weight_bytes)
 
     with registered(latency), mock.patch.object(Playback, "subject", subject):
         request = Request.of({"engine": "playback", "workload": "step", "seconds": 0} | keywords, times=True)
-        timings = timings_of([Variants("model", name, {}) for name in variants], request)
-        return [row.flat() for row in make_rows(Executor(RunFolder(folder), request).measure(timings))]
+        artifacts = [Variants(*["model", *name.split("/")][-2:], {}) for name in variants]
+        executor = Executor(RunFolder(folder), request)
+        executor.joins_models = any("/" in name for name in variants)
+        return [row.flat() for row in make_rows(executor.measure(timings_of(artifacts, request)))]
 
 
 @contextlib.contextmanager

@@ -41,6 +41,12 @@ def test_loaded_cases_alternate_in_changing_order_and_the_drift_cancels(tmp_path
     assert not Playback.loaded
 
 
+def test_progress_tells_apart_the_variants_of_two_models(tmp_path, capfd):
+    play(tmp_path, ["a", "b", "small/b"], seconds=2)
+    progress = capfd.readouterr().err
+    assert "round 1: b 2.00x" in progress and ", small/b 2.00x" in progress
+
+
 def test_decoding_gets_the_time_and_whole_generations(tmp_path, capfd):
     rows, _ = play(tmp_path, workload="step,generate", seconds=2, new_tokens=12)
     assert {row["phase"]: row["rounds"] for row in rows} == {"step": 1, "prefill": 2, "decode": 2}

@@ -173,7 +173,9 @@ class PassMethod(Method):
             for trial in others:
                 has_both = baseline.result.samples(phase.name) and trial.result.samples(phase.name)
                 if has_both and (ratio := paired_ratio(baseline.result, trial.result, phase.name)):
-                    yield trial.result.case.short_name, ratio
+                    case = trial.result.case
+                    of_other_model = f"{case.model}/" * (case.model != baseline.result.case.model)
+                    yield of_other_model + case.short_name, ratio
 
 
 def _is_beyond_doubt(group: Group, phase: str) -> bool:
