@@ -8,11 +8,12 @@ from ovbench.results.speedups import paired_ratio, ratio_keys, speedup_keys
 from ovbench.results.store import Record
 
 
-def joined(rows: Sequence[Row], records: Sequence[Record], first_model: str) -> list[Row]:
+def joined(rows: Sequence[Row], records: Sequence[Record], models: Sequence[str]) -> list[Row]:
     """Each variant is named with its model, and each speed-up is against the first model's baseline.
 
     A model that needs more tokens for the same text has more to do, so its speed-up is that much smaller.
     """
+    first_model, short = models[0], short_names(models)
     results = {record.shown_path: record.result for record in records}
     baseline = next((row for row in rows if row.model == first_model and row.is_baseline), None)
     reference, together = results[known(baseline.result)] if baseline else None, []
@@ -26,13 +27,28 @@ def joined(rows: Sequence[Row], records: Sequence[Record], first_model: str) -> 
                 row = replace(
                     row, **ratio_keys(ratio.times(1 / row.token_ratio), result, reference, paired=True)
                 )
-        against = row.baseline and f"{first_model}/{row.baseline}"
-        together.append(replace(row, variant=f"{row.model}/{row.variant}", baseline=against))
+        against = row.baseline and f"{short[first_model]}/{row.baseline}"
+        together.append(
+            replace(row, variant=f"{short.get(row.model, row.model)}/{row.variant}", baseline=against)
+        )
     return together
 
 
+def short_names(models: Sequence[str]) -> dict[str, str]:
+    """Without the first and last words that all share, as whole names are too long for tables and plots."""
+    names = [model.split("-") for model in models]
+    start = _shared_start([words[:-1] for words in names])
+    end = _shared_start([words[:start:-1] for words in names])
+    return {"-".join(words): "-".join(words[start : len(words) - end]) for words in names}
+
+
+def _shared_start(names: Sequence[Sequence[str]]) -> int:
+    differing = (at for at, words in enumerate(zip(*names, strict=False)) if len(set(words)) > 1)
+    return next(differing, min(map(len, names)))
+
+
 def own_name(row: Row) -> str:
-    return row.variant.removeprefix(f"{row.model}/")
+    return row.variant.rpartition("/")[2]
 
 
 def tokenizer_sentences(rows: Sequence[Row], first_model: str) -> Iterator[str]:

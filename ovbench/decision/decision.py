@@ -136,7 +136,7 @@ def decide(
     )
     add_costs(rows, prices)
     if has_several := len(trials.models) > 1:
-        rows = across.joined(rows, trials.records, first_model)
+        rows = across.joined(rows, trials.records, [model.order.target.model for model in trials.models])
     budget, reference = (
         question.request.text.max_perplexity_increase or 0,
         first_model if has_several else "the source",
@@ -197,8 +197,9 @@ def _left_out(rows: Sequence[Row], trials: Trials) -> Iterator[str]:
         work = "timing" if row.workload else "scoring"
         outcome = "was skipped" if row.status == "skipped" else "failed"
         sentences.append(f"The {work} of {name} {outcome}: {row.reason}")
+    short = across.short_names([model.order.target.model for model in trials.models])
     for model in trials.models:
-        of_model = f"{model.order.target.model}/" * (len(trials.models) > 1)
+        of_model = f"{short[model.order.target.model]}/" * (len(trials.models) > 1)
         for (name, kernel), reason in model.left_out.items():
             has_other = kernel == "stock" and any(
                 row.variant == name for row in model.staying if row.kernel != kernel

@@ -29,10 +29,12 @@ class Recommendation:
 
     @property
     def rows(self) -> list[Keys]:
+        whole = {row.variant: f"{row.model}/{own_name(row)}" for row in self.ranked if "/" in row.variant}
         return [
             row.flat()
             | {
                 "variant": own_name(row),
+                "baseline": whole.get(row.baseline or "", row.baseline),
                 "on_frontier": row in self.on_frontier,
                 "recommended": row is self.winner,
             }

@@ -8,6 +8,7 @@ import torch
 from transformers import AutoTokenizer
 
 import ovbench
+from ovbench.decision.across import short_names
 from tests import chats, tiny
 
 TIMING = {"context": 16, "new_tokens": 4, "rounds": 1, "seconds": 0, "kernel": "stock"}
@@ -20,6 +21,19 @@ def bits(checkpoint, context, scored):
     tokens = torch.tensor([before + after])
     logs = torch.from_numpy(tiny.torch_logits(checkpoint, tokens.numpy()))[0].log_softmax(-1)
     return -logs[range(len(before) - 1, tokens.shape[1] - 1), after].sum().item() / math.log(2), len(after)
+
+
+@pytest.mark.parametrize(
+    ("models", "names"),
+    [
+        ("smollm2-1.7b-instruct smollm2-360m-instruct", "1.7b 360m"),
+        ("llama-7b llama-7b-chat", "7b 7b-chat"),
+        ("a-b a-b-b", "b b-b"),
+        ("llama-7b mpt-7b gpt2", "llama-7b mpt-7b gpt2"),
+    ],
+)
+def test_short_names_keep_what_tells_models_apart(models, names):
+    assert list(short_names(models.split()).values()) == names.split()
 
 
 @pytest.mark.slow
