@@ -155,7 +155,7 @@ def _expert_bytes(artifact: Artifact) -> float:
     return sum(
         layer.weight_bytes * (_WITH_SCALES if layer.weight_bytes < layer.parameters else 1)
         for layer in layers
-        if layer.experts
+        if layer.experts > 1
     )
 
 
