@@ -1,5 +1,6 @@
 """The rows of several models as those of one decision."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -37,14 +38,9 @@ def joined(rows: Sequence[Row], records: Sequence[Record], models: Sequence[str]
 def short_names(models: Sequence[str]) -> dict[str, str]:
     """Without the first and last words that all share, as whole names are too long for tables and plots."""
     names = [model.split("-") for model in models]
-    start = _shared_start([words[:-1] for words in names])
-    end = _shared_start([words[:start:-1] for words in names])
+    start = len(os.path.commonprefix([words[:-1] for words in names]))  # noqa: RUF071
+    end = len(os.path.commonprefix([words[:start:-1] for words in names]))  # noqa: RUF071
     return {"-".join(words): "-".join(words[start : len(words) - end]) for words in names}
-
-
-def _shared_start(names: Sequence[Sequence[str]]) -> int:
-    differing = (at for at, words in enumerate(zip(*names, strict=False)) if len(set(words)) > 1)
-    return next(differing, min(map(len, names)))
 
 
 def own_name(row: Row) -> str:
