@@ -5,6 +5,7 @@ A card, or a model with --synthetic, gets synthetic weights, and then its times 
 
 import argparse
 import time
+from pathlib import Path
 
 import ovbench
 from ovbench.system.scratch import scratch_folder
@@ -19,10 +20,12 @@ def main() -> None:
     parser.add_argument("--gguf", default=[], type=lambda given: given.split(","))
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--synthetic", action="store_true")
+    parser.add_argument("--out", type=Path, help="A new folder, to keep the builds in.")
     options = vars(parser.parse_args())
+    kept = options.pop("out")
     source, model = options.pop("source"), {key: options[key] for key in ("set", "synthetic")}
-    with scratch_folder() as folder:
-        started = time.monotonic()
+    with scratch_folder() as scratch:
+        started, folder = time.monotonic(), kept or scratch
         planned = ovbench.recommend(source, dry_run=True, force=True, out=folder, **options).rows
         print(f"The dry run took {time.monotonic() - started:.0f} s.")
         seconds = {}
@@ -31,7 +34,7 @@ def main() -> None:
             ovbench.compress(source, out=folder, **{kind: name}, **model)
             seconds[name] = time.monotonic() - started
         rows = ovbench.run(
-            source, workload="generate", rounds=1, out=folder, results=folder / "results", **options
+            source, workload="generate", rounds=1, out=folder, results=scratch / "results", **options
         )
     measured = {(row["variant"], row["kernel"]): row for row in rows if row["phase"] == "decode"}
     print("\nEach estimate over its measurement, which stands in brackets:\n")
