@@ -12,7 +12,7 @@ from ovbench.system.pace import seconds_for
 # Steps are those of `pace`: work on one CPU. Work that the CPUs share is counted in products.
 START_STEPS = 6e7
 _EXPORT_STEPS, _EXPORT_STEPS_A_LAYER = 3e7, 2e6
-_STEPS_A_READ_WEIGHT, _STEPS_A_WRITTEN_BYTE = 0.015, 0.02
+_STEPS_A_READ_WEIGHT, _STEPS_A_ROUNDED_WEIGHT, _STEPS_A_WRITTEN_BYTE = 0.015, 0.04, 0.02
 _PASS_PRODUCTS = 1.15  # For a weight and a token, with attention and the norms.
 _FITTING_PRODUCTS, _FITTING_STEPS_A_WIDTH = 4500, 7000
 _SENSITIVITY_TOKENS = 3 * 512
@@ -48,6 +48,7 @@ def pass_seconds(sizes: Sizes, tokens: float) -> float:
 def _own_seconds(recipe: Recipe, sizes: Sizes) -> float:
     scheme, calibration = recipe.scheme, recipe.calibration
     steps, products = _STEPS_A_WRITTEN_BYTE * sizes.variant_bytes(scheme.widths()), 0.0
+    steps += _STEPS_A_ROUNDED_WEIGHT * sizes.weights * bool(scheme.integer_bits)
     tokens = _passes(recipe) * calibration.samples * calibration.length
     if scheme.fits_blocks:
         tokens += _SENSITIVITY_TOKENS

@@ -47,7 +47,7 @@ def render_page(
             (plot, _inline(plot.content, plot.name)) for plot in draw_plots(rows, "svg", transparent=True)
         ],
         tables=[(table, zip(*(column.cells for column in table.columns), strict=True)) for table in tables],
-        circumstances=circumstances,
+        circumstances=list(map(_sentence, circumstances)),
         notes=list(map(_sentence, notes)),
         scripts=[(_title(row), path, _script(path)) for path, row in list(by_script.items())[:_MOST_SCRIPTS]],
         scripts_left_out=max(0, len(by_script) - _MOST_SCRIPTS),

@@ -23,7 +23,7 @@ class _Costs:
     token_attention: float
 
 
-_OPENVINO, _LLAMA_CPP = _Costs(800, 400, 2, 4), _Costs(200, 120, 4, 4)
+_OPENVINO, _LLAMA_CPP = _Costs(4000, 1800, 2, 4), _Costs(2000, 120, 4, 4)
 
 
 @dataclass(frozen=True)
