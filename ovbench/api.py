@@ -6,7 +6,7 @@ Bad input raises `InputError`; a case that fails is a row with its reason.
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ovbench.decision.decision import Decision
     from ovbench.decision.preview import Preview
     from ovbench.results.fields import Row
+    from ovbench.results.store import Record
 
 PathName = str | os.PathLike[str]
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -123,13 +124,15 @@ def recommend(
     }
     prices = selection.read_prices(keywords.get("price"))
     settings = {key: value for key, value in keywords.items() if key != "price"}
+    write_answers = _answers_writer(keywords, list(outputs))
+    decision: Decision | Preview
     with displayed_plan() as display:
         question = ask(references, goal, settings, dry_run=dry_run)
-        decision: Decision | Preview = (
-            preview(foresee(question, display), question)
-            if dry_run
-            else decide(search_candidates(question, display), question, references, keywords, prices)
-        )
+        if dry_run:
+            decision = preview(foresee(question, display), question)
+        else:
+            write_answers((trials := search_candidates(question, display)).records)
+            decision = decide(trials, question, references, keywords, prices)
     for path, name in outputs.items():
         reports.write_text(path, decision.render(name))
     return decision
@@ -252,7 +255,24 @@ def _measure(targets: Paths, keywords: dict[str, Any], *, times: bool) -> list[R
     from ovbench.bench.running import measure
     from ovbench.results.rows import make_rows
 
-    return make_rows(measure(_paths(targets), keywords, times=times))
+    write_answers = _answers_writer(keywords)
+    write_answers(records := measure(_paths(targets), keywords, times=times))
+    return make_rows(records)
+
+
+def _answers_writer(
+    keywords: Mapping[str, Any], others: Sequence[Path] = ()
+) -> Callable[[Sequence[Record]], None]:
+    """It refuses a file that cannot be written, before the work."""
+    if not keywords.get("answers"):
+        return lambda _: None
+    from ovbench.reporting.answers import require_answers_file, write_answers
+    from ovbench.system.errors import InputError
+
+    require_answers_file(path := Path(keywords["answers"]))
+    if path.resolve() in map(Path.resolve, others):
+        raise InputError(f"--answers and --output both name {path}. Give each a file of its own.")
+    return lambda records: write_answers(path, records)
 
 
 def _load_rows(paths: Paths, baseline: str | None) -> list[Row]:

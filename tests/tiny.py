@@ -198,11 +198,15 @@ def scored(folder, kernel="stock", **keys):
     from ovbench.results.schema import Case
 
     case = Case(model="", variant="", engine="openvino", inference_precision="f32", threads=1, **keys)
-    return OpenVinoModel(case, GraphSet.open(Variant.open(folder), kernel, None, folder), False)
+    return OpenVinoModel(case, GraphSet.open(Variant.open(folder), kernel, None, folder))
 
 
 def scored_logits(folder, tokens, **keys):
-    return scored(folder, **keys).load_logits()[0](tokens).copy()
+    return all_logits(scored(folder, **keys).load(), tokens)
+
+
+def all_logits(model, tokens):
+    return np.stack([np.concatenate([piece.copy() for _, piece in model.logits(row)]) for row in tokens])
 
 
 def some_tokens(batch=2, length=20):

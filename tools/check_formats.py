@@ -164,11 +164,8 @@ def kept_logits(folder: Path, tokens: np.ndarray) -> np.ndarray:
     jobs = plan_jobs(source, load_recipes(["keep"]), None, folder / "models")
     build(source, jobs, None, force=True, trust_remote_code=False)
     case = Case(model="", variant="keep", engine="openvino", inference_precision="f32", threads=1)
-    return (
-        OpenVinoModel(case, GraphSet.open(Variant.open(jobs[0].folder), "stock", None, folder), False)
-        .load_logits()[0](tokens)
-        .copy()
-    )
+    model = OpenVinoModel(case, GraphSet.open(Variant.open(jobs[0].folder), "stock", None, folder)).load()
+    return np.stack([np.concatenate([piece.copy() for _, piece in model.logits(row)]) for row in tokens])
 
 
 @torch.no_grad()

@@ -48,17 +48,19 @@ class PagedModel:
         self._blocks = 0
         self.reset()
 
-    def reset(self) -> None:
-        self._cached = np.zeros(1, np.int64)  # The tokens of each sequence.
+    def reset(self, kept: int = 0, room: int = 0) -> None:
+        """A single sequence may keep its first tokens, and ask for room for all of them."""
+        self._cached = np.full(1, kept)  # The tokens of each sequence.
+        self._reserve(-(-room // BLOCK_TOKENS))
 
-    def feed(self, sequences: Sequence[np.ndarray], *, last_only: bool = False) -> np.ndarray:
-        """More tokens of each. Returns a row of logits for each token, which is valid until the next call."""
+    def feed(self, sequences: Sequence[np.ndarray], last: int | None = None) -> np.ndarray:
+        """More tokens of each. Returns the logits of all, or of the `last` of each, until the next call."""
         counts = np.array(list(map(len, sequences)))
         past = np.broadcast_to(self._cached, counts.shape)
         self._cached = past + counts
         blocks, ends = -(-self._cached // BLOCK_TOKENS), counts.cumsum()
         self._reserve(len(sequences) * int(blocks.max()))
-        sampled = ends - 1 if last_only else np.arange(ends[-1])
+        sampled = np.add.outer(ends, np.arange(-last, 0)).ravel() if last else np.arange(ends[-1])
         values = {
             "input_ids": np.concatenate(sequences),
             "position_ids": np.concatenate(list(map(np.arange, past, self._cached))),
@@ -79,7 +81,7 @@ class PagedModel:
     def _reserve(self, blocks: int) -> None:
         if blocks <= self._blocks:
             return
-        blocks = max(blocks, 2 * self._blocks)
+        blocks = max(blocks, self._blocks + self._blocks // 4)
         for port in self._caches:
             cache = ov.Tensor(port.element_type, [blocks, *port.partial_shape[1:].to_shape()])
             values = cache.data.reshape(-1)

@@ -58,8 +58,14 @@ def check_request(
         raise InputError(
             f"{synthetic[0]} has synthetic weights, whose quality means nothing. Score a real checkpoint."
         )
+    calibrates = any(
+        order.gguf_types or any(named.recipe.needs_text for named in order.recipes) for order in orders
+    )
+    if building.calibration_is_implied and not calibrates:  # Then no chat need be held back for it.
+        request = replace(request, building=building.model_copy(update={"calibration": None}))
     evaluation = request.start_evaluation()
-    evaluation.model_folders = {order.target.model_folder for order in orders}
+    if evaluation.cutter:
+        evaluation.cutter.model_folders = {order.target.model_folder for order in orders}
     for target in (order.target for order in orders if order.recipes or order.gguf_types):
         evaluation.check_text(target.source())
     return orders, files, evaluation

@@ -28,7 +28,7 @@ class Executor(contextlib.ExitStack):
     """Until it closes, it holds the artifacts that are entered into it."""
 
     is_timing = False
-    joins_models = False  # Whether the cases of all models take turns together, against the first baseline.
+    joins_all = False  # Whether the cases of all models and caches take turns against the first baseline.
 
     def __init__(self, folder: RunFolder, request: Request, *, reuses_timings: bool = False) -> None:
         """Without `reuses_timings`, it takes over only those that its own run finished before a kill."""
@@ -84,9 +84,7 @@ class Executor(contextlib.ExitStack):
         works: dict[Hashable, list[Planned]] = {}
         for planned in timings:
             case = planned.engine.settled(planned.case)
-            works.setdefault(work_of(case.updated(model="") if self.joins_models else case), []).append(
-                planned
-            )
+            works.setdefault(work_of(case.updated(model="") if self.joins_all else case), []).append(planned)
         return list(works.values())
 
     def _stored_score(self, score: Score) -> Record | None:
@@ -99,7 +97,7 @@ class Executor(contextlib.ExitStack):
             record.save_unfinished("it was not scored")
         elif record.result.run != self.folder.run:
             self._borrowed.append((score, record))
-            if score.apply_limit(record.result):  # A verdict under another limit is a new result.
+            if score.apply_limits(record.result):  # A verdict under another limit is a new result.
                 self.keep_borrowed()
         return record
 
@@ -151,7 +149,7 @@ class Executor(contextlib.ExitStack):
         request, case = self._request, planned.engine.settled(planned.case)
         settings = (planned.engine.settings, request.workloads[str(case.workload)].settings, request.schedule)
         inputs = [part.model_dump(mode="json") for part in (case, subject, *settings)]
-        asked = [request.measures.baseline, planned.pins_threads, list(request.workloads), self.joins_models]
+        asked = [request.measures.baseline, planned.pins_threads, list(request.workloads), self.joins_all]
         return hash_json([inputs, asked, environment_hash(case.device)])[:24]
 
     def _find(self, model: str, key: str) -> list[Record]:
@@ -160,7 +158,7 @@ class Executor(contextlib.ExitStack):
     def _time(self, works: Sequence[Sequence[Trial]]) -> None:
         request, self.is_timing = self._request, True
         methods = {name: workload.method for name, workload in request.workloads.items()}
-        time_trials(works, methods, request.schedule)
+        time_trials(works, methods, request.schedule, as_one=self.joins_all)
         self.is_timing = False
         for found in dict.fromkeys(
             found for work in works for trial in work for found in disturbances(trial.result)

@@ -37,11 +37,11 @@ def plan_scores(artifact: Artifact, request: Request) -> list[Planned]:
         unusual = None if case.kv_dtype in ("f16", "bf16") else case.kv_dtype
         arithmetic = (case.inference_precision, case.quantized_cache)
         caches[arithmetic] = caches.get(arithmetic) or unusual
-    return [
+    return _once_each(
         replace(score, case=score.case.updated(inference_precision=precision, kv_dtype=cache))
         for (precision, _), cache in caches.items()
         for score in scores
-    ]
+    )
 
 
 def _cases(artifact: Artifact, engine: Engine[Any], work: dict[str, Any]) -> Iterator[Case]:

@@ -17,7 +17,8 @@ from ovbench.engines.base import Engine, Workspace
 from ovbench.engines.registry import ENGINES
 from ovbench.results.schema import LLAMA_CPP
 from ovbench.system.errors import InputError, require_keywords
-from ovbench.system.settings import Setting, declared
+from ovbench.system.settings import Setting, declared, flag_name
+from ovbench.text.builtin import BUILTIN
 
 _Pair = tuple[Engine[Any], Workload]
 
@@ -42,6 +43,8 @@ class Request:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any], *, times: bool) -> "Request":
+        if keywords.get("answers") and not keywords.get("data"):
+            keywords = {**keywords, "data": BUILTIN}  # WikiText asks nothing.
         known = [name for name, setting in all_settings().items() if times or setting.flag.scores]
         require_keywords(keywords, [*known, *Building.model_fields])
         measures, building = Measures.take(keywords), Building.take(keywords)
@@ -69,7 +72,7 @@ class Request:
     def scores_text(self) -> bool:
         """For `eval`, tasks replace perplexity, unless that is asked for too."""
         is_asked = self.measures.eval if self.times else self.text.is_described or not self.tasks.tasks
-        return is_asked or self.text.max_perplexity_increase is not None
+        return is_asked or self.text.has_budget or bool(self.text.answers)
 
     @property
     def workspace(self) -> Workspace:
@@ -77,10 +80,9 @@ class Request:
         graphs = measures.results / "graphs"
         return Workspace(building.out, graphs, building.trust_remote_code, measures.time_limit)
 
-    def start_evaluation(self, *, with_text: bool = True) -> Evaluation:
-        text = self.text if self.scores_text and with_text else None
-        chats = ChatUse(self.building.chat, self.building.calibration)
-        return Evaluation(text, chats, self.tasks, self.workspace, with_samples=not self.times)
+    def start_evaluation(self) -> Evaluation:
+        chats = ChatUse(self.building.chat, self.building.calibration) if self.scores_text else None
+        return Evaluation(self.text, chats, self.tasks, self.workspace, with_samples=not self.times)
 
 
 def _pairs(
@@ -126,6 +128,11 @@ def require_use(keywords: Mapping[str, Any], request: Request) -> None:
         raise InputError("llama.cpp runs no --recipe. Give --gguf without --engine, and both are measured.")
     if request.text.is_described and not request.scores_text:
         raise InputError("--data, --window and --windows describe the scoring. Add --eval.")
+    if request.tasks.max_task_drop is not None and not request.tasks.tasks:
+        raise InputError("--max-task-drop is a limit for tasks. Add --tasks, such as retrieval.")
+    for name in ("max_kl", "answers"):
+        if getattr(request.text, name) is not None and not request.text.reference:
+            raise InputError(f"{flag_name(name)} needs the source. Leave out --no-reference.")
     for engine, workload in request.pairs:
         engine.require_settings()
         workload.require_settings(is_only=len(request.workloads) == 1)

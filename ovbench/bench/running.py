@@ -1,6 +1,6 @@
 """The work of `run` and `eval`: build what is missing, measure, save."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -10,7 +10,7 @@ from ovbench.bench.executor import Executor, executing
 from ovbench.bench.plan import plan_scores, plan_timings
 from ovbench.bench.planned import Planned
 from ovbench.bench.request import Request, require_use
-from ovbench.bench.scoring.scoring import Evaluation, Score
+from ovbench.bench.scoring.scoring import Evaluation, Measure, Score
 from ovbench.bench.targets.ggufs import made_files
 from ovbench.bench.targets.target import Target
 from ovbench.results.store import Record
@@ -40,14 +40,23 @@ def timings_of(artifacts: Sequence[Artifact], request: Request) -> list[Planned]
     return timings
 
 
-def scores_of(artifacts: Sequence[Artifact], request: Request, evaluation: Evaluation | None) -> list[Score]:
+def scores_of(
+    artifacts: Sequence[Artifact],
+    request: Request,
+    evaluation: Evaluation | None,
+    measures: Collection[Measure] | None = None,
+) -> list[Score]:
     cases = (
         planned
         for artifact in artifacts
         if not artifact.is_hybrid
         for planned in plan_scores(artifact, request)
     )
-    return [score for planned in cases for score in evaluation.scores_of(planned)] if evaluation else []
+    return (
+        [score for planned in cases for score in evaluation.scores_of(planned, measures)]
+        if evaluation
+        else []
+    )
 
 
 def _artifacts(targets: Sequence[Target], request: Request, holding: ExitStack) -> Iterator[Artifact]:

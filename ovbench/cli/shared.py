@@ -40,7 +40,8 @@ def print_measured(
     details: bool,
 ) -> None:
     """Call `run` or `evaluate` with a command's flags, and print the rows. A failed case exits 1."""
-    from ovbench.decision.quality_gate import not_within_limit
+    from ovbench.bench.scoring.settings import TaskScoring, TextScoring, budget_of
+    from ovbench.decision.quality_gate import not_within_budget
     from ovbench.reporting.formats import renderer
     from ovbench.results.fields import Row
 
@@ -51,11 +52,8 @@ def print_measured(
         sys.stdout.write(render([Row(**keys) for keys in stopped.rows]) if stopped.rows else "")
         raise Exit(130) from None
     sys.stdout.write(render(rows))
-    if flags.get("max_perplexity_increase") and (names := ", ".join(not_within_limit(rows))):
-        say(
-            f"error: {names} cannot be shown to stay within --max-perplexity-increase "
-            f"{flags['max_perplexity_increase']}."
-        )
-        raise Exit(1)
-    if any(row.status == "failed" for row in rows):
+    problems = list(not_within_budget(rows, budget_of(TextScoring.take(flags), TaskScoring.take(flags))))
+    for problem in problems:
+        say(f"error: {problem}")
+    if problems or any(row.status == "failed" for row in rows):
         raise Exit(1)

@@ -74,7 +74,7 @@ class _Builder:
             tokenizer = load_tokenizer(source.checkpoint, trust_remote_code)
             self._tokens = tokenize(text, tokenizer, model.embedding.outputs)
             self._windows = {
-                budget: sample_windows(self._tokens, budget, text.name, tokenizer) for budget in budgets
+                budget: sample_windows(self._tokens, budget, text, tokenizer) for budget in budgets
             }
         self._weights = open_weights(model)
         model.attach(self._weights)
@@ -98,6 +98,11 @@ class _Builder:
         calibration: Calibration | None,
     ) -> None:
         model, windows = self._model, self._windows[calibration] if calibration else None
+        if calibration and windows is not None and self._tokens.size and len(windows) < calibration.samples:
+            _note(
+                drafts,
+                f"The chats fill only {len(windows)} of its {calibration.samples} calibration windows.",
+            )
         students = [
             Student(draft) for draft in drafts if draft.job.recipe.distill and not model.source.synthetic
         ]

@@ -92,9 +92,12 @@ class Building(Settings):
     trust_remote_code: Annotated[
         bool, Flag("", "Run Python code that comes with the model.", scores=True)
     ] = False
+    calibration_is_implied: bool = False  # Then it is for new variants, and others stay as they are.
 
     def names_other_text(self, text_sha256: str) -> bool:
-        return bool(self.calibration and text_sha256 not in calibration_hashes(self.calibration, self.chat))
+        if not self.calibration or (self.calibration_is_implied and not self.force):
+            return False
+        return text_sha256 not in calibration_hashes(self.calibration, self.chat)
 
     @property
     def source_overrides(self) -> SourceOverrides:

@@ -11,6 +11,7 @@ from ovbench.models.meta_model import MetaModel
 from ovbench.system.errors import InputError
 from ovbench.text.chat_tokens import ChatFormat
 from ovbench.text.conversations import Conversation
+from ovbench.text.corpus import Text
 from ovbench.text.messages import Turn
 from ovbench.text.tokenizer import adds_bos
 
@@ -18,19 +19,17 @@ _WINDOW_TOKENS = 32
 _CHAT_OPENINGS = 4  # One window in so many begins with the first token of a chat.
 
 
-def sample_windows(
-    tokens: np.ndarray, calibration: Calibration, text_name: str, tokenizer: Any
-) -> torch.Tensor:
+def sample_windows(tokens: np.ndarray, calibration: Calibration, text: Text, tokenizer: Any) -> torch.Tensor:
     """Windows that do not overlap, drawn from the whole text. They begin as the model's prompts will."""
     available = len(tokens) // calibration.length
-    if available < calibration.samples:
+    if available < (1 if text.conversations else calibration.samples):  # Users often have few chats.
         smaller = (
             f"calibration.samples={available}"
             if available
             else "calibration.length and calibration.samples lower"
         )
         raise InputError(
-            f"Too little calibration text: {text_name} has {len(tokens):,} tokens, and the recipe takes "
+            f"Too little calibration text: {text.name} has {len(tokens):,} tokens, and the recipe takes "
             f"{calibration.samples} x {calibration.length}. Give more text, or --set {smaller}."
         )
     windows = tokens[: available * calibration.length].reshape(available, -1)

@@ -42,6 +42,7 @@ def compare(
     Library versions and weights may differ: that is what a gate is for.
     """
     limits = with_defaults(slower, perplexity)
+    old, new = ([result for result in side if not result.answers] for side in (old, new))
     old, new = _with_models_apart(old), _without_superseded(_with_models_apart(new))
     before = _latest([result for result in old if result.status == "ok"])
     after = _latest([result for result in new if result.status == "ok"])

@@ -12,18 +12,18 @@ from typing import Any
 from ovbench.artifacts.export_folder import require_export_place, usual_export_folder
 from ovbench.bench.request import all_settings
 from ovbench.decision import across
+from ovbench.decision.objectives import OBJECTIVES
 from ovbench.decision.question import Question
 from ovbench.decision.recommendation import Recommendation, at_baselines_pace, recommend
 from ovbench.decision.search import Trials
 from ovbench.reporting import columns, markdown, side_by_side
 from ovbench.reporting.columns import Cell, Section, tabulate
 from ovbench.reporting.footnotes import circumstances, footnotes, pressing_notes
-from ovbench.reporting.layout import describe, sections
+from ovbench.reporting.layout import describe, quality_details, sections
 from ovbench.reporting.selection import add_costs
 from ovbench.reporting.serving import SERVING, capacity_range, is_at_capacity
 from ovbench.results.fields import Row
-from ovbench.results.rows import make_rows
-from ovbench.results.schema import LLAMA_CPP
+from ovbench.results.schema import LLAMA_CPP, quantized
 from ovbench.system.console import format_time, printable
 from ovbench.system.errors import InputError
 from ovbench.system.files import shown_path
@@ -62,7 +62,14 @@ class Decision(Recommendation):
 
             rows = _as_one_model(self.measured)
             details = [section for section in sections(rows, details=True) if section.is_detail]
-            return render_page(rows, self.sentences, [table, *details], footnotes(rows), facts, commands)
+            return render_page(
+                rows,
+                self.sentences,
+                [table, *quality_details(self.ranked), *details],
+                footnotes(rows),
+                facts,
+                commands,
+            )
         if name == "markdown":
             shown = Section("", [column.first(_MOST_LINES) for column in table.columns])
             return markdown.document(
@@ -101,7 +108,11 @@ class Decision(Recommendation):
                 title: _unless_untimed(SERVING[title])
                 for title in ("tokens/s", "TTFT ms", "TPOT ms", "cost of 1M")
             }
-        names = {"variant": columns.short_label}
+        names = {
+            "variant": _name
+            if len({row.kv_dtype for row in timed if row.engine != LLAMA_CPP}) > 1
+            else columns.short_label
+        }
         texts = columns.distinct(columns.protocol(row) for row in self.measured if row.text)
         figures = speed | side_by_side.SIZE | side_by_side.quality(ranked, texts)
         return (
@@ -117,6 +128,10 @@ def _as_one_model(rows: Sequence[Row]) -> list[Row]:
     return [replace(row, model=models) for row in rows]
 
 
+def _name(row: Row) -> str:
+    return columns.short_label(row) + f", KV {row.kv_dtype}" * bool(quantized(row.kv_dtype))
+
+
 def _unless_untimed(cell: Cell) -> Cell:
     return lambda row: cell(row) if row.phase == "serve" else None
 
@@ -129,20 +144,17 @@ def decide(
     prices: dict[str, float],
 ) -> Decision:
     """`keywords` are as the user gave them."""
-    rows, objective, first_model = (
-        make_rows(trials.records),
-        question.objective,
-        trials.records[0].result.case.model,
+    models, objective = [model.order.target.model for model in trials.models], question.objective
+    add_costs(rows := across.joined(trials.records, models), prices)
+    found = recommend(
+        rows, question.budget, objective, trials.records, models[0] if models[1:] else "the source"
     )
-    add_costs(rows, prices)
-    if has_several := len(trials.models) > 1:
-        rows = across.joined(rows, trials.records, [model.order.target.model for model in trials.models])
-    budget, reference = (
-        question.request.text.max_perplexity_increase or 0,
-        first_model if has_several else "the source",
-    )
-    found = recommend(rows, budget, objective, trials.records, reference)
-    sentences = [*found.sentences, *across.tokenizer_sentences(rows, first_model), *_left_out(rows, trials)]
+    sentences = [
+        *found.sentences,
+        *_of_chats(question, trials),
+        *across.tokenizer_sentences(rows, models[0]),
+        *_left_out(rows, trials, question),
+    ]
     folder, exporting = None, None
     if best := found.winner:
         (result,) = (record.result for record in trials.records if record.shown_path == best.result)
@@ -152,6 +164,7 @@ def decide(
         else:
             out = _free_place(usual_export_folder(best.model, across.own_name(best), best.kernel))
             shared = {name: keywords.get(name) for name in _SHARED_WITH_EXPORT}
+            shared["kv_dtype"] = best.kv_dtype if shared["kv_dtype"] else quantized(best.kv_dtype)
             of_export = {
                 "kernel": None if best.kernel == "stock" else best.kernel,
                 "out": out,
@@ -191,15 +204,29 @@ def _free_place(usual: Path) -> Path:
     return out
 
 
-def _left_out(rows: Sequence[Row], trials: Trials) -> Iterator[str]:
+def _of_chats(question: Question, trials: Trials) -> Iterator[str]:
+    if not (traffic := question.traffic):
+        return
+    said = (
+        f"In your chats, the median prompt has {traffic.prompt:,} tokens and the answer {traffic.answer:,}."
+    )
+    if traffic.shared and OBJECTIVES[question.objective].workload == "generate":
+        said += f" A prefix cache would take the {traffic.shared:,} that they share off the timed prefill."
+    yield said
+    for text in dict.fromkeys(trials.other_calibrations.values()):
+        names = ", ".join(name for name, other in trials.other_calibrations.items() if other == text)
+        yield f"The stored {names} came from a calibration on {text}. With --force, your chats calibrate."
+
+
+def _left_out(rows: Sequence[Row], trials: Trials, question: Question) -> Iterator[str]:
     missed, sentences = {columns.label(row): row for row in rows if row.status != "ok"}, []
     for name, row in missed.items():
         work = "timing" if row.workload else "scoring"
         outcome = "was skipped" if row.status == "skipped" else "failed"
         sentences.append(f"The {work} of {name} {outcome}: {row.reason}")
-    short = across.short_names([model.order.target.model for model in trials.models])
+    prefixes = across.prefixes_of([model.order.target.model for model in trials.models])
     for model in trials.models:
-        of_model = f"{short[model.order.target.model]}/" * (len(trials.models) > 1)
+        of_model = prefixes[model.order.target.model]
         for (name, kernel), reason in model.left_out.items():
             has_other = kernel == "stock" and any(
                 row.variant == name for row in model.staying if row.kernel != kernel
@@ -209,6 +236,10 @@ def _left_out(rows: Sequence[Row], trials: Trials) -> Iterator[str]:
                 + " on OpenVINO's kernel" * has_other
             )
             sentences.append(f"{named} was not tried, as {reason}.")
+    if question.lacks_text_for_u8:
+        sentences.append(
+            "A u8 cache was not tried, as the scored text is shorter than the prompt. Raise --window."
+        )
     yield from [" ".join(sentences)] * bool(sentences)
 
 

@@ -16,6 +16,8 @@ from ovbench.reporting import markdown
 from ovbench.reporting.columns import change
 from ovbench.reporting.footnotes import circumstances, pressing_notes
 from ovbench.reporting.layout import sections
+from ovbench.reporting.verdicts import finding
+from ovbench.results.budget import checks_in
 from ovbench.results.fields import Row, known
 from ovbench.results.rows import make_rows
 from ovbench.results.schema import Case, Subject
@@ -97,12 +99,17 @@ def _cautions(variant: Variant, rows: Sequence[Row]) -> list[str]:
         return [f"{variant.name} has synthetic weights. It is for timing only, and its answers are noise."]
     scored = [row for row in rows if row.perplexity and not row.reference_model]
     newest = [row for row in scored if row.run == scored[-1].run]  # Its limit is the one that counts.
-    worst = max((known(row.perplexity_increase) for row in newest if row.degraded), default=None)
-    return (
-        [f"{variant.name} is degraded: its perplexity is {change(worst)} against its source's."]
-        if worst
-        else []
-    )
+    if not (
+        worst := max(
+            (row for row in newest if row.degraded),
+            key=lambda row: row.perplexity_increase or 0,
+            default=None,
+        )
+    ):
+        return []
+    past = [finding(check) for check in checks_in(worst) if check.is_past and check.measure != "perplexity"]
+    rise = f"its perplexity is {change(known(worst.perplexity_increase))} against its source's"
+    return [f"{variant.name} is degraded: {'; '.join([rise, *past[:1]])}."]
 
 
 def _settings(rows: Sequence[Row], named: OpenVinoSettings) -> dict[str, str]:

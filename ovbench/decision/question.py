@@ -1,5 +1,6 @@
 """What `recommend` is asked: its settings checked, and the variants that each model is to have."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,19 +12,23 @@ from ovbench.artifacts.variant import is_variant
 from ovbench.bench.checking import check_request
 from ovbench.bench.request import Request, require_use
 from ovbench.bench.scoring.scoring import Evaluation
-from ovbench.bench.scoring.settings import TaskScoring, TextScoring
+from ovbench.bench.scoring.settings import TaskScoring, TextScoring, budget_of
+from ovbench.bench.scoring.windows import Windows
 from ovbench.bench.targets.ggufs import gguf_files
 from ovbench.bench.targets.orders import Order
 from ovbench.bench.targets.target import Target, resolve_target
 from ovbench.compression.settings import Building
 from ovbench.decision.objectives import OBJECTIVES
+from ovbench.decision.traffic import Traffic, settings_for, traffic_of
 from ovbench.models.cards import card_name, find_card, read_card
-from ovbench.models.sizes import Sizes
+from ovbench.models.sizes import Sizes, cache_bytes
 from ovbench.models.source import Source
+from ovbench.results.budget import Budget
 from ovbench.results.schema import AUTO_USERS
-from ovbench.system.errors import InputError
+from ovbench.system.errors import InputError, OvbenchError
 from ovbench.system.machine import this_machine
 from ovbench.system.settings import as_list, flag_name
+from ovbench.text.builtin import BUILTIN
 
 UNTOUCHED = ("fp32", "fp16", "bf16", "keep")
 USUAL = ("int8", "w8a8", "w4a8")  # Each loses more than the one before.
@@ -31,9 +36,12 @@ _FOR_PRODUCTS = "w8a8"  # It reads as many bytes as int8, so it gains only where
 _MOST_SEQUENCES_THAT_WAIT_FOR_MEMORY = 4
 _HALF_FLOATS = {"bfloat16": "bf16", "float16": "fp16"}
 _SINGLE = (
-    "context", "new_tokens", "batch", "threads", "sockets", "streams", "kv_dtype", "engine", "workload",
+    "context", "new_tokens", "batch", "threads", "sockets", "streams", "engine", "workload",
 )  # fmt: skip
 _LEAST_TIMING_SECONDS, _TIMING_SECONDS_A_WEIGHT = 100, 2.5e-7
+_LEAST_CONTEXT_FOR_U8 = 1024
+_BITS_OF_THE_SMALLEST = 5
+_TELLING_CACHE_SHARE = {"decode": 1 / 4, "capacity": 1 / 4, "memory": 1 / 10}  # Of the smallest weights.
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,20 @@ class Question:
     keywords: Mapping[str, Any]
     request: Request
     orders: list[Order]  # One for each model. The first is the reference.
-    evaluation: Evaluation | None  # On the text. A dry run has none.
+    evaluation: Evaluation | None  # A dry run has none.
+    traffic: Traffic | None  # Of the user's chats.
+    windows: Windows | None  # Of the first model, if its source is at hand.
+    further_caches: Sequence[str] = ()  # The compressed candidates are tried with these too.
+    lacks_text_for_u8: bool = False
+
+    @property
+    def budget(self) -> Budget:
+        return budget_of(self.request.text, self.request.tasks)
+
+    def with_cache(self, cache: str) -> Request:
+        return replace(
+            Request.of({**self.keywords, "kv_dtype": cache}, times=True), schedule=self.request.schedule
+        )
 
     @property
     def is_usual(self) -> bool:
@@ -60,29 +81,62 @@ def ask(references: Sequence[str], objective: str, keywords: Mapping[str, Any], 
     keywords = _with_workload(references, objective, keywords)
     if dry_run and _has_card_without_weights(references, Building.take(keywords).out):
         keywords["synthetic"] = True
+    caches = as_list(keywords.get("kv_dtype"))
+    require_use(keywords, request := Request.of(keywords, times=True))
+    source = _first_source(references, request.building)
+    if traffic := traffic_of(keywords["data"], request.building, source) if source else None:
+        assert source
+        keywords = settings_for(traffic, keywords, request.building, source) | keywords
+    keywords |= {"kv_dtype": caches[0]} if caches else {}
     request = Request.of(keywords, times=True)
-    require_use(keywords, request)
     if not request.runs(Variants):
         raise InputError(
             "`recommend` chooses among OpenVINO's variants. Leave out --engine, or add llama.cpp with --gguf."
         )
     recipes = {reference: _recipes_for(reference, objective, request) for reference in references}
-    # Only the variants that stay in get the tasks.
-    checked = replace(request, tasks=TaskScoring())
+    checked = request
     if dry_run:
-        checked = replace(
-            checked, text=TextScoring(), measures=request.measures.model_copy(update={"eval": False})
-        )
+        without_scores = request.measures.model_copy(update={"eval": False})
+        checked = replace(request, text=TextScoring(), tasks=TaskScoring(), measures=without_scores)
     orders, _, evaluation = check_request(references, checked, recipes)
     orders = _by_model(orders)
     for order in orders:
         _require_scorable(order)
     if "time_budget" not in keywords and objective in ("decode", "memory"):
         request = replace(request, schedule=request.schedule.model_copy(update=_time_budget(orders, request)))
-    return Question(objective, keywords, request, orders, evaluation)
+    windows = evaluation.check_text(source) if evaluation and source else None
+    question = Question(objective, keywords, request, orders, evaluation, traffic, windows, caches[1:])
+    if not caches and source and (context := _context_for_u8(question, source)):
+        is_scored = not windows or windows.longest >= context
+        return replace(question, further_caches=["u8"] * is_scored, lacks_text_for_u8=not is_scored)
+    return question
+
+
+def _first_source(references: Sequence[str], building: Building) -> Source | None:
+    with contextlib.suppress(OvbenchError):  # Variants are measured also when their source is gone.
+        for reference in references[:1]:
+            recipes = () if is_variant(Path(reference).expanduser()) else building.recipe or USUAL
+            return resolve_target(reference, recipes, building.out, building.source_overrides).source()
+    return None
+
+
+def _context_for_u8(question: Question, source: Source) -> int | None:
+    """The timed context, if its cache is large enough beside the weights that a u8 one could win."""
+    lengths, sizes = next(iter(question.request.workloads.values())).settings, Sizes.of(source.config)
+    context = (
+        question.traffic.prompt
+        if question.traffic and "context" not in question.keywords
+        else lengths.context[0]
+    )
+    share = _TELLING_CACHE_SHARE.get(question.objective)
+    if not (share and sizes and context >= _LEAST_CONTEXT_FOR_U8) or question.keywords.get("load_config"):
+        return None
+    cache = cache_bytes(sizes.cached_values, context * lengths.batch[0], "f16")
+    return context if cache >= share * sizes.active_weights * _BITS_OF_THE_SMALLEST / 8 else None
 
 
 def _with_workload(references: Sequence[str], objective: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    keywords = {name: value for name, value in keywords.items() if value not in (None, [], ())}
     for reference in filter(gguf_files, references):
         raise InputError(
             f"{reference} is a GGUF file. Give its source with --gguf, or use `ovbench run --eval`."
@@ -97,7 +151,7 @@ def _with_workload(references: Sequence[str], objective: str, keywords: Mapping[
     if as_list(keywords.get("workload") or workload) != [workload]:
         raise InputError(f"--objective {objective} times the workload {workload}. Leave out --workload.")
     users = {"users": AUTO_USERS} if workload == "serve" else {}
-    return {"seconds": 1, **keywords, "workload": workload, "eval": True, **users}
+    return {"seconds": 1, "data": BUILTIN, **keywords, "workload": workload, "eval": True, **users}
 
 
 def _has_card_without_weights(references: Sequence[str], models: Path) -> bool:

@@ -7,8 +7,11 @@ from dataclasses import dataclass, replace
 
 from ovbench.decision.across import own_name
 from ovbench.decision.objectives import OBJECTIVES, Objective, is_as_fast, memory_of
+from ovbench.decision.question import UNTOUCHED, Question
+from ovbench.reporting import verdicts
 from ovbench.reporting.columns import change, label, nats
 from ovbench.reporting.selection import frontier
+from ovbench.results.budget import Budget, checks_in
 from ovbench.results.fields import Keys, Row, known
 from ovbench.results.slo import Slo
 from ovbench.results.speedups import paired_ratio
@@ -16,6 +19,8 @@ from ovbench.results.store import Record
 from ovbench.system.console import format_bytes
 
 _SPARSE = 0.3
+_LONG = 1024  # Tokens.
+_MOST_EXPLAINED = 3
 
 _IsTie = Callable[[Row, Row], bool]  # Of the worse and the better.
 
@@ -48,7 +53,7 @@ class Recommendation:
 
 def recommend(
     rows: Sequence[Row],
-    budget: float,
+    budget: Budget,
     objective: str = "decode",
     records: Sequence[Record] = (),
     reference: str = "the source",
@@ -68,7 +73,8 @@ def recommend(
     judged = sorted(filter(goal.is_judged, at_baselines_pace(rows)), key=goal.cost)
     ranked = [row for row in judged if row.perplexity is not None]
     untimed = [row for row in rows if row.phase == "quality" and row.perplexity is not None]
-    sound = [row for row in ranked if row.degraded is False and row.capacity != 0]
+    passing = [row for row in ranked if budget.is_kept_by([row])]
+    sound = [row for row in passing if row.capacity != 0]
     within = _by_merit([row for row in sound if row.has_tokenizer is not False], is_tie)
     unusable = [
         f"{label(row)} cannot be deployed, as its file has no tokenizer."
@@ -78,24 +84,39 @@ def recommend(
     found = functools.partial(
         Recommendation, [*ranked, *untimed], next(iter(within), None), frontier(ranked, goal.cost)
     )
-    limit = f"{100 * budget:g}% of {reference}'s perplexity"
+    limit = f"{100 * (budget.perplexity or 0):g}% of {reference}'s perplexity"
     if not within:
-        unserved = next((row for row in ranked if row.degraded is False and row.capacity == 0), None)
+        unserved = next((row for row in passing if row.capacity == 0), None)
         verdict = (
             f"No variant within {limit} keeps the SLO of "
             f"{Slo.parse(known(unserved.slo)).in_words}, even for one user."
             if unserved
             else f"No variant{' that can be deployed' * bool(unusable)} is known to stay within {limit}."
         )
-        return found([verdict, *unusable, *_too_close(ranked, budget)])
+        return found(
+            [
+                verdict,
+                *unusable,
+                *_of_failing([row for row in ranked if row not in passing]),
+                *_of_answers(ranked),
+            ]
+        )
     baseline = next((row for row in judged if row.is_baseline), None)
     sentences = [
         *_of_winner(within, baseline, goal, is_tie, limit),
         *_of_runner_up(within, goal, is_tie),
         *unusable,
-        *_too_close(ranked[: ranked.index(within[0]) + 1], budget),
+        *_of_failing([row for row in ranked[: ranked.index(within[0])] if row not in passing]),
+        *_of_answers(ranked),
     ]
     return found(sentences + (_int4_against_sparse(ranked, is_tie) if objective == "decode" else []))
+
+
+def leaders(rows: Sequence[Row], question: Question, records: Sequence[Record]) -> list[Row]:
+    """Whose answers a reader wants: the winner's, and those of the two best that were compressed."""
+    found = recommend(rows, question.budget, question.objective, records)
+    compressed = [row for row in found.ranked if own_name(row) not in UNTOUCHED]
+    return [*filter(None, [found.winner]), *compressed[:2]]
 
 
 def at_baselines_pace(rows: Sequence[Row]) -> list[Row]:
@@ -148,10 +169,10 @@ def _of_winner(
     gain = goal.gain(winner, baseline) if baseline and baseline is not winner else ""
     yield f"Deploy {label(winner)}. Within {limit}, it {claim}: {goal.figure(winner)}{gain}."
     if winner is baseline:
-        yield "That is the baseline: no compressed variant is both within the budget and measurably better."
+        yield "That is the baseline: no variant that is known to keep the budget is measurably better."
     if winner.slo:
         yield f"The SLO is {Slo.parse(winner.slo).in_words}, at p99."
-    yield f"{_quality(winner)} {_size(winner)}"
+    yield " ".join([_quality(winner), *_further_quality(winner), _size(winner)])
 
 
 def _quality(row: Row) -> str:
@@ -161,7 +182,22 @@ def _quality(row: Row) -> str:
     if row.kl_divergence is not None:
         agreement = f"the same top token {row.top_token_agreement:.0%} of the time"
         costs = [f"{costs[0]}, with a KL divergence of {nats(row.kl_divergence)} and {agreement}"]
-    return f"It costs {costs[0]}."
+    *kinds, last = row.by_text or [""]
+    return (
+        f"On the worst of {', '.join(kinds)} and {last}, it costs {costs[0]}."
+        if kinds
+        else f"It costs {costs[0]}."
+    )
+
+
+def _further_quality(row: Row) -> Iterator[str]:
+    checks = checks_in(row)
+    if (limit := next((check.limit for check in checks if check.measure == "kl"), None)) is not None:
+        yield f"The budget allows a KL divergence of {nats(limit)}."
+    if (ranges := row.kl_by_position) and (last := ranges[-1])["up_to"] > _LONG:
+        yield f"The last scored tokens, up to {last['up_to']:,}, have {nats(last['kl_divergence'])}."
+    if row.flips is not None:
+        yield f"Up to {row.flips:.0%} of a task's questions flip between right and wrong."
 
 
 def _size(row: Row) -> str:
@@ -185,14 +221,19 @@ def _of_runner_up(within: Sequence[Row], goal: Objective, is_tie: _IsTie) -> Ite
         yield sentence + f" The two cannot be told apart{remedy}." * is_tie(second, winner)
 
 
-def _too_close(deciding: Sequence[Row], budget: float) -> list[str]:
-    return [
-        f"{label(row)} is too close to the budget to call: its perplexity is {low:+z.1%} to {high:+z.1%}. "
-        f"{f'--windows {row.planned_windows}' if row.planned_windows else 'More --windows'} would tell."
-        for row in deciding
-        if (low := row.perplexity_increase_low) is not None
-        and low <= budget < (high := known(row.perplexity_increase_high))
-    ][:2]
+def _of_failing(rows: Sequence[Row]) -> Iterator[str]:
+    """Those that more text could let in come first."""
+    for row in sorted(rows, key=lambda row: row.within_budget is False)[:_MOST_EXPLAINED]:
+        verdict = (
+            "is past the budget" if row.within_budget is False else "is not known to be within the budget"
+        )
+        yield f"{label(row)} {verdict}: {verdicts.why_not_within(row)}"
+
+
+def _of_answers(rows: Sequence[Row]) -> Iterator[str]:
+    for row in (row for row in rows if row.answers):
+        *clauses, last = verdicts.of_answers(row)
+        yield f"For {label(row)}, {', '.join(clauses)}, and {last}."
 
 
 def _int4_against_sparse(ranked: Sequence[Row], is_tie: _IsTie) -> list[str]:

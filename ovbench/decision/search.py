@@ -1,7 +1,7 @@
 """The work of `recommend`: build, score and time the candidates that can win, unless that is stored."""
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -10,19 +10,22 @@ from ovbench.artifacts.graph_set import KERNELS
 from ovbench.artifacts.kernels.build import kernel_library
 from ovbench.bench.executor import Executor, executing
 from ovbench.bench.planned import Planned
+from ovbench.bench.request import Request
 from ovbench.bench.running import scores_of, timings_of
-from ovbench.bench.scoring.scoring import Evaluation, Score
+from ovbench.bench.scoring.scoring import Measure, Score
 from ovbench.bench.targets.ggufs import made_files
 from ovbench.bench.targets.orders import Order
-from ovbench.decision import steps
+from ovbench.decision import across, steps
 from ovbench.decision.candidates import SMALL_WEIGHTS, Candidates, foresee
 from ovbench.decision.question import UNTOUCHED, Question
+from ovbench.decision.recommendation import leaders
 from ovbench.results.fields import Row, known
-from ovbench.results.rows import make_rows
+from ovbench.results.schema import Case, quantized
 from ovbench.results.store import Record
 from ovbench.system.console import warn
 from ovbench.system.errors import Cause, InputError
 from ovbench.system.plan_display import PlanDisplay
+from ovbench.text.chats import calibration_hashes
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,14 @@ class Trials:
     records: list[Record]
     models: list[Candidates]
     were_stored: bool  # The timings, that is.
+    other_calibrations: dict[
+        str, str
+    ]  # The text of each variant that was not calibrated on the user's chats.
 
 
 def search_candidates(question: Question, display: PlanDisplay) -> Trials:
     request, evaluation = question.request, known(question.evaluation)
-    on_tasks = request.start_evaluation(with_text=False) if request.tasks.tasks else None
-    evaluation.in_stages = question.scores_in_stages
+    evaluation.scorer.in_stages = question.scores_in_stages
     if len(question.orders) > 1:
         evaluation.hold_against_first([order.target.source() for order in question.orders])
     models = foresee(question, display)
@@ -48,16 +53,14 @@ def search_candidates(question: Question, display: PlanDisplay) -> Trials:
     display.begin("Looking for stored results")
     command = ("recommend", [order.target.reference for order in question.orders], question.keywords)
     with executing(command, request, reuses_timings=True) as executor:
-        executor.joins_models = len(models) > 1
+        executor.joins_all = len(models) > 1 or bool(question.further_caches)
         search = _Search(question, models, executor, display)
         search.build(runs_source=search.announce())
-        records = search.score()
-        timed = search.time()
-        records += search.run_tasks(on_tasks, make_rows(records))
-    # Scores stand beside the timings of their run, and here they may come from several.
-    run = timed[0].result.run
-    records = [Record(record.path, record.result.model_copy(update={"run": run})) for record in records]
-    return Trials([*records, *timed], models, run != executor.folder.run)
+        search.score()
+        run = search.time()
+        search.run_tasks()
+        search.answer()
+    return Trials(search.records, models, run != executor.folder.run, dict(search.other_calibrations()))
 
 
 def _size(row: Row) -> float:
@@ -71,13 +74,25 @@ class _Search:
         self._question, self._models, self._executor, self._display = question, models, executor, display
         self._request, self._evaluation = question.request, known(question.evaluation)
         self._artifacts = [list(self._open(model, self._stored_names(model))) for model in models]
+        self._scored: list[Record] = []
+        self._timed: list[Record] = []
+
+    @property
+    def records(self) -> list[Record]:
+        """Scores stand beside the timings of their run, and here they may come from several."""
+        run = {"run": self._timed[0].result.run}
+        return [
+            *(replace(record, result=record.result.model_copy(update=run)) for record in self._scored),
+            *self._timed,
+        ]
 
     def announce(self) -> bool:
         """Only what is left to do. Returns whether the source must run."""
         question, executor = self._question, self._executor
         will_build = any(steps.builds(model.to_build) for model in self._models)
-        unscored = [score for score in self._scores(self._evaluation) if not executor.has_scored(score)]
-        if not (will_build or unscored) and executor.has_timed(self._timings()):
+        unscored = [score for score in self._scores("quality") if not executor.has_scored(score)]
+        is_timed = not will_build and executor.has_timed(self._timings())
+        if is_timed and not (unscored or self._request.text.answers):
             return False
         plan = steps.all_steps(self._models, question)
         if not self._evaluation.must_run(question.orders[0].target):
@@ -89,8 +104,9 @@ class _Search:
                 if row.estimated_ttft_ms and (row.variant, row.kernel) in scored:
                     plan[steps.SCORING] -= steps.seconds_to_score(row, known(model.sizes), question)
         if not (will_build or unscored):
-            plan = {steps.TIMING: plan[steps.TIMING]}
-        elif not will_build and executor.has_timed(self._timings()):
+            del plan[steps.SCORING]
+            plan.pop(steps.running_title(question), None)
+        if is_timed:
             del plan[steps.TIMING]
         self._display.plan(plan)
         return steps.running_title(question) in plan
@@ -122,30 +138,46 @@ class _Search:
             names = [*model.order.target.names, *self._request.building.gguf]
             artifacts.sort(key=lambda artifact: names.index(artifact.name) if artifact.name in names else 0)
 
-    def score(self) -> list[Record]:
+    def score(self) -> None:
         self._display.begin(steps.SCORING)
-        return self._executor.measure(scores=self._scores(self._evaluation))
+        self._scored = self._executor.measure(scores=self._scores("quality"))
 
-    def time(self) -> list[Record]:
-        """All of them, so that a decision with another budget needs no new turns."""
+    def time(self) -> str:
+        """All of them, so that a decision with another budget needs no new turns. Returns their run."""
         self._display.begin(steps.TIMING)
-        return self._executor.measure(self._timings())
+        self._timed = self._executor.measure(self._timings())
+        return self._timed[0].result.run
 
-    def run_tasks(self, on_tasks: Evaluation | None, scored: Sequence[Row]) -> list[Record]:
+    def run_tasks(self) -> None:
         """Not for those that are clearly over the budget."""
-        budget = self._request.text.max_perplexity_increase or 0
-        out = {
-            (row.model, row.variant, row.kernel)
-            for row in scored
-            if (row.perplexity_increase_low or 0) > budget
-        }
-        due = [
-            score
-            for score in self._scores(on_tasks)
-            if (score.case.model, score.case.variant, score.case.kernel) not in out
-        ]
-        self._display.begin("Running the tasks")
-        return self._executor.measure(scores=due) if due else []
+        if scores := self._scores("tasks"):
+            self._display.begin("Running the tasks")
+            out = {_place(row) for row in self._rows() if row.within_budget is False}
+            self._scored += self._executor.measure(
+                scores=[score for score in scores if _place(score.case) not in out]
+            )
+
+    def answer(self) -> None:
+        """For the leaders. Where their answers put one out, the next one follows."""
+        waiting = {_place(score.case): score for score in self._scores("answers")}
+        while waiting:
+            self._display.begin(steps.ANSWERING)
+            places = map(_place, leaders(self._rows(), self._question, self.records))
+            if not (due := [waiting.pop(place) for place in places if place in waiting]):
+                return
+            self._scored += self._executor.measure(scores=due)
+
+    def other_calibrations(self) -> Iterator[tuple[str, str]]:
+        building = self._request.building
+        for artifact in (artifact for artifacts in self._artifacts for artifact in artifacts):
+            text = (
+                artifact.origin.calibration if artifact.origin and building.calibration_is_implied else None
+            )
+            if text and text.sha256 not in calibration_hashes(known(building.calibration), building.chat):
+                yield artifact.name, text.name
+
+    def _rows(self) -> list[Row]:
+        return across.joined(self.records, [model.order.target.model for model in self._models])
 
     def _build(self, build: Order, model: Candidates, artifacts: list[Artifact]) -> None:
         """Of the usual candidates, it leaves out those that do not suit the model."""
@@ -179,18 +211,38 @@ class _Search:
             target, [name for name in building.gguf if name in names], building, self._executor
         )
 
-    def _scores(self, evaluation: Evaluation | None) -> list[Score]:
+    def _scores(self, measure: Measure) -> list[Score]:
         return [
             score
-            for model, artifacts in zip(self._models, self._artifacts, strict=True)
-            for score in scores_of(artifacts, self._request, evaluation)
+            for model, artifacts, request in self._contestants()
+            for score in scores_of(artifacts, request, self._evaluation, [measure])
             if (score.case.variant, score.case.kernel) not in model.left_out
         ]
 
     def _timings(self) -> list[Planned]:
         return [
             planned
-            for model, artifacts in zip(self._models, self._artifacts, strict=True)
-            for planned in timings_of(artifacts, self._request)
+            for model, artifacts, request in self._contestants()
+            for planned in timings_of(artifacts, request)
             if (planned.case.variant, planned.case.kernel) not in model.left_out
         ]
+
+    def _contestants(self) -> Iterator[tuple[Candidates, list[Artifact], Request]]:
+        """The baseline keeps its one cache."""
+        pairs, named = list(zip(self._models, self._artifacts, strict=True)), self._request.measures.baseline
+        yield from ((model, artifacts, self._request) for model, artifacts in pairs)
+        for request in map(self._question.with_cache, self._question.further_caches):
+            for model, artifacts in pairs:
+                widest = max(
+                    artifacts, key=lambda artifact: artifact.subject().weight_bits or 0, default=None
+                )
+                baseline = named.lower() if named else widest and widest.name.lower()
+                yield (
+                    model,
+                    [artifact for artifact in artifacts if artifact.name.lower() != baseline],
+                    request,
+                )
+
+
+def _place(item: Row | Case) -> tuple[object, ...]:
+    return item.model, item.variant.rpartition("/")[2], item.kernel, quantized(item.kv_dtype)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from ovbench.bench.request import Request
+from ovbench.bench.scoring.cutting import DEFAULT_WINDOWS
 from ovbench.bench.scoring.stages import LEAST_WINDOWS
-from ovbench.bench.scoring.text_windows import DEFAULT_WINDOWS
 from ovbench.bench.scoring.windows import DEFAULT_WINDOW
 from ovbench.bench.targets.orders import Order
 from ovbench.bench.timing.forecast import start_seconds
@@ -18,13 +18,16 @@ from ovbench.decision.question import Question
 from ovbench.models.sizes import Sizes
 from ovbench.results.fields import Row, known
 from ovbench.results.schema import LLAMA_CPP
-from ovbench.system.pace import seconds_for
+from ovbench.system.pace import bytes_a_second, seconds_for
 
 SCORING, TIMING = "Scoring the candidates", "Timing the candidates by turns"
+ANSWERING = "Writing the answers"
 _PRODUCTS_A_LOGIT = 700  # For its softmax and divergence.
 _STEPS_A_PACKED_BYTE = 0.05
 _NARROW_BITS = 7.5  # Weights with fewer are often near the budget, and need a second stage.
 _REQUESTS_OF_A_SEARCH = 100
+_USUAL_ANSWER, _ANSWERING_CANDIDATES = 128, 2
+_SOURCE_PASSES = 4  # For each token of a usual answer: two batches, each as long as its longest.
 
 
 def builds(order: Order) -> list[Order]:
@@ -60,28 +63,56 @@ def all_steps(models: Sequence[Candidates], question: Question) -> dict[str, flo
         for model in models
         for build in builds(model.to_build)
     }
-    tokens = (request.text.window or DEFAULT_WINDOW) * _windows(question, sizes, is_narrow=True)
+    tokens = _window_tokens(question) * _windows(question, sizes, is_narrow=True)
     steps[running_title(question)] = seconds_for(steps=START_STEPS) + (
         pass_seconds(sizes, tokens) if sizes else 0
     )
     runnable = [
         (row, known(model.sizes)) for model in models for row in model.staying if row.estimated_ttft_ms
     ]
+    runnable += [pair for pair in runnable if (pair[0].weight_bits or 0) < 16] * len(question.further_caches)
     return steps | {
         SCORING: sum(seconds_to_score(row, sizes, question) for row, sizes in runnable),
         TIMING: _seconds_to_time([row for row, _ in runnable], request),
+        **(
+            {ANSWERING: _seconds_to_answer([row for row, _ in runnable], sizes, question)}
+            if request.text.answers
+            else {}
+        ),
     }
 
 
+def _seconds_to_answer(rows: Sequence[Row], sizes: Sizes | None, question: Question) -> float:
+    length = question.traffic.answer if question.traffic else _USUAL_ANSWER
+    rates = sorted(known(row.estimated_tokens_per_s) for row in rows)[-_ANSWERING_CANDIDATES:]
+    a_pass = (
+        4 * sizes.token_weights / bytes_a_second() + seconds_for(products=8 * sizes.token_weights)
+        if sizes
+        else 0
+    )
+    return seconds_for(steps=START_STEPS) + length * (
+        _SOURCE_PASSES * a_pass + sum(DEFAULT_WINDOWS / rate for rate in rates)
+    )
+
+
 def seconds_to_score(row: Row, sizes: Sizes, question: Question) -> float:
-    text, lengths = question.request.text, next(iter(question.request.workloads.values())).settings
+    lengths = next(iter(question.request.workloads.values())).settings
     windows = _windows(question, sizes, is_narrow=(row.weight_bits or 0) < _NARROW_BITS)
     a_token = known(row.estimated_ttft_ms) / 1000 / lengths.context[0] / lengths.batch[0]
     a_token *= sizes.token_weights / sizes.active_weights
     a_token += seconds_for(products=sizes.embedding_weights * (1 + _PRODUCTS_A_LOGIT / sizes.width))
     weight_bytes = 1e6 * known(row.estimated_disk_mb)
     packing = seconds_for(steps=_STEPS_A_PACKED_BYTE * weight_bytes) * (row.kernel != "stock")
-    return start_seconds(weight_bytes) + packing + windows * (text.window or DEFAULT_WINDOW) * a_token
+    return start_seconds(weight_bytes) + packing + windows * _window_tokens(question) * a_token
+
+
+def _window_tokens(question: Question) -> int:
+    """Of a window, or of one of each kind of text."""
+    if not (windows := question.windows):
+        return question.request.text.window or DEFAULT_WINDOW
+    shared = question.traffic.shared if question.traffic else 0
+    tokens = sum(len(window.tokens) - shared for window in windows.cut.windows) + shared
+    return max(1, tokens // (question.request.text.windows or DEFAULT_WINDOWS))
 
 
 def _windows(question: Question, sizes: Sizes | None, *, is_narrow: bool) -> int:

@@ -2,16 +2,15 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
-import numpy as np
-
 from ovbench.artifacts.artifact import Artifact, Variants
 from ovbench.engines.commands import Command, Script
+from ovbench.engines.decoding import CachedModel
 from ovbench.engines.serving.plan import Demand, LoadPlan
 from ovbench.engines.sessions import Call, Remote, Session, remote_session
 from ovbench.results.schema import Case, Findings, Kind, Pinning, Subject
@@ -20,14 +19,13 @@ from ovbench.system.errors import Skipped
 from ovbench.system.machine import available_memory, this_machine
 from ovbench.system.settings import Flag, Keyword, Settings, Several
 
-Logits = Callable[[np.ndarray], np.ndarray]  # Of every position, for a batch of tokens on an empty cache.
 _Runs = TypeVar("_Runs", bound=Artifact)
 
 
 class CacheSettings(Settings):
     kv_dtype: Annotated[
         Several[Keyword[Literal["f32", "f16", "bf16", "u8", "u4"]]] | None,
-        Flag("TYPE,...", "f32, f16, bf16, u8 or u4, for generate.  [default: f16]", sweep="kv_dtypes"),
+        Flag("TYPE,...", "The cache: f32, f16, bf16, u8 or u4.  [default: f16]", "kv_dtypes", scores=True),
     ] = None
 
 
@@ -127,11 +125,13 @@ class Scored(Protocol):
     def folder(self) -> Path:
         """Of its tokenizer, or the GGUF file that holds it."""
 
-    def load_logits(self) -> tuple[Logits, str]:
-        """Also the inference precision that ran."""
+    @property
+    def config(self) -> dict[str, Any]: ...
 
-    def load_language_model(self) -> Any:
-        """As lm-eval takes it."""
+    def load(self) -> CachedModel: ...
+
+    def load_for_batches(self) -> Any | None:
+        """As lm-eval takes it, if the engine scores several questions at once."""
 
 
 class Engine(ABC, Generic[_Runs]):
@@ -179,5 +179,5 @@ class Engine(ABC, Generic[_Runs]):
         """Those that change a score and are no key of its case."""
         return None
 
-    def scored(self, job: Job[_Runs], *, generates: bool) -> tuple[Scored, Findings]:
+    def scored(self, job: Job[_Runs]) -> tuple[Scored, Findings]:
         raise Skipped(f"--engine {self.name} scores nothing. Use another engine for that.")

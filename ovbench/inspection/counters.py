@@ -26,7 +26,7 @@ _ATTENTION_NODES = (
 
 class _PagedGenerator(PagedModel):
     def prefill(self, prompt: np.ndarray) -> None:
-        self._chosen = self.feed(list(prompt), last_only=True).argmax(axis=1)
+        self._chosen = self.feed(list(prompt), last=1).argmax(axis=1)
 
     def decode(self) -> None:
         self.prefill(self._chosen[:, None])

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ovbench.models.meta_model import MetaModel
-from ovbench.models.slots import Block, tapped
+from ovbench.models.slots import Block, Slot, tapped
 
 _BATCH_TOKENS = 1024  # Fewer make slow products.
 
@@ -94,6 +94,12 @@ class Activations:
         finally:
             for block in self._model.blocks:
                 del block.module.forward
+
+
+def input_of(slot: Slot, forward: Callable[[], object]) -> torch.Tensor:
+    """The pass ends there."""
+    with tapped({slot: _stop_with}):
+        return _until_stopped(forward)
 
 
 def _until_stopped(forward: Callable[[], object]) -> torch.Tensor:

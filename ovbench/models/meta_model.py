@@ -119,14 +119,20 @@ class MetaModel:
     @contextlib.contextmanager
     def filled(self, slots: Sequence[Slot]) -> Iterator[None]:
         try:
-            for slot in slots:
-                slot.values = self._read_matrix(slot).to(self.device)
-                if slot.biased:
-                    slot.offsets = self.weights.read(f"{slot.name}.bias").to(self.device)
+            self.fill(slots)
             yield
         finally:
-            for slot in slots:
-                slot.values = slot.offsets = None
+            self.empty(slots)
+
+    def fill(self, slots: Sequence[Slot]) -> None:
+        for slot in slots:
+            slot.values = self._read_matrix(slot).to(self.device)
+            if slot.biased:
+                slot.offsets = self.weights.read(f"{slot.name}.bias").to(self.device)
+
+    def empty(self, slots: Sequence[Slot]) -> None:
+        for slot in slots:
+            slot.values = slot.offsets = None
 
     def _read_matrix(self, slot: Slot) -> torch.Tensor:
         if slot.name in self.replacements:

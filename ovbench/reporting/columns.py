@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ovbench.results.fields import FIELDS, Row, known
-from ovbench.results.schema import LLAMA_CPP
+from ovbench.results.schema import LLAMA_CPP, quantized
 from ovbench.results.speedups import NOT_RESOLVED, SAME
 from ovbench.system.console import format_bytes, format_seconds, number
 from ovbench.system.terminal import Column
@@ -78,7 +78,10 @@ def is_summarised(rows: Sequence[Row]) -> bool:
 
 
 def label(row: Row) -> str:
-    return variant_name(row) + (f" ({row.kernel} kernel)" if row.kernel != "stock" else "")
+    details = [f"{row.kernel} kernel"] * (row.kernel != "stock") + [f"{row.kv_dtype} cache"] * bool(
+        quantized(row.kv_dtype)
+    )
+    return variant_name(row) + f" ({', '.join(details)})" * bool(details)
 
 
 def short_label(row: Row) -> str:
@@ -114,6 +117,8 @@ def protocol(row: Row) -> str:
         if row.chat
         else "{windows}{of} windows of {window} tokens"
     )
+    if row.by_text:
+        scored = f"the worst of {', '.join(row.by_text)}, in {{windows}}{{of}} windows"
     of = f" of {row.planned_windows}" * bool(row.planned_windows)
     described = (scored + " of {text} (sha256 {text_sha256:.8})").format(of=of, **row.flat())
     return described + ", each after BOS" * bool(row.windows_start_with_bos)
@@ -197,3 +202,5 @@ GPU_GAP: dict[str, Cell] = {
 }
 AGREEMENT = cells("perplexity_increase", "kl_divergence", "top_token_agreement")
 TASK = cells("score", "score_error", "score_recovered")
+FLIPS = cells("flips", "flips_to_wrong", "flips_to_right", "score_drop")
+ANSWERS = cells("answers", "same_answers", "looping_answers", "unended_answers", "broken_json_answers")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
 from ovbench.reporting.columns import distinct, is_summarised, label, protocol
+from ovbench.results.budget import checks_in
 from ovbench.results.fields import Row
 from ovbench.results.schema import CUT_SHORT, LLAMA_CPP
 from ovbench.results.speedups import NOT_RESOLVED
@@ -12,6 +13,12 @@ from ovbench.system.console import counted, format_seconds
 
 MOST_NOTES = 4
 _MOST_LABELS = 4
+_PAST = {
+    "perplexity": "the perplexity is too far above the source's",
+    "kl": "the KL divergence is too high",
+    "task": "a task drops too far",
+    "answers": "too many answers have new faults",
+}
 
 
 class _Bearing(IntEnum):
@@ -157,7 +164,11 @@ def _remarks(row: Row, is_counted: bool) -> Iterator[_Note]:
     if row.status != "ok" and not is_counted:
         yield _Bearing.FAILURE, f"{row.workload or 'scoring'} {row.status}. {row.reason}"
     if row.degraded:
-        yield _Bearing.QUALITY, "! Degraded: the perplexity is too far above the source's."
+        past = {check.measure for check in checks_in(row) if check.is_past} or {"perplexity"}
+        yield (
+            _Bearing.QUALITY,
+            f"! Degraded: {' and '.join(words for key, words in _PAST.items() if key in past)}.",
+        )
     yield from ((_Bearing.DOUBT, f"Warning. {warning}") for warning in (row.warnings or "").splitlines())
     of_method = [row.sparse_decompression, *(row.method_notes or "").splitlines()]
     for note in filter(None, [row.sparse_decompression, *(row.notes or "").splitlines()]):

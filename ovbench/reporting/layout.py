@@ -1,5 +1,6 @@
 """Arranges rows for reading: a table per model and workload, with a column only for what varies."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -23,6 +24,7 @@ _SECTION_KEYS = (
     "prompts",
     "slo",
 )
+_USUAL_WINDOW = 512
 _PHASE_ORDER = {"step": 0, "prefill": 1, "decode": 2, None: 4}
 # Column title, and the words for the heading when all rows agree.
 _SETTINGS = {
@@ -143,6 +145,7 @@ def _timings(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[
         has_phases = len({row.phase for row in rows} - {None}) > 1
         shown_names = with_phase if has_phases else names | side_by_side.STATUS
         yield tabulate(heading, rows, shown_names, columns.TIMING | {"perplexity": quality["perplexity"]})
+    yield from _of_answers(heading, [row for row in rows if row.phase != "prefill"], names)
     yield from (_shape_groups(row.variant, row.shape_groups) for row in rows if row.shape_groups)
     details = tabulate(
         f"Decoding in detail: {heading}",
@@ -172,13 +175,51 @@ def _scores(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[s
         "perplexity": columns.marked(columns.with_interval("perplexity", number), texts)
     } | columns.AGREEMENT
     yield tabulate(heading, [row for row in rows if not row.task], names | side_by_side.STATUS, figures)
+    yield from quality_details(rows, heading, names)
     on_tasks = sorted((row for row in rows if row.task), key=lambda row: (row.task, row.metric))
+    names = {"task": shown("task"), "metric": shown("metric")} | names
+    yield tabulate(f"{heading}: tasks", on_tasks, names, columns.TASK)
+    flipping = [row for row in on_tasks if row.flips is not None]
     yield tabulate(
-        f"{heading}: tasks",
-        on_tasks,
-        {"task": shown("task"), "metric": shown("metric")} | names,
-        columns.TASK,
+        f"{heading}: questions that changed between right and wrong", flipping, names, columns.FLIPS
     )
+
+
+def quality_details(
+    rows: Sequence[Row], heading: str = "", names: dict[str, Cell] | None = None
+) -> Iterator[Section]:
+    names, heading = names or {"variant": columns.label}, heading or "Quality"
+    if kinds := distinct(kind for row in rows for kind in row.by_text or ()):
+        cells = {kind: functools.partial(_of_kind, kind) for kind in kinds}
+        title = f"{heading}: the increase in perplexity and the KL divergence, by text"
+        yield tabulate(title, [row for row in rows if row.by_text], names, cells)
+    if ends := sorted({part["up_to"] for row in rows for part in row.kl_by_position or ()}):
+        cells = {f"{end:,}": functools.partial(_up_to, end) for end in ends}
+        title = f"{heading}: the KL divergence by position, up to token"
+        table = tabulate(title, [row for row in rows if row.kl_by_position], names, cells)
+        yield replace(table, is_detail=ends[-1] <= _USUAL_WINDOW)
+    yield from _of_answers(heading, rows, names)
+
+
+def _of_kind(kind: str, row: Row) -> str:
+    found = (row.by_text or {}).get(kind, {})
+    increase, divergence = found.get("perplexity_increase"), found.get("kl_divergence")
+    return " ".join(
+        render(value)
+        for render, value in ((columns.change, increase), (columns.nats, divergence))
+        if value is not None
+    )
+
+
+def _up_to(end: int, row: Row) -> str:
+    return "".join(
+        columns.nats(part["kl_divergence"]) for part in row.kl_by_position or () if part["up_to"] == end
+    )
+
+
+def _of_answers(heading: str, rows: Sequence[Row], names: dict[str, Cell]) -> Iterator[Section]:
+    if answering := [row for row in rows if row.answers]:
+        yield tabulate(f"{heading}: answers, against the source's", answering, names, columns.ANSWERS)
 
 
 def _shape_groups(variant: str, groups: list[Keys]) -> Section:

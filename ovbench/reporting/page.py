@@ -6,18 +6,17 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import jinja2
 from markupsafe import Markup, escape
 
 from ovbench.reporting.columns import Section, label
 from ovbench.reporting.markdown import CODE_SPAN
 from ovbench.reporting.plots import INK, draw_plots
+from ovbench.reporting.templates import asset, template
 from ovbench.results.fields import Row
 from ovbench.system.console import printable
 from ovbench.system.errors import InputError
 from ovbench.system.files import read_text
 
-_FILES = Path(__file__).with_name("assets")
 _MOST_SCRIPTS = 500
 
 
@@ -30,16 +29,9 @@ def render_page(
     commands: Mapping[str, str | None] | None = None,
 ) -> str:
     """With `commands`, each under its title, it is the page of a decision, whose first finding leads."""
-    code = (_FILES / "page.js").read_text()
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_FILES),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
+    code = asset("page.js")
     by_script = {row.script: row for row in rows if row.script}
-    return environment.get_template("page.html").render(
+    return template("page.html").render(
         findings=list(map(_sentence, findings)),
         is_decision=commands is not None,
         commands={title: command for title, command in (commands or {}).items() if command},
@@ -51,7 +43,7 @@ def render_page(
         notes=list(map(_sentence, notes)),
         scripts=[(_title(row), path, _script(path)) for path, row in list(by_script.items())[:_MOST_SCRIPTS]],
         scripts_left_out=max(0, len(by_script) - _MOST_SCRIPTS),
-        style=Markup((_FILES / "page.css").read_text()),
+        style=Markup(asset("page.css")),
         code=Markup(code),
         code_hash=base64.b64encode(hashlib.sha256(code.encode()).digest()).decode(),
     )

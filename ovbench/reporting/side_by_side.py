@@ -43,7 +43,7 @@ SIZE = cells("weight_bytes", "active_weight_bytes", "peak_rss_mb")
 
 def quality(rows: Sequence[Row], texts: Sequence[str]) -> dict[str, Cell]:
     """`texts` are all that the report's perplexities are of."""
-    are_comparable = not any(row.planned_windows or row.token_ratio for row in rows)
+    are_comparable = not any(row.planned_windows or row.token_ratio or row.by_text for row in rows)
 
     def perplexity(row: Row) -> str:
         increase = row.perplexity_increase
@@ -57,6 +57,7 @@ def quality(rows: Sequence[Row], texts: Sequence[str]) -> dict[str, Cell]:
         "KL": shown("kl_divergence", columns.nats),
         "top 1": shown("top_token_agreement", "{:.0%}".format),
         **{task: _task_score(task) for row in rows for task in row.task_scores or ()},
+        "flips": shown("flips", "{:.0%}".format),
     }
 
 

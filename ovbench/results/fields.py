@@ -62,7 +62,7 @@ class Row:
     perplexity_high: float | None = _key("the high end of its 95% interval")
     reference_perplexity: float | None = _key("the source's")
     perplexity_increase: float | None = _key("over the source's", "change", "increase")
-    degraded: bool | None = _key("whether that is past the limit")
+    degraded: bool | None = _key("whether a score, as measured, is past its limit")
     kl_divergence: float | None = _key("from the source, for a token", "nats", "KL divergence")
     kl_divergence_low: float | None = _key("the low end of its 95% interval", "nats")
     kl_divergence_high: float | None = _key("the high end of its 95% interval", "nats")
@@ -186,6 +186,33 @@ class Row:
     estimated_memory_mb: float | None = _key("likewise, the memory", "MB")
     estimated_disk_mb: float | None = _key("likewise, the disk", "MB")
     estimated_seconds: float | None = _key("likewise, the time to build it")
+    within_budget: bool | None = _key(
+        "whether every interval is within its limit. None where that is not known"
+    )
+    budget_checks: list[Keys] | None = _key("each score that has a limit, with its interval and that limit")
+    by_text: dict[str, Keys] | None = _key(
+        "the increase in perplexity and the KL divergence of each kind of text"
+    )
+    kl_by_position: list[Keys] | None = _key("the KL divergence of the tokens in each range of positions")
+    flips: float | None = _key(
+        "the questions that changed between right and wrong. Beside a timing, the most of any task",
+        "fine share",
+        "flips",
+    )
+    flips_low: float | None = _key("the low end of its 95% interval", "fine share")
+    flips_high: float | None = _key("the high end", "fine share")
+    flips_to_wrong: float | None = _key("those that only the source has right", "fine share", "to wrong")
+    flips_to_right: float | None = _key("those that only the source has wrong", "fine share", "to right")
+    score_drop: float | None = _key("the first less the second", "change", "drop")
+    score_drop_low: float | None = _key("the low end of its 95% interval, paired over questions", "change")
+    score_drop_high: float | None = _key("the high end", "change")
+    answers: int | None = _key("the greedy answers that were held against the source's", "count", "answers")
+    same_answers: int | None = _key("those that equal it", "count", "the same")
+    looping_answers: int | None = _key("those that loop, where the source's does not", "count", "loop")
+    unended_answers: int | None = _key("those that do not end, where the source's does", "count", "never end")
+    broken_json_answers: int | None = _key(
+        "those without the sound JSON or tool call of the source's", "count", "broken JSON"
+    )
 
     @property
     def is_baseline(self) -> bool:

@@ -33,7 +33,7 @@ def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Ro
         row = _describe(record)
         if result.status != "ok":
             rows.append(row)
-        elif result.quality or result.tasks:
+        elif result.quality or result.tasks or result.answers:
             rows += [row | {"phase": "quality"} | keys for keys in scores.own_rows(result)]
         else:
             reference = baselines.find(result)

@@ -19,6 +19,10 @@ NoteKind = Literal["caution", "method"]
 _PHASE_ORDER = {"step": 0, "prefill": 1, "decode": 2}
 
 
+def quantized(kv_dtype: str | None) -> str | None:
+    return None if kv_dtype in (None, "f32", "f16", "bf16") else kv_dtype
+
+
 class Kind(StrEnum):
     """What a session does. Engines offer these, and each workload is made of one."""
 
@@ -87,12 +91,15 @@ class Case(_Stored):
 
     @property
     def short_name(self) -> str:
-        return self.variant + f" ({self.kernel})" * (self.kernel != "stock")
+        details = [self.kernel] * (self.kernel != "stock") + [f"{self.kv_dtype} cache"] * bool(
+            self.quantized_cache
+        )
+        return self.variant + f" ({', '.join(details)})" * bool(details)
 
     @property
     def quantized_cache(self) -> str | None:
         """A cache of floats changes no score. One of integers does."""
-        return None if self.kv_dtype in (None, "f32", "f16", "bf16") else self.kv_dtype
+        return quantized(self.kv_dtype)
 
     def without_variant(self) -> "Case":
         return self.updated(variant="", kernel="")
@@ -138,6 +145,10 @@ class Subject(_Stored):
     weight_bits: float | None = None
     sparsity: float | None = None
     int8_activation_share: float | None = None
+
+    @property
+    def is_untouched(self) -> bool:
+        return (self.weight_bits or 0) >= 16 and (self.sparsity or 0) < 0.1
 
 
 class Samples(_Stored):
@@ -269,6 +280,21 @@ class TaskScore(_Stored):
     error: float | None = None
     higher_is_better: bool = True
     settings: str  # Scores are comparable only when this is equal.
+    items: str = ""  # For each question 1 or 0, where the metric is the share that is right.
+    reference: "TaskScore | None" = None  # The source's.
+    allowed_drop: float | None = None
+
+
+class AnswerCounts(_Stored):
+    """Of greedy answers. The last three count the faults that the source's answer does not have."""
+
+    answers: int
+    same_answers: int
+    faulty: int
+    faulty_in_source: int
+    looping_answers: int
+    unended_answers: int
+    broken_json_answers: int
 
 
 class Quality(_Stored):
@@ -281,6 +307,9 @@ class Quality(_Stored):
     window_divergences: list[float] = []
     window_agreements: list[float] = []
     allowed_increase: float | None = None
+    allowed_kl: float | None = None
+    kl_by_position: list[dict[str, int | float]] = []
+    window_kinds: list[str] = []  # Of each one's text, where there are several.
     windows_start_with_bos: bool = False
     answer_tokens: list[int] = []  # Scored in each window, where those are chats.
     window_tokens: list[int] = []  # This and the next are of what was scored in each window.
@@ -345,6 +374,7 @@ class Result(_Stored):
     executed: Executed = Executed()
     quality: Quality | None = None
     tasks: list[TaskScore] = []
+    answers: AnswerCounts | None = None
     notes: list[Note] = []
     failure_log: str | None = None
     script: str | None = None  # The file beside this one.

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _DEVIATION_PER_MAD = 1.4826
+_NORMAL_QUANTILE = statistics.NormalDist().inv_cdf(0.975)
 
 
 class Ratio(NamedTuple):
@@ -69,6 +70,21 @@ def mean_interval(values: Sequence[float], weights: Sequence[float]) -> tuple[fl
     residuals = [(value - mean) * weight / usual for value, weight in zip(values, weights, strict=True)]
     margin = _margin(variance(residuals), len(values))
     return mean - margin, mean + margin
+
+
+def share_interval(count: int, total: int) -> tuple[float, float]:
+    """Wilson's."""
+    square = _NORMAL_QUANTILE**2
+    margin = _NORMAL_QUANTILE * math.sqrt(count * (total - count) / total + square / 4)
+    low, high = ((count + square / 2 + side) / (total + square) for side in (-margin, margin))
+    return max(0.0, low), min(1.0, high)
+
+
+def paired_share_interval(lost: int, won: int, total: int) -> tuple[float, float]:
+    """Of the share that is lost on balance, after Bonett and Price. A few unchanged answers prove little."""
+    down, up = ((count + 1) / (total + 2) for count in (lost, won))
+    margin = _NORMAL_QUANTILE * math.sqrt((down + up - (down - up) ** 2) / (total + 2))
+    return max(-1.0, down - up - margin), min(1.0, down - up + margin)
 
 
 def _margin(spread: float, count: int) -> float:

@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ovbench.results.causes import classify
+from ovbench.results.exchanges import Exchange
 from ovbench.results.migrations import migrated
 from ovbench.results.schema import SCHEMA_VERSION, Case, Findings, Note, Result, Subject
 from ovbench.system.console import warn
@@ -30,6 +31,7 @@ class Record:
 
     path: Path
     result: Result
+    exchanges: list[Exchange] = field(default_factory=list)  # They are never saved.
 
     @property
     def inputs_folder(self) -> Path:

@@ -64,6 +64,12 @@ class ChatFormat:
         text = self._rendered(self._fitted(conversation), asks=asks)
         return np.array(self._tokenizer(text, add_special_tokens=False, verbose=False).input_ids, np.int64)
 
+    def asking(self) -> tuple[int, ...]:
+        """How it asks for an answer, which no finished conversation shows."""
+        with contextlib.suppress(Refused):
+            return tuple(self.tokens(Conversation(_PROBE.turns[:1]), asks=True).tolist())
+        return ()
+
     def marked_tokens(self, conversation: Conversation) -> tuple[np.ndarray, np.ndarray]:
         """The mark is on each answer or call, and on the special token that ends it."""
         text = self._rendered(conversation := self._fitted(conversation))

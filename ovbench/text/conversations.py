@@ -5,7 +5,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,11 @@ class Conversation:
         """What is hashed. Stored hashes depend on its form for chats without tools."""
         turns = [turn if turn.calls else turn[:2] for turn in self.turns]
         return [*turns, self.tools] if self.tools else list(turns)
+
+    def asked(self) -> "Conversation":
+        """Up to its last answer."""
+        last = max(at for at, turn in enumerate(self.turns) if turn.is_answer)
+        return replace(self, turns=self.turns[:last])
 
 
 class LeftOut:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ovbench.system.console import warn
 from ovbench.system.errors import InputError
@@ -22,6 +22,11 @@ WIKITEXT = "wikitext2"
 CALIBRATION_CHARACTERS = 16_000_000
 _PIECE_CHARACTERS = 500_000
 Purpose = Literal["calibration", "scoring"]
+
+
+class Passage(NamedTuple):
+    opening: str  # It is not scored.
+    scored: str
 
 
 @dataclass(frozen=True)
@@ -53,13 +58,15 @@ def load_text(reference: str | Path | None, purpose: Purpose, kept: int = CALIBR
 
 
 def tokenize(text: Text, tokenizer: Any, vocabulary: int | None) -> np.ndarray:
+    """What chats repeat, such as a system prompt, stands once."""
     import numpy as np
 
     from ovbench.text.chat_tokens import ChatFormat
+    from ovbench.text.openings import without_repeats
 
     if text.conversations:
         chat = ChatFormat(tokenizer)
-        parts = list(chat.each(text.conversations, chat.tokens))
+        parts = [without_repeats(np.concatenate(list(chat.each(text.conversations, chat.tokens))))]
         for note in chat.notes(text.name):
             warn(note)
     else:

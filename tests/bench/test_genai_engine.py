@@ -67,7 +67,7 @@ def answers_to_padded_prompts(model, prompts):
     padded = np.zeros_like(mask)
     padded[mask == 1] = np.concatenate(prompts)
     settings = {"max_new_tokens": 30, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
-    answers = model.load_language_model().generate(
+    answers = model.load_for_batches().generate(
         torch.tensor(padded), attention_mask=torch.tensor(mask), **settings
     )
     return answers[:, 40:].tolist()

@@ -10,12 +10,16 @@ import pytest
 
 import ovbench
 from ovbench.bench.scoring import reference
+from ovbench.bench.scoring.cutting import Cut, Window
 from ovbench.bench.scoring.stages import is_settled, stages_of
+from ovbench.bench.scoring.windows import Windows
 from ovbench.decision.question import ask
 from ovbench.results.fields import Row
+from ovbench.results.schema import Quality
 from ovbench.system import plan_display
 from ovbench.system.child import call_in_child
 from ovbench.system.console import say, status
+from ovbench.text.corpus import Text
 from tests import tiny
 
 QUICK = {"context": 16, "new_tokens": 4, "rounds": 1, "seconds": 0, "data": "scoring.txt", "window": 32}
@@ -80,13 +84,20 @@ def test_scores_stop_when_they_are_clear_and_another_budget_needs_no_work(here, 
 
 
 def test_a_score_goes_on_while_the_budget_is_within_its_interval():
-    def settles(*excess):
-        scored = {at: {"window_losses": 2 + more, "reference_losses": 2} for at, more in enumerate(excess)}
-        return is_settled(scored, np.full(16, 31), 0.05)
+    def settles(*excess, kl=0.0):
+        losses = {"window_losses": [2 + more for more in excess], "reference_losses": [2] * 4}
+        limits = {"allowed_increase": 0.05, "allowed_kl": 0.05, "window_divergences": [kl, 0, 0, 0]}
+        return is_settled(Quality(perplexity=9, text="", text_sha256="", window=32, **losses, **limits))
 
-    assert settles(0.01, 0.02, 0.01, 0.02) and settles(0.2, 0.21, 0.22, 0.2)
-    assert not settles(0.01, 0.06, 0.03, 0.04)
-    assert [[len(stage) for stage in stages_of(count)] for count in (16, 9, 3)] == [[4, 8, 16], [5, 9], [3]]
+    def sizes(count, tokens=500, chats=(), kinds=()):
+        windows = Cut([Window(None, np.zeros(tokens), np.ones(tokens, bool), 0)] * count)
+        return [len(stage) for stage in stages_of(Windows(Text("", "", "", chats), windows, tokens, kinds))]
+
+    assert settles(0.01, 0.02, 0.01, 0.02) and settles(0.2, 0.21, 0.22, 0.2, kl=0.1)
+    assert not settles(0.01, 0.06, 0.03, 0.04) and not settles(0.01, 0.02, 0.01, 0.02, kl=0.1)
+    assert [sizes(count) for count in (16, 9, 3)] == [[4, 8, 16], [5, 9], [3]]
+    assert sizes(20, kinds=["a"] * 16 + ["b"] * 4) == [8, 12, 20]
+    assert sizes(16, tokens=130, chats=("a chat",)) == [8, 16]
 
 
 def test_later_stages_give_the_score_of_all_windows_and_run_the_source_only_on_theirs(here, monkeypatch):
@@ -97,7 +108,7 @@ def test_later_stages_give_the_score_of_all_windows_and_run_the_source_only_on_t
         "store",
         lambda it, *given: stored.append(len(it.missing(given[0]))) or store(it, *given),
     )
-    monkeypatch.setattr("ovbench.bench.scoring.scoring.is_settled", lambda *_: False)
+    monkeypatch.setattr("ovbench.bench.scoring.on_text.is_settled", lambda *_: False)
     (staged,) = ovbench.recommend("models/tiny/w8a8", kernel="stock", **QUICK).rows
     assert [count for count in stored if count] == [4, 4, 8] and staged["planned_windows"] is None
     (whole,) = ovbench.evaluate("models/tiny/w8a8", data="scoring.txt", window=32, force=True)

@@ -1,4 +1,5 @@
 import json
+import math
 import re
 import shlex
 from dataclasses import replace
@@ -9,11 +10,13 @@ import pytest
 import ovbench
 from ovbench.decision.objectives import OBJECTIVES
 from ovbench.decision.recommendation import recommend
+from ovbench.results.budget import Budget, Check, budget_keys
 from ovbench.results.fields import Row
 from ovbench.results.rows import make_rows
 from tests import tiny
 from tests.results.factory import generated, scored
 
+BUDGET = Budget(0.05)
 QUICK = {
     "context": 16,
     "new_tokens": 4,
@@ -23,6 +26,10 @@ QUICK = {
     "window": 48,
     "windows": 3,
 }
+
+
+def judged(increase):
+    return budget_keys([Check("perplexity", "", increase, increase, increase, 100, 0.05)])
 
 
 def test_the_recommendation_is_the_fastest_within_the_budget():
@@ -35,29 +42,30 @@ def test_the_recommendation_is_the_fastest_within_the_budget():
     }
     records = []
     for name, (ms, perplexity) in measured.items():
-        records += [generated(name, [ms, ms * 1.01]), scored(name, perplexity, "t", "1")]
+        records += [generated(name, [ms, ms * 1.01]), scored(name, perplexity, "t", "1", 0.05)]
         records[-2].result.subject.sparsity = 0.7 if name == "sparse" else 0
         records[-2].result.subject.weight_bits = {"fp32": 32, "int4": 4.5}.get(name, 8)
-        records[-1].result.quality.allowed_increase = 0.05
-    found = recommend(make_rows(records), 0.05)
+    found = recommend(make_rows(records), BUDGET)
     assert [row["variant"] for row in found.rows if row["recommended"]] == ["w8a8"]
     assert [row["variant"] for row in found.rows if row["on_frontier"]] == ["int4", "w8a8", "fp32"]
     assert "Dense int4 beats the fastest sparse variant, sparse, in speed" in found.sentences[-1]
     noisy = [
         replace(row, speedup_low=1.0, speedup_high=4.0, verdict="not resolved") for row in make_rows(records)
     ]
-    assert "speeds are within the noise" in recommend(noisy, 0.05).sentences[-1]
+    assert "speeds are within the noise" in recommend(noisy, BUDGET).sentences[-1]
     assert "runner-up is int8: 39.8 tokens/s, at +3.0% perplexity." in found.sentences[2]
     compressed = [row for row in noisy if row.variant != "fp32"]
     for int8, ending in ((1.87, "apart, and --precision 3% may settle that."), (1.99, "told apart.")):
         close = [replace(row, speedup=int8) if row.variant == "int8" else row for row in compressed]
-        assert recommend(close, 0.05).sentences[-2].endswith(ending)
+        assert recommend(close, BUDGET).sentences[2].endswith(ending)
     assert (
         "No variant is known to stay"
-        in recommend([replace(row, degraded=True) for row in noisy], 0).sentences[0]
+        in recommend([replace(row, **judged(1)) for row in noisy], BUDGET).sentences[0]
     )
     assert re.search(r"decodes fastest .* 2.00 times \(2.00 to 2.00\) as fast as fp32", found.sentences[0])
-    headline = recommend([replace(row, degraded=row.variant != "w8a8") for row in noisy], 0.05).sentences[0]
+    headline = recommend([replace(row, **judged(row.variant != "w8a8")) for row in noisy], BUDGET).sentences[
+        0
+    ]
     assert "against fp32 is not resolved" in headline and "times" not in headline
 
 
@@ -65,11 +73,11 @@ def test_a_noisy_baseline_does_not_make_a_tie_of_two_others():
     measured = {"fp32": ([40, 46, 36], 20.0), "w8a8": ([20, 20.1, 20], 20.2), "int4": ([18, 18, 18.1], 20.8)}
     records = []
     for name, (times, perplexity) in measured.items():
-        records += [generated(name, times), scored(name, perplexity, "t", "1")]
+        records += [generated(name, times), scored(name, perplexity, "t", "1", 0.05)]
         records[-2].path = Path(f"timed-{name}.json")
         records[-2].result.subject.weight_bits = {"fp32": 32, "int4": 4.5}.get(name, 8)
     rows = make_rows(records)
-    assert [recommend(rows, 0.05, "decode", known).best["variant"] for known in (records, ())] == [
+    assert [recommend(rows, BUDGET, "decode", known).best["variant"] for known in (records, ())] == [
         "int4",
         "w8a8",
     ]
@@ -80,10 +88,10 @@ def test_the_figures_agree_with_the_order_and_the_better_quality_wins_a_tie():
         return Row(
             variant=name, phase="decode", baseline="fp32", paired=True, latency_ms=ms, tokens_per_s=1000 / ms,
             speedup=speedup, speedup_low=speedup - margin, speedup_high=speedup + margin, perplexity=20,
-            perplexity_increase=increase, degraded=False,
+            perplexity_increase=increase, **judged(increase),
         )  # fmt: skip
 
-    noisy = recommend([row("fp32", 10, 1, 0, 0), row("int8", 11, 1.04, 0.1, 0.01)], 0.05)
+    noisy = recommend([row("fp32", 10, 1, 0, 0), row("int8", 11, 1.04, 0.1, 0.01)], BUDGET)
     assert noisy.best["variant"] == "fp32" and "best quality of those that tie" in noisy.sentences[0]
     rows = [
         row("fp32", 10, 1, 0, 0),
@@ -91,7 +99,7 @@ def test_the_figures_agree_with_the_order_and_the_better_quality_wins_a_tie():
         row("b", 7, 1.5, 0.1, 0.03),
         row("c", 6, 1.45, 0.1, 0.01),
     ]
-    found = recommend(rows, 0.05)
+    found = recommend(rows, BUDGET)
     assert [(row["variant"], row["tokens_per_s"]) for row in found.rows] == [
         ("a", 200),
         ("b", 150),
@@ -117,11 +125,11 @@ def test_each_objective_has_its_own_winner(objective, best, words):
         "b": (20, 50, 500),
         "c": (30, 300, 200),
     }.items():
-        records += [generated(name, [token] * 3), scored(name, 20, "t", "1")]
+        records += [generated(name, [token] * 3), scored(name, 20, "t", "1", 0.05)]
         for measured in records[-2].result.rounds:
             measured.peak_rss_mb, samples = memory, measured.phases["prefill"]
             samples.latencies_ms, samples.tokens_per_s = [prompt], 1 / prompt
-    found = recommend(make_rows(records), 0.05, objective)
+    found = recommend(make_rows(records), BUDGET, objective)
     assert found.best["variant"] == best and words in found.sentences[0]
 
 
@@ -217,7 +225,7 @@ def test_a_synthetic_or_degraded_export_warns(toy, copy, capfd):
     )
     (row,) = ovbench.evaluate(copy.model / "fp32", data=copy.scoring, window=16, windows=2)
     result = json.loads(Path(row["result"]).read_text())
-    result["quality"]["perplexity"] *= 2
+    result["quality"]["window_losses"] = [loss + math.log(2) for loss in result["quality"]["window_losses"]]
     Path(row["result"]).write_text(json.dumps(result))
     readme = (ovbench.export(copy.model / "fp32") / "README.md").read_text()
     assert (

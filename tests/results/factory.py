@@ -56,9 +56,14 @@ def timed(variant, latencies, context=512, **keys):
     return record(variant, rounds=rounds, workload="step", context=context, batch=1, **keys)
 
 
-def scored(variant, perplexity, text, run):
+def scored(variant, perplexity, text, run, limit=None):
     quality = Quality(
-        perplexity=perplexity, window_losses=[math.log(perplexity)], text=text, text_sha256=text, window=8
+        perplexity=perplexity,
+        window_losses=[math.log(perplexity)] * 2,
+        text=text,
+        text_sha256=text,
+        window=8,
+        allowed_increase=limit,
     )
     return record(variant, run=run, quality=quality)
 

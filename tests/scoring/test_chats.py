@@ -10,8 +10,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import ovbench
 from ovbench.artifacts.manifest import read_manifest
-from ovbench.decision.recommendation import recommend
-from ovbench.results.fields import Row
 from ovbench.results.statistics import mean_interval
 from ovbench.text.chat_tokens import ChatFormat
 from ovbench.text.chats import load_chats
@@ -171,17 +169,6 @@ def test_the_interval_of_a_weighted_mean_covers_the_truth():
         for _ in range(400)
     ]
     assert 0.9 < np.mean([low < 0 < high for low, high in bounds]) < 0.98
-
-
-@pytest.mark.parametrize(("budget", "is_close"), [(0.02, False), (0.04, True), (0.06, True), (0.08, False)])
-def test_a_candidate_near_the_budget_is_too_close_to_call(budget, is_close):
-    row = Row(
-        variant="w4a8", phase="decode", latency_ms=10, tokens_per_s=100, perplexity=21,
-        perplexity_increase=0.05, perplexity_increase_low=0.03, perplexity_increase_high=0.07,
-        degraded=budget < 0.05,
-    )  # fmt: skip
-    said = " ".join(recommend([row], budget).sentences)
-    assert ("w4a8 is too close to the budget to call: its perplexity is +3.0% to +7.0%" in said) == is_close
 
 
 def test_typed_spaces_are_no_content_and_a_message_without_content_is_refused(tmp_path):

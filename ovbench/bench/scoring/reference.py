@@ -1,7 +1,6 @@
 """The source model's logits, kept as the head's inputs, which are a hundredth of their size.
 
-Each window's are computed once, a block at a time, so the source never has to fit in memory. They tell much
-of the scored text, so they are kept in the user's cache, and not with the results.
+They tell much of the scored text, so they are kept in the user's cache, and not with the results.
 """
 
 import contextlib
@@ -24,15 +23,15 @@ from ovbench.system.errors import InputError
 from ovbench.system.files import cache_folder, folder_lock, hash_json, read_json_object
 from ovbench.system.machine import require_disk
 from ovbench.system.scratch import scratch_folder
+from ovbench.text.openings import by_opening
 
-_FORMAT, _RUN_BY = 2, ("ovbench", "transformers")
+_FORMAT, _RUN_BY = 3, ("ovbench", "transformers")
 _KEPT_BYTES = 4e9  # Beyond the newest, which always stays.
-_WINDOWS_AT_ONCE = 32
 _AFTER_HEAD = "after-head.json"
 _OF_HEAD = ("head.npy", "bias.npy", _AFTER_HEAD)
 _QUICK_PRODUCTS = 2e12  # So few take no longer than to start another process.
 
-ReferenceLogits = Callable[[int, np.ndarray], np.ndarray]  # Of a window, at these positions.
+ReferenceLogits = Callable[[int, slice], np.ndarray]  # Of a window, for these of its scored tokens.
 
 
 @dataclass(frozen=True)
@@ -48,10 +47,9 @@ class Reference:
     def store(self, wanted: Sequence[int], trust_remote_code: bool) -> None:
         sizes = Sizes.of(self.source.config)
         if self.missing(wanted):
-            is_quick = not sizes or sizes.weights * self.windows.lengths.sum() < _QUICK_PRODUCTS
-            call_in_child(
-                self._store, range(len(self.windows.tokens)) if is_quick else wanted, trust_remote_code
-            )
+            tokens = sum(len(window.tokens) for window in self.windows.cut.windows)
+            is_quick = not sizes or sizes.weights * tokens < _QUICK_PRODUCTS
+            call_in_child(self._store, range(len(self.windows)) if is_quick else wanted, trust_remote_code)
         with contextlib.suppress(OSError):
             self._folder.touch()  # Those that were used last are kept.
 
@@ -60,20 +58,25 @@ class Reference:
 
     @property
     def _folder(self) -> Path:
-        inputs = [_FORMAT, self.source.content_hash, self.windows.digest, *map(metadata.version, _RUN_BY)]
-        return cache_folder() / "references" / hash_json(inputs)[:24]
+        return stored_folder(self.source, self.windows.digest)
 
     def _store(self, wanted: Sequence[int], trust_remote_code: bool) -> None:
         folder = self._folder
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.parent.chmod(0o700)
         with folder_lock(folder), scratch_folder(folder.parent) as scratch:
             if missing := self.missing(wanted):
-                _run_source(self.source, self.windows, np.array(missing), scratch, trust_remote_code)
+                _run_source(self.source, self.windows, missing, scratch, trust_remote_code)
                 folder.mkdir(exist_ok=True)
                 for name in (*_OF_HEAD, *(f"{index}.npy" for index in missing)):
                     (scratch / name).replace(folder / name)
         with contextlib.suppress(OSError):  # Another process may be doing the same.
             _remove_oldest(folder)
+
+
+def stored_folder(source: Source, work_hash: str) -> Path:
+    inputs = [_FORMAT, source.content_hash, work_hash, *map(metadata.version, _RUN_BY)]
+    return cache_folder() / "references" / hash_json(inputs)[:24]
 
 
 def _remove_oldest(newest: Path) -> None:
@@ -88,8 +91,8 @@ def _open(folder: Path) -> ReferenceLogits:
     head, bias = (np.load(folder / name, mmap_mode="r") for name in _OF_HEAD[:2])
     after = read_json_object(folder / _AFTER_HEAD)
 
-    def logits(window: int, positions: np.ndarray) -> np.ndarray:
-        found = np.load(folder / f"{window}.npy", mmap_mode="r")[positions] @ head.T
+    def logits(window: int, rows: slice) -> np.ndarray:
+        found = np.load(folder / f"{window}.npy", mmap_mode="r")[rows] @ head.T
         if bias.size:
             found += bias
         if after["scale"] != 1:
@@ -100,47 +103,31 @@ def _open(folder: Path) -> ReferenceLogits:
 
 
 def _run_source(
-    source: Source, windows: Windows, wanted: np.ndarray, folder: Path, trust_remote_code: bool
+    source: Source, windows: Windows, wanted: Sequence[int], folder: Path, trust_remote_code: bool
 ) -> None:
     with importing():
-        import torch
+        from ovbench.models.streamed import StreamedModel
 
-        from ovbench.models.activations import Activations
-        from ovbench.models.meta_model import MetaModel, open_weights
-
-    torch.set_grad_enabled(False)
-    model = MetaModel(source, trust_remote_code)
-    model.attach(open_weights(model))
-    model.move_to(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
-    lengths = windows.lengths
-    values = model.head.size + int(lengths[wanted].sum()) * model.head.inputs
+    streamed = StreamedModel(source, trust_remote_code, keeps_blocks=False)
+    model, chosen = streamed.model, [windows[index] for index in wanted]
+    values = model.head.size + int(windows.counts[wanted].sum()) * model.head.inputs
     require_disk(folder, 4 * values, "Storing the source's outputs")
-    batches = np.split(
-        wanted[lengths[wanted].argsort()], range(_WINDOWS_AT_ONCE, len(wanted), _WINDOWS_AT_ONCE)
-    )
-    progress = Progress(f"Running {source.name} itself, to compare with", len(batches) * len(model.blocks))
-    for batch in batches:
-        tokens = torch.from_numpy(windows.tokens[batch, : lengths[batch].max()])
-        activations = Activations(model, tokens, in_batches=True)
-        for block in model.blocks:
-            with model.filled(block.slots):
-                activations.advance(block)
-            progress.advance()
-        outputs = (window for hidden in activations.hidden for window in activations.head_input(hidden))
-        for index, output in zip(batch, outputs, strict=True):
-            np.save(folder / f"{index}.npy", output[: lengths[index]].cpu().numpy())
-    with model.filled([model.head]):
-        bias = model.head.bias_array()
-        np.save(folder / "head.npy", model.head.matrix.cpu().numpy())
-        np.save(folder / "bias.npy", np.empty(0, np.float32) if bias is None else bias)
-        expected = activations.logits(activations.hidden[-1][:, -1:])[-1].cpu().numpy()
+    progress = Progress(f"Running {source.name} itself, to compare with", len(wanted))
+    groups = by_opening([window.tokens[: window.scored.argmax() - 1] for window in chosen])
+    for at, first, inputs in streamed.head_inputs([window.tokens for window in chosen], groups):
+        np.save(folder / f"{wanted[at]}.npy", inputs[np.flatnonzero(chosen[at].scored) - 1 - first])
+        progress.advance()
+    bias = model.head.bias_array()
+    np.save(folder / "head.npy", model.head.matrix.cpu().numpy())
+    np.save(folder / "bias.npy", np.empty(0, np.float32) if bias is None else bias)
+    expected = streamed.logits_of(np.load(folder / f"{wanted[0]}.npy")[:1])
     config = model.module.config
     scales = (1.0, 1 / (getattr(config, "logits_scaling", None) or 1), getattr(config, "logit_scale", None))
     # Not every architecture heeds these settings, so the model's own logits decide.
     for scale in (scale for scale in scales if isinstance(scale, int | float)):
         after = {"scale": scale, "cap": getattr(config, "final_logit_softcapping", None)}
         (folder / _AFTER_HEAD).write_text(json.dumps(after))
-        found = _open(folder)(index, np.array([lengths[index] - 1]))
+        found = _open(folder)(wanted[0], slice(1))
         if np.abs(found - expected).max() <= 1e-3 * np.abs(expected).max():
             return
     raise InputError(

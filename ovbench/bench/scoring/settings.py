@@ -1,10 +1,12 @@
 """The settings of scoring: on a text, and on lm-eval's tasks."""
 
+import math
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
+from ovbench.results.budget import Budget
 from ovbench.system.settings import Flag, Keyword, Length, Sequences, Settings, as_list, percent_flag
 from ovbench.text.chats import Chat
 
@@ -19,9 +21,13 @@ class ChatUse(NamedTuple):
 
 
 class TextScoring(Settings):
-    data: Annotated[str | Path | None, _flag("FILE|wikitext2", "Text to score on.  [default: wikitext2]")] = (
-        None
-    )
+    data: Annotated[
+        str | Path | None,
+        _flag(
+            "FILE|wikitext2|builtin",
+            "Text or chats to score on.  [default: wikitext2, and for a decision builtin]",
+        ),
+    ] = None
     window: Annotated[
         Length | None, _flag("N", "Tokens in a scored window.  [default: 512, or what the chats need]")
     ] = None
@@ -31,9 +37,36 @@ class TextScoring(Settings):
         BeforeValidator(lambda given: percent_flag("--max-perplexity-increase", given)),
         _flag("PERCENT", "Exit 1 when perplexity is further above the source's.", sweep=False),
     ] = None
+    max_kl: Annotated[
+        float | None,
+        Field(ge=0),
+        _flag(
+            "NATS", "The same for the KL divergence.  [default: ln(1 + the limit of perplexity)]", sweep=False
+        ),
+    ] = None
+    answers: Annotated[
+        Path | None,
+        _flag(
+            "FILE",
+            "Write the source's and the variants' answers side by side: .html, .md or .jsonl.",
+            sweep=False,
+        ),
+    ] = None
     reference: Annotated[
-        bool, _flag("", "Run the source too, for KL divergence and agreement.", sweep=False)
+        bool, _flag("", "Run the source too, for KL divergence, agreement and flips.", sweep=False)
     ] = True
+
+    @property
+    def has_budget(self) -> bool:
+        return self.max_perplexity_increase is not None or self.max_kl is not None
+
+    def allowed_kl(self, *, from_own_source: bool) -> float | None:
+        """On text that the source writes, a divergence raises the perplexity by its exponential.
+
+        Another model differs also where it is no worse, so only --max-kl holds for that.
+        """
+        is_implied = self.max_kl is None and from_own_source and self.max_perplexity_increase is not None
+        return math.log1p(self.max_perplexity_increase or 0) if is_implied else self.max_kl
 
     @property
     def is_described(self) -> bool:
@@ -44,8 +77,13 @@ class TaskScoring(Settings):
     tasks: Annotated[
         tuple[str, ...],
         BeforeValidator(lambda given: list(map(str, as_list(given)))),
-        _flag("TASK,...", "lm-eval's tasks or groups, or JSONL files of questions."),
+        _flag("TASK,...", "lm-eval's tasks or groups, JSONL files of questions, or retrieval."),
     ] = ()
+    max_task_drop: Annotated[
+        float | None,
+        BeforeValidator(lambda given: percent_flag("--max-task-drop", given)),
+        _flag("PERCENT", "Exit 1 when a task loses a greater share of its questions.", sweep=False),
+    ] = None
     limit: Annotated[PositiveFloat | None, _flag("N", "Questions of each task, or below 1 their share.")] = (
         None
     )
@@ -60,3 +98,7 @@ class TaskScoring(Settings):
         Length | None, _flag("N", "Tokens that a task may use.  [default: the model's]")
     ] = None
     add_bos_token: Annotated[bool, _flag("", "Start each question with the BOS token.")] = False
+
+
+def budget_of(text: TextScoring, tasks: TaskScoring) -> Budget:
+    return Budget(text.max_perplexity_increase, text.max_kl, tasks.max_task_drop)

@@ -23,7 +23,7 @@ def work_of(case: Case) -> Hashable:
     return work if case.device == "cpu" else (*work, case.engine, case.inference_precision, case.runtime)
 
 
-def compared_groups(trials: Iterable[Trial]) -> list[Group]:
+def compared_groups(trials: Iterable[Trial], *, as_one: bool = False) -> list[Group]:
     """Each has its baseline first. An engine whose baseline another engine runs joins that one's group."""
     by_engine: dict[Hashable, Group] = {}
     for trial in trials:
@@ -33,9 +33,7 @@ def compared_groups(trials: Iterable[Trial]) -> list[Group]:
         if host:
             host += guest
             groups.remove(guest)
-    if len({group[0].result.case.model for group in groups}) > 1:  # A decision across models.
-        return [list(itertools.chain(*groups))]
-    return groups
+    return [list(itertools.chain(*groups))] if as_one else groups
 
 
 def _host_of(guest: Group, groups: Sequence[Group]) -> Group | None:

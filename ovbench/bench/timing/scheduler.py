@@ -22,7 +22,11 @@ _cycle_numbers = itertools.count()
 
 
 def time_trials(
-    works: Sequence[Sequence[Trial]], methods: Mapping[str, Callable[[Timing], Method]], schedule: Schedule
+    works: Sequence[Sequence[Trial]],
+    methods: Mapping[str, Callable[[Timing], Method]],
+    schedule: Schedule,
+    *,
+    as_one: bool = False,
 ) -> None:
     """`methods` are by workload. A result is saved after every round, and is `ok` after the last."""
     trials = list(itertools.chain(*works))
@@ -33,7 +37,7 @@ def time_trials(
             progress.advance()
         chosen = [
             methods[str(work[0].result.case.workload)](
-                Timing(compared_groups(work), schedule, methods.keys())
+                Timing(compared_groups(work, as_one=as_one), schedule, methods.keys())
             )
             for work in alive(works)
         ]

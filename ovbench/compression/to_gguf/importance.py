@@ -24,7 +24,7 @@ def importance_matrix(model: MetaModel, text: Text, trust_remote_code: bool) -> 
     tokens = tokenize(text, tokenizer, model.embedding.outputs)
     length = min(IMATRIX_LENGTH, context_limit(model.source.config) or IMATRIX_LENGTH, len(tokens))
     budget = Calibration(samples=min(IMATRIX_WINDOWS, len(tokens) // length), length=length)
-    windows = sample_windows(tokens, budget, text.name, tokenizer)
+    windows = sample_windows(tokens, budget, text, tokenizer)
     title = f"Importance matrix: {len(windows)} x {windows.shape[1]} tokens"
     progress, activations = Progress(title, len(model.blocks)), Activations(model, windows, in_batches=True)
     means: dict[str, np.ndarray] = {}

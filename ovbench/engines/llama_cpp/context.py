@@ -29,6 +29,8 @@ class Context:
         self.can_trim = not (
             self._llama.llama_model_is_recurrent(model) or self._llama.llama_model_is_hybrid(model)
         )
+        # A sliding window's cache has lost what an earlier position needs.
+        self.can_trim_far = self.can_trim and not self._llama.llama_model_n_swa(model)
         # The batch points into these arrays, so that no Python loop over tokens is timed.
         self._arrays: dict[str, np.ndarray] = {
             "token": np.zeros(size, np.int32),
@@ -48,6 +50,9 @@ class Context:
 
     def clear(self) -> None:
         self._llama.llama_memory_clear(self._memory, False)
+
+    def free(self) -> None:
+        self._llama.llama_free(self._context)
 
     def run(
         self, tokens: np.ndarray, positions: np.ndarray, owners: np.ndarray, wanted: np.ndarray

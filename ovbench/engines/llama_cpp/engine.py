@@ -41,7 +41,8 @@ class LlamaCpp(Engine[Gguf]):
         """It passes f32 between its layers, whatever their type."""
         settings = self.settings
         if not asked.workload:
-            yield {"inference_precision": "f32"}
+            for cache in settings.kv_dtype or [""]:
+                yield {"inference_precision": "f32", "kv_dtype": CACHE_TYPES.get(cache, cache) or None}
             return
         for cache, flash in itertools.product(settings.kv_dtype or ["f16"], settings.flash_attention or [""]):
             yield {
@@ -65,11 +66,10 @@ class LlamaCpp(Engine[Gguf]):
         setup = LlamaServingSetup if job.case.kind is Kind.LOAD else LlamaSetup
         return setup(job, _file_of(job), self._comparisons)
 
-    def scored(self, job: Job[Gguf], *, generates: bool) -> tuple[Scored, Findings]:
+    def scored(self, job: Job[Gguf]) -> tuple[Scored, Findings]:
         file = _file_of(job)
-        if generates:
-            raise Skipped("ovbench runs lm-eval's tasks in OpenVINO and PyTorch only. Score perplexity here.")
-        return LlamaModel(job.case, file.path, file.tokenizer), Findings(case=job.case, notes=notes_on(file))
+        model = LlamaModel(job.case, file.path, file.tokenizer, job.artifact.config)
+        return model, Findings(case=job.case, notes=notes_on(file))
 
 
 def _file_of(job: Job[Gguf]) -> GgufFile:

@@ -24,11 +24,11 @@ class LlamaGenerator:
 
     def prefill(self, prompt: np.ndarray) -> None:
         for piece in self._pieces(prompt):
-            self._run(piece, wanted=1)
+            self._run(piece)
         self._chosen = [self.logits.argmax(axis=-1)]
 
     def decode(self) -> None:
-        self._run(self._chosen[-1], wanted=1)
+        self._run(self._chosen[-1])
         self._chosen.append(self.logits.argmax(axis=-1))
 
     def rewinder(self) -> Work | None:
@@ -43,19 +43,12 @@ class LlamaGenerator:
     def generated(self) -> list[list[int]]:
         return np.concatenate(self._chosen, axis=1).tolist()
 
-    def every_logit(self, tokens: np.ndarray) -> np.ndarray:
-        self.reset()
-        return np.concatenate(
-            [self._run(piece, piece.shape[1]).copy() for piece in self._pieces(tokens)], axis=1
-        )
-
     def _pieces(self, tokens: np.ndarray) -> list[np.ndarray]:
         return [tokens[:, start : start + self._piece] for start in range(0, tokens.shape[1], self._piece)]
 
-    def _run(self, tokens: np.ndarray, wanted: int) -> np.ndarray:
-        """With logits for the last `wanted` tokens of each sequence."""
+    def _run(self, tokens: np.ndarray) -> None:
+        """With logits for the last token of each sequence."""
         owners, steps = np.arange(len(tokens))[:, None], np.arange(tokens.shape[1])
-        logits = self._context.run(tokens, self._cached + steps, owners, steps >= len(steps) - wanted)
+        logits = self._context.run(tokens, self._cached + steps, owners, steps == len(steps) - 1)
         self._cached += len(steps)
-        self.logits = logits.reshape(len(tokens), wanted, -1)
-        return self.logits
+        self.logits = logits.reshape(len(tokens), 1, -1)

@@ -13,7 +13,7 @@ from ovbench.engines.base import CacheSettings, Engine, Job, Scored
 from ovbench.engines.openvino.precision import AUTO, automatic_precision
 from ovbench.engines.openvino.scored import OpenVinoModel
 from ovbench.results.schema import Case, Executed, Findings, Kind
-from ovbench.system.errors import InputError
+from ovbench.system.errors import InputError, Skipped
 from ovbench.system.files import read_json_object
 from ovbench.system.settings import Flag, Keyword, Processors, Several
 
@@ -73,7 +73,8 @@ class OpenVinoFamily(Engine[Variants]):
         load_config = json.dumps(config, sort_keys=True) if config else None
         if not asked.workload:
             scored = {"engine": "openvino", "inference_precision": precision, "load_config": load_config}
-            yield from (scored | {"kernel": kernel} for kernel in kernels)
+            for kernel, named_cache in itertools.product(kernels, settings.kv_dtype or [None]):
+                yield scored | {"kernel": kernel, "kv_dtype": named_cache}
             return
         usual_cache = config.get("KV_CACHE_PRECISION", "bf16" if precision == "bf16" else "f16")
         for streams, kernel, cache_type in itertools.product(
@@ -113,11 +114,15 @@ class OpenVinoFamily(Engine[Variants]):
     def scoring_settings(self) -> object:
         return self.settings.int8_form
 
-    def scored(self, job: Job[Variants], *, generates: bool) -> tuple[Scored, Findings]:
+    def scored(self, job: Job[Variants]) -> tuple[Scored, Findings]:
         (variant,), workspace = job.artifact.parts, job.workspace
         graph_set = GraphSet.open(variant, job.case.kernel, self.settings.int8_form, workspace.graph_cache)
         graph = "paged" if graph_set.is_paged else "stateful"
-        model = OpenVinoModel(job.case, graph_set, workspace.trust_remote_code)
+        model = OpenVinoModel(job.case, graph_set)
+        if (cache := job.case.kv_dtype) not in (None, "f16", model.properties["KV_CACHE_PRECISION"]):
+            raise Skipped(
+                f"GenAI has no {cache} cache beside {job.case.inference_precision}. Use --kv-dtype f16 or u8."
+            )
         findings = Findings(
             case=job.case,
             notes=graph_set.notes(),

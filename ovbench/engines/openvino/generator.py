@@ -12,6 +12,7 @@ import openvino as ov
 from ovbench.artifacts.graphs import keep_last_logits
 from ovbench.artifacts.inputs import Pass, input_shape, input_values, prompt_inputs
 from ovbench.artifacts.ir import IR, cache_input_name, read_ir
+from ovbench.engines.openvino.decoders import can_trim, trim_states
 
 
 @dataclass
@@ -92,31 +93,21 @@ class OpenVinoGenerator:
         self.tokens.append(self._decoder.request.get_tensor("logits").data[:, -1].argmax(axis=-1))
 
     def rewinder(self) -> Callable[[], None] | None:
-        """That takes the cache's shapes. OpenVINO crashes when a u4 cache is read or set."""
-        first, compiled = self.tokens[0], self._decoder.compiled
-        types = [compiled.get_property(f"{part}_CACHE_PRECISION") for part in ("KEY", "VALUE")]
-        if ov.Type.u4 in types or any(port.shape.count(None) != 2 for port in self._decoder.ir.states):
+        first = self.tokens[0]
+        if not can_trim(self._decoder.compiled, self._decoder.ir):
             return None
 
         def rewind() -> None:
             self._cached = self._prompt.shape[1]
             # In a hybrid, the next token hands the prompt's cache over again.
             if self._prefiller is self._decoder:
-                self._trim_cache(self._cached - 1)
+                trim_states(self._decoder.request, self._decoder.ir, len(self._prompt), self._cached - 1)
                 # The first token after a change of state makes room, which must not be timed.
                 self.tokens, self._cached = [self._prompt[:, -1]], self._cached - 1
                 self.decode()
             self.tokens = [first]
 
         return rewind
-
-    def _trim_cache(self, length: int) -> None:
-        ports = {port.name: port for port in self._decoder.ir.states}
-        forward = Pass(len(self._prompt), 1, length)
-        for state in self._decoder.request.query_state():
-            shape = input_shape(ports[cache_input_name(state.name)], forward)
-            whole = state.state
-            state.state = ov.Tensor(np.ascontiguousarray(whole.data[tuple(map(slice, shape))]))
 
     def feed_last_token(self) -> None:
         if len(self.tokens) == 1:

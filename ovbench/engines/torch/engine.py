@@ -80,7 +80,7 @@ class Torch(Engine[Checkpoint]):
     def set_up(self, job: Job[Checkpoint]) -> Setup[Checkpoint]:
         return TorchSetup(job)
 
-    def scored(self, job: Job[Checkpoint], *, generates: bool) -> tuple[Scored, Findings]:
+    def scored(self, job: Job[Checkpoint]) -> tuple[Scored, Findings]:
         assert job.artifact.source
         model = TorchModel(job.case, job.artifact.source, job.workspace.trust_remote_code)
         return model, Findings(case=job.case)

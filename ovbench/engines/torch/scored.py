@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ovbench.engines.base import Logits
+from ovbench.engines.decoding import CachedModel
 from ovbench.models.source import Source
 from ovbench.results.schema import Case
 from ovbench.system.errors import Skipped
@@ -22,20 +20,18 @@ class TorchModel:
     def folder(self) -> Path:
         return self.source.checkpoint
 
-    def load_logits(self) -> tuple[Logits, str]:
-        import torch
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.source.config
 
-        model = self.load_language_model()
+    def load(self) -> CachedModel:
+        from ovbench.engines.torch.decoder import TorchDecoder
 
-        @torch.no_grad()
-        def logits(tokens: np.ndarray) -> np.ndarray:
-            return (
-                model(torch.from_numpy(tokens).to(model.device), use_cache=False).logits.float().cpu().numpy()
-            )
+        return CachedModel(
+            TorchDecoder(self.load_for_batches(), str(self.case.inference_precision)), self.config
+        )
 
-        return logits, str(self.case.inference_precision)
-
-    def load_language_model(self) -> Any:
+    def load_for_batches(self) -> Any:
         import torch
 
         from ovbench.models.architecture import load_pretrained
@@ -49,3 +45,12 @@ class TorchModel:
         precision = str(self.case.inference_precision)
         model = load_pretrained(location, source.revision, source.config, precision, self.trust_remote_code)
         return model.to(self.case.device)
+
+
+class SourceModel(TorchModel):
+    """In f32, whatever its size and however it is stored. Variants are held against it."""
+
+    def load_for_batches(self) -> Any:
+        from ovbench.models.streamed import StreamedModel
+
+        return StreamedModel(self.source, self.trust_remote_code, keeps_blocks=True).module

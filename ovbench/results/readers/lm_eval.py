@@ -12,8 +12,8 @@ from ovbench.results.schema import TaskScore
 from ovbench.results.scores import task_keys
 
 
-def task_scores(outcome: Mapping[str, Any], settings: str, file_hashes: Mapping[str, str]) -> list[TaskScore]:
-    """A group with a score of its own stands for its tasks."""
+def task_scores(outcome: Mapping[str, Any], settings: str, details: Mapping[str, str]) -> list[TaskScore]:
+    """A group with a score of its own stands for its tasks. `details` adds to the settings of some."""
     results, members = outcome["results"], outcome.get("group_subtasks") or {}
 
     def scores_of(task: str) -> Iterator[TaskScore]:
@@ -34,9 +34,7 @@ def task_scores(outcome: Mapping[str, Any], settings: str, file_hashes: Mapping[
                 error=error if _is_number(error) else None,
                 higher_is_better=(outcome.get("higher_is_better") or {}).get(task, {}).get(key.split(",")[0])
                 is not False,
-                settings=", ".join(
-                    filter(None, [*described, f"sha256 {file_hashes[task]}" if task in file_hashes else None])
-                ),
+                settings=", ".join(filter(None, [*described, details.get(task)])),
             )
         for member in () if metrics else members.get(task, ()):
             yield from scores_of(member)
