@@ -55,7 +55,9 @@ def require_answers_file(path: Path) -> None:
 
 def write_answers(path: Path, records: Sequence[Record]) -> None:
     comparisons: dict[tuple[object, ...], Comparison] = {}
-    for name, record in _named([record for record in records if record.exchanges], is_read=path.suffix.lower() != ".jsonl"):
+    for name, record in _named(
+        [record for record in records if record.exchanges], is_read=path.suffix.lower() != ".jsonl"
+    ):
         for asked, source, said in record.exchanges:
             comparisons.setdefault((asked, source), Comparison(asked, {SOURCE: source})).said[name] = said
     ordered = sorted(comparisons.values(), key=lambda found: (found.asked.task or "", found.likeness))
