@@ -81,7 +81,7 @@ def label(row: Row) -> str:
     details = [f"{row.kernel} kernel"] * (row.kernel != "stock") + [f"{row.kv_dtype} cache"] * bool(
         quantized(row.kv_dtype)
     )
-    return variant_name(row) + f" ({', '.join(details)})" * bool(details)
+    return (variant_name(row) + f" ({', '.join(details)})" * bool(details)).replace(") (", ", ")
 
 
 def short_label(row: Row) -> str:

@@ -86,7 +86,7 @@ def run(folder, variants, latency, weight_bytes=None, **keywords):
         request = Request.of({"engine": "playback", "workload": "step", "seconds": 0} | keywords, times=True)
         artifacts = [Variants(*["model", *name.split("/")][-2:], {}) for name in variants]
         executor = Executor(RunFolder(folder), request)
-        executor.joins_models = any("/" in name for name in variants)
+        executor.joins_all = any("/" in name for name in variants)
         return [row.flat() for row in make_rows(executor.measure(timings_of(artifacts, request)))]
 
 

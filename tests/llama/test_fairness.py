@@ -102,7 +102,10 @@ def test_capacity_is_held_against_llama_cpps_and_a_skipped_variant_gets_its_true
     )
     assert {(row["engine"], row["capacity"]) for row in decide().rows} == {("genai", 2), ("llama.cpp", 2)}
     said = " ".join(decide(kv_dtype="u8", flash_attention="off").sentences)
-    assert "over the budget" not in said and "Q8_0 (llama.cpp) was skipped: llama.cpp needs flash" in said
+    assert (
+        "past the budget" not in said
+        and "Q8_0 (llama.cpp, q8_0 cache) was skipped: llama.cpp needs flash" in said
+    )
 
 
 def keeps_whole_window_cache(path):

@@ -54,7 +54,7 @@ def test_a_table_leads_with_the_finding_and_has_one_line_for_each_variant():
     records.append(scored("w8a8-sparse70", 21, "t", "1"))
     records[-1].result.case = records[-1].result.case.model_copy(update={"kernel": "sparse"})
     records[-1].result.quality = records[-1].result.quality.model_copy(
-        update={"window_divergences": [0.05], "window_agreements": [0.9]}
+        update={"window_divergences": [0.05] * 2, "window_agreements": [0.9] * 2}
     )
     records[1].result.notes = [Note(text=f"Caution {number}.") for number in range(5)]
     records[1].result.notes.insert(0, Note(text="PyTorch ran it.", kind="method"))

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from ovbench.decision.quality_gate import not_within_limit
+from ovbench.decision.quality_gate import not_within_budget
+from ovbench.results.budget import Budget
 from ovbench.results.rows import make_rows
 from tests import tiny
 from tests.results.factory import MACHINE, record, scored, timed
@@ -99,8 +100,9 @@ def test_a_case_that_fails_only_in_new_fails(tmp_path):
 
 def test_the_limit_against_the_source_fails_without_a_score():
     def failing(*records):
-        return not_within_limit(make_rows([timed("fp32", [9]), scored("fp32", 20, "a", "1"), *records]))
+        rows = make_rows([timed("fp32", [9]), scored("fp32", 20, "a", "1", 0.2), *records])
+        return [sentence.split()[0] for sentence in not_within_budget(rows, Budget(0.2))]
 
-    assert failing(OLD[0], scored("w8a8", 20.1, "a", "1"), timed("int4", [], status="skipped")) == []
-    assert failing(OLD[0], scored("w8a8", 30, "a", "1")) == ["w8a8"]
+    assert failing(OLD[0], scored("w8a8", 20.1, "a", "1", 0.2), timed("int4", [], status="skipped")) == []
+    assert failing(OLD[0], scored("w8a8", 30, "a", "1", 0.2)) == ["w8a8"]
     assert failing(OLD[0]) == failing(record("w8a8", status="skipped")) == ["w8a8"]
