@@ -32,7 +32,7 @@ from ovbench.system.scratch import scratch_folder
 def figures(variant: Variant, source: Source, options: argparse.Namespace) -> None:
     import torch
     from optimum.intel import OVModelForCausalLM
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
     settings = {
         "kernel": "stock",
@@ -46,7 +46,7 @@ def figures(variant: Variant, source: Source, options: argparse.Namespace) -> No
         exact = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
         ours = OVModelForCausalLM.from_pretrained(scratch / "export", ov_config=exact)
     theirs = AutoModelForCausalLM.from_pretrained(source.checkpoint, dtype=torch.float32)
-    tokenizer, terms = AutoTokenizer.from_pretrained(source.checkpoint), []
+    tokenizer, terms = PreTrainedTokenizerFast.from_pretrained(source.checkpoint), []
     for line in options.data.read_text().splitlines()[: options.windows]:
         messages = json.loads(line)["messages"]
         tokens = tokenizer.apply_chat_template(messages, return_tensors="pt")
