@@ -33,9 +33,7 @@ class Trials:
     records: list[Record]
     models: list[Candidates]
     were_stored: bool  # The timings, that is.
-    other_calibrations: dict[
-        str, str
-    ]  # The text of each variant that was not calibrated on the user's chats.
+    other_calibrations: dict[str, str]  # Each variant's text, where that is not the user's chats.
 
 
 def search_candidates(question: Question, display: PlanDisplay) -> Trials:
@@ -169,11 +167,12 @@ class _Search:
 
     def other_calibrations(self) -> Iterator[tuple[str, str]]:
         building = self._request.building
+        if not building.calibration_is_implied:
+            return
+        of_chats = calibration_hashes(known(building.calibration), building.chat)
         for artifact in (artifact for artifacts in self._artifacts for artifact in artifacts):
-            text = (
-                artifact.origin.calibration if artifact.origin and building.calibration_is_implied else None
-            )
-            if text and text.sha256 not in calibration_hashes(known(building.calibration), building.chat):
+            text = artifact.origin.calibration if artifact.origin else None
+            if text and text.sha256 not in of_chats:
                 yield artifact.name, text.name
 
     def _rows(self) -> list[Row]:

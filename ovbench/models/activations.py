@@ -51,8 +51,7 @@ class Activations:
 
     def head_input(self, hidden: torch.Tensor) -> torch.Tensor:
         """What lies between the last block and the head, usually a norm."""
-        with self._blocks_giving(hidden), tapped({self._model.head: _stop_with}):
-            return self._run_until_stopped(self._tokens[:, : hidden.shape[1]])
+        return input_of(self._model.head, lambda: self.logits(hidden))
 
     def logits(self, hidden: torch.Tensor) -> torch.Tensor:
         """Of the last block's output. The head must be filled."""

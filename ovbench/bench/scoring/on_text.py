@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ovbench.artifacts.artifact import Artifact
-from ovbench.bench.scoring.perplexity import Tally, losses_of, score_windows
+from ovbench.bench.scoring.perplexity import Tally, score_windows
 from ovbench.bench.scoring.reference import Reference
 from ovbench.bench.scoring.settings import TextScoring
 from ovbench.bench.scoring.sources import Sources
@@ -46,8 +46,7 @@ class TextScorer:
         record.correct(inference_precision=tally.precision)
         record.result.quality = quality = tally.quality()
         if reference and not is_alike:
-            self.sources.store_logits(reference, range(len(reference.windows)))
-            quality.reference_losses, ratio = _by_bytes(reference, windows)
+            quality.reference_losses, ratio = _by_bytes(self.sources.losses(reference), reference, windows)
             quality.token_ratio = None if is_own else ratio
         if reference and not is_own:
             quality.reference_model = name = reference.source.name
@@ -85,16 +84,14 @@ def _predicts_same_tokens(
     return has_same_head and theirs.score_the_same_tokens(windows) and not hides_a_change
 
 
-def _by_bytes(reference: Reference, windows: Windows) -> tuple[list[float], float]:
+def _by_bytes(losses: list[float], reference: Reference, windows: Windows) -> tuple[list[float], float]:
     """The reference's losses on as many bytes, for each of this model's tokens. Also the ratio of tokens."""
     ours, theirs = (
         np.maximum(1, [window.scored_bytes for window in side.cut.windows])
         for side in (windows, reference.windows)
     )
     tokens = reference.windows.counts * ours / theirs
-    return (call_in_child(losses_of, reference) * tokens / windows.counts).tolist(), float(
-        windows.counts.sum() / tokens.sum()
-    )
+    return (losses * tokens / windows.counts).tolist(), float(windows.counts.sum() / tokens.sum())
 
 
 def _note_overlap(artifact: Artifact, windows: Windows, record: Record) -> None:

@@ -11,6 +11,7 @@ RETRIEVAL = "retrieval"
 USUAL_TOKENS = 4096
 _MOST_CODES, _TOKENS_A_CODE = 160, 26
 _ANSWER_TOKENS = 8
+_BEFORE_QUESTION = "\nHere is one of them again.\n"
 _COLOURS = "red blue green yellow black white silver golden brown purple orange grey pink".split()  # noqa: SIM905
 _THINGS = "door chest gate locker drawer safe cabin trunk shed tower cellar garage office".split()  # noqa: SIM905
 _FILLERS = (
@@ -26,12 +27,7 @@ def retrieval_documents(count_tokens: Callable[[str], int], length: int) -> list
     draw = random.Random(0)
     names = [f"The code of the {colour} {thing} is" for colour, thing in itertools.product(_COLOURS, _THINGS)]
     draw.shuffle(names)
-    room = (
-        length
-        - _ANSWER_TOKENS
-        - max(count_tokens(f"\nHere is one of them again.\n{name}") for name in names)
-        - 2
-    )
+    room = length - _ANSWER_TOKENS - max(count_tokens(_BEFORE_QUESTION + name) for name in names) - 2
     spacing = max(_TOKENS_A_CODE, room / min(_MOST_CODES, len(names)))
     lines, codes, used = [], dict[str, str](), 0
     while True:
@@ -44,7 +40,7 @@ def retrieval_documents(count_tokens: Callable[[str], int], length: int) -> list
         codes |= {name: code} if name else {}
     if not codes:
         raise InputError(f"The task {RETRIEVAL} does not fit {length} tokens. Raise --max-model-len.")
-    text = "".join(lines) + "\nHere is one of them again.\n"
+    text = "".join(lines) + _BEFORE_QUESTION
     return [
         {"text": text, "question": name, "answer": codes[name]} for name in draw.sample([*codes], len(codes))
     ]

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ovbench.artifacts.artifact import Artifact, Checkpoint
 from ovbench.bench.scoring.answers import Answer, Prompts, answers_of_source
+from ovbench.bench.scoring.perplexity import losses_of
 from ovbench.bench.scoring.reference import Reference, stored_folder
 from ovbench.bench.scoring.settings import TaskScoring
 from ovbench.bench.scoring.tasks import TaskRun, run_tasks
@@ -48,6 +49,12 @@ class Sources:
     def store_logits(self, reference: Reference, wanted: Sequence[int]) -> None:
         key = (reference.source.content_hash, reference.windows.digest, tuple(wanted))
         self._once(key, lambda: reference.store(wanted, self._trusted))
+
+    def losses(self, reference: Reference) -> list[float]:
+        """The source's own, for each of all its windows."""
+        self.store_logits(reference, range(len(reference.windows)))
+        key = (reference.source.content_hash, reference.windows.digest)
+        return self._once(key, lambda: call_in_child(losses_of, reference))
 
     def answers(self, source: Source, asked: Prompts) -> list[Answer]:
         key = (source.content_hash, *asked.prompts, asked.most_tokens)

@@ -114,8 +114,8 @@ class WindowCutter:
             calibration_hashes(chats.calibration, chats.mode) if self._chats and chats.calibration else set()
         )
 
-    def align(self, sources: Sequence[Source]) -> Windows:
-        """From now on, every model is scored on the text or the chats of these windows, the first one's."""
+    def align(self, sources: Sequence[Source]) -> None:
+        """From now on, every model is scored on the text or the chats of the first one's windows."""
         self._shared_limit = min(
             filter(None, (context_limit(source.config) for source in sources)), default=None
         )
@@ -125,8 +125,7 @@ class WindowCutter:
                 for source in sources:
                     windows = self.of_source(source)
                     self._first = self._first or windows
-                assert self._first
-                return self._first
+                return
             except _TooLong:
                 assert self._first
                 if self._options.window:
@@ -137,7 +136,7 @@ class WindowCutter:
         """With `like`, of the very text that another tokenizer or template has cut."""
         if like and like.text.conversations and not has_template(source.checkpoint):
             return like  # The variant was given a template, which is then all that there is.
-        own = self._cut.get(self._key(source.checkpoint, source.config, ()))
+        own = self._cut.get(self._key(source.checkpoint, source.config, ())) if like else None
         if like and own and own.identity() == like.identity():
             return own
         return self.windows_for(source.checkpoint, source.config, source.name, (), like)
