@@ -178,15 +178,14 @@ def _of_winner(
 def _quality(row: Row) -> str:
     low, high = (row.get(f"perplexity_increase_{end}") for end in ("low", "high"))
     interval = "" if low is None or change(low) == change(high) else f" ({change(low)} to {change(high)})"
-    costs = [f"{change(known(row.perplexity_increase))} perplexity{interval}"]
-    if row.kl_divergence is not None:
-        agreement = f"the same top token {row.top_token_agreement:.0%} of the time"
-        costs = [f"{costs[0]}, with a KL divergence of {nats(row.kl_divergence)} and {agreement}"]
     *kinds, last = row.by_text or [""]
+    opening = f"On the worst of {', '.join(kinds)} and {last}, it" if kinds else "It"
+    cost = f"{opening} costs {change(known(row.perplexity_increase))} perplexity{interval}"
+    if row.kl_divergence is None:
+        return f"{cost}."
     return (
-        f"On the worst of {', '.join(kinds)} and {last}, it costs {costs[0]}."
-        if kinds
-        else f"It costs {costs[0]}."
+        f"{cost}, with a KL divergence of {nats(row.kl_divergence)}. "
+        f"It picks the same top token {row.top_token_agreement:.0%} of the time."
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ovbench.results.fields import FIELDS, Row, known
-from ovbench.results.schema import LLAMA_CPP, quantized
+from ovbench.results.schema import LLAMA_CPP, quantized, with_details
 from ovbench.results.speedups import NOT_RESOLVED, SAME
 from ovbench.system.console import format_bytes, format_seconds, number
 from ovbench.system.terminal import Column
@@ -67,9 +67,9 @@ def with_interval(key: str, render: Callable[[float], str]) -> Cell:
     return cell
 
 
-def variant_name(row: Row) -> str:
-    named = {"torch": f" (torch {row.device})", LLAMA_CPP: f" ({LLAMA_CPP})"}
-    return row.variant + named.get(row.engine, "")
+def variant_name(row: Row, *details: str) -> str:
+    engine = {"torch": f"torch {row.device}", LLAMA_CPP: LLAMA_CPP}.get(row.engine)
+    return with_details(row.variant, engine, *details)
 
 
 def is_summarised(rows: Sequence[Row]) -> bool:
@@ -78,10 +78,8 @@ def is_summarised(rows: Sequence[Row]) -> bool:
 
 
 def label(row: Row) -> str:
-    details = [f"{row.kernel} kernel"] * (row.kernel != "stock") + [f"{row.kv_dtype} cache"] * bool(
-        quantized(row.kv_dtype)
-    )
-    return (variant_name(row) + f" ({', '.join(details)})" * bool(details)).replace(") (", ", ")
+    kernel = [f"{row.kernel} kernel"] * (row.kernel != "stock")
+    return variant_name(row, *kernel, *[f"{row.kv_dtype} cache"] * bool(quantized(row.kv_dtype)))
 
 
 def short_label(row: Row) -> str:

@@ -6,6 +6,7 @@ from ovbench.reporting.columns import change, nats
 from ovbench.results.budget import Check, checks_in
 from ovbench.results.fields import Row, known
 from ovbench.system.console import counted
+from ovbench.text.chats import names_held_out_chats
 
 _FAULTS = {
     "looping_answers": ("loops", "loop"),
@@ -62,7 +63,7 @@ def what_would_tell(check: Check, row: Row) -> str:
     if row.by_text:
         return f"{told}. Give your own text with --data."
     windows = -(-known(row.windows) * needed // check.size)
-    if row.chat and str(row.text).endswith("held-out-chats"):
+    if row.chat and names_held_out_chats(known(row.text)):
         return f"{told}. Give --windows {windows} and about {4 * windows:,} chats, as one in four is scored."
     return f"{told}. Give --windows {windows}{', and as many chats' * bool(row.chat)}."
 

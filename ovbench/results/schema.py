@@ -19,6 +19,10 @@ NoteKind = Literal["caution", "method"]
 _PHASE_ORDER = {"step": 0, "prefill": 1, "decode": 2}
 
 
+def with_details(name: str, *details: str | None) -> str:
+    return f"{name} ({', '.join(filter(None, details))})" if any(details) else name
+
+
 def quantized(kv_dtype: str | None) -> str | None:
     return None if kv_dtype in (None, "f32", "f16", "bf16") else kv_dtype
 
@@ -91,10 +95,8 @@ class Case(_Stored):
 
     @property
     def short_name(self) -> str:
-        details = [self.kernel] * (self.kernel != "stock") + [f"{self.kv_dtype} cache"] * bool(
-            self.quantized_cache
-        )
-        return self.variant + f" ({', '.join(details)})" * bool(details)
+        cache = self.quantized_cache and f"{self.kv_dtype} cache"
+        return with_details(self.variant, None if self.kernel == "stock" else self.kernel, cache)
 
     @property
     def quantized_cache(self) -> str | None:

@@ -49,6 +49,10 @@ def load_chats(reference: str | Path | None, chat: Chat, part: Part, kept: int) 
     return Text(f"{path.name}:{part}", answers_in(beginning), digest.hexdigest(), tuple(beginning), notes)
 
 
+def names_held_out_chats(text_name: str) -> bool:
+    return text_name.endswith(":held-out-chats")
+
+
 def answers_in(conversations: Sequence[Conversation]) -> str:
     return "\n".join(turn.text for chat in conversations for turn in chat.turns if turn.role == "assistant")
 

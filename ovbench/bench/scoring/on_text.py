@@ -12,10 +12,12 @@ from ovbench.bench.scoring.sources import Sources
 from ovbench.bench.scoring.stages import LEAST_WINDOWS, LEAST_WINDOWS_OF_FLOATS, is_settled, stages_of
 from ovbench.bench.scoring.windows import Windows
 from ovbench.engines.base import Scored
+from ovbench.results.fields import known
 from ovbench.results.store import Record
 from ovbench.system.child import call_in_child
 from ovbench.system.console import say, warn
 from ovbench.text import overlap
+from ovbench.text.chats import names_held_out_chats
 
 
 @dataclass
@@ -37,10 +39,7 @@ class TextScorer:
             record.note(note)
         _note_overlap(artifact, windows, record)
         is_own = bool(reference and reference.source.content_hash == artifact.source_hash)
-        limits = {
-            "allowed_increase": self.options.max_perplexity_increase,
-            "allowed_kl": self.options.allowed_kl(from_own_source=is_own),
-        }
+        limits = self.options.limits(from_own_source=is_own)
         is_alike = reference and _predicts_same_tokens(reference, windows, artifact, is_own=is_own)
         tally = self._run_stages(model, Tally(windows, limits), reference if is_alike else None, record)
         record.correct(inference_precision=tally.precision)
@@ -65,8 +64,8 @@ class TextScorer:
             if reference:
                 self.sources.store_logits(reference, stages[0])
             # One process goes as far as the source has run.
-            ready = [stage for stage in stages if not (reference and reference.missing(stage))]
-            given = (model, tally, ready or stages[:1], reference, self.with_samples, self.trust_remote_code)
+            ready = [stages[0], *(stage for stage in stages[1:] if not known(reference).missing(stage))]
+            given = (model, tally, ready, reference, self.with_samples, self.trust_remote_code)
             tally = call_in_child(score_windows, *given)
             for prompt, continuation in tally.samples:  # They quote the text, so no result holds them.
                 say(f"{model.case.short_name} continues {prompt!r} with {continuation!r}")
@@ -97,7 +96,7 @@ def _by_bytes(losses: list[float], reference: Reference, windows: Windows) -> tu
 def _note_overlap(artifact: Artifact, windows: Windows, record: Record) -> None:
     calibration = artifact.origin.calibration if artifact.origin else None
     # Held-out chats have other questions. The stock phrases of their answers will be in deployment too.
-    if calibration is None or (calibration.is_chats and windows.text.name.endswith("held-out-chats")):
+    if calibration is None or (calibration.is_chats and names_held_out_chats(windows.text.name)):
         return
     scored = windows.text.content[: sum(window.scored_bytes for window in windows.cut.windows)]
     share = 1 if calibration.sha256 == windows.text.sha256 else overlap.share_in(calibration.sketch, scored)

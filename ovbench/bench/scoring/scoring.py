@@ -63,8 +63,7 @@ class Score:
         earlier, text = stored.model_copy(deep=True), self.evaluation.text
         if quality := stored.quality:
             is_own = bool(quality.reference_losses) and not quality.reference_model
-            quality.allowed_increase = text.max_perplexity_increase
-            quality.allowed_kl = text.allowed_kl(from_own_source=is_own)
+            stored.quality = quality.model_copy(update=text.limits(from_own_source=is_own))
         for score in stored.tasks:
             score.allowed_drop = self.evaluation.tasks.max_task_drop
         return stored != earlier

@@ -60,13 +60,16 @@ class TextScoring(Settings):
     def has_budget(self) -> bool:
         return self.max_perplexity_increase is not None or self.max_kl is not None
 
-    def allowed_kl(self, *, from_own_source: bool) -> float | None:
-        """On text that the source writes, a divergence raises the perplexity by its exponential.
+    def limits(self, *, from_own_source: bool) -> dict[str, float | None]:
+        """By the fields of Quality.
 
+        On text that the source writes, a divergence raises the perplexity by its exponential.
         Another model differs also where it is no worse, so only --max-kl holds for that.
         """
-        is_implied = self.max_kl is None and from_own_source and self.max_perplexity_increase is not None
-        return math.log1p(self.max_perplexity_increase or 0) if is_implied else self.max_kl
+        increase, divergence = self.max_perplexity_increase, self.max_kl
+        if divergence is None and from_own_source and increase is not None:
+            divergence = math.log1p(increase)
+        return {"allowed_increase": increase, "allowed_kl": divergence}
 
     @property
     def is_described(self) -> bool:

@@ -49,6 +49,7 @@ class Sources:
     def store_logits(self, reference: Reference, wanted: Sequence[int]) -> None:
         key = (reference.source.content_hash, reference.windows.digest, tuple(wanted))
         self._once(key, lambda: reference.store(wanted, self._trusted))
+        del self._outcomes[key]  # Only a failure is final: another command may evict what was stored.
 
     def losses(self, reference: Reference) -> list[float]:
         """The source's own, for each of all its windows."""

@@ -17,6 +17,7 @@ from ovbench.artifacts.graph_set import GraphSet
 from ovbench.artifacts.ir import BLOCK_TOKENS
 from ovbench.engines.base import Job
 from ovbench.engines.commands import PYTHON, Command, Script, Values, engine_command
+from ovbench.engines.openvino.family import require_paged_cache
 from ovbench.engines.openvino.setup import RUNTIME_BYTES, VariantSetup
 from ovbench.engines.sessions import Remote
 from ovbench.models.attention import rope_switch
@@ -57,9 +58,7 @@ class _PagedSetup(VariantSetup):
         super().take_report({"properties": properties})
 
     def _plan(self) -> None:
-        cache, floats = self._case.kv_dtype, self._case.inference_precision
-        if cache in ("f32", "bf16") and cache != floats:
-            raise Skipped(f"GenAI has no {cache} cache beside {floats}. Use --kv-dtype {floats} or u8.")
+        require_paged_cache(self._case)
         self._use_graphs(self._graph_set.graph("stateful"))
 
     def _command(self, more: Values) -> Command:

@@ -119,10 +119,7 @@ class OpenVinoFamily(Engine[Variants]):
         graph_set = GraphSet.open(variant, job.case.kernel, self.settings.int8_form, workspace.graph_cache)
         graph = "paged" if graph_set.is_paged else "stateful"
         model = OpenVinoModel(job.case, graph_set)
-        if (cache := job.case.kv_dtype) not in (None, "f16", model.properties["KV_CACHE_PRECISION"]):
-            raise Skipped(
-                f"GenAI has no {cache} cache beside {job.case.inference_precision}. Use --kv-dtype f16 or u8."
-            )
+        require_paged_cache(job.case)
         findings = Findings(
             case=job.case,
             notes=graph_set.notes(),
@@ -132,6 +129,12 @@ class OpenVinoFamily(Engine[Variants]):
             weight_bytes=graph_set.graph("stateful").bin.stat().st_size,
         )
         return model, findings
+
+
+def require_paged_cache(case: Case) -> None:
+    cache, floats = case.kv_dtype, case.inference_precision
+    if cache in ("f32", "bf16") and cache != floats:
+        raise Skipped(f"GenAI has no {cache} cache beside {floats}. Use --kv-dtype {floats} or u8.")
 
 
 def _read_plugin_config(path: Path) -> dict[str, str]:
