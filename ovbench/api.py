@@ -117,7 +117,8 @@ def recommend(
         for path in reports.output_paths(output)
     }
     require_choice("format", format or FORMATS[0], FORMATS)
-    usual = "capacity" if as_list(options.get("workload")) == ["serve"] or options.get("slo") else "decode"
+    serves = any(options.get(key) is not None for key in ("slo", "think_time", "target_users"))
+    usual = "capacity" if serves or as_list(options.get("workload")) == ["serve"] else "decode"
     goal, references = require_choice("objective", objective or usual, OBJECTIVES), _paths(target)
     keywords = {"max_perplexity_increase": max_perplexity_increase} | {
         key: value for key, value in options.items() if value is not None

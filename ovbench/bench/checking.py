@@ -15,7 +15,11 @@ from ovbench.system.errors import InputError, require_choice
 
 
 def check_request(
-    references: Sequence[str], request: Request, recipes: Mapping[str, Sequence[str]] | None = None
+    references: Sequence[str],
+    request: Request,
+    recipes: Mapping[str, Sequence[str]] | None = None,
+    *,
+    brought: Mapping[str, Artifact] = {},
 ) -> tuple[list[Order], list[Gguf], Evaluation | None]:
     """Returns what must be built, the GGUF files that were given, and the scoring.
 
@@ -25,13 +29,15 @@ def check_request(
         raise InputError(
             "Give a TARGET: a variant, a model folder or a source. `ovbench list` shows what is here."
         )
-    building, paths = request.building, {reference: gguf_files(reference) for reference in references}
-    usual = {reference: building.recipe for reference in references if not paths[reference]}
+    if brought and (request.scores_text or request.tasks.tasks):
+        raise InputError(f"{next(iter(brought))} cannot be scored. Leave out the flags of `eval`.")
+    building, paths = request.building, {name: gguf_files(name) for name in references if name not in brought}
+    usual = {reference: building.recipe for reference, found in paths.items() if not found}
     orders = _orders(recipes or usual, request)
     is_named = building.gguf and not request.measures.engine  # --engine llama.cpp brings its usual types.
     if not orders and (building.recipe or building.set or building.source_overrides or is_named):
         raise InputError(
-            f"{references[0]} is a GGUF file already. "
+            f"{references[0]} is {'no source' if brought else 'a GGUF file already'}. "
             "With --recipe, --gguf, --set or --synthetic, give a source."
         )
     taken = {(order.target.model, name) for order in orders for name in building.gguf}
@@ -40,9 +46,8 @@ def check_request(
         _require_runnable(order, request)
         _require_out_to_hold(order, building)
     if request.measures.baseline and (request.runs(Variants) or building.gguf or files):
-        require_choice(
-            "baseline", request.measures.baseline, {*_names(orders, request), *(file.name for file in files)}
-        )
+        given = (artifact.name for artifact in (*files, *brought.values()))
+        require_choice("baseline", request.measures.baseline, {*_names(orders, request), *given})
     if not (request.scores_text or request.tasks.tasks):
         return orders, files, None
     builds = request.runs(Variants)

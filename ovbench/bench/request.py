@@ -42,9 +42,12 @@ class Request:
     building: Building
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any], *, times: bool) -> "Request":
+    def of(cls, keywords: Mapping[str, Any], *, times: bool, brought: Sequence[str] = ()) -> "Request":
+        """`brought` names the engines that have targets of their own."""
         if keywords.get("answers") and not keywords.get("data"):
             keywords = {**keywords, "data": BUILTIN}  # WikiText asks nothing.
+        if keywords.get("target_users") and not keywords.get("workload"):
+            keywords = {**keywords, "workload": "serve"}
         known = [name for name, setting in all_settings().items() if times or setting.flag.scores]
         require_keywords(keywords, [*known, *Building.model_fields])
         measures, building = Measures.take(keywords), Building.take(keywords)
@@ -55,6 +58,8 @@ class Request:
             name: workload(workload.settings_type.take(keywords)) for name, workload in WORKLOADS.items()
         }
         pairs = list(_pairs(measures, every, workloads)) if times else []
+        timed = dict.fromkeys(workload for _, workload in pairs)
+        pairs += [(every[name], workload) for name in brought for workload in timed]
         names = [*(measures.engine or ([] if times else ["openvino"])), *(engine.name for engine, _ in pairs)]
         engines = [every[name] for name in sorted(dict.fromkeys([*names, LLAMA_CPP]), key=LLAMA_CPP.__eq__)]
         pairs.sort(key=lambda pair: engines.index(pair[0]))

@@ -11,20 +11,23 @@ from ovbench.bench.plan import plan_scores, plan_timings
 from ovbench.bench.planned import Planned
 from ovbench.bench.request import Request, require_use
 from ovbench.bench.scoring.scoring import Evaluation, Measure, Score
+from ovbench.bench.targets.brought import brought_targets
 from ovbench.bench.targets.ggufs import made_files
 from ovbench.bench.targets.target import Target
 from ovbench.results.store import Record
 
 
 def measure(references: Sequence[str], keywords: Mapping[str, Any], *, times: bool) -> list[Record]:
-    request = Request.of(keywords, times=times)
+    brought = brought_targets(references if times else (), keywords)
+    given = {name: value for name, value in keywords.items() if value not in (None, [], ())}
+    request = Request.of({**keywords, **brought.defaults, **given}, times=times, brought=brought.engines)
     require_use(keywords, request)
-    orders, files, evaluation = check_request(references, request)
+    orders, files, evaluation = check_request(references, request, brought=brought.artifacts)
     with executing((references, keywords, times), request) as executor:
         for order in orders:
             order.build(request.building)
         artifacts = [*_artifacts([order.target for order in orders], request, executor), *files]
-        return measure_artifacts(artifacts, request, evaluation, executor)
+        return measure_artifacts([*artifacts, *brought.artifacts.values()], request, evaluation, executor)
 
 
 def measure_artifacts(

@@ -21,7 +21,7 @@ from ovbench.reporting.columns import Cell, Section, tabulate
 from ovbench.reporting.footnotes import circumstances, footnotes, pressing_notes
 from ovbench.reporting.layout import describe, quality_details, sections
 from ovbench.reporting.selection import add_costs
-from ovbench.reporting.serving import SERVING, capacity_range, is_at_capacity
+from ovbench.reporting.serving import FLEET, SERVING, capacity_range, is_at_capacity
 from ovbench.results.fields import Row
 from ovbench.results.schema import LLAMA_CPP, quantized
 from ovbench.system.console import format_time, printable
@@ -104,10 +104,14 @@ class Decision(Recommendation):
         heading, _ = describe(_as_one_model(timed or self.measured), machines_differ=False)
         speed = side_by_side.SPEED
         if any(row.capacity is not None for row in ranked):
-            speed = {"capacity": _unless_untimed(capacity_range)} | {
-                title: _unless_untimed(SERVING[title])
-                for title in ("tokens/s", "TTFT ms", "TPOT ms", "cost of 1M")
-            }
+            speed = (
+                {"capacity": _unless_untimed(capacity_range)}
+                | {
+                    title: _unless_untimed(SERVING[title])
+                    for title in ("tokens/s", "TTFT ms", "TPOT ms", "cost of 1M")
+                }
+                | FLEET
+            )
         names = {
             "variant": _name
             if len({row.kv_dtype for row in timed if row.engine != LLAMA_CPP}) > 1

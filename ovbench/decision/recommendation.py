@@ -11,6 +11,7 @@ from ovbench.decision.question import UNTOUCHED, Question
 from ovbench.reporting import verdicts
 from ovbench.reporting.columns import change, label, nats
 from ovbench.reporting.selection import frontier
+from ovbench.reporting.serving import fleet_sentence
 from ovbench.results.budget import Budget, checks_in
 from ovbench.results.fields import Keys, Row, known
 from ovbench.results.slo import Slo
@@ -171,7 +172,7 @@ def _of_winner(
     if winner is baseline:
         yield "That is the baseline: no variant that is known to keep the budget is measurably better."
     if winner.slo:
-        yield f"The SLO is {Slo.parse(winner.slo).in_words}, at p99."
+        yield f"The SLO is {Slo.parse(winner.slo).in_words}, at p99. {fleet_sentence(winner)}".rstrip()
     yield " ".join([_quality(winner), *_further_quality(winner), _size(winner)])
 
 

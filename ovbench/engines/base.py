@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,6 +60,9 @@ class Setup(ABC, Generic[_Runs]):
     """A case on its way to being timed. Its methods raise Skipped when it turns out not to run."""
 
     load: LoadPlan  # Of a case that serves one.
+    is_remote = (
+        False  # Then it cannot stand still with requests in flight, and this machine's state says nothing.
+    )
 
     def __init__(self, job: Job[_Runs]) -> None:
         self.job = job
@@ -84,6 +87,10 @@ class Setup(ABC, Generic[_Runs]):
         """An estimate for one session."""
         return 0
 
+    def cache_tokens(self) -> int | None:
+        """The room that a load gets, where an export can give it the same."""
+        return None
+
     @abstractmethod
     def open(self) -> AbstractContextManager[Session]:
         """Start loading the model in a process of its own."""
@@ -102,7 +109,9 @@ class Setup(ABC, Generic[_Runs]):
         job = self.job
         assert job.demand
         self.load = LoadPlan(job.case, job.artifact, job.demand, job.workspace.trust_remote_code)
+        self.load.read_prompts()
         self.findings.notes += self.load.notes
+        self.findings.case = self.findings.case.with_work({"prefix_caching": self.load.prefix_caching})
 
     def _require_memory(self, needed: int) -> None:
         if needed > (available := available_memory()):
@@ -145,6 +154,10 @@ class Engine(ABC, Generic[_Runs]):
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
+
+    def targets_among(self, references: Sequence[str]) -> dict[str, _Runs]:
+        """Those that only this engine knows, such as URLs. Nothing is built or scored for them."""
+        return {}
 
     def require_settings(self) -> None:
         """Raises InputError for one that is wrong for every case."""

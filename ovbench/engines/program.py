@@ -36,7 +36,8 @@ def program_parser(description: str | None) -> argparse.ArgumentParser:
         load.add_argument(file, type=Path)
     for text in ("--prompts-column", "--prompts-label", "--chat"):
         load.add_argument(text)
-    load.add_argument("--rate", type=float)
+    for number in ("--rate", "--think-time"):
+        load.add_argument(number, type=float)
     load.add_argument("--warm-up", type=int, default=0, help="Arrivals that do not count.")
     load.add_argument("--slo", type=Slo.parse)
     load.add_argument("--prefix-caching", action="store_true")

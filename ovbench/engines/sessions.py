@@ -31,6 +31,7 @@ class Timed:
     requests: int = 0  # This and the rest are of a load.
     seconds: float = 0.0
     is_settled: bool = True  # Enough requests have ended for a throughput, or after a drain all of them.
+    keeps_slo: bool | None = None  # Once that is certain.
 
     def add(self, more: "Timed") -> None:
         self.latencies_ms += more.latencies_ms

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from ovbench.reporting import columns, side_by_side
 from ovbench.reporting.columns import Cell, Section, distinct, shown, tabulate
-from ovbench.reporting.serving import LOAD, SERVING
+from ovbench.reporting.serving import FLEET, LOAD, SERVING, by_capacity, capacity_range
 from ovbench.results.fields import Keys, Row
-from ovbench.results.schema import LLAMA_CPP
+from ovbench.results.schema import LLAMA_CPP, REMOTE
 from ovbench.system.console import number
 from ovbench.system.terminal import Column
 
@@ -23,6 +23,8 @@ _SECTION_KEYS = (
     "new_tokens",
     "prompts",
     "slo",
+    "think_time",
+    "target_users",
 )
 _USUAL_WINDOW = 512
 _PHASE_ORDER = {"step": 0, "prefill": 1, "decode": 2, None: 4}
@@ -51,7 +53,7 @@ _SETTINGS = {
 }
 _UNREMARKABLE: dict[str, list[object]] = {
     "hint": ["latency"],
-    "device": ["cpu"],
+    "device": ["cpu", REMOTE],
     "streams": [1],
     "engine": ["benchmark_app", "genai"],
     "prefix_caching": [False],
@@ -125,6 +127,7 @@ def describe(rows: list[Row], *, machines_differ: bool) -> tuple[str, dict[str, 
         for key in ("context", "new_tokens", "batch", "prompts", "slo")
         if first.get(key) is not None
     ]
+    words += [] if first.think_time is None else [f"pauses of {first.think_time:g} s"]
     words += [
         phrase.format(values[key][0])
         for key, (_, phrase) in _SETTINGS.items()
@@ -168,6 +171,9 @@ def _timings(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[
 def _loads(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[str]) -> Iterator[Section]:
     quality = {"perplexity": side_by_side.quality(rows, texts)["perplexity"]}
     yield tabulate(heading, rows, names | LOAD | side_by_side.STATUS, SERVING | quality)
+    if searches := [row for row in by_capacity(rows) if row.target_users]:
+        title = f"Machines for {searches[0].target_users:,} users: {heading}"
+        yield tabulate(title, searches, names, {"users on one": capacity_range} | FLEET)
 
 
 def _scores(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[str]) -> Iterator[Section]:

@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ovbench.results.fields import FIELDS, Row, known
+from ovbench.results.schema import REMOTE
 from ovbench.system.console import warn
 from ovbench.system.errors import InputError, require_choice
 
 _CONDITION = re.compile(r"\s*(\w+)\s*(!=|<=|>=|==?|<|>)\s*(.*?)\s*")
+_HOURS_A_MONTH = 730
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
@@ -56,7 +58,9 @@ def add_costs(rows: Sequence[Row], amounts: dict[str, float]) -> None:
     unused = set(amounts)
     for row in rows:
         # A GPU's name comes first, and then the longest, so that its host's CPU does not claim its rows.
-        places = [text.lower() for text in (row.gpu, row.machine) if text] or [""]
+        places = [
+            text.lower() for text in (row.variant * (row.device == REMOTE), row.gpu, row.machine) if text
+        ] or [""]
         matches = [
             (-index, len(name), name)
             for index, text in enumerate(places)
@@ -67,6 +71,8 @@ def add_costs(rows: Sequence[Row], amounts: dict[str, float]) -> None:
         unused.discard(name)
         if name in amounts and row.tokens_per_s:
             row.cost_per_million_tokens = amounts[name] / 3600 / row.tokens_per_s * 1e6
+        if name in amounts and row.machines:
+            row.cost_per_month = amounts[name] * _HOURS_A_MONTH * row.machines
     for name in sorted(unused - {""}):
         warn(f"--price {name}: no row's machine or GPU has that in its name.")
 

@@ -13,8 +13,9 @@ from ovbench.reporting.columns import (
     shown,
     times,
 )
+from ovbench.results.capacity import capacity_step
 from ovbench.results.fields import Row, known
-from ovbench.results.serving import REQUESTS_FOR_P99, capacity_step
+from ovbench.results.serving import REQUESTS_FOR_P99
 from ovbench.results.slo import Slo
 from ovbench.system.console import counted, number
 
@@ -47,8 +48,32 @@ SERVING: dict[str, Cell] = {
     "TPOT ms": _latency("tpot"),
     "SLO": _slo,
     "failed": lambda row: f"{row.failed_requests:,}" if row.failed_requests else None,
+    "short": lambda row: f"{row.short_requests:,}" if row.short_requests else None,
     **cells("cost_per_million_tokens", "goodput", "peak_rss_mb"),
 }
+FLEET: dict[str, Cell] = {
+    "machines": lambda row: _machines(row) if row.machines else None,
+    "cost a month": lambda row: None if row.cost_per_month is None else number(row.cost_per_month),
+}
+
+
+def _machines(row: Row, noun: str = "") -> str:
+    count = counted(known(row.machines), noun) if noun else f"{row.machines:,}"
+    if row.machines_low is None:
+        return f"at most {count}"
+    return count + f" ({row.machines_low:,} to {row.machines_high:,})" * (
+        row.machines_low != row.machines_high
+    )
+
+
+def fleet_sentence(row: Row) -> str:
+    if not row.machines:
+        return ""
+    cost = "" if row.cost_per_month is None else f", at a cost of {number(row.cost_per_month)} a month"
+    return (
+        f"{counted(known(row.target_users), 'user')} with pauses of {row.think_time:g} s "
+        f"need{'s' * (row.target_users == 1)} {_machines(row, 'machine')} like this one{cost}."
+    )
 
 
 def is_at_capacity(row: Row) -> bool:
@@ -65,7 +90,7 @@ def by_capacity(rows: Sequence[Row]) -> list[Row]:
 def most_users(row: Row) -> float:
     """More than its capacity, where the search ended before that was settled."""
     kept, broken = known(row.capacity), row.capacity_broken_at or math.inf
-    return float(kept if broken - kept <= capacity_step(kept) else broken - 1)
+    return float(kept if broken - kept <= capacity_step(kept, row.think_time) else broken - 1)
 
 
 def capacity_range(row: Row) -> str:
@@ -107,7 +132,7 @@ def _of_search(best: Row, served: Sequence[Row]) -> str:
     slo = Slo.parse(known(best.slo)).in_words
     if not best.capacity:
         return f"On {model_name(best)}, no variant keeps the SLO of {slo}, even for one user."
-    same = ("model", "run", "slo", "context", "new_tokens", "threads")
+    same = ("model", "run", "slo", "context", "new_tokens", "threads", "think_time")
     alike = [row for row in by_capacity(served) if all(row.get(key) == best.get(key) for key in same)]
     baseline = next((row for row in alike if row.baseline == label(row) != label(best)), None)
     against = (
@@ -115,5 +140,6 @@ def _of_search(best: Row, served: Sequence[Row]) -> str:
     )
     return (
         f"On {model_name(best)}, {label(best)} serves {capacity_of(best)} at "
-        f"{number(known(best.tokens_per_s))} tokens a second{against}. The SLO is {slo}."
-    )
+        f"{number(known(best.tokens_per_s))} tokens a second{against}. The SLO is {slo}. "
+ f"{fleet_sentence(best)}"
+    ).rstrip()

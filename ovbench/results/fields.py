@@ -27,7 +27,7 @@ class Row:
     variant: str = _key("the name of its weights, usually their recipe's", default="")
     engine: str = _key("what ran it", default="")
     kernel: str = _key("whose kernel ran the linear layers", default="stock")
-    device: str | None = _key("cpu or cuda")
+    device: str | None = _key("cpu, cuda, or remote for an endpoint")
     workload: str | None = _key("what was timed")
     batch: int | None = _key("sequences at once")
     context: int | None = _key("the prompt, or the cache with the new token", "tokens")
@@ -147,7 +147,9 @@ class Row:
     perplexity_increase_high: float | None = _key("the high end", "change")
     scored_tokens: int | None = _key("the tokens that the perplexity is of")
     chat: bool | None = _key("whether those are the assistant's, after the model's chat template")
-    users: int | None = _key("the requests that were kept in flight", "count", "users")
+    users: int | None = _key(
+        "the requests that were kept in flight, or with a think time the people", "count", "users"
+    )
     rate: float | None = _key("the requests that were to arrive", "1/s", "rate")
     prompts: str | None = _key("the file of the requests, and its hash")
     slo: str | None = _key("the latency objective")
@@ -213,6 +215,14 @@ class Row:
     broken_json_answers: int | None = _key(
         "those without the sound JSON or tool call of the source's", "count", "broken JSON"
     )
+    short_requests: int | None = _key("those that got fewer tokens than they asked for", "count", "short")
+    cache_tokens: int | None = _key("the room in the KV cache of a load", "tokens")
+    think_time: float | None = _key("the mean pause of a user after an answer", "s")
+    target_users: int | None = _key("the users that are to be served", "count")
+    machines: int | None = _key("of this kind, that keep the SLO for them", "count")
+    machines_low: int | None = _key("the low end of its interval. None where no load broke the SLO", "count")
+    machines_high: int | None = _key("the high end", "count")
+    cost_per_month: float | None = _key("of those machines, at the --price of an hour", "money")
 
     @property
     def is_baseline(self) -> bool:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 
 from ovbench.results.baselines import Baselines
+from ovbench.results.capacity import serving_keys
 from ovbench.results.disturbances import disturbances
 from ovbench.results.fields import Keys, Row
 from ovbench.results.namesakes import told_apart
-from ovbench.results.schema import CASE_KEYS, PEAKS, Kind, Note, Result
+from ovbench.results.schema import CASE_KEYS, PEAKS, REMOTE, Kind, Note, Result
 from ovbench.results.scores import Scores
-from ovbench.results.serving import serving_keys
 from ovbench.results.speedups import speedup_keys
 from ovbench.results.store import Record
 from ovbench.system.errors import require_choice
@@ -94,7 +94,9 @@ def _describe(record: Record) -> Keys:
             "other_settings": " ".join(f"{key}={value}" for key, value in case.items()) or None,
             "users": result.case.work.users if isinstance(result.case.work.users, int) else None,
             "extra_args": shlex.join(result.case.runtime.extra_args) or None,
-            "machine": result.machine.label,
+            "machine": "a server that ovbench cannot see"
+            if result.case.device == REMOTE
+            else result.machine.label,
             "status": result.status,
             "reason": result.reason,
             "int8_share": result.executed.int8_share,

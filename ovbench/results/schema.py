@@ -12,6 +12,7 @@ from ovbench.system.machine import Machine
 
 SCHEMA_VERSION = 2
 LLAMA_CPP = "llama.cpp"  # The engine.
+REMOTE = "remote"  # The device of a server that ovbench only sends requests to.
 AUTO_USERS, MOST_USERS = "auto", 4096
 
 Status = Literal["ok", "failed", "skipped", "planned"]
@@ -63,6 +64,8 @@ class WorkloadKeys(_Nested):
     prefix_caching: bool | None = None
     cache_size: float | None = None
     batched_tokens: int | None = None
+    think_time: float | None = None
+    target_users: int | None = None
 
 
 class Case(_Stored):
@@ -173,6 +176,7 @@ class ServedRequest(_Stored):
     tokens: int
     ttft_ms: float | None = None
     total_ms: float | None = None
+    is_short: bool = False  # It ended before it had the tokens that were asked for.
     preempted: bool = False
     failure: str | None = None
 
@@ -193,8 +197,11 @@ class Served(_Stored):
     """One load in one process, without its warm-up and its drain."""
 
     users: int | None
+    has_pauses: bool = False
     time_slices: list[TimeSlice]
     requests: list[ServedRequest]
+    unanswered: int = 0  # Further ones, which were in flight when it was left.
+    cache_tokens: int | None = None
     backlog: int = 0  # How many more requests were in flight at its end than at its start.
     script: str | None = None
 

@@ -1,24 +1,26 @@
-"""The figures of `serve`: latencies, throughput, the SLO, and the capacity."""
+"""The figures of one load: latencies, throughput and the SLO."""
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from ovbench.results.fields import Keys
-from ovbench.results.schema import AUTO_USERS, Result, Round, Served, ServedRequest
+from ovbench.results.schema import Result, Round, Served, ServedRequest
 from ovbench.results.slo import Slo
-from ovbench.results.speedups import ratio_keys
 from ovbench.results.statistics import Ratio
 from ovbench.results.turn_statistics import ratio_of_sums
 from ovbench.system.console import number
 
 REQUESTS_FOR_P99 = 100
+_MOST_CAUSES = 5
 _OFF_RATE = 0.1
 _FALLING_BEHIND = 0.2  # Of the requests that came.
 _USUAL_BACKLOG = 4
-_RESOLUTION = 20  # Closer than one user in so many, the machine's noise decides.
+_LEAST_FOR_A_TAIL = 4
+_DRIFT = 1.05  # Between two processes that do the same.
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Load:
     @cached_property
     def finished(self) -> list[ServedRequest]:
         return [request for request in self.requests if not request.failure]
+
+    @property
+    def sent(self) -> int:
+        return len(self.requests) + sum(part.unanswered for part in self.served)
 
     @property
     def seconds(self) -> float:
@@ -64,6 +70,30 @@ class Load:
         slow = self.slo.strain(self.percentile("ttft_ms", 99), self.percentile("tpot_ms", 99))
         return slow if len(self.finished) == len(self.requests) else math.inf
 
+    def strain_bounds(self) -> tuple[float, float]:
+        """Between which more requests would probably put it."""
+        assert self.slo
+        if len(self.finished) < len(self.requests):
+            return math.inf, math.inf
+        bounds = [_p99_bounds(shares) for shares in self._shares_of_limits() if shares]
+        low, high = (max(ends) for ends in zip(*bounds, (0, 0), strict=True))
+        return min(low, self.strain) / _DRIFT, max(high, self.strain) * _DRIFT
+
+    @property
+    def verdict(self) -> bool | None:
+        """Whether it keeps the SLO, once more requests cannot change that."""
+        planned = max(REQUESTS_FOR_P99, self.sent)
+        late = (sum(share > 1 for share in shares) for shares in self._shares_of_limits())
+        if self.strain == math.inf or max(late) > math.ceil(planned / 100):
+            return False
+        return True if len(self.finished) >= _LEAST_FOR_A_TAIL and self.strain_bounds()[1] <= 1 else None
+
+    def _shares_of_limits(self) -> Iterator[list[float]]:
+        assert self.slo
+        for key, limit in self.slo._asdict().items():
+            times = (getattr(request, key) for request in self.finished)
+            yield [time / limit for time in times if limit and time is not None]
+
     @property
     def falls_behind(self) -> bool:
         return any(
@@ -80,19 +110,21 @@ class Load:
             **{f"{name}_ms": self.percentile(f"{name}_ms", 50) for name in ("ttft", "tpot")},
             **{f"{name}_p99_ms": self.percentile(f"{name}_ms", 99) for name in ("ttft", "tpot")},
             "tokens_per_s": self.tokens_per_s,
-            "requests_per_s": len(self.requests) / self.seconds,
-            "prompt_tokens": statistics.fmean(request.prompt_tokens for request in self.requests),
-            "output_tokens": statistics.fmean(request.tokens for request in self.requests),
+            "requests_per_s": self.sent / self.seconds,
+            "prompt_tokens": statistics.fmean(request.prompt_tokens for request in finished or self.requests),
+            "output_tokens": statistics.fmean(request.tokens for request in finished or self.requests),
+            "short_requests": sum(request.is_short for request in finished),
+            "cache_tokens": self.served[-1].cache_tokens,
         }
         if slo:
             kept = sum(slo.strain(request.ttft_ms, request.tpot_ms) <= 1 for request in finished)
-            row |= {"goodput": kept / self.seconds, "slo_met": self.strain <= 1}
+            row |= {"goodput": kept / len(self.requests) * row["requests_per_s"], "slo_met": self.strain <= 1}
         return row
 
     def costs(self) -> list[dict[int, tuple[float, int]]]:
         """For each round, by cycle: its time, and the tokens or requests that this is for.
 
-        Arrivals at a rate give every variant the same throughput, so there the latency counts.
+        Arrivals at a rate, and pauses, give every variant the same throughput, so there the latency counts.
         """
         found = []
         for part in self.served:
@@ -105,7 +137,7 @@ class Load:
             by_time = {
                 time_slice.cycle: (time_slice.seconds, time_slice.tokens) for time_slice in part.time_slices
             }
-            found.append(by_time if self.users else by_latency)
+            found.append(by_time if self.users and not part.has_pauses else by_latency)
         return found
 
 
@@ -119,16 +151,17 @@ def loads_of(result: Result) -> list[Load]:
     return [Load(users, rounds[users], slo) for users in sorted(rounds, key=lambda users: users or 0)]
 
 
-def bracket(loads: Sequence[Load]) -> tuple[Load | None, Load | None]:
-    """The fewest users that broke the SLO come second, and the most below those first."""
-    broken = next((load for load in loads if load.strain > 1), None)
-    kept = loads[: loads.index(broken)] if broken else loads
-    return (kept[-1] if kept else None), broken
+def _p99_bounds(values: Sequence[float]) -> tuple[float, float]:
+    """From an exponential tail over the slowest quarter. Neighbours share a queue, so two count as one."""
+    from scipy.special import chdtri
 
-
-def capacity_step(users: int) -> int:
-    """A capacity is settled when so many more users break the SLO."""
-    return max(1, users // _RESOLUTION)
+    if len(values) < _LEAST_FOR_A_TAIL:
+        return min(values), 2 * max(values)
+    count = max(_LEAST_FOR_A_TAIL - 1, len(values) // 4)
+    threshold, *tail = sorted(values)[-count - 1 :]
+    excess = (statistics.fmean(tail) - threshold) * math.log(100 * count / len(values))
+    low, high = (threshold + excess * count / float(chdtri(count, chance)) for chance in (0.025, 0.975))
+    return low, high
 
 
 def load_ratio(theirs: Load, ours: Load, *, same_run: bool) -> tuple[Ratio, bool] | None:
@@ -147,49 +180,25 @@ def load_ratio(theirs: Load, ours: Load, *, same_run: bool) -> tuple[Ratio, bool
     return Ratio(means[0] / means[1], None, None), False
 
 
-def serving_keys(result: Result, reference: Result | None) -> Iterator[tuple[Load, Keys, list[str]]]:
-    """For each load: the keys of its row, and its notes."""
-    loads, of_search, findings = loads_of(result), {}, []
-    if result.case.work.users == AUTO_USERS:
-        kept, broken = bracket(loads)
-        of_search = {"capacity": kept.users if kept else 0, "capacity_broken_at": broken and broken.users}
-        findings = list(_of_capacity(kept, broken))
-    theirs = {load.users: load for load in loads_of(reference)} if reference else {}
-    for load in loads:
-        row = {"phase": "serve", "users": load.users, "rounds": len(load.rounds)} | load.figures() | of_search
-        if reference is result:
-            row |= ratio_keys(Ratio(1.0, 1.0, 1.0), result, result, paired=True)
-        elif reference and (other := theirs.get(load.users)):
-            found = load_ratio(other, load, same_run=reference.run == result.run)
-            row |= ratio_keys(found[0], result, reference, paired=found[1]) if found else {}
-        yield load, row, [*findings, *_remarks(load, result.case.work.rate)]
-
-
-def _of_capacity(kept: Load | None, broken: Load | None) -> Iterator[str]:
-    if broken and not kept:
-        assert broken.slo
-        times = {name: broken.percentile(f"{name}_ms", 99) or 0 for name in ("ttft", "tpot")}
-        causes = [
-            f"{what} took {number(taken)} ms at p99, and {limit:g} are allowed"
-            for what, taken, limit in zip(
-                ("the first token", "a later token"), times.values(), broken.slo, strict=True
-            )
-            if limit and taken > limit
-        ]
-        yield f"Its capacity is 0, as one user breaks the SLO: {'; '.join(causes) or 'requests failed'}."
-
-
-def _remarks(load: Load, rate: float | None) -> Iterator[str]:
+def remarks_on(load: Load, rate: float | None) -> Iterator[str]:
     count = len(load.requests)
-    if failures := [request.failure for request in load.requests if request.failure]:
-        yield f"{len(failures)} of {count} requests failed, and have no latency. The first: {failures[0]}"
+    if failures := Counter(request.failure for request in load.requests if request.failure):
+        causes = " ".join(f"{times:,}: {cause}" for cause, times in failures.most_common(_MOST_CAUSES))
+        yield f"{failures.total()} of {count} requests failed, and have no latency. {causes}"
+    if short := [request.tokens for request in load.finished if request.is_short]:
+        yield (
+            f"{len(short)} of {count} answers were short, with {number(statistics.fmean(short))} tokens on "
+            "average. The load was lighter than what was asked for."
+        )
     if preempted := sum(request.preempted for request in load.requests):
         yield f"{preempted} of {count} requests were preempted, as the cache was full. Raise --cache-size."
-    if load.falls_behind:
+    if rate and load.falls_behind:
         yield "It cannot keep up with this rate. The queue grows, so a longer run would be slower still."
     elif rate and abs(count / load.seconds / rate - 1) > _OFF_RATE:
         yield f"By chance, {number(count / load.seconds, 2)} requests came in a second. More --requests help."
-    if len(load.finished) < REQUESTS_FOR_P99:
+    if load.sent > count:
+        yield "It was left as soon as it had broken the SLO."
+    elif len(load.finished) < REQUESTS_FOR_P99:
         yield (
             f"A p99 of fewer than {REQUESTS_FOR_P99} requests (marked ~) is about the slowest of them, "
             f"and may be too low. Use --requests {REQUESTS_FOR_P99}."

@@ -85,7 +85,7 @@ def run_command(command: Sequence[str], cwd: Path, follow: Callable[[bytes], Non
     with started(command, cwd) as (process, output):
         peak, followed = None, 0
         while process.returncode is None:
-            _require_time()
+            require_time()
             peak = peak_mb(process.pid) or peak
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_FOLLOW_SECONDS if follow else _POLL_SECONDS)
@@ -97,9 +97,9 @@ def run_command(command: Sequence[str], cwd: Path, follow: Callable[[bytes], Non
 
 def receive(connection: Connection) -> Any:
     polls = 0  # They are counted, so that the time under Ctrl-Z is no waiting.
-    _require_time()
+    require_time()
     while not connection.poll(_POLL_SECONDS):
-        _require_time()
+        require_time()
         polls += 1
         for check in _checks.get() if polls % _POLLS_BETWEEN_CHECKS == 0 else ():
             check(polls * _POLL_SECONDS)
@@ -116,7 +116,7 @@ def checking(check: Check) -> Iterator[None]:
         _checks.reset(outer)
 
 
-def _require_time() -> None:
+def require_time() -> None:
     if time.monotonic() > _deadline.get():
         raise _Overdue
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,11 +16,20 @@ from ovbench.text.documents import read_pieces, split_column
 from ovbench.text.messages import Turn
 
 MOST_PROMPTS = 4096
+_MOST_WHOLE_CHATS = 256
+_ASKING = ("user", "tool")
 
 
 class Prompt(NamedTuple):
     asked: Conversation
     answer: str
+
+    def turn_by_turn(self) -> list["Prompt"]:
+        turns = self.asked.turns
+        earlier = [
+            at for at, turn in enumerate(turns) if turn.is_answer and at and turns[at - 1].role in _ASKING
+        ]
+        return [*(Prompt(replace(self.asked, turns=turns[:at]), turns[at].text) for at in earlier), self]
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,21 @@ class Prompts:
     @property
     def has_answers(self) -> bool:
         return any(prompt.answer for prompt in self.prompts)
+
+    def to_serve(self, by_turns: bool) -> list[list[Prompt]]:
+        """Each conversation's requests. They are shuffled, as a run takes only the first."""
+        prompts = random.Random(0).sample(self.prompts, len(self.prompts))
+        if by_turns:
+            return [prompt.turn_by_turn() for prompt in prompts[:_MOST_WHOLE_CHATS]]
+        return [[prompt] for prompt in prompts]
+
+
+def with_first_words(asked: Conversation, words: str) -> Conversation:
+    """They go before what the user says first."""
+    turns = list(asked.turns)
+    at = next((at for at, turn in enumerate(turns) if turn.role == "user"), len(turns) - 1)
+    turns[at] = turns[at]._replace(content=words + turns[at].content)
+    return replace(asked, turns=tuple(turns))
 
 
 def load_prompts(reference: str) -> Prompts:

@@ -150,6 +150,8 @@ def resolve_target(
     source_overrides: SourceOverrides,
     folder_name: str = "",
 ) -> Target:
+    if "://" in reference:
+        raise InputError("Only `ovbench run` takes a URL, of a server. Give a folder, a Hub id or a card.")
     path = Path(reference).expanduser()
     if path.suffix == ".xml" and path.is_file():
         path = path.parent

@@ -20,7 +20,7 @@ def work_of(case: Case) -> Hashable:
         case.sockets,
         case.work,
     )
-    return work if case.device == "cpu" else (*work, case.engine, case.inference_precision, case.runtime)
+    return work if case.device != "cuda" else (*work, case.engine, case.inference_precision, case.runtime)
 
 
 def compared_groups(trials: Iterable[Trial], *, as_one: bool = False) -> list[Group]:

@@ -117,7 +117,8 @@ class _Scheduler:
             for loaded in running(company):
                 if samples := self._method.samples(loaded):
                     limit = bandwidths[probe] if (probe := loaded.trial.bandwidth_probe()) else None
-                    loaded.write(samples | {"conditions": conditions, "bandwidth": limit})
+                    of_machine = None if loaded.trial.setup.is_remote else conditions
+                    loaded.write(samples | {"conditions": of_machine, "bandwidth": limit})
 
         def describe() -> str:
             write()

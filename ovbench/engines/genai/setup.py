@@ -3,7 +3,6 @@
 import contextlib
 import math
 import re
-import statistics
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager
 from importlib import metadata
@@ -94,6 +93,9 @@ class ServingSetup(_PagedSetup):
         with self.load.session_flags() as flags, self._start(_NAME, self._serving(flags)) as session:
             yield session
 
+    def cache_tokens(self) -> int:
+        return self._cache_blocks * BLOCK_TOKENS
+
     def script(self) -> Script:
         return Script(PYTHON, [self._serving(self.load.script_flags())], [self._variant])
 
@@ -127,13 +129,11 @@ class ServingSetup(_PagedSetup):
     def _cache_blocks(self) -> int:
         if gigabytes := self._case.work.cache_size:
             return max(1, int(gigabytes * 1e9 / self._block_bytes))
-        each, in_flight = (
-            [math.ceil(length / BLOCK_TOKENS) for length in self.load.lengths],
-            self.load.in_flight,
-        )
-        return math.ceil(
-            min(in_flight * max(each), max(each) + _SPARE_CACHE * in_flight * statistics.fmean(each))
-        )
+        longest, in_flight = math.ceil(max(self.load.lengths) / BLOCK_TOKENS), self.load.in_flight
+        usual = self.load.cached_tokens() / BLOCK_TOKENS + in_flight  # Each has a block that is not full.
+        # What people have left behind takes room too, until it is the oldest.
+        most = math.inf if self.load.has_people and self.load.prefix_caching else in_flight * longest
+        return math.ceil(min(most, longest + _SPARE_CACHE * usual))
 
 
 def _executed_graph(graph_set: GraphSet, properties: dict[str, str]) -> str:

@@ -48,6 +48,11 @@ class Context:
         if not self._llama.llama_memory_seq_rm(self._memory, sequence, length, -1):
             raise failure("trim this model's cache")
 
+    def copy(self, source: int, target: int) -> None:
+        """All of a sequence's cache, in place of the other's."""
+        self.trim(0, target)
+        self._llama.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+
     def clear(self) -> None:
         self._llama.llama_memory_clear(self._memory, False)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ovbench.engines.llama_cpp.context import Context, Shape
 from ovbench.engines.serving.traffic import Ask, Event
+from ovbench.text.openings import LEAST_SHARED, shared_length
 
 
 @dataclass(eq=False)
@@ -15,7 +16,8 @@ class _Slot:
     number: int
     tokens: list[int] = field(default_factory=list)  # Its prompt, and its answer so far.
     cached: int = 0
-    request: int = 0
+    prompt_tokens: int = 0
+    request: int = -1
     left: int = 0  # Of its answer. A free slot has none.
     is_decoding: bool = False
 
@@ -62,17 +64,25 @@ class LlamaServer:
             slot.left = 0
 
     def _begin(self, request: int, ask: Ask, free: list[_Slot]) -> None:
+        """In the slot of its last turn, or else in the oldest one, with a copy of what any slot has of it.
+
+        llama-server gets the same from the prompts that it keeps in memory.
+        """
         prompt = list(ask.prompt)
         known = {
-            slot: _shared(slot.tokens[: slot.cached], prompt[:-1]) if self._reuses else 0 for slot in free
+            slot: shared_length(np.array(slot.tokens[: slot.cached]), np.array(prompt[:-1]))
+            for slot in (self._slots if self._reuses else ())
         }
-        slot = max(free, key=known.__getitem__)
-        self._context.trim(known[slot], slot.number)
-        slot.tokens, slot.cached, slot.is_decoding = prompt, known[slot], False
+        best = max(known, key=lambda slot: (known[slot], -slot.cached), default=None)
+        kept = known[best] if best else 0
+        if best and best in free and kept >= best.prompt_tokens > 0:
+            slot = best
+        else:
+            slot = min(free, key=lambda slot: slot.request if self._reuses else slot.number)
+            if best and kept >= LEAST_SHARED and slot is not best:
+                self._context.copy(best.number, slot.number)
+            else:
+                kept = known.get(slot, 0)
+        self._context.trim(kept, slot.number)
+        slot.tokens, slot.prompt_tokens, slot.cached, slot.is_decoding = prompt, len(prompt), kept, False
         slot.request, slot.left = request, ask.new_tokens
-
-
-def _shared(one: list[int], other: list[int]) -> int:
-    """The length of their common beginning."""
-    differing = (at for at, (ours, theirs) in enumerate(zip(one, other, strict=False)) if ours != theirs)
-    return next(differing, min(len(one), len(other)))

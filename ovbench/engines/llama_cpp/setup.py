@@ -1,6 +1,7 @@
 """A GGUF file on its way to being timed, at llama.cpp's best settings."""
 
 import contextlib
+import math
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
@@ -23,6 +24,7 @@ Comparisons = dict[Hashable, dict[str, float]]  # Flash attention's speed-ups, b
 _RUNTIME_BYTES, _BYTES_A_LOGIT = 300_000_000, 4 * 512
 _WORTH_A_NOTE = 0.05
 _TRIAL_SLOTS = 4
+_SPARE_SLOTS = 1.5
 
 
 def notes_on(file: GgufFile) -> list[Note]:
@@ -156,7 +158,9 @@ class LlamaServingSetup(LlamaSetup):
         fitting = (
             int(gigabytes * 1e9 / self._slot_bytes) if gigabytes and self._slot_bytes else MOST_SEQUENCES
         )
-        return max(1, min(self.load.in_flight, fitting, MOST_SEQUENCES))
+        # A chat that has ended keeps its slot until that is the oldest.
+        spare = _SPARE_SLOTS if self.load.has_people and self.load.prefix_caching else 1
+        return max(1, min(math.ceil(spare * self.load.in_flight), fitting, MOST_SEQUENCES))
 
     def _slot_flags(self) -> Values:
         return {"--slots": self._slots, "--slot-tokens": max(self.load.lengths)}

@@ -4,12 +4,14 @@ import contextlib
 import json
 import math
 import statistics
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ovbench.artifacts.artifact import Artifact
 from ovbench.engines.commands import Values
-from ovbench.engines.serving.requests import requests_for
+from ovbench.engines.serving.requests import Reading, requests_for
+from ovbench.models.attention import rope_switch
 from ovbench.results.schema import Case, Note
 from ovbench.results.slo import USUAL_SLO, Slo
 from ovbench.system.console import counted
@@ -37,27 +39,56 @@ class LoadPlan:
     least_batched_tokens = _USUAL_BATCHED_TOKENS
 
     def __init__(self, case: Case, artifact: Artifact, demand: Demand, trust_remote_code: bool) -> None:
-        self._work, self._artifact, self._demand, self._trusted = (
-            case.work,
-            artifact,
-            demand,
-            trust_remote_code,
-        )
+        self._work, self._artifact, self._demand = case.work, artifact, demand
         # A search for the capacity changes it between sessions.
         self.users = case.work.users if isinstance(case.work.users, int) else None if case.work.rate else 1
+        self.has_people = case.work.think_time is not None
+        self.reading = Reading(case.new_tokens, demand.chat, self.has_people, trust_remote_code)
+        # As the export's server does. Random prompts have nothing to share.
+        shares = self.has_people and bool(demand.prompts) and not rope_switch(artifact.config)
+        self.prefix_caching = bool(case.work.prefix_caching or shares)
         self.notes: list[Note] = []
-        sizes = [(case.context or 0, case.new_tokens or 0)]
-        if demand.prompts:
-            if not (artifact.tokenizer and artifact.tokenizer.is_dir()):
-                raise Skipped("--prompts needs its source's tokenizer. Give that source, with --gguf.")
-            reading = (load_prompts(demand.prompts), case.new_tokens, demand.chat, trust_remote_code)
-            self._asks, self.notes = requests_for(artifact.tokenizer, artifact.vocabulary, *reading)
-            sizes = [(len(ask.prompt), ask.new_tokens) for ask in self._asks]
-        self.lengths = list(map(sum, sizes))
+        self.take_sizes([(case.context or 0, case.new_tokens or 0)])
+
+    def read_prompts(self) -> None:
+        """With the artifact's tokenizer."""
+        artifact = self._artifact
+        if not self._demand.prompts:
+            return
+        if not (artifact.tokenizer and artifact.tokenizer.is_dir()):
+            raise Skipped("--prompts needs its source's tokenizer. Give that source, with --gguf.")
+        prompts = load_prompts(self._demand.prompts)
+        self._turns, self.notes = requests_for(artifact.tokenizer, artifact.vocabulary, prompts, self.reading)
+        self.take_sizes([(len(turn.prompt), turn.new_tokens) for turn in self._turns])
+        if self.prefix_caching:
+            self.openings = Counter(tuple(turn.prompt[: turn.opening]) for turn in self._turns)
+
+    def take_sizes(self, sizes: Sequence[tuple[int, int]]) -> None:
+        """Of each request's prompt and answer."""
+        self.lengths, self.openings = list(map(sum, sizes)), Counter[tuple[int, ...]]()
         self.prompt_tokens, self.new_tokens = map(statistics.fmean, zip(*sizes, strict=True))
 
     def __str__(self) -> str:
         return counted(self.users, "user") if self.users else f"{self._work.rate:g} requests a second"
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether every wave of its requests is like every other."""
+        return bool(self.users) and not (self.has_people or self._demand.prompts)
+
+    @property
+    def wave(self) -> int:
+        """So many requests in a row have their due share of prompts."""
+        return 1 if self.has_people else self.users or 1
+
+    def cached_tokens(self) -> float:
+        """What its users hold in a cache that keeps each system prompt once."""
+        count = len(self.lengths)
+        own = (sum(self.lengths) - sum(len(tokens) * uses for tokens, uses in self.openings.items())) / count
+        shared = (
+            len(tokens) * min(1, self.in_flight * uses / count) for tokens, uses in self.openings.items()
+        )
+        return self.in_flight * own + sum(shared)
 
     @property
     def in_flight(self) -> int:
@@ -69,13 +100,13 @@ class LoadPlan:
 
     @property
     def batched_tokens(self) -> int:
-        return self._work.batched_tokens or max(self.least_batched_tokens, 2 * (self.users or 0))
+        return self._work.batched_tokens or max(self.least_batched_tokens, 2 * self.wave)
 
     @contextlib.contextmanager
     def session_flags(self) -> Iterator[Values]:
         with scratch_folder() as private:  # Results are passed on, so the user's tokens stay out of them.
             if file := self._demand.prompts and private / "requests.json":
-                write_atomically(file, json.dumps({"requests": self._asks}))
+                write_atomically(file, json.dumps({"requests": self._turns}))
             yield {**self._flags(), "--prompts": str(file) if file else None}
 
     def script_flags(self) -> Values:
@@ -90,7 +121,7 @@ class LoadPlan:
             "--prompts-column": column,
             "--prompts-label": self._work.prompts,
             "--chat": self._demand.chat,
-            "--trust-remote-code": self._trusted,
+            "--trust-remote-code": self.reading.trust_remote_code,
         }
 
     def _flags(self) -> Values:
@@ -99,9 +130,10 @@ class LoadPlan:
             "--vocabulary": self._artifact.vocabulary or 2,
             "--users": self.users,
             "--rate": str(rate) if rate else None,
-            "--warm-up": min(self.in_flight // 2, _MOST_WARM_ARRIVALS) if rate else None,
+            "--think-time": str(self._work.think_time) if self.has_people else None,
+            "--warm-up": min(self.in_flight // 2, _MOST_WARM_ARRIVALS) if rate or self.has_people else None,
             "--requests": self.requests,
             "--slo": self._work.slo,
             "--batched-tokens": self.batched_tokens,
-            "--prefix-caching": self._work.prefix_caching,
+            "--prefix-caching": self.prefix_caching,
         }

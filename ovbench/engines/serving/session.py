@@ -5,40 +5,39 @@ from collections.abc import Callable
 from typing import Any
 
 from ovbench.engines.looping import random_prompt
-from ovbench.engines.serving.requests import requests_for
-from ovbench.engines.serving.traffic import Ask, Server, Traffic, poisson_arrivals
+from ovbench.engines.serving.conversations import TokenTurn, conversations_of
+from ovbench.engines.serving.requests import Reading, requests_for
+from ovbench.engines.serving.traffic import Ask, Crowd, Server, Traffic, poisson_arrivals
 from ovbench.engines.sessions import Call, Timed
 from ovbench.results.schema import Round
 from ovbench.results.serving import Load
 from ovbench.system import memory
 from ovbench.system.errors import InputError
 from ovbench.system.files import read_json_object
-from ovbench.text.prompts import load_prompts
+from ovbench.text.prompts import Prompts, load_prompts
 
-_DRAIN_SECONDS = 0.5
+_DRAIN_SECONDS = 0.25
 
 
-class WarmLoad(Traffic):
-    def __init__(self, server: Server, arguments: Namespace, describe: Callable[[], dict[str, Any]]) -> None:
+class LoadSession(Traffic):
+    def __init__(self, server: Server, ask: Callable[[int], Ask], arguments: Namespace) -> None:
         arrivals = poisson_arrivals(arguments.rate) if arguments.rate else None
-        super().__init__(server, _asks(arguments), arguments.users, arrivals)
-        self._arguments, self._describe = arguments, describe
-        self.warm(arguments.warm_up)
+        super().__init__(server, ask, Crowd(arguments.users, arrivals, arguments.think_time))
+        self._arguments = arguments
 
     def ready(self) -> int:
         return 1
 
     def run(self, call: Call, count: int) -> Timed:
         if call is Call.DRAIN:
-            return Timed(is_settled=self.drain(_DRAIN_SECONDS))
+            return Timed(is_settled=self.drain(_DRAIN_SECONDS), keeps_slo=self._keeps_slo())
         requests, seconds, has_throughput = self.time_slice(count)
-        return Timed(requests=requests, seconds=seconds, is_settled=has_throughput)
+        return Timed(
+            requests=requests, seconds=seconds, is_settled=has_throughput, keeps_slo=self._keeps_slo()
+        )
 
     def report(self) -> dict[str, Any]:
-        return {"served": self.served()} | self._describe()
-
-    def idle_mb(self, reads_all: bool) -> float:
-        return memory.idle_mb(self._short_pass, reads_all)
+        return {"served": self.served()}
 
     def one_round(self, *_: object) -> dict[str, Any]:
         """What a script prints."""
@@ -47,28 +46,53 @@ class WarmLoad(Traffic):
             count = 1
         self.drain()
         self._server.cancel_all()
-        return Load(self._users, [Round(phases={}, served=self.served())], self._arguments.slo).figures()
+        return self._load().figures()
+
+    def _load(self) -> Load:
+        return Load(self._crowd.users, [Round(phases={}, served=self.served())], self._arguments.slo)
+
+    def _keeps_slo(self) -> bool | None:
+        return self._load().verdict if self._arguments.slo and not self._arguments.rate else None
+
+
+class WarmLoad(LoadSession):
+    """Of a model in this process."""
+
+    def __init__(self, server: Server, arguments: Namespace, describe: Callable[[], dict[str, Any]]) -> None:
+        super().__init__(server, _asks(arguments), arguments)
+        self.pass_tokens, self._describe = arguments.batched_tokens, describe
+        self.warm(arguments.warm_up)
+
+    def report(self) -> dict[str, Any]:
+        return super().report() | self._describe()
+
+    def idle_mb(self, reads_all: bool) -> float:
+        return memory.idle_mb(self._short_pass, reads_all)
 
     def _short_pass(self) -> None:
         self._send(self._now, Ask([0], 1))
         self._step()
 
 
-def _asks(arguments: Namespace) -> Callable[[int], Ask]:
-    if arguments.prompts:
-        asks = [Ask(*ask) for ask in read_json_object(arguments.prompts)["requests"]]
-    elif arguments.prompts_file:
-        asks = _read(arguments)
-    else:
-        size = (arguments.vocabulary, 1, arguments.context)
-        return lambda index: Ask(random_prompt(*size, index)[0].tolist(), arguments.new_tokens)
-    return lambda index: asks[index % len(asks)]
-
-
-def _read(arguments: Namespace) -> list[Ask]:
+def measured_prompts(arguments: Namespace) -> Prompts:
+    """The file that a script names."""
     column = arguments.prompts_column
     prompts = load_prompts(f"{arguments.prompts_file}{f'#{column}' * bool(column)}")
     if prompts.label != arguments.prompts_label:
         raise InputError(f"{arguments.prompts_file} has changed since it was measured. Measure it again.")
-    reading = (prompts, arguments.new_tokens, arguments.chat, arguments.trust_remote_code)
-    return requests_for(arguments.variant, arguments.vocabulary, *reading).asks
+    return prompts
+
+
+def _asks(arguments: Namespace) -> Callable[[int], Ask]:
+    if arguments.prompts:
+        turns = [TokenTurn(*turn) for turn in read_json_object(arguments.prompts)["requests"]]
+    elif arguments.prompts_file:
+        by_turns = arguments.think_time is not None
+        reading = Reading(arguments.new_tokens, arguments.chat, by_turns, arguments.trust_remote_code)
+        turns = requests_for(
+            arguments.variant, arguments.vocabulary, measured_prompts(arguments), reading
+        ).turns
+    else:
+        size = (arguments.vocabulary, 1, arguments.context)
+        return lambda index: Ask(random_prompt(*size, index)[0].tolist(), arguments.new_tokens)
+    return conversations_of(turns, arguments.vocabulary)

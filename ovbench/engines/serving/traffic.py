@@ -4,32 +4,42 @@ Its clock runs only while the server works. So a load can rest between its time 
 flight, while other variants take their turns. The wait for a next arrival is skipped, and still counted.
 """
 
+import heapq
 import itertools
 import math
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
-
-import numpy as np
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 from ovbench.results.schema import Served, ServedRequest, TimeSlice
 
 _MOST_IN_FLIGHT = 2048  # Later arrivals wait here, as they would in the server, and their time runs.
 _ENDED_IN_WINDOW = 4
+_HISTORIES_AT_ONCE = 8
+
+
+@dataclass
+class Answer:
+    tokens: list[int] = field(default_factory=list)
+    text: str = ""
 
 
 class Ask(NamedTuple):
-    prompt: Sequence[int] | np.ndarray
+    prompt: Any  # Tokens, or what else its server takes.
     new_tokens: int
+    follow_up: Callable[[Answer | None], "Ask"] | None = None  # The next turn. None means the file's answer.
+    history: Any = None  # The part of the prompt that the earlier turns have left in a cache.
 
 
 class Event(NamedTuple):
     request: int
-    tokens: Sequence[int]  # The new ones.
+    tokens: Sequence[int]  # The new ones. A server that streams text counts them only at the end.
     has_ended: bool = False
     failure: str | None = None
+    text: str = ""
+    prompt_tokens: int | None = None  # Where only the server knows.
 
 
 class Server(Protocol):
@@ -41,29 +51,35 @@ class Server(Protocol):
     def cancel_all(self) -> None: ...
 
 
+class Crowd(NamedTuple):
+    """Either there are `users`, or requests come at their `arrivals`, in seconds."""
+
+    users: int | None
+    arrivals: Iterator[float] | None = None
+    think_time: float | None = None  # A user's mean pause. Without it, the next request follows at once.
+
+
 @dataclass
 class _Flight:
     due: float
     ask: Ask
     time_slice: int | None  # In which it was due. None in the warm-up and the drain.
-    tokens: int = 0
+    answer: Answer = field(default_factory=Answer)
     first: float | None = None
     preempted: bool = False
 
-    def ended(self, now: float, failure: str | None) -> ServedRequest:
+    def ended(self, now: float, event: Event) -> ServedRequest:
         assert self.time_slice is not None
-        if not failure and self.tokens != self.ask.new_tokens:
-            failure = f"It got {self.tokens} of {self.ask.new_tokens} tokens."
-        times = {}
-        if self.first is not None and not failure:
-            times = {"ttft_ms": 1000 * (self.first - self.due), "total_ms": 1000 * (now - self.due)}
+        first, tokens = now if self.first is None else self.first, len(self.answer.tokens)
+        times = {"ttft_ms": 1000 * (first - self.due), "total_ms": 1000 * (now - self.due)}
         return ServedRequest(
             time_slice=self.time_slice,
-            prompt_tokens=len(self.ask.prompt),
-            tokens=self.tokens,
+            prompt_tokens=len(self.ask.prompt) if event.prompt_tokens is None else event.prompt_tokens,
+            tokens=tokens,
+            is_short=not event.failure and tokens < self.ask.new_tokens,
             preempted=self.preempted,
-            failure=failure,
-            **times,
+            failure=event.failure,
+            **({} if event.failure else times),
         )
 
 
@@ -73,19 +89,19 @@ def poisson_arrivals(rate: float) -> Iterator[float]:
 
 
 class Traffic:
-    """Either `users` requests are always in flight, or they come at their `arrivals`, in seconds."""
+    pass_tokens: int | None = None  # The most of one pass, for a server whose passes are driven from here.
 
     def __init__(
         self,
         server: Server,
-        ask: Callable[[int], Ask],
-        users: int | None,
-        arrivals: Iterator[float] | None = None,
+        ask: Callable[[int], Ask],  # The first turn of each conversation, by its number.
+        crowd: Crowd,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        self._server, self._ask, self._users, self._clock = server, ask, users, clock
-        self._arrivals = arrivals or itertools.repeat(math.inf)
-        self._now, self._next_due, self._sent, self._tokens = 0.0, math.inf, 0, 0
+        self._server, self._crowd, self._clock, self._random = server, crowd, clock, random.Random(0)
+        self._conversations, self._order = map(ask, itertools.count()), itertools.count()
+        self._now, self._sent, self._tokens, self._last_arrival = 0.0, 0, 0, 0.0
+        self._due: list[tuple[float, int, Ask]] = []  # A heap.
         self._flights: dict[int, _Flight] = {}
         self._time_slice: int | None = None
         self._last_counted = math.inf  # The number of the last arrival that belongs to this time slice.
@@ -93,16 +109,21 @@ class Traffic:
         self._ended: list[ServedRequest] = []
         self._backlog = 0
 
+    @property
+    def _is_always_in_flight(self) -> bool:
+        return bool(self._crowd.users) and self._crowd.think_time is None
+
     def warm(self, arrivals: int = 0) -> None:
-        """Users begin with ever longer answers, which spreads them out as if they had long been there."""
-        users, self._mark = self._users, self._clock()
-        for user in range(users or 1):
-            prompt, new_tokens = self._ask(user)
-            self._send(self._now, Ask(prompt, math.ceil(new_tokens * (user + 1) / (users or 1))))
-        self._run(lambda: all(request >= (users or 1) for request in self._flights))
-        if not users:  # The first request, which is slow, has gone alone.
-            self._now, self._next_due = 0.0, next(self._arrivals)
-            self._run_until_sent(arrivals)
+        """To the state of a server that has long had this load."""
+        if self._is_always_in_flight:
+            self._spread_users()
+            return
+        if not self._due and self._crowd.users:
+            self._seat_people(self._crowd.users)
+        elif not self._due:
+            self._run_uncounted([next(self._conversations)])  # The first request is slow.
+            self._await_arrival(self._now)
+        self._run_until_sent(arrivals)
 
     def time_slice(self, count: int) -> tuple[int, float, bool]:
         """Until `count` more requests were due. Returns how many were, the seconds that it took, and
@@ -118,23 +139,74 @@ class Traffic:
             )
         )
         self._backlog += len(self._flights) - before[3]
-        has_throughput = bool(self._users) or len(self._ended) >= _ENDED_IN_WINDOW
+        has_throughput = self._is_always_in_flight or len(self._ended) >= _ENDED_IN_WINDOW
         return self._sent - before[2], self._clock() - began, has_throughput
 
     def drain(self, seconds: float = math.inf) -> bool:
         """Whether every counted request has ended. The load goes on, or the last ones would have it easy."""
-
-        def is_done() -> bool:
-            return all(flight.time_slice is None for flight in self._flights.values())
-
         deadline, self._last_counted = self._clock() + seconds, math.inf
-        self._run(lambda: is_done() or self._clock() >= deadline)
-        return is_done()
+        self._run(lambda: not self._unanswered() or self._clock() >= deadline)
+        return not self._unanswered()
+
+    def rest(self) -> None:
+        """Lets all in flight end, while the time stands still. `warm` takes the load up again."""
+        now, self._mark = self._now, self._clock()
+        while self._flights:
+            ended, self._now = self._step(), now
+            for following in () if self._is_always_in_flight else ended:
+                self._go_on(following)
 
     def served(self) -> Served:
         return Served(
-            users=self._users, time_slices=self._time_slices, requests=self._ended, backlog=self._backlog
+            users=self._crowd.users,
+            has_pauses=bool(self._crowd.think_time),
+            time_slices=self._time_slices,
+            requests=self._ended,
+            unanswered=self._unanswered(),
+            backlog=self._backlog,
         )
+
+    def _events(self, _seconds_to_next_arrival: float) -> list[Event]:
+        return self._server.step()
+
+    def _unanswered(self) -> int:
+        return sum(flight.time_slice is not None for flight in self._flights.values())
+
+    def _spread_users(self) -> None:
+        """Their prompts take turns. Where that spreads them too little, the first get shorter answers."""
+        users, first = self._crowd.users or 1, range(self._sent, self._sent + (self._crowd.users or 1))
+        for user, ask in enumerate(itertools.islice(self._conversations, users)):
+            passes = len(ask.prompt) / self.pass_tokens if self.pass_tokens else 0
+            lead = (users - 1 - user) * max(0, ask.new_tokens / users - passes)
+            self._send(self._now, Ask(ask.prompt, math.ceil(ask.new_tokens - lead)))
+
+        def is_under_way(request: int) -> bool:
+            return request not in self._flights or bool(self._flights[request].answer.tokens)
+
+        self._run(lambda: all(map(is_under_way, first)))
+        self._run_until_sent(1)  # A time slice goes from one request to another.
+
+    def _seat_people(self, people: int) -> None:
+        """Each is at some turn of a conversation, whose earlier turns the server has seen."""
+        turns: list[Ask] = []
+        for ask in itertools.islice(self._conversations, 4 * people):
+            turns.append(ask)
+            while follow_up := turns[-1].follow_up:
+                turns.append(follow_up(None))
+        asks = self._random.sample(turns, people)
+        self._run_uncounted([Ask(next(self._conversations).prompt, 2)])  # It brings the system prompt.
+        histories = [Ask(ask.history, 1) for ask in asks if ask.history is not None]
+        for start in range(0, len(histories), _HISTORIES_AT_ONCE):
+            self._run_uncounted(histories[start : start + _HISTORIES_AT_ONCE])
+        for ask in asks:
+            self._go_on(ask)
+
+    def _run_uncounted(self, asks: Sequence[Ask]) -> None:
+        self._mark = self._clock()
+        for ask in asks:
+            self._send(self._now, ask)
+        while self._flights:
+            self._step()
 
     def _run_until_sent(self, count: int) -> None:
         goal = self._last_counted = self._sent + count
@@ -145,44 +217,61 @@ class Traffic:
         self._admit()
         while not is_done():
             if self._flights:
-                self._step()
+                for following in self._step(self._due[0][0] - self._now if self._can_admit() else math.inf):
+                    self._go_on(following)
             else:
-                self._now = max(self._now, self._next_due)
+                self._now = max(self._now, self._due[0][0])
             self._admit()
 
+    def _can_admit(self) -> bool:
+        return bool(self._due) and self._sent < self._last_counted and len(self._flights) < _MOST_IN_FLIGHT
+
     def _admit(self) -> None:
-        while (
-            self._next_due <= self._now
-            and self._sent < self._last_counted
-            and len(self._flights) < _MOST_IN_FLIGHT
-        ):
-            self._send(self._next_due, self._ask(self._sent))
-            self._next_due = next(self._arrivals)
+        while self._can_admit() and self._due[0][0] <= self._now:
+            due, _, ask = heapq.heappop(self._due)
+            self._send(due, ask)
+            if self._crowd.arrivals:
+                self._await_arrival(due)
+
+    def _await_arrival(self, after: float) -> None:
+        assert self._crowd.arrivals
+        earlier, self._last_arrival = self._last_arrival, next(self._crowd.arrivals)
+        due = after + self._last_arrival - earlier
+        heapq.heappush(self._due, (due, next(self._order), next(self._conversations)))
+
+    def _go_on(self, following: Ask | None) -> None:
+        """A user who has got an answer."""
+        if self._is_always_in_flight:
+            self._send(self._now, next(self._conversations))
+        elif self._crowd.think_time is not None:
+            due = self._now + self._crowd.think_time * self._random.expovariate(1)
+            heapq.heappush(self._due, (due, next(self._order), following or next(self._conversations)))
 
     def _send(self, due: float, ask: Ask) -> None:
         self._flights[self._sent] = _Flight(due, ask, self._time_slice)
         self._server.add(self._sent, ask)
         self._sent += 1
 
-    def _step(self) -> None:
-        events, mark = self._server.step(), self._clock()
+    def _step(self, seconds_to_next_arrival: float = math.inf) -> list[Ask | None]:
+        """For each request that has ended, the next turn of its conversation."""
+        events, mark = self._events(seconds_to_next_arrival), self._clock()
         self._now, self._mark = self._now + mark - self._mark, mark
         served = {event.request for event in events}
-        for request, flight in self._flights.items():
+        for request, flight in self._flights.items() if self.pass_tokens else ():
             # Decoding always goes first, so only a full cache makes it wait.
-            flight.preempted |= bool(flight.tokens) and request not in served
+            flight.preempted |= bool(flight.answer.tokens) and request not in served
         for event in events:
             flight = self._flights[event.request]
-            flight.tokens += len(event.tokens)
+            flight.answer.tokens += event.tokens
+            flight.answer.text += event.text
             self._tokens += len(event.tokens)
-            if event.tokens and flight.first is None:
+            if (event.tokens or event.text) and flight.first is None:
                 flight.first = self._now
-            if event.has_ended:
-                self._end(event)
+        return [self._end(event) for event in events if event.has_ended]
 
-    def _end(self, event: Event) -> None:
+    def _end(self, event: Event) -> Ask | None:
         flight = self._flights.pop(event.request)
         if flight.time_slice is not None:
-            self._ended.append(flight.ended(self._now, event.failure))
-        if self._users:
-            self._send(self._now, self._ask(self._sent))
+            self._ended.append(flight.ended(self._now, event))
+        follow_up = flight.ask.follow_up
+        return follow_up(flight.answer) if follow_up and not event.failure else None

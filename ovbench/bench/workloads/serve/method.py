@@ -9,16 +9,17 @@ from ovbench.bench.timing.forecast import loading_seconds, pass_seconds
 from ovbench.bench.timing.loaded import Loaded, Slice
 from ovbench.bench.timing.method import Method, Timing
 from ovbench.bench.timing.trial import Group, Trial
-from ovbench.bench.workloads.serve.capacity import is_far_below, next_users
+from ovbench.bench.workloads.serve.capacity import next_users
 from ovbench.bench.workloads.serve.time_slices import LEAST_REQUESTS, Allowance, serve_by_turns
 from ovbench.engines.sessions import Call
+from ovbench.results.capacity import bracket
 from ovbench.results.schema import AUTO_USERS, MOST_USERS
-from ovbench.results.serving import Load, bracket, load_ratio, loads_of
+from ovbench.results.serving import Load, load_ratio, loads_of
 from ovbench.system.console import number, say
 from ovbench.system.errors import OvbenchError
 from ovbench.system.machine import available_memory
 
-_WISHED_SHARE = 0.3  # Of its time, for more requests than the least.
+_WISHED_SHARE, _WISHED_SHARE_OF_A_SEARCH = 0.3, 0.8  # Of its time, for more requests than the least.
 _STEPS_OF_A_SEARCH = 3  # That want those.
 
 _Rounds = Iterator[Sequence[Group]]
@@ -51,9 +52,16 @@ class LoadMethod(Method):
 
     def cycles(self, company: Sequence[Loaded]) -> Iterator[dict[Loaded, Slice]]:
         timing, share = self.timing, len(company) / len(self._due)
-        wished = _WISHED_SHARE * timing.allotted / self._steps * bool(timing.schedule.seconds)
+        wished = (
+            (_WISHED_SHARE_OF_A_SEARCH if self._searches else _WISHED_SHARE) * timing.allotted / self._steps
+        )
+        seconds = (
+            timing.schedule.seconds,
+            share * wished * bool(timing.schedule.seconds),
+            share * self._left,
+        )
         return serve_by_turns(
-            company, Allowance(self._requests, timing.schedule.seconds, share * wished, share * self._left)
+            company, Allowance(self._requests, self._searches and not self._requests, *seconds)
         )
 
     def samples(self, loaded: Loaded) -> dict[str, Any] | None:
@@ -85,7 +93,8 @@ class LoadMethod(Method):
         if all(request.failure for request in last.served.requests) and not earlier:
             trial.result.rounds = []
             raise OvbenchError(f"Every request failed. {last.served.requests[0].failure}")
-        plan.requests = len(last.served.requests)
+        plan.requests = len(last.served.requests) + last.served.unanswered
+        last.served.cache_tokens = trial.setup.cache_tokens()
         script = trial.write_script(
             Load(plan.users, [last], None).figures(), f"_u{plan.users}" * self._searches
         )
@@ -96,10 +105,10 @@ class LoadMethod(Method):
 
     def _search(self) -> _Rounds:
         timing = self.timing
-        most = dict.fromkeys(timing.trials, min(MOST_USERS, self._work.batched_tokens or MOST_USERS))
+        seats = self._work.batched_tokens if self._work.think_time is None else None
+        most = dict.fromkeys(timing.trials, min(MOST_USERS, seats or MOST_USERS))
         while True:
-            leaps = all(is_far_below(loads_of(trial.result)) for trial in timing.trials)
-            due = [trial for trial in timing.trials if _aim(trial, most, leaps=leaps)]
+            due = [trial for trial in timing.trials if _aim(trial, most)]
             if not due or (self._seconds and not timing.budget.allows(self._seconds)):
                 break
             yield from self._serve(due)
@@ -146,10 +155,10 @@ class LoadMethod(Method):
         return False
 
 
-def _aim(trial: Trial, most: dict[Trial, int], *, leaps: bool) -> bool:
+def _aim(trial: Trial, most: dict[Trial, int]) -> bool:
     """Sets its next count of users, as far as memory allows. False when there is none."""
-    loads = loads_of(trial.result)
-    while users := next_users(loads, most[trial], leaps=leaps):
+    loads, think_time = loads_of(trial.result), trial.result.case.work.think_time
+    while users := next_users(loads, most[trial], trial.setup.load.batched_tokens, think_time):
         trial.setup.load.users = users
         if users == 1 or trial.setup.memory_needed() <= available_memory():
             return True

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ovbench.bench.timing.loaded import Loaded, Slice, running
-from ovbench.engines.sessions import Call
-from ovbench.results.schema import AUTO_USERS
-from ovbench.results.serving import REQUESTS_FOR_P99, loads_of
+from ovbench.engines.serving.plan import LoadPlan
+from ovbench.engines.sessions import Call, Timed
+from ovbench.results.serving import REQUESTS_FOR_P99
 
 LEAST_REQUESTS = 16
 _FEWEST_REQUESTS = 4  # When the time budget is spent.
@@ -19,9 +19,10 @@ _LEAST_SLICES = 8
 
 @dataclass(frozen=True)
 class Allowance:
-    """For the cases that take turns. All but `requests` are in seconds."""
+    """For the cases that take turns. The last three are in seconds."""
 
     requests: int | None  # As --requests fixes them.
+    ends_at_verdict: bool
     least: float  # Of each one's work.
     wished: float  # To get enough requests for a p99.
     most: float
@@ -45,37 +46,49 @@ def serve_by_turns(company: Sequence[Loaded], allowance: Allowance) -> Iterator[
         for loaded in running(slices):
             requests[loaded] += loaded.turns[-1].timed.requests
             seconds[loaded] += loaded.turns[-1].timed.seconds
-    draining = running(company)
-    while draining:
+    while draining := [loaded for loaded in running(company) if not _is_over(loaded, allowance)]:
         yield dict.fromkeys(draining, Slice("drain", Call.DRAIN, 0))
-        draining = [loaded for loaded in running(draining) if not loaded.turns[-1].timed.is_settled]
+
+
+def _is_over(loaded: Loaded, allowance: Allowance) -> bool:
+    _, asked, timed = loaded.turns[-1]
+    return (asked.call is Call.DRAIN and timed.is_settled) or (
+        allowance.ends_at_verdict and timed.keeps_slo is False
+    )
 
 
 def _next_count(
     alike: Sequence[Loaded], allowance: Allowance, spent: float, done: int, seconds: float
 ) -> int:
     """0 when they have enough. That is after whole waves of users, which have their due share of prompts."""
-    wave = alike[0].trial.setup.load.users or 1
-    if allowance.requests:
-        goal = allowance.requests
-    elif spent > allowance.most:
-        goal = _FEWEST_REQUESTS
-    else:
-        goal = REQUESTS_FOR_P99 if spent < allowance.wished and not _is_decided(alike) else LEAST_REQUESTS
-        goal = max(goal, done + wave if seconds < allowance.least else 0)
+    load, last = alike[0].trial.setup.load, [turn.timed for loaded in alike for turn in loaded.turns[-1:]]
+    wave, goal = load.wave, allowance.requests or _goal(load, last, allowance, spent)
+    if (
+        not (allowance.requests or allowance.ends_at_verdict)
+        and seconds < allowance.least
+        and spent < allowance.most
+    ):
+        goal = max(goal, done + wave)
     goal = math.ceil(goal / wave) * wave
-    if done >= goal and not all(loaded.turns[-1].timed.is_settled for loaded in alike):
+    if done >= goal and not all(timed.is_settled for timed in last):
         return 1 + done // _LEAST_SLICES
-    if done >= goal and done // wave > (done - alike[0].turns[-1].timed.requests) // wave:
+    if done >= goal and done // wave > (done - last[0].requests) // wave:
         return 0
+    if alike[0].trial.setup.is_remote:
+        return _burst(goal, done, wave, is_alone=len(alike) == 1 and bool(allowance.requests))
     fitting = math.ceil(_SLICE_SECONDS * done / seconds) if done else 1
     return min(fitting, goal - done if done < goal else wave - done % wave, max(1, goal // _LEAST_SLICES))
 
 
-def _is_decided(alike: Sequence[Loaded]) -> bool:
-    """A search spends its time near the capacity, and not on the way up."""
-    results = [loaded.trial.result for loaded in alike]
-    return all(
-        result.case.work.users == AUTO_USERS and all(load.strain <= 1 for load in loads_of(result))
-        for result in results
-    )
+def _goal(load: LoadPlan, last: Sequence[Timed], allowance: Allowance, spent: float) -> int:
+    verdicts = {timed.keeps_slo for timed in last} or {None}
+    if spent > allowance.most or (allowance.ends_at_verdict and (load.is_regular or verdicts == {False})):
+        return _FEWEST_REQUESTS
+    is_decided = allowance.ends_at_verdict and (None not in verdicts or load.users == 1)
+    return REQUESTS_FOR_P99 if spent < allowance.wished and not is_decided else LEAST_REQUESTS
+
+
+def _burst(goal: int, done: int, wave: int, *, is_alone: bool) -> int:
+    """Each has a warm-up and a drain of its own, so they are few. Two make an interval."""
+    count = goal if is_alone else 2 * done or max(_FEWEST_REQUESTS, min(LEAST_REQUESTS, goal // 2))
+    return math.ceil(max(1, min(count, goal - done)) / wave) * wave

@@ -1,6 +1,7 @@
 """The settings of a load, and the cases that they make."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -18,6 +19,14 @@ from ovbench.text.chats import Chat
 from ovbench.text.prompts import load_prompts
 
 _USUAL_USERS = (1, 4, 16)
+_USUAL_THINK_TIME = 20.0
+_UNITS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "": 1}
+
+
+def _seconds(given: object) -> float:
+    if not (found := re.fullmatch(rf"(\d+\.?\d*|\.\d+) *({'|'.join(_UNITS)})", str(given).strip().lower())):
+        raise ValueError("give a time such as 20s, 500ms or 2min")
+    return float(found[1]) * _UNITS[found[2]]
 
 
 def _users(given: object) -> int | str:
@@ -37,7 +46,8 @@ class LoadSettings(Lengths):
         _flag(
             "--users",
             "N,...",
-            "Requests in flight, for serve. auto finds the most that keep --slo.  [default: 1,4,16]",
+            "Requests in flight, or people with --think-time. auto finds the most that keep --slo.  "
+"[default: 1,4,16]",
         ),
     ] = None
     rate: Annotated[
@@ -68,7 +78,25 @@ class LoadSettings(Lengths):
         Sequences | None,
         _flag("--batched-tokens", "N", "The most tokens in one pass of serve.  [default: 256]"),
     ] = None
+    think_time: Annotated[
+        Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=86_400)] | None,
+        _flag(
+            "--think-time", "TIME", "Users pause so long after an answer, such as 20s, and go through chats."
+        ),
+    ] = None
+    target_users: Annotated[
+        Annotated[int, Field(ge=1, le=10**9)] | None,
+        _flag(
+            "--target-users",
+            "N",
+            f"Count the machines for so many people, who pause for --think-time or {_USUAL_THINK_TIME:g}s.",
+        ),
+    ] = None
     chat: Keyword[Chat] = "auto"  # Another group declares it.
+
+    @property
+    def pause(self) -> float | None:
+        return _USUAL_THINK_TIME if self.target_users and self.think_time is None else self.think_time
 
 
 class Serve(Workload):
@@ -88,23 +116,32 @@ class Serve(Workload):
             raise InputError("--workload serve makes its own batches. Use --users instead of --batch.")
         if settings.prompts:
             load_prompts(settings.prompts)
+        if settings.rate and settings.pause is not None:
+            raise InputError(
+                "Requests at a --rate come from no users. Leave out --think-time and --target-users."
+            )
+        if settings.target_users and AUTO_USERS not in (settings.users or [AUTO_USERS]):
+            raise InputError("--target-users needs the capacity. Leave out --users, or give --users auto.")
         most = max((users for users in settings.users or () if isinstance(users, int)), default=0)
-        if settings.batched_tokens and settings.batched_tokens < most:
+        if settings.batched_tokens and settings.pause is None and settings.batched_tokens < most:
             raise InputError(
                 f"--batched-tokens must be at least the {most} users, who each need a token a pass."
             )
 
     def works(self) -> Iterator[dict[str, Any]]:
         settings = self.settings
-        shared = settings.model_dump(include={"cache_size", "batched_tokens", "prefix_caching"}) | {
-            "batch": None
-        }
+        shared = settings.model_dump(
+            include={"cache_size", "batched_tokens", "prefix_caching", "target_users"}
+        )
+        shared |= {"batch": None, "think_time": settings.pause}
         if settings.prompts:
             prompts = load_prompts(settings.prompts)
             shared |= {"prompts": prompts.label, "context": None}
             if prompts.has_answers and "new_tokens" not in settings.model_fields_set:
                 shared["new_tokens"] = None
-        counts = settings.users or (() if settings.rate else _USUAL_USERS)
+        counts = settings.users or (
+            () if settings.rate else [AUTO_USERS] if settings.target_users else _USUAL_USERS
+        )
         loads = [*({"users": users} for users in counts), *({"rate": rate} for rate in settings.rate or ())]
         for lengths, load in itertools.product(super().works(), loads):
             slo = settings.slo or (USUAL_SLO if load.get("users") == AUTO_USERS else None)
