@@ -13,16 +13,17 @@ from ovbench.artifacts.genai_tokenizer import TOKENIZER_XMLS, convert_tokenizer
 from ovbench.artifacts.graph_set import GraphSet
 from ovbench.artifacts.kernels.build import KernelUnavailable
 from ovbench.artifacts.programs import (
+    BATCHING_FOLDER,
     GENERATE_FILE,
     REQUIREMENTS_FILE,
     SERVE_FILE,
-    Loading,
+    describe_deployment,
     pinned_packages,
     write_programs,
 )
+from ovbench.artifacts.server.deployment import Deployment
 from ovbench.artifacts.variant import MODEL_XML, Variant
-from ovbench.models.attention import alibi_slopes, rope_switch
-from ovbench.models.config import context_limit
+from ovbench.models.attention import alibi_slopes
 from ovbench.system.child import call_in_child
 from ovbench.system.console import say, warn
 from ovbench.system.errors import InputError, OvbenchError
@@ -32,7 +33,7 @@ from ovbench.system.model_files import copy_description, has_tokenizer
 from ovbench.system.ownership import Ledger, files_in, staged_folder
 from ovbench.system.scratch import scratch_folder
 
-_BATCHING_FOLDER, _LAST_LOGITS_FOLDER = "batching", "last-logits"
+_LAST_LOGITS_FOLDER = "last-logits"
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,10 @@ def export_variant(
     out: Path,
     options: ExportOptions,
     settings: dict[str, str],
-    describe: Callable[[Path, Loading], str],
+    of_load: dict[str, int],
+    describe: Callable[[Path, Deployment], str],
 ) -> None:
-    """`settings` are OpenVINO's properties for its programs, and `describe` gives the folder's README."""
+    """`settings` are OpenVINO's properties, `of_load` the server's own, and `describe` gives the README."""
     require_export_place(out, force=options.force)
     require_disk((out := out.resolve()).parent, variant.ir.bin.stat().st_size, "The export")
     with (
@@ -63,34 +65,33 @@ def export_variant(
             graph_set = GraphSet.open(variant, options.kernel, options.int8_form, cache)
         except KernelUnavailable as error:
             raise InputError(str(error)) from None
-        loading = _write_model(
-            draft, graph_set, _properties(variant, graph_set) | settings, options.last_logits
+        graph_folder = _write_model(draft, graph_set, options.last_logits)
+        deployment = describe_deployment(
+            draft,
+            out.name,
+            _properties(variant, graph_set) | settings,
+            graph_folder=graph_folder,
+            library=graph_set.library.name if graph_set.library else None,
+            is_paged=graph_set.is_paged,
+            **of_load,
         )
-        if has_tokenizer(draft) and (prompts := _give_tokenizer(draft, variant, options.trust_remote_code)):
-            write_programs(draft, loading)
-            _check(draft, graph_set, loading, prompts)
-        write_atomically(draft / REQUIREMENTS_FILE, "".join(f"{line}\n" for line in pinned_packages()))
-        write_atomically(draft / "README.md", describe(draft, loading))
+        if prompts := has_tokenizer(draft) and _give_tokenizer(draft, variant, options.trust_remote_code):
+            write_programs(draft, deployment)
+            _check(draft, graph_set, deployment, prompts)
+        pins = pinned_packages(serves=bool(prompts))
+        write_atomically(draft / REQUIREMENTS_FILE, "".join(f"{line}\n" for line in pins))
+        write_atomically(draft / "README.md", describe(draft, deployment))
         Ledger(draft, EXPORT).note(files_in(draft))
 
 
-def _write_model(draft: Path, graph_set: GraphSet, properties: dict[str, str], last_logits: bool) -> Loading:
+def _write_model(draft: Path, graph_set: GraphSet, last_logits: bool) -> str | None:
     stateful, config, library = graph_set.graph("stateful"), graph_set.variant.config, graph_set.library
     if library:
         shutil.copy(library, draft)
     shutil.copyfile(stateful.xml, draft / MODEL_XML)
     shutil.copyfile(stateful.bin, (draft / MODEL_XML).with_suffix(".bin"))
     copy_description(graph_set.variant.folder, draft)
-    is_paged = graph_set.is_paged
-    inner = call_in_child(_write_graphs, draft, library, config, is_paged, last_logits)
-    return Loading(
-        properties,
-        library.name if library else None,
-        inner,
-        is_paged,
-        rope_switch(config),
-        context_limit(config),
-    )
+    return call_in_child(_write_graphs, draft, library, config, graph_set.is_paged, last_logits)
 
 
 def _properties(variant: Variant, graph_set: GraphSet) -> dict[str, str]:
@@ -106,7 +107,7 @@ def _write_graphs(
     from ovbench.artifacts.batching import write_batching_graph
     from ovbench.artifacts.ir import read_ir
 
-    ir, folder = read_ir(export / MODEL_XML), export / (_BATCHING_FOLDER if is_paged else _LAST_LOGITS_FOLDER)
+    ir, folder = read_ir(export / MODEL_XML), export / (BATCHING_FOLDER if is_paged else _LAST_LOGITS_FOLDER)
     folder.mkdir()
     if not is_paged:
         _rewrite(ir.xml, library, folder / MODEL_XML, [], last_logits=True)
@@ -157,7 +158,7 @@ def _convert_and_tokenize(draft: Path, config: dict[str, Any], trust_remote_code
     return export_check.probe_prompts(convert_tokenizer(draft, trust_remote_code), config)
 
 
-def _check(draft: Path, graph_set: GraphSet, loading: Loading, prompts: list[list[int]]) -> None:
+def _check(draft: Path, graph_set: GraphSet, deployment: Deployment, prompts: list[list[int]]) -> None:
     """Each loads the model in a process of its own, so that memory holds it once."""
     say(f"Checking its programs against the stored graph, on up to {len(prompts[-1]):,} tokens ...")
     try:
@@ -167,7 +168,7 @@ def _check(draft: Path, graph_set: GraphSet, loading: Loading, prompts: list[lis
         }
         stored = graph_set.graph("stored")
         call_in_child(
-            export_check.require_agreement, stored, graph_set.library, loading.properties, prompts, answers
+            export_check.require_agreement, stored, graph_set.library, deployment.properties, prompts, answers
         )
     except OvbenchError as error:
         raise OvbenchError(

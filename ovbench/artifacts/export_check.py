@@ -12,6 +12,9 @@ import numpy as np
 
 from ovbench.artifacts.inputs import prompt_inputs
 from ovbench.artifacts.ir import IR
+from ovbench.artifacts.programs import SERVE_FILE
+from ovbench.artifacts.server.deployment import Deployment
+from ovbench.artifacts.server.main import with_cache
 from ovbench.models.attention import rope_switch, sliding_window
 from ovbench.models.config import context_limit
 from ovbench.system.errors import OvbenchError
@@ -44,14 +47,22 @@ def probe_prompts(tokenizer: Any, config: dict[str, Any]) -> list[list[int]]:
     return [tokens[: min(_SHORT, length)], tokens[:length]]
 
 
+def pipeline_of(program: Path) -> Any:
+    if program.name == SERVE_FILE:
+        from ovbench.artifacts.server.generator import load_pipeline
+
+        return load_pipeline(program.parent.absolute(), with_cache(Deployment.read(program.parent)))
+    sys.argv = [str(program), "Hi"]
+    with contextlib.redirect_stdout(io.StringIO()):
+        return runpy.run_path(str(program), run_name="__main__")["pipeline"]
+
+
 def answers_of(program: Path, prompts: Sequence[list[int]]) -> list[Answer]:
-    """It runs as a user would run it. Then its pipeline gets the prompts, together where it batches."""
+    """Its own pipeline gets the prompts, together where it batches."""
     import openvino as ov
     import openvino_genai as genai
 
-    sys.argv = [str(program), "Hi"]
-    with contextlib.redirect_stdout(io.StringIO()):
-        pipeline = runpy.run_path(str(program), run_name="__main__")["pipeline"]
+    pipeline = pipeline_of(program)
     greedy = genai.GenerationConfig(max_new_tokens=_NEW_TOKENS, ignore_eos=True, logprobs=1)
     tensors = [ov.Tensor(np.array([prompt], np.int64)) for prompt in prompts]
     if isinstance(pipeline, genai.LLMPipeline):

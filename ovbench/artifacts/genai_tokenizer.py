@@ -43,7 +43,9 @@ def _converted(tokenizer: Any) -> Any:
         mock.patch.object(TokenizerPipeline, "merge_regex_split_steps"),
         mock.patch.object(hf_parser, "parse_byte_level_pretokenization_step", separate_steps),
     ):
-        return openvino_tokenizers.convert_tokenizer(tokenizer, with_detokenizer=True)
+        return openvino_tokenizers.convert_tokenizer(
+            tokenizer, with_detokenizer=True, clean_up_tokenization_spaces=False
+        )
 
 
 def _require_same_text_handling(folder: Path, ours: Any) -> None:
@@ -52,7 +54,10 @@ def _require_same_text_handling(folder: Path, ours: Any) -> None:
     theirs, tokens = genai.Tokenizer(folder), ours(PROBE, verbose=False).input_ids
     if theirs.encode(PROBE).input_ids.data[0].tolist() != tokens:
         raise OvbenchError("GenAI's tokenizer gives other tokens than the model's.")
-    if theirs.decode(tokens).split() != ours.decode(tokens, skip_special_tokens=True).split():
+    if (
+        theirs.decode(tokens).split()
+        != ours.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False).split()
+    ):
         raise OvbenchError("GenAI's tokenizer gives other text than the model's.")
     if ours.chat_template:
         asked = ours.apply_chat_template(_QUESTION, tokenize=False, add_generation_prompt=True)

@@ -1,6 +1,7 @@
 """Reads the XML of an IR without OpenVINO: its inputs, its state and where its weights lie."""
 
 import functools
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from ovbench.system.errors import InputError
 _CACHE_NAME = re.compile(r"past_key_values\.\d+\.(key|value)")
 
 
-BLOCK_TOKENS = 32  # Of a paged cache on the CPU.
+_PAGED_BYTES = {"f32": 4, "u8": 1.25, "u4": 1.5}  # GenAI gives 4-bit values a byte each, and more scales.
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,15 @@ class IR:
     @property
     def cache(self) -> tuple[Port, ...]:
         return self.states or tuple(port for port in self.inputs if port.is_cache)
+
+    @property
+    def cached_values(self) -> int:
+        """For each token."""
+        return sum(math.prod(size or 1 for size in port.shape) for port in self.cache)
+
+
+def paged_token_bytes(cached_values: int, kv_dtype: str | None) -> float:
+    return cached_values * _PAGED_BYTES.get(str(kv_dtype), 2)
 
 
 def read_ir(xml: Path) -> IR:

@@ -10,8 +10,8 @@ from openvino._offline_transformations import paged_attention_transformation
 
 from ovbench.artifacts.batching import SAMPLED_TOKENS, add_sampled_tokens, show_alibi
 from ovbench.artifacts.convolutions import convolve_over_the_first_axis
-from ovbench.artifacts.ir import BLOCK_TOKENS
 from ovbench.artifacts.loading import make_core
+from ovbench.artifacts.server.deployment import BLOCK_TOKENS
 from ovbench.models.attention import alibi_slopes
 
 _INPUTS = {

@@ -20,6 +20,7 @@ from ovbench.cli import (
     recommend,
     report,
     run,
+    serve,
     shapes,
     sweep,
 )
@@ -45,6 +46,7 @@ app.command("profile", cls=profile.SETTINGS)(profile.command)
 app.command("inspect", cls=inspect.SETTINGS)(inspect.command)
 app.command("shapes")(shapes.command)
 app.command("export", cls=export.SETTINGS)(export.command)
+app.command("serve", context_settings=serve.SETTINGS)(serve.command)
 app.command("list")(listing.command)
 app.command("doctor")(doctor.command)
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ovbench.results.capacity import bracket
 from ovbench.results.namesakes import told_apart
 from ovbench.results.schema import AUTO_USERS, Result
-from ovbench.results.capacity import bracket
 from ovbench.results.serving import load_ratio, loads_of
 from ovbench.results.speedups import observations, paired_ratio, seconds_to_resolve, verdict
 from ovbench.results.statistics import Ratio, separate_runs_ratio

@@ -8,7 +8,8 @@ from importlib import metadata
 from pathlib import Path
 
 from ovbench.artifacts.export import ExportOptions, export_variant
-from ovbench.artifacts.programs import GENERATE_FILE, REQUIREMENTS_FILE, SERVE_FILE, Loading, pinned_packages
+from ovbench.artifacts.programs import GENERATE_FILE, REQUIREMENTS_FILE, SERVE_FILE, pinned_packages
+from ovbench.artifacts.server.deployment import Deployment
 from ovbench.artifacts.variant import Variant
 from ovbench.engines.openvino.family import OpenVinoSettings
 from ovbench.engines.openvino.precision import AUTO
@@ -25,6 +26,7 @@ from ovbench.results.store import read_records
 from ovbench.system.console import format_bytes, warn
 from ovbench.system.errors import InputError
 
+_CURL = """curl http://127.0.0.1:8000/v1/completions -d '{"prompt": "The capital of France is"}'"""
 _OPTIMUM = """from optimum.intel import OVModelForCausalLM
 
 model = OVModelForCausalLM.from_pretrained("PATH_OF_THIS_FOLDER")"""
@@ -40,17 +42,17 @@ def export_described(
     for caution in cautions:
         warn(caution)
 
-    def describe(draft: Path, loading: Loading) -> str:
+    def describe(draft: Path, deployment: Deployment) -> str:
         return markdown.document(
             f"# {markdown.escaped(f'{variant.model}, {variant.name}')}",
             *(f"**Warning.** {markdown.prose(caution)}" for caution in cautions),
             markdown.bullets(_facts(variant, options.kernel)),
             *_recipe(variant),
             *_measurements(rows),
-            *_loading(draft, loading),
+            *_loading(draft, deployment),
         )
 
-    export_variant(variant, out, options, _settings(rows, named), describe)
+    export_variant(variant, out, options, _settings(rows, named), _of_load(rows), describe)
 
 
 def _measured(variant: Variant, kernel: str, named: OpenVinoSettings, results: Path) -> list[Row]:
@@ -117,7 +119,23 @@ def _settings(rows: Sequence[Row], named: OpenVinoSettings) -> dict[str, str]:
     settings, precision = {"KV_CACHE_PRECISION": "f16"} | named.plugin_config, _precision(rows, named)
     if precision and (precision != "bf16" or named.inference_precision == precision):
         settings["INFERENCE_PRECISION_HINT"] = precision
+    pinned = {row.threads for row in rows if row.workload and row.cpus and not row.sockets}
+    if len(pinned) == 1 and all(row.cpus for row in rows if row.workload):
+        settings["INFERENCE_NUM_THREADS"] = str(*pinned)
     return settings | ({"KV_CACHE_PRECISION": named.kv_dtype[0]} if named.kv_dtype else {})
+
+
+def _of_load(rows: Sequence[Row]) -> dict[str, int]:
+    """The server's settings, from the largest load that kept its SLO."""
+    loads = [row for row in rows if row.phase == "serve" and row.slo_met is not False]
+    if not (load := max(loads, key=lambda row: row.users or 0, default=None)):
+        return {}
+    in_flight = (load.users or 0) if load.think_time is None else 0
+    return {
+        "cache_tokens": load.cache_tokens or 0,
+        "batched_tokens": load.batched_tokens or max(Deployment.batched_tokens, 2 * in_flight),
+        "max_requests": max(Deployment.max_requests, 2 * in_flight),
+    }
 
 
 def _facts(variant: Variant, kernel: str) -> list[str]:
@@ -176,20 +194,24 @@ def _measurements(rows: Sequence[Row]) -> list[str]:
     return ["## Measured", *tables, markdown.bullets([*against, *circumstances(rows), *notes, *lacking])]
 
 
-def _loading(draft: Path, loading: Loading) -> list[str]:
+def _loading(draft: Path, deployment: Deployment) -> list[str]:
     parts = [
         "## Loading it",
-        f"`pip install -r {REQUIREMENTS_FILE}` installs {', '.join(pinned_packages())}.",
+        f"`pip install -r {REQUIREMENTS_FILE}` installs {', '.join(pinned_packages(serves=False))}.",
     ]
     if (draft / GENERATE_FILE).exists():
-        many = "at once by continuous batching" if loading.is_paged else "in turn"
+        many = "at once by continuous batching" if deployment.is_paged else "in turn"
         parts += [
-            f"`{GENERATE_FILE}` answers one prompt, and `{SERVE_FILE}` many {many}. With these versions, "
-            "both agreed with the stored graph, on a short and a long prompt. This is the first:",
+            f"`python {SERVE_FILE}` serves OpenAI's API at http://127.0.0.1:8000/v1, and answers "
+            f"requests {many}. `--help` has its flags, and the `Dockerfile` runs it too. "
+            "On an address that others can reach, it needs a key in `OVBENCH_API_KEY`.",
+            markdown.code(_CURL),
+            "With these versions, both programs agreed with the stored graph, on a short and a long prompt. "
+            f"`{GENERATE_FILE}` answers one prompt:",
             markdown.code((draft / GENERATE_FILE).read_text()),
         ]
     else:
         parts.append("It has no tokenizer for OpenVINO GenAI, so give it token ids.")
-    if loading.graph_folder:
-        parts.append(f"Give GenAI the graph in `{loading.graph_folder}`, which is made for it.")
-    return parts + ([] if loading.library else ["With optimum-intel:", markdown.code(_OPTIMUM)])
+    if deployment.graph_folder:
+        parts.append(f"Give GenAI the graph in `{deployment.graph_folder}`, which is made for it.")
+    return parts + ([] if deployment.library else ["With optimum-intel:", markdown.code(_OPTIMUM)])

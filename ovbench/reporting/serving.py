@@ -141,5 +141,5 @@ def _of_search(best: Row, served: Sequence[Row]) -> str:
     return (
         f"On {model_name(best)}, {label(best)} serves {capacity_of(best)} at "
         f"{number(known(best.tokens_per_s))} tokens a second{against}. The SLO is {slo}. "
- f"{fleet_sentence(best)}"
+        f"{fleet_sentence(best)}"
     ).rstrip()

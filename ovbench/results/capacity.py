@@ -13,6 +13,8 @@ from ovbench.system.console import number
 
 _RESOLUTION = 20  # Closer than one user in so many, the machine's noise decides.
 _RESOLUTION_WITH_PAUSES = 6  # There the chance of who asks when does.
+# In simulated queues, a capacity from n requests is usually within a factor of exp(this / sqrt(n)).
+_LUCK = 3.5
 
 
 def bracket(loads: Sequence[Load]) -> tuple[Load | None, Load | None]:
@@ -53,7 +55,9 @@ def machines_for(users: int, loads: Sequence[Load]) -> Keys:
         return {}
     lows, highs = zip(*(load.strain_bounds() for load in loads), strict=True)
     counts, machines = [load.users or 0 for load in loads], math.ceil(users / kept.users)
-    most, fewest = max(kept.users, _crossing(counts, lows)), min(kept.users, _crossing(counts, highs))
+    luck = math.exp(_LUCK / math.sqrt(len(kept.requests))) if kept.has_pauses else 1
+    most = max(kept.users * luck, _crossing(counts, lows))
+    fewest = min(kept.users / luck, _crossing(counts, highs))
     return {
         "machines": machines,
         "machines_low": max(1, math.ceil(users / most)) if broken or machines == 1 else None,

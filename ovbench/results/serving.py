@@ -44,6 +44,10 @@ class Load:
         return [request for request in self.requests if not request.failure]
 
     @property
+    def has_pauses(self) -> bool:
+        return any(part.has_pauses for part in self.served)
+
+    @property
     def sent(self) -> int:
         return len(self.requests) + sum(part.unanswered for part in self.served)
 
@@ -61,7 +65,12 @@ class Load:
         values = [value for request in self.finished if (value := getattr(request, key)) is not None]
         if len(values) < 2:
             return next(iter(values), None)
-        return float(statistics.quantiles(values, n=100, method="inclusive")[rank - 1])
+        seen = float(statistics.quantiles(values, n=100, method="inclusive")[rank - 1])
+        # People queue in rare bursts, which a short run mostly misses.
+        if rank == 99 and self.has_pauses and _LEAST_FOR_A_TAIL <= len(values) < 2 * REQUESTS_FOR_P99:
+            threshold, excess, _ = _tail_of(values)
+            return max(seen, threshold + excess)
+        return seen
 
     @property
     def strain(self) -> float:
@@ -86,7 +95,8 @@ class Load:
         late = (sum(share > 1 for share in shares) for shares in self._shares_of_limits())
         if self.strain == math.inf or max(late) > math.ceil(planned / 100):
             return False
-        return True if len(self.finished) >= _LEAST_FOR_A_TAIL and self.strain_bounds()[1] <= 1 else None
+        may_tell = len(self.finished) >= _LEAST_FOR_A_TAIL and not self.has_pauses
+        return True if may_tell and self.strain_bounds()[1] <= 1 else None
 
     def _shares_of_limits(self) -> Iterator[list[float]]:
         assert self.slo
@@ -151,15 +161,20 @@ def loads_of(result: Result) -> list[Load]:
     return [Load(users, rounds[users], slo) for users in sorted(rounds, key=lambda users: users or 0)]
 
 
+def _tail_of(values: Sequence[float]) -> tuple[float, float, int]:
+    """An exponential tail over the slowest quarter: its start, the way from there to p99, and its size."""
+    count = max(_LEAST_FOR_A_TAIL - 1, len(values) // 4)
+    threshold, *tail = sorted(values)[-count - 1 :]
+    return threshold, (statistics.fmean(tail) - threshold) * math.log(100 * count / len(values)), count
+
+
 def _p99_bounds(values: Sequence[float]) -> tuple[float, float]:
-    """From an exponential tail over the slowest quarter. Neighbours share a queue, so two count as one."""
+    """Neighbours share a queue, so two count as one."""
     from scipy.special import chdtri
 
     if len(values) < _LEAST_FOR_A_TAIL:
         return min(values), 2 * max(values)
-    count = max(_LEAST_FOR_A_TAIL - 1, len(values) // 4)
-    threshold, *tail = sorted(values)[-count - 1 :]
-    excess = (statistics.fmean(tail) - threshold) * math.log(100 * count / len(values))
+    threshold, excess, count = _tail_of(values)
     low, high = (threshold + excess * count / float(chdtri(count, chance)) for chance in (0.025, 0.975))
     return low, high
 
@@ -199,7 +214,8 @@ def remarks_on(load: Load, rate: float | None) -> Iterator[str]:
     if load.sent > count:
         yield "It was left as soon as it had broken the SLO."
     elif len(load.finished) < REQUESTS_FOR_P99:
+        basis = "comes from" if load.has_pauses else "is about"
         yield (
-            f"A p99 of fewer than {REQUESTS_FOR_P99} requests (marked ~) is about the slowest of them, "
+            f"A p99 of fewer than {REQUESTS_FOR_P99} requests (marked ~) {basis} the slowest of them, "
             f"and may be too low. Use --requests {REQUESTS_FOR_P99}."
         )

@@ -171,6 +171,12 @@ class ChatFormat:
             ) from None
 
 
+def openai_messages(conversation: Conversation) -> dict[str, Any]:
+    """The fields of a request that hold it."""
+    tools = {"tools": json.loads(conversation.tools)} if conversation.tools else {}
+    return {"messages": _as_messages(conversation.turns, _CallForm(False, None))} | tools
+
+
 def _as_messages(turns: Sequence[Turn], form: _CallForm | None) -> list[dict[str, Any]]:
     names, messages = {call.id: call.name for turn in turns for call in turn.calls}, []
     for turn in turns:

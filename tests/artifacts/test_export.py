@@ -1,7 +1,6 @@
 """An export is the model that was scored."""
 
 import json
-import runpy
 import subprocess
 import sys
 from importlib import metadata
@@ -12,6 +11,7 @@ import pytest
 
 import ovbench
 import ovbench.artifacts.export
+from ovbench.artifacts.export_check import pipeline_of
 from ovbench.system.child import call_in_child
 from tests import tiny
 
@@ -29,11 +29,10 @@ def generated(program, prompts, count):
     import openvino as ov
     import openvino_genai as genai
 
-    sys.argv = [str(program)]
     pipeline = (
         genai.LLMPipeline(program, "CPU", KV_CACHE_PRECISION="f16")
         if program.is_dir()
-        else runpy.run_path(str(program))["pipeline"]
+        else pipeline_of(program)
     )
     greedy, tensors = (
         genai.GenerationConfig(max_new_tokens=count, ignore_eos=True),
@@ -79,7 +78,7 @@ def test_an_export_that_disagrees_is_not_kept(chat_model, monkeypatch):
 
     def write_for_another_model(folder, loading):
         write(folder, loading)
-        tiny.edit(folder / "serve.py", "Pipeline(folder,", f"Pipeline({str(other)!r},")
+        tiny.edit(folder / "serving.json", '"graph_folder": null', f'"graph_folder": "{other}"')
 
     other = str(
         ovbench.export(ovbench.compress(tiny.make_checkpoint(Path("o"), "llama"), "fp32")[0]).absolute()

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.llama
 QUICK = {"workload": "serve", "seconds": 0, "threads": 1, "flash_attention": "on", "requests": 6}
 
 
-def serve_together(path, prompts, options):
+def serve_together(path, prompts, options, waves):
     """The answers, and the tokens of each pass."""
     from ovbench.artifacts.llama.library import load_model
     from ovbench.engines.llama_cpp.context import Shape
@@ -25,28 +25,31 @@ def serve_together(path, prompts, options):
     server, answers, passes = LlamaServer(load_model(path), shape, 16, **options), [[] for _ in prompts], []
     run = server._context.run
     server._context.run = lambda tokens, *more: passes.append(len(tokens)) or run(tokens, *more)
-    for request, prompt in enumerate(prompts):
-        server.add(request, Ask(prompt, 3 + request))
     ended = 0
-    while ended < len(prompts):
-        for event in server.step():
-            answers[event.request] += event.tokens
-            ended += event.has_ended
+    for wave in waves:
+        for request in wave:
+            server.add(request, Ask(prompts[request], 3 + request))
+        while ended <= wave[-1]:
+            for event in server.step():
+                answers[event.request] += event.tokens
+                ended += event.has_ended
     return answers, passes
 
 
-@pytest.mark.parametrize("prefix_caching", [False, True])
-def test_requests_that_share_passes_and_slots_get_the_tokens_of_transformers(both, prefix_caching):
+@pytest.mark.parametrize(("waves", "reused"), [([range(4)], 0), ([range(4)], 2), ([[0], range(1, 4)], 3)])
+def test_requests_that_share_passes_and_slots_get_the_tokens_of_transformers(both, waves, reused):
     prompts = tiny.some_tokens(4, 25)
     prompts[:, :20] = prompts[0, :20]
     prompts[:, 20] = range(4)
-    options = {"prefix_caching": prefix_caching}
-    answers, passes = call_in_child(serve_together, stored("F32").absolute(), prompts.tolist(), options)
+    options = {"prefix_caching": bool(reused)}
+    answers, passes = call_in_child(
+        serve_together, stored("F32").absolute(), prompts.tolist(), options, waves
+    )
     assert answers == [
         tiny.greedy_tokens("Wide", prompt[None], 3 + at)[0] for at, prompt in enumerate(prompts)
     ]
-    # The last two requests find the common beginning in their slots.
-    assert (max(passes), sum(passes)) == (16, 4 * 25 + (2 + 3 + 4 + 5) - 2 * 20 * prefix_caching)
+    # Later requests find the common beginning in their own slot, or in another.
+    assert (max(passes), sum(passes)) == (16, 4 * 25 + (2 + 3 + 4 + 5) - 20 * reused)
 
 
 def test_both_engines_serve_the_same_requests_by_turns(both):

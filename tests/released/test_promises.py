@@ -4,16 +4,20 @@ import json
 import re
 import sys
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import ovbench
+from ovbench.artifacts.export_check import answers_of
 from ovbench.artifacts.kernels.build import kernel_library
+from ovbench.artifacts.programs import deployment_of
 from ovbench.compression.recipe.loading import load_recipes
 from ovbench.compression.recipe.schema import Recipe
 from ovbench.results.fields import FIELDS
 from ovbench.sweeping.running import open_sweep
+from ovbench.system.child import call_in_child
 from tests import tiny
 from tests.bench.test_run import TOOLS, run_script
 
@@ -107,6 +111,18 @@ def test_its_packed_export_gives_the_variants_logits(study):
     assert tiny.relative_error(exported, variant) < 0.1  # The two kernels round activations differently.
     packed = tiny.openvino_logits("models/tiny/w8a8-sparse70/graphs/sparse/stored.xml", tokens, 10, library)
     assert tiny.relative_error(exported, packed) < 0.01
+
+
+@only("a323788")
+def test_its_export_is_served_with_the_settings_of_its_program(study):
+    deployment = deployment_of(study / "export-packed")
+    assert deployment.properties == {"PERFORMANCE_HINT": "LATENCY", "KV_CACHE_PRECISION": "f16"}
+    deployment = replace(deployment, library=str(kernel_library()))  # The archive holds no library.
+    Path("export-packed/serving.json").write_text(json.dumps(vars(deployment)))
+    prompt = tiny.some_tokens(1)
+    (answer,) = call_in_child(answers_of, study / "export-packed/serve.py", prompt.tolist())
+    logits = tiny.openvino_logits("export-packed/openvino_model.xml", prompt, 10, deployment.library)
+    assert answer.tokens[0] == logits[0, -1].argmax()
 
 
 def test_its_benchmark_app_script_runs(study):

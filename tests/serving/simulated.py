@@ -1,6 +1,6 @@
 """Servers whose answers are known."""
 
-from ovbench.engines.serving.traffic import Ask, Event, Traffic
+from ovbench.engines.serving.traffic import Ask, Crowd, Event, Traffic
 from ovbench.results.schema import Round
 from ovbench.results.serving import Load
 from ovbench.results.slo import Slo
@@ -29,8 +29,21 @@ class Batching:
         return events
 
 
-def serve(server, users=None, arrivals=None, counts=(40,), new_tokens=10, slo=None, rest=0.0, warm=4):
-    traffic = Traffic(server, lambda _: Ask([1, 2], new_tokens), users, arrivals, lambda: server.now)
+def serve(
+    server,
+    users=None,
+    arrivals=None,
+    counts=(40,),
+    new_tokens=10,
+    slo=None,
+    rest=0.0,
+    warm=4,
+    think_time=None,
+):
+    traffic = Traffic(
+        server, lambda _: Ask([1, 2], new_tokens), Crowd(users, arrivals, think_time), lambda: server.now
+    )
+    traffic.pass_tokens = 256
     traffic.warm(warm)
     for count in counts:
         server.now += rest

@@ -1,4 +1,5 @@
 import itertools
+import math
 import random
 import statistics
 
@@ -6,9 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ovbench.bench.workloads.serve.capacity import is_far_below, next_users
-from ovbench.engines.serving.traffic import poisson_arrivals
-from ovbench.results.serving import bracket, load_ratio
+from ovbench.bench.workloads.serve.capacity import next_users
+from ovbench.engines.serving.conversations import TokenTurn, conversations_of
+from ovbench.engines.serving.traffic import Answer, Ask, poisson_arrivals
+from ovbench.results.capacity import bracket, machines_for
+from ovbench.results.serving import load_ratio
 from ovbench.results.slo import Slo
 from ovbench.results.turn_statistics import ratio_of_sums
 from ovbench.system.errors import InputError
@@ -79,15 +82,57 @@ def test_the_interval_of_a_ratio_of_sums_covers_the_truth():
     assert 372 <= covered <= 396
 
 
-@given(st.integers(0, 39))
-def test_the_search_finds_the_capacity_in_few_steps(capacity):
-    loads, slo = [], f"tpot={10 + 2 * capacity + 1}ms"
-    while users := next_users(loads, 4096, leaps=is_far_below(loads)):
+def search(server, slo, count=None, **load):
+    loads = []
+    while users := next_users(loads, 4096, 256, load.get("think_time")):
         assert users not in [load.users for load in loads]
-        loads.append(serve(Batching(0.010, 0.002), users, counts=[users], new_tokens=3, slo=slo))
+        loads.append(serve(server(), users, counts=[count or users], slo=slo, **load))
         loads.sort(key=lambda load: load.users)
+    return loads
+
+
+@given(st.integers(0, 39), st.sampled_from([0.0002, 0.002, 0.02]))
+def test_the_search_finds_the_capacity_in_few_steps_however_wrong_its_guess(capacity, each):
+    loads = search(
+        lambda: Batching(0.010, each), f"tpot={10 + 1000 * each * (capacity + 0.5):f}ms", new_tokens=3
+    )
     kept, broken = bracket(loads)
     assert (kept.users if kept else 0, broken.users) == (capacity, capacity + 1) and len(loads) <= 11
+
+
+def test_people_keep_the_response_time_law_and_go_through_their_chats():
+    load = serve(Batching(0.010, 0.002), 50, counts=[4000], think_time=5.0)
+    mean_seconds = statistics.fmean(request.total_ms for request in load.requests) / 1000
+    assert load.figures()["requests_per_s"] == pytest.approx(50 / (5 + mean_seconds), rel=0.04)
+    turns = [TokenTurn([7, 7, 1], 2, 2), TokenTurn([7, 7, 1, 5, 5, 2], 1, 2, 1, 2)]
+    first, again = map(conversations_of(turns, 10), (0, 1))
+    assert (first.prompt, again.prompt) == ([7, 7, 1], [7, 7, 2])
+    second = again.follow_up(Answer([8, 9]))
+    assert second == Ask([7, 7, 2, 8, 9, 2], 1, None, [7, 7, 2, 8, 9])
+
+
+def test_the_interval_of_the_machines_covers_what_a_long_run_finds(monkeypatch):
+    def server():
+        return Batching(0.010, 0.002, seats=2)
+
+    (truth, _), covered = bracket(search(server, "ttft=300ms", 20_000, think_time=5.0)), 0
+    for seed in range(40):
+        monkeypatch.setattr("ovbench.engines.serving.traffic._SEED", seed)
+        found = machines_for(10_000, search(server, "ttft=300ms", 100, think_time=5.0))
+        covered += found["machines_low"] <= math.ceil(10_000 / truth.users) <= found["machines_high"]
+    assert covered >= 36
+
+
+def test_a_verdict_waits_until_more_requests_cannot_change_it():
+    def verdict(slo, count):
+        return serve(Batching(0.010), 1, counts=[count], slo=slo).verdict
+
+    assert [verdict("ttft=5ms", 1), verdict("ttft=5ms", 2)] == [None, False]
+    assert [verdict("ttft=20ms", 3), verdict("ttft=20ms", 4), verdict("ttft=10.2ms", 20)] == [
+        None,
+        True,
+        None,
+    ]
 
 
 @given(st.integers(1, 10**7), st.integers(1, 10**5))

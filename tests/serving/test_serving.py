@@ -1,15 +1,15 @@
 import json
 import re
 import subprocess
-import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import ovbench
 from ovbench.artifacts.graph_set import GraphSet
 from ovbench.artifacts.variant import Variant
-from ovbench.engines.serving.requests import requests_for
+from ovbench.engines.serving.requests import Reading, requests_for
 from ovbench.engines.serving.traffic import Ask
 from ovbench.system.child import call_in_child
 from ovbench.text.prompts import load_prompts
@@ -131,7 +131,9 @@ def test_a_files_chats_are_served_with_their_template_and_their_answers_lengths(
     assert (row["context"], row["new_tokens"]) == (None, None) and row["prompts"].startswith("chats.json (")
     assert all(words in row["notes"] for words in ("model's chat template", "median length", "(1) were cut"))
     tokenizer = AutoTokenizer.from_pretrained(here.checkpoint)
-    asks = requests_for(here.model / "fp32", None, load_prompts("chats.json"), None, "auto", False).asks
+    asks = requests_for(
+        here.model / "fp32", None, load_prompts("chats.json"), Reading(None, "auto", False, False)
+    ).turns
     asked = {tokenizer.decode(ask.prompt): ask.new_tokens for ask in asks}
     assert asked["<user>kato<assistant>"] == len(tokenizer("mi ren sul").input_ids)
     assert "<user>op<assistant>vi<user>no<assistant>" in asked
@@ -170,6 +172,9 @@ def test_prompts_read_alike_in_every_form(tmp_path, name, content):
         ("--workload serve --slo fast", "ttft=2s,tpot=200ms"),
         ("--workload serve --rate -1", "--rate -1"),
         ("--workload serve --prompts none.txt", "none.txt"),
+        ("--workload serve --think-time long", "such as 20s"),
+        ("--target-users 200 --users 4", "needs the capacity"),
+        ("--workload serve --think-time 2s --rate 1", "no users"),
         ("--workload serve --batch 4", "Use --users"),
         ("--workload serve --context 127", "past the limit"),
         ("--workload serve --price much", "--price much"),
@@ -199,14 +204,17 @@ def test_a_sweep_serves_and_its_other_cases_keep_their_keys(toy):
     assert ovbench.sweep("sweep.yaml") == rows
 
 
-@pytest.mark.parametrize(("name", "kernel"), [("fp32", "stock"), ("w8a8", "packed")])
-@pytest.mark.slow
-def test_an_exports_programs_print_the_same_answers_alone_and_together(here, name, kernel):
-    def printed(program, *prompts):
-        return subprocess.run(
-            [sys.executable, f"out/{program}", *prompts], capture_output=True, check=True
-        ).stdout
-
-    tiny.cli("export", here.model / name, "--kernel", kernel, "--out", "out", cwd=here.root)
-    first, second = (printed("generate.py", prompt) for prompt in ("kato mi", "ren"))
-    assert first != second and printed("serve.py", "kato mi", "ren") == first + second
+def test_people_with_chats_give_the_machines_and_their_cost_and_the_export_their_cache(chat_model):
+    asked = {"prompts": "chats.jsonl", "slo": "ttft=600s", "requests": 4, "seconds": 0, "price": 0.5}
+    with mock.patch("ovbench.bench.workloads.serve.method.MOST_USERS", 3):
+        rows = ovbench.run("models/m/fp32", target_users=200, **asked)
+    row = rows[-1]
+    assert (row["think_time"], row["prefix_caching"], row["capacity"]) == (
+        20,
+        True,
+        3,
+    ) and "turn by turn" in row["notes"]
+    assert (row["machines"], row["machines_low"], row["cost_per_month"]) == (67, None, 67 * 365)
+    assert "200 users with pauses of 20 s need at most 67 machines" in rendered("html", rows)
+    settings = json.loads((ovbench.export("models/m/fp32") / "serving.json").read_text())
+    assert settings["cache_tokens"] == row["cache_tokens"] > 0

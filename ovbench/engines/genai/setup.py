@@ -13,7 +13,8 @@ import numpy as np
 
 from ovbench.artifacts.artifact import Variants
 from ovbench.artifacts.graph_set import GraphSet
-from ovbench.artifacts.ir import BLOCK_TOKENS
+from ovbench.artifacts.ir import paged_token_bytes
+from ovbench.artifacts.server.deployment import BLOCK_TOKENS
 from ovbench.engines.base import Job
 from ovbench.engines.commands import PYTHON, Command, Script, Values, engine_command
 from ovbench.engines.openvino.family import require_paged_cache
@@ -28,7 +29,6 @@ from ovbench.system.scratch import scratch_folder
 Probes = dict[Hashable, str]  # The executed graphs, by the graph and the settings that were compiled.
 _NAME = "OpenVINO GenAI"
 _SPARE_CACHE = 1.5  # Over the average request's, where their lengths differ.
-_PAGED_BYTES = {"f32": 4, "u8": 1.25, "u4": 1.5}  # GenAI gives 4-bit values a byte each, and more scales.
 _PROPERTY = re.compile(r"^  ([A-Z_]+): (.*)$", re.MULTILINE)
 
 
@@ -123,7 +123,7 @@ class ServingSetup(_PagedSetup):
 
     @property
     def _block_bytes(self) -> float:
-        return BLOCK_TOKENS * self._cached_values * _PAGED_BYTES.get(str(self._case.kv_dtype), 2)
+        return BLOCK_TOKENS * paged_token_bytes(self._cached_values, self._case.kv_dtype)
 
     @property
     def _cache_blocks(self) -> int:

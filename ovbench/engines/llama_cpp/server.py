@@ -8,7 +8,7 @@ import numpy as np
 
 from ovbench.engines.llama_cpp.context import Context, Shape
 from ovbench.engines.serving.traffic import Ask, Event
-from ovbench.text.openings import LEAST_SHARED, shared_length
+from ovbench.text.openings import shared_length
 
 
 @dataclass(eq=False)
@@ -79,10 +79,8 @@ class LlamaServer:
             slot = best
         else:
             slot = min(free, key=lambda slot: slot.request if self._reuses else slot.number)
-            if best and kept >= LEAST_SHARED and slot is not best:
+            if best and kept > known[slot]:
                 self._context.copy(best.number, slot.number)
-            else:
-                kept = known.get(slot, 0)
         self._context.trim(kept, slot.number)
         slot.tokens, slot.prompt_tokens, slot.cached, slot.is_decoding = prompt, len(prompt), kept, False
         slot.request, slot.left = request, ask.new_tokens

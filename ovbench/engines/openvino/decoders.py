@@ -6,8 +6,9 @@ import numpy as np
 import openvino as ov
 
 from ovbench.artifacts.inputs import Pass, input_shape, prompt_inputs
-from ovbench.artifacts.ir import BLOCK_TOKENS, IR, cache_input_name
+from ovbench.artifacts.ir import IR, cache_input_name
 from ovbench.artifacts.paged import PagedModel
+from ovbench.artifacts.server.deployment import BLOCK_TOKENS
 from ovbench.system.errors import OvbenchError
 
 

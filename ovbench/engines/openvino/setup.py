@@ -1,7 +1,6 @@
 """A variant on its way to being timed in OpenVINO: its graphs, the plugin's settings, and what really ran."""
 
 import json
-import math
 from abc import abstractmethod
 from typing import Any
 
@@ -40,7 +39,7 @@ class VariantSetup(Setup[Variants]):
         super().__init__(job)
         self._case, self._variant, self._int8_form = job.case, job.artifact.parts[-1], int8_form
         self._note = self.findings.note
-        self._cached_values = sum(math.prod(n or 1 for n in port.shape) for port in self._variant.ir.cache)
+        self._cached_values = self._variant.ir.cached_values
 
     def prepare(self) -> None:
         try:

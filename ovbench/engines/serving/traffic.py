@@ -18,6 +18,7 @@ from ovbench.results.schema import Served, ServedRequest, TimeSlice
 _MOST_IN_FLIGHT = 2048  # Later arrivals wait here, as they would in the server, and their time runs.
 _ENDED_IN_WINDOW = 4
 _HISTORIES_AT_ONCE = 8
+_SEED = 0
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Event(NamedTuple):
     failure: str | None = None
     text: str = ""
     prompt_tokens: int | None = None  # Where only the server knows.
+    has_begun: bool = False
 
 
 class Server(Protocol):
@@ -84,7 +86,7 @@ class _Flight:
 
 
 def poisson_arrivals(rate: float) -> Iterator[float]:
-    gaps = random.Random(0)
+    gaps = random.Random(_SEED)
     return itertools.accumulate(gaps.expovariate(rate) for _ in itertools.count())
 
 
@@ -98,7 +100,8 @@ class Traffic:
         crowd: Crowd,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        self._server, self._crowd, self._clock, self._random = server, crowd, clock, random.Random(0)
+        self._server, self._crowd, self._clock = server, crowd, clock
+        self._random = random.Random(f"{_SEED} {crowd.users}")  # Or a whole search would share its luck.
         self._conversations, self._order = map(ask, itertools.count()), itertools.count()
         self._now, self._sent, self._tokens, self._last_arrival = 0.0, 0, 0, 0.0
         self._due: list[tuple[float, int, Ask]] = []  # A heap.
@@ -265,7 +268,7 @@ class Traffic:
             flight.answer.tokens += event.tokens
             flight.answer.text += event.text
             self._tokens += len(event.tokens)
-            if (event.tokens or event.text) and flight.first is None:
+            if (event.tokens or event.has_begun) and flight.first is None:
                 flight.first = self._now
         return [self._end(event) for event in events if event.has_ended]
 

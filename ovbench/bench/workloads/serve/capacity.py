@@ -9,11 +9,11 @@ from ovbench.results.capacity import bracket, capacity_step
 from ovbench.results.serving import Load
 
 _FURTHER_SEQUENCE = 0.2  # What it adds to a pass, over one sequence's time. That is usual on a CPU.
-_MOST_GROWTH = 4  # From one load to the next, after the first guess.
+_MOST_GROWTH, _FEW_USERS, _FEW_PEOPLE = 4, 8, 32  # Far too many would take long to fail.
 
 
 def next_users(loads: Sequence[Load], most: int, pass_tokens: int, think_time: float | None) -> int | None:
-    """One user, and then what that predicts, corrected by the nearest load. None once it is known."""
+    """One user, and then what that predicts, and then between two loads. None once it is known."""
     kept, broken = bracket(loads)
     if not kept:
         return None if broken else 1
@@ -25,20 +25,29 @@ def next_users(loads: Sequence[Load], most: int, pass_tokens: int, think_time: f
     def predicted(users: int) -> float:
         return _predicted_strain(loads[0], users, pass_tokens, think_time or 0)
 
-    measured = (load for load in (kept, broken) if load and 0 < load.strain < math.inf)
-    nearest = min(measured, key=lambda load: abs(math.log(load.strain)), default=None)
-    allowed = predicted(nearest.users or 1) / nearest.strain if nearest else 1
-    guess = bisect.bisect(range(1, too_many), allowed, key=predicted)
-    if broken and broken.strain == math.inf:  # Requests that fail say nothing of how far it is.
-        guess = min(guess, fewest + gap // 2)
-    elif fewest > 1:
-        guess = min(guess, _MOST_GROWTH * fewest)
+    if broken:
+        guess = fewest + math.floor(gap * _share_of_the_way(kept, broken, has_queues=bool(think_time)))
+    else:
+        # The prediction is scaled to what the last load showed.
+        guess = bisect.bisect(range(1, too_many), predicted(fewest) / (kept.strain or 1e-9), key=predicted)
+        guess = min(guess, _MOST_GROWTH * max(fewest, _FEW_PEOPLE if think_time else _FEW_USERS))
     # Where the prediction keeps missing, the steps grow.
     least = step << max(0, len(loads) - 3)
     if not broken:
         return min(most, max(guess, fewest + least))
     least = min(least, gap // 2)
     return min(max(guess, fewest + least), too_many - least)
+
+
+def _share_of_the_way(kept: Load, broken: Load, *, has_queues: bool) -> float:
+    """To where the first limit is reached. A queue of people grows by a factor, and not by a sum."""
+    assert kept.slo
+    scale, shares = math.log if has_queues else float, []
+    for key, limit in kept.slo._asdict().items():
+        low, high = (load.percentile(key, 99) for load in (kept, broken))
+        if limit and low and high and high > limit:
+            shares.append((scale(limit) - scale(low)) / (scale(high) - scale(low)))
+    return min(shares, default=0.5)
 
 
 def _predicted_strain(alone: Load, users: int, pass_tokens: int, think_time: float) -> float:

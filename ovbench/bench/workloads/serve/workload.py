@@ -47,7 +47,7 @@ class LoadSettings(Lengths):
             "--users",
             "N,...",
             "Requests in flight, or people with --think-time. auto finds the most that keep --slo.  "
-"[default: 1,4,16]",
+            "[default: 1,4,16]",
         ),
     ] = None
     rate: Annotated[

@@ -1,0 +1,1 @@
+"""The server of an export. Each export has a copy, so it imports nothing else of ovbench."""
