@@ -16,6 +16,8 @@ from ovbench.artifacts.convolutions import convolve_over_the_first_axis
 from ovbench.artifacts.graphs import keep_logits_of
 from ovbench.artifacts.ir import IR
 from ovbench.artifacts.ir_writer import GraphWriter, WeightsFile
+from ovbench.artifacts.kernels.extension import Extension
+from ovbench.artifacts.kernels.fusing import fuse
 from ovbench.artifacts.linears import find_head
 from ovbench.artifacts.loading import make_core
 from ovbench.models.attention import alibi_slopes, rope_switch
@@ -35,7 +37,7 @@ def write_batching_graph(ir: IR, library: Path | None, config: dict[str, Any], x
         "Result",
     )
     has_convolutions = convolve_over_the_first_axis(model)
-    if is_known and not (slopes or has_long_rope or has_convolutions):
+    if is_known and not (slopes or has_long_rope or has_convolutions or library):
         shutil.copyfile(ir.xml, xml)
         return False
     sampled = add_sampled_tokens(model)
@@ -44,6 +46,8 @@ def write_batching_graph(ir: IR, library: Path | None, config: dict[str, Any], x
     if has_long_rope:
         _choose_rope_by_request(model, sampled)
     _hide_head(model)
+    if library:
+        fuse(model, Extension(library))
     weights = WeightsFile(ir.bin, writable=False)
     weights.learn(ir)
     writer.write(xml, weights)

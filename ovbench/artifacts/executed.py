@@ -21,7 +21,7 @@ def read_executed(graph_xml: str, audit: Audit, states: int, our_kernel: OurKern
     by_kernel: Counter[str] = Counter()
     int8 = 0
     for node in nodes.values():
-        if our_kernel and (layers := our_kernel.packing.operations.get(node.attrib["name"])):
+        if our_kernel and (layers := our_kernel.packing.layers_of(node.attrib["name"])):
             int8 += sum(unmatched.pop(name) for name in layers)
             by_kernel[f"ovbench_{our_kernel.name}_{our_kernel.path}"] = int8
     linear = [node for node in nodes.values() if node.attrib["type"] in LINEAR_NODES]

@@ -94,6 +94,9 @@ class Manifest(BaseModel):
         write_atomically(folder / MANIFEST_FILE, self.model_dump_json(indent=1))
 
 
+FUSED = "+"
+
+
 class Packing(BaseModel):
     """What ovbench's kernel runs of a variant."""
 
@@ -102,7 +105,11 @@ class Packing(BaseModel):
 
     @property
     def skips_zeros(self) -> bool:
-        return bool(self.formats.keys() - {"int4", "int8"})
+        return bool(self.formats.keys() - {"int4", "int5", "int8"})
+
+    def layers_of(self, node: str) -> list[str]:
+        """A fused operation has the names of its parts."""
+        return [layer for part in node.split(FUSED) for layer in self.operations.get(part, ())]
 
 
 def read_manifest(folder: Path) -> Manifest | None:

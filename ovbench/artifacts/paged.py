@@ -10,6 +10,8 @@ from openvino._offline_transformations import paged_attention_transformation
 
 from ovbench.artifacts.batching import SAMPLED_TOKENS, add_sampled_tokens, show_alibi
 from ovbench.artifacts.convolutions import convolve_over_the_first_axis
+from ovbench.artifacts.kernels.extension import Extension
+from ovbench.artifacts.kernels.fusing import fuse
 from ovbench.artifacts.loading import make_core
 from ovbench.artifacts.server.deployment import BLOCK_TOKENS
 from ovbench.models.attention import alibi_slopes
@@ -41,6 +43,8 @@ class PagedModel:
         add_sampled_tokens(model)
         if slopes := alibi_slopes(config):
             show_alibi(model, slopes)
+        if library:
+            fuse(model, Extension(library))
         paged_attention_transformation(model)
         self.compiled = core.compile_model(model, "CPU", properties)
         self.request = self.compiled.create_infer_request()

@@ -9,6 +9,7 @@ import numpy as np
 from ovbench.artifacts.executed import LINEAR_NODES
 from ovbench.artifacts.graph_set import GraphSet
 from ovbench.artifacts.loading import make_core
+from ovbench.artifacts.manifest import Packing
 from ovbench.artifacts.paged import PagedModel
 from ovbench.engines.looping import WARM_STEPS, random_prompt, wall_clock
 from ovbench.engines.openvino.generator import Loaded, OpenVinoGenerator
@@ -73,12 +74,12 @@ def profile(
 
 def _parts_by_node(compiled: Any, graph_set: GraphSet) -> dict[str, str]:
     layers = {layer.name for layer in graph_set.variant.audit.layers}
-    operations = graph_set.our_kernel.packing.operations if graph_set.our_kernel else {}
+    packing = graph_set.our_kernel.packing if graph_set.our_kernel else Packing()
     parts = {}
     for node in compiled.get_runtime_model().get_ordered_ops():
         name, kind = node.get_friendly_name(), node.rt_info["layerType"].value
         has_weights = kind != "MatMul" or layers & set(node.rt_info["originalLayersNames"].value.split(","))
-        if name in operations or (kind in LINEAR_NODES and has_weights):
+        if packing.layers_of(name) or (kind in LINEAR_NODES and has_weights):
             parts[name], last_linear = "linear layers", name
         elif kind in _ATTENTION_NODES:
             parts[name] = "attention"

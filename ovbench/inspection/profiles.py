@@ -64,7 +64,7 @@ def profile_table(rows: Sequence[dict[str, Any]]) -> str:
         "{model} / {variant}: context {context}, batch {batch}, "
         "{inference_precision}, KV {kv_dtype}, threads {threads}".format(**rows[0])
     )
-    note = "Profiling slows the run. The rest is norms, activations, and OpenVINO's time between layers."
+    note = "Profiling slows the run. The rest is what no layer has fused, and OpenVINO's time between layers."
     return "\n".join(
         [
             wrap(heading + (", synthetic weights" if rows[0]["synthetic"] else "")),

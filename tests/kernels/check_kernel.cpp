@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstring>
+#include <numeric>
 #include <random>
 #include <stdexcept>
 #include <thread>
@@ -42,8 +43,14 @@ std::vector<float> run(const IsaKernels& path, const std::vector<uint8_t>& packe
                        const std::vector<float>& x, size_t tokens) {
     const PackedIndex packed_index(packed.data(), packed.size());
     std::vector<float> y(tokens * packed_index.header.rows, NAN);
-    project(path, {x.data(), tokens, FloatType::kF32}, {{&packed_index, packed.data(), y.data()}},
-            kTwoThreads);
+    const Product product{{&packed_index, packed.data()}, x.data(), tokens, y.data()};
+    static Scratch scratch;
+    Team team;
+    kTwoThreads.run_on_each([&] {
+        // Planning for many threads gives the narrow panels.
+        team.join(tokens % 3 == 1 ? 64 : 2,
+                  [&](const Threads& threads) { multiply(path, &product, bool(tokens), scratch, threads); });
+    });
     return y;
 }
 
@@ -157,6 +164,35 @@ void check_damage(const std::vector<uint8_t>& intact) {
     }
 }
 
+// The products of one decoded token that run together, by their rows and inputs, in 4 bits.
+void check_many_cores_have_work() {
+    using Shapes = std::vector<std::pair<size_t, size_t>>;
+    const Shapes of_qwen2[] = {{{1536, 1536}, {256, 1536}, {256, 1536}},
+                               {{1536, 1536}},
+                               {{8960, 1536}, {8960, 1536}},
+                               {{1536, 8960}}};
+    const Shapes of_qwen3_moe[] = {{{4096, 2048}, {512, 2048}, {512, 2048}},
+                                   {{2048, 4096}},
+                                   Shapes(8, {768, 2048}),
+                                   Shapes(8, {2048, 768})};
+    for (const auto* model : {of_qwen2, of_qwen3_moe}) {
+        for (const Shapes* shapes = model; shapes != model + 4; ++shapes) {
+            std::vector<Work> works;
+            for (const auto& [rows, inputs] : *shapes)
+                works.push_back({rows / kRows, kRows * inputs * 17 / 32, 4, 1});
+            std::vector<Panel> panels;
+            cut_panels(works, 64, panels);
+            size_t loads[64] = {}, all = 0;
+            for (const Panel& panel : panels)
+                *std::min_element(loads, loads + 64) += panel.end_block - panel.first_block;
+            for (const Work& work : works) all += work.blocks;
+            expect(std::accumulate(loads, loads + 64, size_t(0)) == all, "blocks got lost");
+            expect(std::count(loads, loads + 64, 0) <= 6, "cores are idle");
+            expect(*std::max_element(loads, loads + 64) <= all / 64 * 3 / 2 + 1, "a core has too much");
+        }
+    }
+}
+
 void check_a_wrong_path_is_named() {
     IsaKernels wrong = kPlain;
     wrong.of_format[kTwoOfFour] = kPlain.of_format[kInt4];
@@ -190,6 +226,7 @@ int main(int arguments, char**) {
     }
     for (const int weight : {-128, -65, -64, 64, 65, 127})
         check_exact(windowed(16, 512, weight, weight, 0), 2, 127);
+    check_many_cores_have_work();
     check_a_wrong_path_is_named();
     for (const IsaKernels* path : paths()) {
         require_agreement(*path);

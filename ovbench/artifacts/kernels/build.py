@@ -25,7 +25,7 @@ SOURCES = Path(__file__).parent / "csrc"
 _FLAGS = ("-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off")
 _PORTABLE_UNITS = (
     "agreement.cpp", "index.cpp", "isa.cpp", "isa_plain.cpp", "pack_grouped.cpp", "pack_windowed.cpp",
-    "product.cpp",
+    "product.cpp", "stages.cpp",
 )  # fmt: skip
 _AVX2, _DOT_PRODUCT = ("-mavx2", "-mfma", "-mf16c"), "-DOVBENCH_DOT_PRODUCT"
 _AVX_VNNI, _AMX = "-mavxvnni", "-mamx-int8"  # From GCC 11 and Clang 12.

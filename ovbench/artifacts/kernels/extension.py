@@ -1,7 +1,7 @@
 """The compiled extension, from Python: packing a matrix, and making the operations that read it."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,10 @@ class Extension:
         inputs = [x, *(matrix.output(0) for matrix in packed)]
         return self._factory.create("SparseLinear", inputs, {"rows": list(rows), "gated": gated})
 
+    def stages(self, inputs: Sequence[ov.Output], plan: Mapping[str, Any]) -> ov.Node:
+        """See PackedStages in csrc/extension.cpp."""
+        return self._factory.create("PackedStages", list(inputs), dict(plan))
+
     def experts(
         self, x: ov.Output, packed: ov.Node, ends: ov.Output, rows: int, sizes: Sequence[int]
     ) -> ov.Node:
@@ -79,9 +83,9 @@ class Extension:
             "PackedExperts", [x, packed.output(0), ends], {"rows": rows, "sizes": list(sizes)}
         )
 
-    def rows(self, tokens: ov.Output, packed: ov.Node, width: int) -> ov.Node:
-        """The weights of the given rows, of an int8 matrix with a scale for each."""
-        return self._factory.create("PackedRows", [tokens, packed.output(0)], {"width": width})
+    def rows(self, tokens: ov.Output, packed: ov.Node, width: int, *like: ov.Output) -> ov.Node:
+        """The weights of the given rows, of an int8 matrix with a scale for each. `like` gives their type."""
+        return self._factory.create("PackedRows", [tokens, packed.output(0), *like], {"width": width})
 
 
 def _floats(values: Vector, size: int) -> np.ndarray:

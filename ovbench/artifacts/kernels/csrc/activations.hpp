@@ -13,22 +13,9 @@ OVBENCH_INLINE To bits_as(From from) {
     return load<To>(&from);
 }
 
-OVBENCH_INLINE float as_float(float value) {
-    return value;
-}
-
-OVBENCH_INLINE float as_float(uint16_t bf16) {
-    return bits_as<float>(uint32_t(bf16) << 16);
-}
-
-OVBENCH_INLINE uint16_t as_bf16(float value) {
-    const uint32_t bits = bits_as<uint32_t>(value);
-    return value != value ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-}
-
 // kOffset is added to each value: 0, or 128 to make them unsigned.
-template <size_t kPiece, int kOffset, class Input>
-void quantize_as(const Input* x, size_t inputs, const float* multipliers, const Tile& tile, size_t token) {
+template <size_t kPiece, int kOffset>
+void quantize(const float* x, size_t inputs, const float* multipliers, const Tile& tile, size_t token) {
     const size_t span = tile.span, spans = tile.spans, tokens = tile.tokens;
     int8_t* values = tile.values + token * kPiece;
     for (size_t index = 0, start = 0; index < spans; ++index, start += span) {
@@ -36,7 +23,7 @@ void quantize_as(const Input* x, size_t inputs, const float* multipliers, const 
         alignas(kLine) float smoothed[kGroup];
         int32_t largest = 0;  // As bits, NaN is the largest of all, and so reaches the outputs.
         for (size_t input = 0; input < length; ++input) {
-            smoothed[input] = as_float(x[start + input]) * multipliers[start + input];
+            smoothed[input] = x[start + input] * multipliers[start + input];
             const int32_t magnitude = bits_as<int32_t>(smoothed[input]) & INT32_MAX;
             largest = magnitude > largest ? magnitude : largest;
         }
@@ -51,16 +38,6 @@ void quantize_as(const Input* x, size_t inputs, const float* multipliers, const 
             }
         }
         tile.stats[index * tokens + token] = {extent / 127, int16_t(sum), 0};
-    }
-}
-
-template <size_t kPiece, int kOffset>
-void quantize(const void* x, FloatType type, size_t inputs, const float* multipliers, const Tile& tile,
-              size_t token) {
-    if (type == FloatType::kF32) {
-        quantize_as<kPiece, kOffset>(static_cast<const float*>(x), inputs, multipliers, tile, token);
-    } else {
-        quantize_as<kPiece, kOffset>(static_cast<const uint16_t*>(x), inputs, multipliers, tile, token);
     }
 }
 
@@ -80,18 +57,12 @@ void gate(float* gates, const float* ups, size_t count) {
     }
 }
 
-void store(const float* totals, size_t tokens, const float* scales, const float* biases, void* y,
-           FloatType type, size_t stride) {
+void store(const float* totals, size_t tokens, const float* scales, const float* biases, float* y,
+           size_t stride) {
     for (size_t token = 0; token < tokens; ++token, totals += kRows) {
         float outputs[kRows];
         for (size_t row = 0; row < kRows; ++row) outputs[row] = totals[row] * scales[row] + biases[row];
-        if (type == FloatType::kF32) {
-            std::memcpy(static_cast<float*>(y) + token * stride, outputs, sizeof outputs);
-        } else {
-            uint16_t* narrow = static_cast<uint16_t*>(y) + token * stride;
-            _Pragma("GCC unroll 1") for (size_t row = 0; row < kRows; ++row) narrow[row] =
-                as_bf16(outputs[row]);
-        }
+        std::memcpy(y + token * stride, outputs, sizeof outputs);
     }
 }
 

@@ -58,13 +58,14 @@ void require_agreement(const IsaKernels& path) {
     path.gate(gated.data(), floats.data() + 1, floats.size() - 1);
     kPlain.gate(plainly.data(), floats.data() + 1, floats.size() - 1);
     require_equal(gated == plainly, path, "SwiGLU");
+    Scratch scratch;
     for (uint32_t format = 0; format < kFormats; ++format) {
         const std::vector<uint8_t> packed = some_matrix(format, floats);
         const PackedIndex packed_index(packed.data(), packed.size());
         const auto outputs = [&](const IsaKernels& own, size_t tokens) {
             std::vector<float> y(tokens * kCheckedRows);
-            project(own, {floats.data(), tokens, FloatType::kF32}, {{&packed_index, packed.data(), y.data()}},
-                    {1, nullptr});
+            const Product product{{&packed_index, packed.data()}, floats.data(), tokens, y.data()};
+            multiply(own, &product, 1, scratch, {1, nullptr});
             return y;
         };
         const Loops& loops = path.of_format[format];

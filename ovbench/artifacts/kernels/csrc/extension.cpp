@@ -1,156 +1,193 @@
 // The OpenVINO operations, and the C functions that ovbench's Python calls.
-#include <sys/mman.h>
-
-#include <cerrno>
-#include <cstring>
 #include <openvino/core/extension.hpp>
 #include <openvino/core/op_extension.hpp>
-#include <openvino/core/parallel.hpp>
-#include <openvino/op/constant.hpp>
 #include <openvino/op/op.hpp>
 
-#include "product.hpp"
+#include "evaluation.hpp"
 
 namespace ovbench {
 namespace {
 
-// In a virtual machine, walking the tables of small pages costs up to a quarter of a token. This is only
-// advice, so it may cover the matrix's neighbours, and the weights stay the file's own pages.
-void ask_for_huge_pages(const uint8_t* packed, size_t size) {
-    constexpr size_t kHugePage = 2 << 20;
-    constexpr int kCollapse = 25;  // MADV_COLLAPSE, from Linux 6.1.
-    const uintptr_t start = reinterpret_cast<uintptr_t>(packed), first = start / kHugePage * kHugePage;
-    const size_t length = ceil_div(start + size - first, kHugePage) * kHugePage;
-    madvise(reinterpret_cast<void*>(first), length, MADV_HUGEPAGE);
-    for (int tries = 0; tries < 3; ++tries) {
-        if (madvise(reinterpret_cast<void*>(first), length, kCollapse) == 0 || errno != EAGAIN) break;
-    }
-}
-
-// The CPU plugin clones an operation for every shape inference, so each matrix is checked only once.
-const PackedIndex* checked(const ov::Node& node, size_t input, std::shared_ptr<const PackedIndex>& known) {
-    if (const auto* constant = ov::as_type<ov::op::v0::Constant>(node.get_input_node_ptr(input))) {
-        const auto* packed = static_cast<const uint8_t*>(constant->get_data_ptr());
-        const size_t size = constant->get_byte_size();
-        if (!known || size != known->layout.size || std::memcmp(packed, &known->header, sizeof(Header))) {
-            ask_for_huge_pages(packed, size);
-            known = std::make_shared<const PackedIndex>(packed, size);
-        }
-    }
-    return known.get();
-}
-
-Threads all_threads() {
-    return {size_t(parallel_get_max_threads()),
-            [](const std::function<void()>& work) { ov::parallel_nt(0, [&](int, int) { work(); }); }};
-}
-
-// Inputs: x [..., inputs], then packed matrices (u8). Outputs: one [..., rows] for each matrix, of x's type.
-// When `gated`, the matrices are a SwiGLU network's gate, up and down, and the last one's output is the only
-// one.
-class SparseLinear : public ov::op::Op {
+// The stages of stages.hpp. Inputs: x [..., inputs], the packed matrices (u8), the residual if a stage adds,
+// each norm's gamma, and cos and sin if it rotates. Outputs, of x's type: the stream if a stage adds, and the
+// results of a last stage that does not.
+class PackedStages : public ov::op::Op {
 public:
-    OPENVINO_OP("SparseLinear", "ovbench");
+    OPENVINO_OP("PackedStages", "ovbench");
 
     bool visit_attributes(ov::AttributeVisitor& visitor) override {
-        visitor.on_attribute("rows", rows_);
-        visitor.on_attribute("gated", gated_);
+        Plan plan = *plan_;
+        visitor.on_attribute("rows", plan.rows);
+        visitor.on_attribute("matrices", plan.matrices);
+        visitor.on_attribute("gated", plan.gated);
+        visitor.on_attribute("epsilons", plan.epsilons);
+        visitor.on_attribute("adding", plan.adding);
+        visitor.on_attribute("rotated", plan.rotated);
+        plan_ = std::make_shared<const Plan>(std::move(plan));
         return true;
     }
 
     void validate_and_infer_types() override {
+        const Plan& plan = *plan_;
+        const size_t count = plan.matrices.size();
         ov::PartialShape shape = get_input_partial_shape(0);
         const ov::element::Type type = get_input_element_type(0);
-        NODE_VALIDATION_CHECK(this, !rows_.empty() && get_input_size() == rows_.size() + 1,
-                              "needs a packed matrix for each entry of `rows`");
-        NODE_VALIDATION_CHECK(
-            this, type == ov::element::f32 || type == ov::element::bf16 || type == ov::element::f16,
-            "takes f32, bf16 or f16");
+        NODE_VALIDATION_CHECK(this, plan.is_sound() && get_input_size() == plan.inputs(),
+                              "needs a packed matrix for each entry of `rows`, and stages that fit together");
+        NODE_VALIDATION_CHECK(this, is_float(type), "takes f32, bf16 or f16");
         NODE_VALIDATION_CHECK(this, shape.rank().is_static() && shape.size() > 0,
                               "needs an input of known rank");
-        NODE_VALIDATION_CHECK(
-            this, !gated_ || (type == ov::element::f32 && rows_.size() == 3 && rows_[0] == rows_[1]),
-            "is gated, which takes f32 and three matrices that fit together");
-        const ov::Dimension inputs = shape[shape.size() - 1];
-        indexes_.resize(rows_.size());
-        for (size_t index = 0; index < rows_.size(); ++index) {
-            if (const PackedIndex* packed_index = checked(*this, index + 1, indexes_[index])) {
-                NODE_VALIDATION_CHECK(
-                    this,
-                    packed_index->header.rows == rows_[index] &&
-                        (is_down(index) ? rows_[0] : inputs).compatible(packed_index->header.inputs),
-                    "has a packed matrix of another shape than its graph");
+        indexes_.resize(plan.rows.size());
+        ov::Dimension width = shape[shape.size() - 1];
+        auto next_output = [&, output = 0](int64_t rows) mutable {
+            shape[shape.size() - 1] = rows;
+            set_output_type(output++, type, shape);
+        };
+        for (size_t stage = 0, matrix = 0; stage < count; ++stage) {
+            const bool adds = int64_t(stage) < plan.adding;
+            for (int64_t own = 0; own < plan.matrices[stage]; ++own, ++matrix) {
+                const bool is_down = plan.gated[stage] && own == 2;
+                if (const PackedIndex* index = checked(*this, matrix + 1, indexes_[matrix])) {
+                    NODE_VALIDATION_CHECK(
+                        this,
+                        index->header.rows == plan.rows[matrix] &&
+                            (is_down ? plan.rows[matrix - 1] : width).compatible(index->header.inputs),
+                        "has a packed matrix of another shape than its graph");
+                }
+                if ((is_down || !plan.gated[stage]) && (!adds || !stage)) next_output(plan.rows[matrix]);
             }
-            shape[shape.size() - 1] = rows_[index];
-            set_output_type(gated_ ? 0 : index, type, shape);
+            width = plan.rows[matrix - 1];
         }
     }
 
     std::shared_ptr<ov::Node> clone_with_new_inputs(const ov::OutputVector& inputs) const override {
-        auto clone = std::make_shared<SparseLinear>();
-        clone->rows_ = rows_;
-        clone->gated_ = gated_;
-        clone->indexes_ = indexes_;
-        clone->set_arguments(inputs);
-        clone->constructor_validate_and_infer_types();
-        return clone;
+        return clone_as<PackedStages>(inputs);
     }
 
     bool has_evaluate() const override { return true; }
 
     bool evaluate(ov::TensorVector& outputs, const ov::TensorVector& inputs) const override {
-        static const IsaKernels& path = chosen_path();
-        const ov::Tensor& x = inputs[0];
-        const bool is_f16 = x.get_element_type() == ov::element::f16;
-        ov::Shape shape = x.get_shape();
-        const size_t width = shape.back();
-        std::vector<std::vector<float>> staged(is_f16 ? rows_.size() : 0);
-        std::vector<Projection> projections;
-        for (size_t index = 0; index < rows_.size(); ++index) {
-            const PackedIndex* packed_index = indexes_[index].get();
-            const ov::Tensor& packed = inputs[index + 1];
-            OPENVINO_ASSERT(packed_index && packed_index->layout.size == packed.get_byte_size() &&
-                                packed_index->header.inputs == (is_down(index) ? rows_[0] : width),
-                            get_friendly_name(), " needs constant packed matrices that fit its input");
-            projections.push_back({packed_index, static_cast<const uint8_t*>(packed.data()), nullptr});
-            if (gated_ && !is_down(index)) continue;
-            ov::Tensor& y = outputs[gated_ ? 0 : index];
-            shape.back() = packed_index->header.rows;
-            if (y.get_shape() != shape) y.set_shape(shape);
-            if (is_f16) staged[index].resize(y.get_size());
-            projections.back().y = is_f16 ? staged[index].data() : y.data();
+        const Plan& plan = *plan_;
+        const ov::Shape& shape = inputs[0].get_shape();
+        size_t width = shape.back(), next = 1 + plan.rows.size();
+        Call call;
+        const auto require = [&](bool holds) {
+            OPENVINO_ASSERT(holds, get_friendly_name(),
+                            " needs constant packed matrices that fit its inputs");
+        };
+        const auto next_input = [&](size_t size) {
+            require(inputs[next].get_size() == size && is_float(inputs[next].get_element_type()));
+            return call.input(inputs[next++]);
+        };
+        for (size_t matrix = 0; matrix < plan.rows.size(); ++matrix) {
+            require(indexes_[matrix] && indexes_[matrix]->layout.size == inputs[matrix + 1].get_byte_size());
+            call.matrices.push_back(
+                {indexes_[matrix].get(), static_cast<const uint8_t*>(inputs[matrix + 1].data())});
         }
-        const size_t tokens = x.get_size() / width;
-        const Threads pool = all_threads();
-        if (gated_) {
-            feed_forward(path, x.data<const float>(), tokens, projections[0], projections[1], projections[2],
-                         pool);
-            return true;
+        Run run{nullptr, plan.matrices.size(), inputs[0].get_size() / width, call.input(inputs[0])};
+        if (plan.adding) {
+            const size_t rows = plan.rows[plan.matrices[0] - 1];
+            run.residual = next_input(run.tokens * rows);
+            run.stream = call.output(outputs[0], shape, rows);
         }
-        if (!is_f16) {
-            const FloatType type =
-                x.get_element_type() == ov::element::f32 ? FloatType::kF32 : FloatType::kBf16;
-            project(path, {x.data(), tokens, type}, std::move(projections), pool);
-            return true;
+        const PackedMatrix* matrices = call.matrices.data();
+        for (size_t stage = 0; stage < run.count; matrices += plan.matrices[stage++]) {
+            const size_t count = plan.matrices[stage];
+            const bool is_gated = plan.gated[stage], adds = int64_t(stage) < plan.adding;
+            for (size_t own = 0; own < count - is_gated; ++own)
+                require(matrices[own].index->header.inputs == width);
+            const float epsilon = plan.epsilons[stage];
+            call.stages.push_back(
+                {matrices, count, is_gated, adds, epsilon < 0 ? nullptr : next_input(width), epsilon});
+            width = matrices[count - 1].index->header.rows;
+            for (size_t own = 2 * is_gated; own < count && !adds; ++own) {
+                ov::Tensor& output = outputs[bool(plan.adding) + call.results.size()];
+                call.results.push_back(call.output(output, shape, matrices[own].index->header.rows));
+            }
         }
-        const auto* halves = static_cast<const ov::float16*>(x.data());
-        const std::vector<float> widened(halves, halves + x.get_size());
-        project(path, {widened.data(), tokens, FloatType::kF32}, std::move(projections), pool);
-        for (size_t index = 0; index < staged.size(); ++index)
-            std::copy(staged[index].begin(), staged[index].end(),
-                      static_cast<ov::float16*>(outputs[index].data()));
+        if (plan.rotated && run.tokens) {
+            const size_t size = inputs[next].get_size(), head_size = inputs[next].get_shape().back();
+            const Stage& last = call.stages.back();
+            for (size_t own = 0; own < last.count; ++own)
+                require(size &&
+                        !(plan.rotated >> own & 1 && last.matrices[own].index->header.rows % head_size));
+            run.rotation = {next_input(size), next_input(size), size / head_size, head_size,
+                            uint64_t(plan.rotated)};
+        }
+        run.stages = call.stages.data(), run.results = call.results.data();
+        call.run([&](const IsaKernels& path, const Threads& threads) {
+            run_stages(path, run, call.workspace, threads);
+        });
         return true;
     }
 
-private:
-    bool is_down(size_t index) const { return gated_ && index == 2; }
+protected:
+    struct Plan {
+        std::vector<int64_t> rows;             // Of each matrix.
+        std::vector<int64_t> matrices, gated;  // These and the next are of each stage.
+        std::vector<float> epsilons;           // Negative where it has no norm.
+        int64_t adding = 0;                    // So many stages add.
+        int64_t rotated = 0;
 
-    std::vector<int64_t> rows_;
-    bool gated_ = false;
+        size_t inputs() const {
+            const size_t norms =
+                std::count_if(epsilons.begin(), epsilons.end(), [](float own) { return !(own < 0); });
+            return 1 + rows.size() + bool(adding) + norms + 2 * bool(rotated);
+        }
+
+        bool is_sound() const {
+            const int64_t count = matrices.size();
+            if (!count || gated.size() != matrices.size() || epsilons.size() != matrices.size()) return false;
+            if (adding < count - 1 || adding > count || (rotated && (adding == count || gated.back())))
+                return false;
+            int64_t end = 0;
+            for (int64_t stage = 0; stage < count; end += matrices[stage++]) {
+                const int64_t own = matrices[stage];
+                if (own < 1 || own > std::min<int64_t>(63, rows.size() - end)) return false;
+                if (gated[stage] ? own != 3 || rows[end] != rows[end + 1] : stage < adding && own != 1)
+                    return false;
+                if (stage < adding && rows[end + own - 1] != rows[matrices[0] - 1]) return false;
+            }
+            return end == int64_t(rows.size());
+        }
+    };
+
+    template <class Operation>
+    std::shared_ptr<ov::Node> clone_as(const ov::OutputVector& inputs) const {
+        auto clone = std::make_shared<Operation>();
+        PackedStages& own = *clone;
+        own.plan_ = plan_, own.indexes_ = indexes_;
+        clone->set_arguments(inputs);
+        clone->constructor_validate_and_infer_types();
+        return clone;
+    }
+
+    static inline const auto kNoPlan = std::make_shared<const Plan>();
+    std::shared_ptr<const Plan> plan_ = kNoPlan;
     std::vector<std::shared_ptr<const PackedIndex>> indexes_;
 };
 
+// One stage without a norm or a residual, as a packed folder stores it.
+class SparseLinear : public PackedStages {
+public:
+    OPENVINO_OP("SparseLinear", "ovbench", PackedStages);
+
+    bool visit_attributes(ov::AttributeVisitor& visitor) override {
+        std::vector<int64_t> rows = plan_->rows;
+        bool gated = !plan_->gated.empty() && plan_->gated[0];
+        visitor.on_attribute("rows", rows);
+        visitor.on_attribute("gated", gated);
+        plan_ = std::make_shared<const Plan>(Plan{rows, {int64_t(rows.size())}, {gated}, {-1}});
+        return true;
+    }
+
+    std::shared_ptr<ov::Node> clone_with_new_inputs(const ov::OutputVector& inputs) const override {
+        return clone_as<SparseLinear>(inputs);
+    }
+};
+
 // Inputs: tokens, and the packed matrix of a head that is tied to the embedding. Output: their rows.
+// Those are f32, or have the type of a third input, which OpenVINO converts with the rest of the graph.
 class PackedRows : public ov::op::Op {
 public:
     OPENVINO_OP("PackedRows", "ovbench");
@@ -161,7 +198,7 @@ public:
     }
 
     void validate_and_infer_types() override {
-        NODE_VALIDATION_CHECK(this, get_input_size() == 2 && get_input_partial_shape(0).rank().is_static(),
+        NODE_VALIDATION_CHECK(this, get_input_size() >= 2 && get_input_partial_shape(0).rank().is_static(),
                               "needs tokens of known rank, and a packed matrix");
         if (checked(*this, 1, index_)) {
             NODE_VALIDATION_CHECK(this, has_plain_rows(index_->header) && index_->header.inputs == width_,
@@ -169,7 +206,7 @@ public:
         }
         ov::PartialShape shape = get_input_partial_shape(0);
         shape.push_back(width_);
-        set_output_type(0, ov::element::f32, shape);
+        set_output_type(0, get_input_size() > 2 ? get_input_element_type(2) : ov::element::f32, shape);
     }
 
     std::shared_ptr<ov::Node> clone_with_new_inputs(const ov::OutputVector& inputs) const override {
@@ -188,9 +225,9 @@ public:
                         " needs a constant packed matrix");
         ov::Shape shape = inputs[0].get_shape();
         shape.push_back(width_);
-        if (outputs[0].get_shape() != shape) outputs[0].set_shape(shape);
+        Call call;
         const bool is_narrow = inputs[0].get_element_type() == ov::element::i32;
-        float* weights = outputs[0].data<float>();
+        float* weights = call.output(outputs[0], shape, width_);
         for (size_t at = 0; at < inputs[0].get_size(); ++at, weights += width_) {
             const uint64_t row =
                 is_narrow ? inputs[0].data<const int32_t>()[at] : inputs[0].data<const int64_t>()[at];
@@ -200,6 +237,7 @@ public:
                 std::fill_n(weights, width_, 0.0f);
             }
         }
+        call.finish();
         return true;
     }
 
@@ -244,18 +282,28 @@ public:
         OPENVINO_ASSERT(
             experts_ && bytes_ == inputs[1].get_byte_size() && inputs[2].get_size() == sizes_.size(),
             get_friendly_name(), " needs constant packed matrices, and an end for each");
-        if (outputs[0].get_shape() != ov::Shape{tokens, size_t(rows_)})
-            outputs[0].set_shape({tokens, size_t(rows_)});
-        if (x.get_element_type() != ov::element::f16) {
-            const bool is_wide = x.get_element_type() == ov::element::f32;
-            multiply(x.data(), outputs[0].data(), is_wide ? FloatType::kF32 : FloatType::kBf16, inputs);
-            return true;
+        Call call;
+        const float* given = call.input(x);
+        float* y = call.output(outputs[0], x.get_shape(), rows_);
+        const auto* packed = static_cast<const uint8_t*>(inputs[1].data());
+        const int32_t* ends = inputs[2].data<const int32_t>();
+        std::vector<Product>& products = call.workspace.products;
+        products.clear();
+        size_t first = 0;
+        for (const Expert& expert : *experts_) {
+            const size_t end = *ends++, width = x.get_shape()[1];
+            OPENVINO_ASSERT(first <= end && end <= tokens && expert.packed_index.header.inputs == width,
+                            get_friendly_name(), " was given tokens that do not fit its experts");
+            if (end > first)
+                products.push_back({{&expert.packed_index, packed + expert.start},
+                                    given + first * width,
+                                    end - first,
+                                    y + first * rows_});
+            first = end;
         }
-        const auto* halves = static_cast<const ov::float16*>(x.data());
-        const std::vector<float> widened(halves, halves + x.get_size());
-        std::vector<float> staged(outputs[0].get_size());
-        multiply(widened.data(), staged.data(), FloatType::kF32, inputs);
-        std::copy(staged.begin(), staged.end(), static_cast<ov::float16*>(outputs[0].data()));
+        call.run([&](const IsaKernels& path, const Threads& threads) {
+            multiply(path, products.data(), products.size(), call.workspace.scratch, threads);
+        });
         return true;
     }
 
@@ -281,26 +329,6 @@ private:
         experts_ = std::make_shared<const std::vector<Expert>>(std::move(experts));
     }
 
-    void multiply(const void* x, void* y, FloatType type, const ov::TensorVector& inputs) const {
-        static const IsaKernels& path = chosen_path();
-        const size_t tokens = inputs[0].get_shape()[0], width = inputs[0].get_shape()[1];
-        const size_t bytes = type == FloatType::kF32 ? 4 : 2;
-        const int32_t* ends = inputs[2].data<const int32_t>();
-        const Threads pool = all_threads();
-        size_t first = 0;
-        for (const Expert& expert : *experts_) {
-            const size_t end = *ends++;
-            OPENVINO_ASSERT(first <= end && end <= tokens && expert.packed_index.header.inputs == width,
-                            get_friendly_name(), " was given tokens that do not fit its experts");
-            if (end == first) continue;
-            project(path, {static_cast<const uint8_t*>(x) + first * width * bytes, end - first, type},
-                    {{&expert.packed_index, static_cast<const uint8_t*>(inputs[1].data()) + expert.start,
-                      static_cast<uint8_t*>(y) + first * rows_ * bytes}},
-                    pool);
-            first = end;
-        }
-    }
-
     int64_t rows_ = 0;
     std::vector<int64_t> sizes_;
     size_t bytes_ = 0;
@@ -312,6 +340,7 @@ private:
 
 OPENVINO_CREATE_EXTENSIONS(
     std::vector<ov::Extension::Ptr>({std::make_shared<ov::OpExtension<ovbench::SparseLinear>>(),
+                                     std::make_shared<ov::OpExtension<ovbench::PackedStages>>(),
                                      std::make_shared<ov::OpExtension<ovbench::PackedExperts>>(),
                                      std::make_shared<ov::OpExtension<ovbench::PackedRows>>()}));
 

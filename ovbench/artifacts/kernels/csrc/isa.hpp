@@ -7,8 +7,6 @@ namespace ovbench {
 
 constexpr size_t kMostTokens = 64, kMostBlocks = 4, kMostTilings = 12;
 
-enum class FloatType { kF32, kBf16 };
-
 // Of one token in one span.
 struct Token {
     float scale;
@@ -32,10 +30,11 @@ struct Block {
 struct Tiling {
     size_t tokens, blocks;
     // With no `inputs`, it makes a token of zeros.
-    void (*quantize)(const void* x, FloatType type, size_t inputs, const float* multipliers, const Tile& tile,
-                     size_t token);
+    void (*quantize)(const float* x, size_t inputs, const float* multipliers, const Tile& tile, size_t token);
     // `totals` gets blocks by tokens by kRows, still without the rows' scales and biases.
     void (*multiply)(const Block* blocks, const Spans& spans, const Tile& tile, float* totals);
+    // The same for one block, which lets more cores share a small matrix. Only a single token has it.
+    void (*multiply_one)(const Block* blocks, const Spans& spans, const Tile& tile, float* totals);
 };
 
 struct Loops {
@@ -47,8 +46,8 @@ struct IsaKernels {
     const char* name;
     Loops of_format[kFormats];
     // A block's outputs for each token, `stride` outputs apart.
-    void (*store)(const float* totals, size_t tokens, const float* scales, const float* biases, void* y,
-                  FloatType type, size_t stride);
+    void (*store)(const float* totals, size_t tokens, const float* scales, const float* biases, float* y,
+                  size_t stride);
     void (*gate)(float* gates, const float* ups, size_t count);
 };
 

@@ -166,15 +166,14 @@ void multiply(const Block* blocks, const Spans& spans, const Tile& tile, float* 
 }
 
 // A token's part of a tile is one row of it.
-void quantize_rows(const void* x, FloatType type, size_t inputs, const float* multipliers, const Tile& tile,
-                   size_t token) {
-    (tile.span < kLine ? quantize<kChunk, 0> : quantize<kLine, 0>)(x, type, inputs, multipliers, tile, token);
+void quantize_rows(const float* x, size_t inputs, const float* multipliers, const Tile& tile, size_t token) {
+    (tile.span < kLine ? quantize<kChunk, 0> : quantize<kLine, 0>)(x, inputs, multipliers, tile, token);
 }
 
 template <Format kFormat>
 void add_tilings(Loops& loops) {
     for (size_t tokens = kTileTokens; tokens <= kMostTokens; tokens += kTileTokens)
-        loops.tilings[loops.count++] = {tokens, kBlocks, quantize_rows, multiply<kFormat>};
+        loops.tilings[loops.count++] = {tokens, kBlocks, quantize_rows, multiply<kFormat>, nullptr};
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <functional>
-
 #include "isa.hpp"
 #include "matrix.hpp"
+#include "panels.hpp"
+#include "threads.hpp"
 
 namespace ovbench {
 
@@ -17,30 +17,42 @@ const IsaKernels& chosen_path();
 // Throws std::runtime_error unless every loop of the path gives the plain path's bits.
 void require_agreement(const IsaKernels& path);
 
-struct Projection {
-    const PackedIndex* packed_index;
+struct PackedMatrix {
+    const PackedIndex* index;
     const uint8_t* packed;
-    void* y;  // Tokens by rows, of the activations' type.
 };
 
-struct Activations {
-    const void* x;  // Tokens by inputs.
+// y = (x * multipliers) @ (weights * scales).T + biases
+struct Product {
+    PackedMatrix matrix;
+    const float* x;  // Tokens by inputs.
     size_t tokens;
-    FloatType type;
-    const float* ups = nullptr;  // With these, x is f32, and is replaced by silu(x) * ups first.
+    float* y;                    // Tokens by rows.
+    const float* ups = nullptr;  // With these, x is replaced by silu(x) * ups first.
 };
 
-struct Threads {
-    size_t count;
-    std::function<void(const std::function<void()>&)> run_on_each;
+// The tokens of a product, in int8.
+struct Quantized {
+    const Product* product;
+    const Loops* loops;
+    size_t most_tokens, tiles, value_bytes, tile_bytes, start;
 };
 
-// y = (x * multipliers) @ (weights * scales).T + biases, for projections with equal inputs and multipliers.
-void project(const IsaKernels& path, const Activations& activations, std::vector<Projection> projections,
-             const Threads& threads);
+// What products need meanwhile. It only grows, so that after the first pass nothing is allocated.
+struct Scratch {
+    struct alignas(kLine) Line {
+        int8_t bytes[kLine];
+    };
+    std::vector<Line> lines;
+    std::vector<Quantized> inputs;
+    std::vector<std::pair<size_t, size_t>> tiles;  // Each input's.
+    std::vector<size_t> input_of;                  // For each product.
+    std::vector<Work> works;
+    std::vector<Panel> panels;
+};
 
-// A whole SwiGLU network, in f32. Only `down` needs its `y`.
-void feed_forward(const IsaKernels& path, const float* x, size_t tokens, Projection gate, Projection up,
-                  Projection down, const Threads& threads);
+// All at once. Those with the same x must have the same multipliers, and none may be without tokens.
+void multiply(const IsaKernels& path, const Product* products, size_t count, Scratch& scratch,
+              const Threads& threads);
 
 }  // namespace ovbench

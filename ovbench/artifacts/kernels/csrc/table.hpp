@@ -15,7 +15,8 @@ struct By {
 
     template <class Loop>
     static constexpr Tiling kOf{kTokens, kBlocks, quantize<Loop::kPiece, Loop::kOffset>,
-                                Loop::template multiply<kTokens, kBlocks, kAhead>};
+                                Loop::template multiply<kTokens, kBlocks, kAhead>,
+                                kTokens == 1 ? Loop::template multiply<1, 1, 1024> : nullptr};
 };
 
 template <class... Sizes>
