@@ -149,6 +149,8 @@ def export(
     kv_dtype: str | None = None,
     inference_precision: str | None = None,
     load_config: PathName | None = None,
+    draft: PathName | None = None,
+    draft_tokens: int | None = None,
     last_logits: bool = False,
     force: bool = False,
     trust_remote_code: bool = False,
@@ -160,10 +162,10 @@ def export(
     from ovbench.artifacts.graph_set import KERNELS
     from ovbench.artifacts.locks import held
     from ovbench.decision.deploying import export_described
-    from ovbench.engines.openvino.family import OpenVinoSettings
+    from ovbench.engines.genai.engine import GenAiSettings
     from ovbench.system.errors import require_choice
 
-    kernel, named = require_choice("kernel", kernel, KERNELS), OpenVinoSettings.take(locals())
+    kernel, named = require_choice("kernel", kernel, KERNELS), GenAiSettings.take(locals())
     options = ExportOptions(kernel, named.int8_form, last_logits, force, trust_remote_code)
     with held(Path(variant)) as opened:
         folder = Path(out or usual_export_folder(opened.model, opened.name, kernel))

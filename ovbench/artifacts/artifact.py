@@ -79,6 +79,7 @@ class Variants(Artifact):
     our_kernel: str | None = None  # It runs with that of ovbench's too, unasked.
     possible_kernels: Sequence[str] = KERNELS
     recipe_changes: str | None = None  # From the built-in recipe of its name.
+    drafts: Sequence[Variant] = ()  # Small models that may guess for it.
 
     @classmethod
     def of(cls, *parts: Variant, name: str | None = None) -> "Variants":

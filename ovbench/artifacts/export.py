@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from ovbench.artifacts import export_check
+from ovbench.artifacts.drafts import DRAFT_FOLDER, open_draft, require_drafting
 from ovbench.artifacts.executed import SPARSE_RATE
 from ovbench.artifacts.export_folder import EXPORT, own_files_of_export, require_export_place
 from ovbench.artifacts.genai_tokenizer import TOKENIZER_XMLS, convert_tokenizer
 from ovbench.artifacts.graph_set import GraphSet
+from ovbench.artifacts.ir import IR
 from ovbench.artifacts.kernels.build import KernelUnavailable
 from ovbench.artifacts.programs import (
     BATCHING_FOLDER,
@@ -43,6 +45,7 @@ class ExportOptions:
     last_logits: bool
     force: bool
     trust_remote_code: bool
+    draft: Variant | str | None = None  # A small model, or lookup.
 
 
 def export_variant(
@@ -71,6 +74,7 @@ def export_variant(
             out.name,
             _properties(variant, graph_set) | settings,
             graph_folder=graph_folder,
+            draft=_write_draft(draft, graph_set, options.draft) if options.draft else None,
             library=graph_set.library.name if graph_set.library else None,
             is_paged=graph_set.is_paged,
             **of_load,
@@ -92,6 +96,23 @@ def _write_model(draft: Path, graph_set: GraphSet, last_logits: bool) -> str | N
     shutil.copyfile(stateful.bin, (draft / MODEL_XML).with_suffix(".bin"))
     copy_description(graph_set.variant.folder, draft)
     return call_in_child(_write_graphs, draft, library, config, graph_set.is_paged, last_logits)
+
+
+def _write_draft(export: Path, graph_set: GraphSet, draft: Variant | str) -> str:
+    require_drafting(graph_set)
+    if isinstance(draft, str):
+        return draft
+    (folder := export / DRAFT_FOLDER).mkdir()
+    stateful = open_draft(draft, graph_set).graph("stateful")
+    shutil.copyfile(stateful.bin, (folder / MODEL_XML).with_suffix(".bin"))
+    call_in_child(_write_draft_graph, stateful, graph_set.library, draft.config, folder / MODEL_XML)
+    return DRAFT_FOLDER
+
+
+def _write_draft_graph(ir: IR, library: Path | None, config: dict[str, Any], xml: Path) -> None:
+    from ovbench.artifacts.batching import write_batching_graph
+
+    write_batching_graph(ir, library, config, xml)
 
 
 def _properties(variant: Variant, graph_set: GraphSet) -> dict[str, str]:

@@ -14,6 +14,7 @@ from ovbench.artifacts.inputs import prompt_inputs
 from ovbench.artifacts.ir import IR
 from ovbench.artifacts.programs import SERVE_FILE
 from ovbench.artifacts.server.deployment import Deployment
+from ovbench.artifacts.server.drafts import guessing
 from ovbench.artifacts.server.main import with_cache
 from ovbench.models.attention import rope_switch, sliding_window
 from ovbench.models.config import context_limit
@@ -28,7 +29,7 @@ _MOST_ERROR_BY_CACHE = {"u4": 0.5}
 
 class Answer(NamedTuple):
     tokens: list[int]
-    log_probability: float  # Of all together.
+    log_probability: float | None  # Of all together. GenAI keeps none for guessed tokens.
 
 
 def probe_prompts(tokenizer: Any, config: dict[str, Any]) -> list[list[int]]:
@@ -51,7 +52,9 @@ def pipeline_of(program: Path) -> Any:
     if program.name == SERVE_FILE:
         from ovbench.artifacts.server.generator import load_pipeline
 
-        return load_pipeline(program.parent.absolute(), with_cache(Deployment.read(program.parent)))
+        return load_pipeline(
+            program.parent.absolute(), with_cache(Deployment.read(program.parent)), drafts=True
+        )
     sys.argv = [str(program), "Hi"]
     with contextlib.redirect_stdout(io.StringIO()):
         return runpy.run_path(str(program), run_name="__main__")["pipeline"]
@@ -63,13 +66,15 @@ def answers_of(program: Path, prompts: Sequence[list[int]]) -> list[Answer]:
     import openvino_genai as genai
 
     pipeline = pipeline_of(program)
-    greedy = genai.GenerationConfig(max_new_tokens=_NEW_TOKENS, ignore_eos=True, logprobs=1)
+    deployment = Deployment.read(program.parent)
+    guesses = guessing(deployment.draft, deployment.draft_tokens) if deployment.draft else {}
+    greedy = genai.GenerationConfig(max_new_tokens=_NEW_TOKENS, ignore_eos=True, logprobs=1, **guesses)
     tensors = [ov.Tensor(np.array([prompt], np.int64)) for prompt in prompts]
     if isinstance(pipeline, genai.LLMPipeline):
         results = [pipeline.generate(tensor, greedy) for tensor in tensors]
-        return [Answer(result.tokens[0], result.scores[0]) for result in results]
+        return [Answer(result.tokens[0], None if guesses else result.scores[0]) for result in results]
     results = pipeline.generate(tensors, [greedy] * len(tensors))
-    return [Answer(result.m_generation_ids[0], result.m_scores[0]) for result in results]
+    return [Answer(result.m_generation_ids[0], None if guesses else result.m_scores[0]) for result in results]
 
 
 def require_agreement(
@@ -103,6 +108,6 @@ def _error(answer: Answer, expected: np.ndarray) -> float:
     chosen = expected[np.arange(len(expected)), answer.tokens]
     regret, drift = (
         (expected.max(axis=1) - chosen).mean(),
-        abs(answer.log_probability - chosen.sum()) / len(chosen),
+        abs((answer.log_probability or chosen.sum()) - chosen.sum()) / len(chosen),
     )
     return float(max(regret, drift) / expected.std(axis=1).mean())

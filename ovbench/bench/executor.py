@@ -38,8 +38,14 @@ class Executor(contextlib.ExitStack):
         self._borrowed: list[tuple[Score, Record]] = []
         self.places: dict[Path, None] = {}  # The run folders that hold its results.
 
-    def measure(self, timings: Sequence[Planned] = (), scores: Sequence[Score] = ()) -> list[Record]:
-        """A record for each. Those that are new read as unfinished until they are done."""
+    def measure(
+        self, timings: Sequence[Planned] = (), scores: Sequence[Score] = (), request: Request | None = None
+    ) -> list[Record]:
+        """A record for each. Those that are new read as unfinished until they are done.
+
+        With `request`, its settings hold from now on.
+        """
+        self._request = request or self._request
         timed, due = self._begin_timings(timings, self._works(timings))
         scored = [self._begin_score(score) for score in scores]
         unscored = [pair for pair in zip(scores, scored, strict=True) if pair[1].result.status == "planned"]

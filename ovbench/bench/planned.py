@@ -43,6 +43,8 @@ class Planned:
             return self.engine.withdrawn.get(
                 case.kind, f"--engine {case.engine} has no workload {case.workload}."
             )
+        if self.demand and case.kind is Kind.GENERATION and not self.engine.takes_prompts:
+            return f"--engine {case.engine} generates only from random tokens. Leave out --prompts."
         try:
             self.require_within_limit()
         except InputError as error:

@@ -14,11 +14,12 @@ from ovbench.bench.workloads.registry import WORKLOADS
 from ovbench.compression.settings import Building
 from ovbench.compression.to_gguf.types import USUAL_TYPES
 from ovbench.engines.base import Engine, Workspace
+from ovbench.engines.genai.drafting import DraftSettings
 from ovbench.engines.registry import ENGINES
 from ovbench.results.schema import LLAMA_CPP
 from ovbench.system.errors import InputError, require_keywords
 from ovbench.system.settings import Setting, declared, flag_name
-from ovbench.text.builtin import BUILTIN
+from ovbench.text.builtin import BUILTIN, BUILTIN_CHATS
 
 _Pair = tuple[Engine[Any], Workload]
 
@@ -48,6 +49,9 @@ class Request:
             keywords = {**keywords, "data": BUILTIN}  # WikiText asks nothing.
         if keywords.get("target_users") and not keywords.get("workload"):
             keywords = {**keywords, "workload": "serve"}
+        if times and DraftSettings.take(keywords).is_drafting:  # Random tokens say nothing of a draft.
+            usual = {"workload": "generate", "prompts": BUILTIN_CHATS}
+            keywords = {**keywords, **{name: keywords.get(name) or value for name, value in usual.items()}}
         known = [name for name, setting in all_settings().items() if times or setting.flag.scores]
         require_keywords(keywords, [*known, *Building.model_fields])
         measures, building = Measures.take(keywords), Building.take(keywords)
@@ -69,6 +73,11 @@ class Request:
     @property
     def workloads(self) -> dict[str, Workload]:
         return {workload.name: workload for _, workload in self.pairs}
+
+    @property
+    def draft_models(self) -> list[str]:
+        settings = (engine.settings for engine in self.engines)
+        return [name for own in settings if isinstance(own, DraftSettings) for name in own.draft_models]
 
     def runs(self, kind: type[Artifact]) -> bool:
         return any(engine.runs is kind for engine in self.engines)

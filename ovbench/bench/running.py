@@ -12,6 +12,7 @@ from ovbench.bench.planned import Planned
 from ovbench.bench.request import Request, require_use
 from ovbench.bench.scoring.scoring import Evaluation, Measure, Score
 from ovbench.bench.targets.brought import brought_targets
+from ovbench.bench.targets.drafts import draft_orders, with_drafts
 from ovbench.bench.targets.ggufs import made_files
 from ovbench.bench.targets.target import Target
 from ovbench.results.store import Record
@@ -23,10 +24,12 @@ def measure(references: Sequence[str], keywords: Mapping[str, Any], *, times: bo
     request = Request.of({**keywords, **brought.defaults, **given}, times=times, brought=brought.engines)
     require_use(keywords, request)
     orders, files, evaluation = check_request(references, request, brought=brought.artifacts)
+    drafts = draft_orders(request.draft_models, orders, request.building)
     with executing((references, keywords, times), request) as executor:
-        for order in orders:
+        for order in (*orders, *drafts):
             order.build(request.building)
-        artifacts = [*_artifacts([order.target for order in orders], request, executor), *files]
+        made = _artifacts([order.target for order in orders], request, executor)
+        artifacts = [*(with_drafts(artifact, drafts, executor) for artifact in made), *files]
         return measure_artifacts([*artifacts, *brought.artifacts.values()], request, evaluation, executor)
 
 

@@ -7,7 +7,7 @@ from ovbench import api
 from ovbench.cli.declared import taking
 from ovbench.cli.shared import VariantFolder
 
-SETTINGS = taking("int8_form kv_dtype inference_precision load_config trust_remote_code")
+SETTINGS = taking("int8_form kv_dtype inference_precision load_config draft draft_tokens trust_remote_code")
 
 
 def command(

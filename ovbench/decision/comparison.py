@@ -16,7 +16,18 @@ from ovbench.system.errors import InputError
 
 _SLOWER, _PERPLEXITY = 0.1, 0.01
 _HARDWARE = ("cpu", "architecture", "isa", "physical_cores", "usable_cpus", "numa_nodes")
-_ASKED = ("engine", "device", "workload", "batch", "context", "new_tokens", "users", "rate")
+_ASKED = (
+    "engine",
+    "device",
+    "draft",
+    "think_time",
+    "workload",
+    "batch",
+    "context",
+    "new_tokens",
+    "users",
+    "rate",
+)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ovbench.artifacts.export_folder import require_export_place, usual_export_folder
 from ovbench.bench.request import all_settings
-from ovbench.decision import across
+from ovbench.decision import across, drafting
 from ovbench.decision.objectives import OBJECTIVES
 from ovbench.decision.question import Question
 from ovbench.decision.recommendation import Recommendation, at_baselines_pace, recommend
@@ -22,7 +22,8 @@ from ovbench.reporting.footnotes import circumstances, footnotes, pressing_notes
 from ovbench.reporting.layout import describe, quality_details, sections
 from ovbench.reporting.selection import add_costs
 from ovbench.reporting.serving import FLEET, SERVING, capacity_range, is_at_capacity
-from ovbench.results.fields import Row
+from ovbench.results.fields import Keys, Row
+from ovbench.results.rows import make_rows
 from ovbench.results.schema import LLAMA_CPP, quantized
 from ovbench.system.console import format_time, printable
 from ovbench.system.errors import InputError
@@ -50,6 +51,11 @@ class Decision(Recommendation):
     export_command: str | None
     command: str  # That repeats the decision.
     provenance: str
+    drafted: Row | None  # The winner on real prompts, with the best draft.
+
+    @property
+    def rows(self) -> list[Keys]:
+        return [row | drafting.gain_keys(self.drafted) if row["recommended"] else row for row in super().rows]
 
     def render(self, name: str = "table") -> str:
         if name == "json":
@@ -153,8 +159,10 @@ def decide(
     found = recommend(
         rows, question.budget, objective, trials.records, models[0] if models[1:] else "the source"
     )
+    drafted = next((row for row in make_rows(trials.drafted) if row.draft and row.phase != "prefill"), None)
     sentences = [
         *found.sentences,
+        *([drafting.draft_sentence(drafted, question)] if drafted else []),
         *_of_chats(question, trials),
         *across.tokenizer_sentences(rows, models[0]),
         *_left_out(rows, trials, question),
@@ -174,6 +182,9 @@ def decide(
                 "out": out,
                 "force": out.exists(),
             }
+            shared |= (
+                drafting.export_flags(drafted, trials.drafted) if drafted and drafting.pays(drafted) else {}
+            )
             exporting = _command("export", [str(folder)], of_export | shared)
     first = next((record for record in trials.records if record.result.rounds), trials.records[0]).result
     versions = ", ".join(
@@ -194,6 +205,7 @@ def decide(
         exporting,
         repeating,
         provenance,
+        drafted,
     )
 
 

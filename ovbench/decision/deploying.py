@@ -7,10 +7,14 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
+from ovbench.artifacts.drafts import draft_name
 from ovbench.artifacts.export import ExportOptions, export_variant
 from ovbench.artifacts.programs import GENERATE_FILE, REQUIREMENTS_FILE, SERVE_FILE, pinned_packages
 from ovbench.artifacts.server.deployment import Deployment
+from ovbench.artifacts.server.drafts import LOOKUP, OFF, USUAL_GUESSES
 from ovbench.artifacts.variant import Variant
+from ovbench.engines.genai.drafting import DraftSettings
+from ovbench.engines.genai.engine import GenAiSettings
 from ovbench.engines.openvino.family import OpenVinoSettings
 from ovbench.engines.openvino.precision import AUTO
 from ovbench.reporting import markdown
@@ -22,7 +26,7 @@ from ovbench.results.budget import checks_in
 from ovbench.results.fields import Row, known
 from ovbench.results.rows import make_rows
 from ovbench.results.schema import Case, Subject
-from ovbench.results.store import read_records
+from ovbench.results.store import Record, read_records
 from ovbench.system.console import format_bytes, warn
 from ovbench.system.errors import InputError
 
@@ -33,11 +37,15 @@ model = OVModelForCausalLM.from_pretrained("PATH_OF_THIS_FOLDER")"""
 
 
 def export_described(
-    variant: Variant, out: Path, options: ExportOptions, named: OpenVinoSettings, results: Path
+    variant: Variant, out: Path, options: ExportOptions, named: GenAiSettings, results: Path
 ) -> None:
     if len(named.kv_dtype or ()) > 1:
         raise InputError("An export has one cache. Give one --kv-dtype.")
-    rows = _measured(variant, options.kernel, named, results)
+    records = read_records([results])[0] if results.is_dir() else []
+    rows = _measured(variant, options.kernel, named, records)
+    draft, guesses = _draft_for(named, rows, records)
+    name = draft_name(draft) if isinstance(draft, Variant) else draft
+    rows, options = [row for row in rows if row.draft in (None, name)], replace(options, draft=draft)
     cautions = _cautions(variant, rows)
     for caution in cautions:
         warn(caution)
@@ -52,12 +60,13 @@ def export_described(
             *_loading(draft, deployment),
         )
 
-    export_variant(variant, out, options, _settings(rows, named), _of_load(rows), describe)
+    export_variant(
+        variant, out, options, _settings(rows, named), _of_load(rows) | {"draft_tokens": guesses}, describe
+    )
 
 
-def _measured(variant: Variant, kernel: str, named: OpenVinoSettings, results: Path) -> list[Row]:
+def _measured(variant: Variant, kernel: str, named: OpenVinoSettings, records: Sequence[Record]) -> list[Row]:
     """Of this very model, with the export's kernel and settings: for each workload, its newest run's rows."""
-    records = read_records([results])[0] if results.is_dir() else []
     (cache,), subject = named.kv_dtype or [named.plugin_config.get("KV_CACHE_PRECISION")], variant.subject()
     wanted = Case(model="", variant="", engine="", kv_dtype=cache).quantized_cache
     matching = {
@@ -75,8 +84,34 @@ def _measured(variant: Variant, kernel: str, named: OpenVinoSettings, results: P
     deployed = [row for row in rows if row.workload != "step"] or rows
     precision = _precision(deployed, named) or next((row.inference_precision for row in deployed[-1:]), None)
     rows = [row for row in deployed if row.inference_precision == precision]
-    newest = {(row.workload, bool(row.task)): row.run for row in rows}
-    return [row for row in rows if row.run == newest[row.workload, bool(row.task)]]
+    newest = {(row.workload, bool(row.task), row.prompts): row.run for row in rows}
+    return [row for row in rows if row.run == newest[row.workload, bool(row.task), row.prompts]]
+
+
+def _draft_for(
+    named: DraftSettings, rows: Sequence[Row], records: Sequence[Record]
+) -> tuple[Variant | str | None, int]:
+    """With its guesses. What is left open comes from the draft that was measured to gain most."""
+    if len(named.draft) > 1:
+        raise InputError("An export has one draft. Give one --draft.")
+    (asked,) = named.draft or [OFF]
+    timed = sorted(
+        (row for row in rows if row.draft and row.phase != "prefill"),
+        key=lambda row: -(row.draft_speedup or 0),
+    )
+    if asked == AUTO:
+        if not timed:
+            raise InputError("No draft was timed for it. Run `ovbench run --draft auto` first, or name one.")
+        paths = {record.shown_path: record.result.executed.draft_path for record in records}
+        gains = (timed[0].draft_speedup_low or 0) > 1
+        asked = (paths[known(timed[0].result)] or known(timed[0].draft)) if gains else OFF
+    if asked == OFF:
+        return None, USUAL_GUESSES
+    draft = asked if asked == LOOKUP else Variant.open(Path(asked).expanduser())
+    name = draft_name(draft) if isinstance(draft, Variant) else draft
+    return draft, named.draft_tokens or next(
+        (known(row.draft_tokens) for row in timed if row.draft == name), USUAL_GUESSES
+    )
 
 
 def _is_of(measured: Subject, subject: Subject, variant: Variant) -> bool:
@@ -212,6 +247,9 @@ def _loading(draft: Path, deployment: Deployment) -> list[str]:
         ]
     else:
         parts.append("It has no tokenizer for OpenVINO GenAI, so give it token ids.")
+    if deployment.draft:
+        kind = "the prompt" if deployment.draft == LOOKUP else f"the small model in `{deployment.draft}`"
+        parts.append(f"For greedy requests, {kind} gives {deployment.draft_tokens} guesses a pass.")
     if deployment.graph_folder:
         parts.append(f"Give GenAI the graph in `{deployment.graph_folder}`, which is made for it.")
     return parts + ([] if deployment.library else ["With optimum-intel:", markdown.code(_OPTIMUM)])

@@ -8,18 +8,21 @@ from typing import Any
 
 from ovbench.artifacts.artifact import Variants
 from ovbench.artifacts.manifest import read_manifest
+from ovbench.artifacts.server.drafts import OFF
 from ovbench.artifacts.variant import is_variant
 from ovbench.bench.checking import check_request
 from ovbench.bench.request import Request, require_use
 from ovbench.bench.scoring.scoring import Evaluation
 from ovbench.bench.scoring.settings import TaskScoring, TextScoring, budget_of
 from ovbench.bench.scoring.windows import Windows
+from ovbench.bench.targets.drafts import draft_orders
 from ovbench.bench.targets.ggufs import gguf_files
 from ovbench.bench.targets.orders import Order
 from ovbench.bench.targets.target import Target, resolve_target
 from ovbench.compression.settings import Building
 from ovbench.decision.objectives import OBJECTIVES
 from ovbench.decision.traffic import Traffic, settings_for, traffic_of
+from ovbench.engines.genai.drafting import DraftSettings
 from ovbench.models.cards import card_name, find_card, read_card
 from ovbench.models.sizes import Sizes, cache_bytes
 from ovbench.models.source import Source
@@ -29,6 +32,7 @@ from ovbench.system.errors import InputError, OvbenchError
 from ovbench.system.machine import this_machine
 from ovbench.system.settings import as_list, flag_name
 from ovbench.text.builtin import BUILTIN
+from ovbench.text.prompts import load_prompts
 
 UNTOUCHED = ("fp32", "fp16", "bf16", "keep")
 USUAL = ("int8", "w8a8", "w4a8")  # Each loses more than the one before.
@@ -53,8 +57,11 @@ class Question:
     evaluation: Evaluation | None  # A dry run has none.
     traffic: Traffic | None  # Of the user's chats.
     windows: Windows | None  # Of the first model, if its source is at hand.
+    drafts: DraftSettings  # They are tried for the winner alone.
+    draft_orders: list[Order]
     further_caches: Sequence[str] = ()  # The compressed candidates are tried with these too.
     lacks_text_for_u8: bool = False
+    prompts: str | None = None
 
     @property
     def budget(self) -> Budget:
@@ -64,6 +71,10 @@ class Question:
         return replace(
             Request.of({**self.keywords, "kv_dtype": cache}, times=True), schedule=self.request.schedule
         )
+
+    @property
+    def tries_drafts(self) -> bool:
+        return self.objective == "decode" and self.drafts.draft != (OFF,)
 
     @property
     def is_usual(self) -> bool:
@@ -78,7 +89,17 @@ class Question:
 
 def ask(references: Sequence[str], objective: str, keywords: Mapping[str, Any], *, dry_run: bool) -> Question:
     """Refuses all that it can, before anything is built."""
-    keywords = _with_workload(references, objective, keywords)
+    drafts, prompts = DraftSettings.take(keywords), keywords.get("prompts")
+    if objective != "decode" and drafts.is_drafting:
+        raise InputError(
+            "A decision tries drafts for --objective decode. For a load, use `ovbench run --draft`."
+        )
+    for_drafts = ("draft", "draft_tokens", *["prompts"] * (objective == "decode"))
+    keywords = _with_workload(
+        references, objective, {name: value for name, value in keywords.items() if name not in for_drafts}
+    )
+    if prompts:
+        load_prompts(str(prompts))
     if dry_run and _has_card_without_weights(references, Building.take(keywords).out):
         keywords["synthetic"] = True
     caches = as_list(keywords.get("kv_dtype"))
@@ -105,7 +126,19 @@ def ask(references: Sequence[str], objective: str, keywords: Mapping[str, Any], 
     if "time_budget" not in keywords and objective in ("decode", "memory"):
         request = replace(request, schedule=request.schedule.model_copy(update=_time_budget(orders, request)))
     windows = evaluation.check_text(source) if evaluation and source else None
-    question = Question(objective, keywords, request, orders, evaluation, traffic, windows, caches[1:])
+    question = Question(
+        objective,
+        keywords,
+        request,
+        orders,
+        evaluation,
+        traffic,
+        windows,
+        drafts,
+        draft_orders(drafts.draft_models, orders, request.building),
+        caches[1:],
+        prompts=prompts,
+    )
     if not caches and source and (context := _context_for_u8(question, source)):
         is_scored = not windows or windows.longest >= context
         return replace(question, further_caches=["u8"] * is_scored, lacks_text_for_u8=not is_scored)

@@ -13,12 +13,14 @@ from ovbench.bench.planned import Planned
 from ovbench.bench.request import Request
 from ovbench.bench.running import scores_of, timings_of
 from ovbench.bench.scoring.scoring import Measure, Score
+from ovbench.bench.targets.drafts import with_drafts
 from ovbench.bench.targets.ggufs import made_files
 from ovbench.bench.targets.orders import Order
 from ovbench.decision import across, steps
 from ovbench.decision.candidates import SMALL_WEIGHTS, Candidates, foresee
+from ovbench.decision.drafting import draft_request
 from ovbench.decision.question import UNTOUCHED, Question
-from ovbench.decision.recommendation import leaders
+from ovbench.decision.recommendation import leaders, recommend
 from ovbench.results.fields import Row, known
 from ovbench.results.schema import Case, quantized
 from ovbench.results.store import Record
@@ -34,6 +36,7 @@ class Trials:
     models: list[Candidates]
     were_stored: bool  # The timings, that is.
     other_calibrations: dict[str, str]  # Each variant's text, where that is not the user's chats.
+    drafted: list[Record]  # The winner on real prompts, without a draft and with one.
 
 
 def search_candidates(question: Question, display: PlanDisplay) -> Trials:
@@ -58,7 +61,10 @@ def search_candidates(question: Question, display: PlanDisplay) -> Trials:
         run = search.time()
         search.run_tasks()
         search.answer()
-    return Trials(search.records, models, run != executor.folder.run, dict(search.other_calibrations()))
+        drafted = search.try_drafts() if question.tries_drafts else []
+    return Trials(
+        search.records, models, run != executor.folder.run, dict(search.other_calibrations()), drafted
+    )
 
 
 def _size(row: Row) -> float:
@@ -164,6 +170,27 @@ class _Search:
             if not (due := [waiting.pop(place) for place in places if place in waiting]):
                 return
             self._scored += self._executor.measure(scores=due)
+
+    def try_drafts(self) -> list[Record]:
+        question = self._question
+        winner = recommend(self._rows(), question.budget, question.objective, self.records).winner
+        if not winner or winner.engine != "genai":
+            return []
+        self._display.begin(steps.DRAFTING)
+        name = across.own_name(winner)
+        artifact = next(
+            one
+            for artifacts in self._artifacts
+            for one in artifacts
+            if (one.model, one.name) == (winner.model, name)
+        )
+        for order in question.draft_orders:
+            replace(order, recipes=[named for named in order.recipes if named.name == name]).build(
+                self._request.building
+            )
+        request = draft_request(question, winner)
+        timings = timings_of([with_drafts(artifact, question.draft_orders, self._executor)], request)
+        return self._executor.measure(timings, request=request)
 
     def other_calibrations(self) -> Iterator[tuple[str, str]]:
         building = self._request.building

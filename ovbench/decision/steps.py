@@ -21,7 +21,8 @@ from ovbench.results.schema import LLAMA_CPP
 from ovbench.system.pace import bytes_a_second, seconds_for
 
 SCORING, TIMING = "Scoring the candidates", "Timing the candidates by turns"
-ANSWERING = "Writing the answers"
+ANSWERING, DRAFTING = "Writing the answers", "Trying drafts for the winner"
+_TOKENS_FOR_DRAFTS, _STARTS_FOR_DRAFTS = 1000, 5
 _PRODUCTS_A_LOGIT = 700  # For its softmax and divergence.
 _STEPS_A_PACKED_BYTE = 0.05
 _NARROW_BITS = 7.5  # Weights with fewer are often near the budget, and need a second stage.
@@ -79,7 +80,18 @@ def all_steps(models: Sequence[Candidates], question: Question) -> dict[str, flo
             if request.text.answers
             else {}
         ),
+        **(
+            {DRAFTING: _seconds_for_drafts([row for row, _ in runnable])}
+            if question.tries_drafts and runnable
+            else {}
+        ),
     }
+
+
+def _seconds_for_drafts(rows: Sequence[Row]) -> float:
+    fastest = max(rows, key=lambda row: known(row.estimated_tokens_per_s))
+    starts = _STARTS_FOR_DRAFTS * start_seconds(1e6 * known(fastest.estimated_disk_mb))
+    return starts + _TOKENS_FOR_DRAFTS / known(fastest.estimated_tokens_per_s)
 
 
 def _seconds_to_answer(rows: Sequence[Row], sizes: Sizes | None, question: Question) -> float:

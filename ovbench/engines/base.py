@@ -16,6 +16,7 @@ from ovbench.engines.sessions import Call, Remote, Session, remote_session
 from ovbench.results.schema import Case, Findings, Kind, Pinning, Subject
 from ovbench.system.console import format_bytes
 from ovbench.system.errors import Skipped
+from ovbench.system.files import preload
 from ovbench.system.machine import available_memory, this_machine
 from ovbench.system.settings import Flag, Keyword, Settings, Several
 
@@ -55,6 +56,10 @@ class Job(Generic[_Runs]):
     def command(self, *words: str) -> list[str]:
         return [*(self.pinning.command if self.pinning else ()), *words]
 
+    def preload(self, weights: Iterable[Path]) -> None:
+        for path in weights:
+            preload(path, self.command() if this_machine().numa_nodes > 1 else ())
+
 
 class Setup(ABC, Generic[_Runs]):
     """A case on its way to being timed. Its methods raise Skipped when it turns out not to run."""
@@ -81,7 +86,8 @@ class Setup(ABC, Generic[_Runs]):
 
     def tokens_a_pass(self, call: Call) -> int:
         case = self.job.case
-        return (case.batch or 1) * ((case.context or 1) if call is Call.PROMPT else 1)
+        context = round(self.load.prompt_tokens) if self.job.demand else case.context
+        return (case.batch or 1) * ((context or 1) if call is Call.PROMPT else 1)
 
     def memory_needed(self) -> int:
         """An estimate for one session."""
@@ -149,6 +155,7 @@ class Engine(ABC, Generic[_Runs]):
     runs: ClassVar[type[Artifact]] = Variants
     runs_hybrids: ClassVar[bool] = False
     kinds: ClassVar[tuple[Kind, ...]] = (Kind.STEP, Kind.GENERATION)
+    takes_prompts: ClassVar[bool] = False  # For a generation.
     withdrawn: ClassVar[Mapping[Kind, str]] = {}  # What it once ran, with what to do instead.
     asked_by: ClassVar[str] = ""  # The flag that brings it in, unless that is --engine.
 

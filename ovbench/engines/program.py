@@ -39,6 +39,10 @@ def program_parser(description: str | None) -> argparse.ArgumentParser:
     for number in ("--rate", "--think-time"):
         load.add_argument(number, type=float)
     load.add_argument("--warm-up", type=int, default=0, help="Arrivals that do not count.")
+    load.add_argument("--first-prompt", type=int, default=0)
+    load.add_argument(
+        "--ends", type=lambda text: set(map(int, text.split(","))), default=set(), help="Tokens."
+    )
     load.add_argument("--slo", type=Slo.parse)
     load.add_argument("--prefix-caching", action="store_true")
     return parser

@@ -27,6 +27,7 @@ class Timed:
     joules: float = 0.0
     least_metered_seconds: float = math.inf
     side_by_side_ms: float | None = None  # What a pass costs where several run at once.
+    model_passes: float = 0  # On real prompts, where the latencies are of tokens, and only their mean tells.
     whole_run_passes: int = 0  # Of a program that ran from start to end, and printed only their median.
     requests: int = 0  # This and the rest are of a load.
     seconds: float = 0.0
@@ -36,13 +37,19 @@ class Timed:
     def add(self, more: "Timed") -> None:
         self.latencies_ms += more.latencies_ms
         self.joules += more.joules
+        self.model_passes += more.model_passes
         self.least_metered_seconds = more.least_metered_seconds
         self.whole_run_passes += more.whole_run_passes
 
     def last(self, count: int) -> "Timed":
         """Those passes, with their part of the energy."""
         share = count / len(self.latencies_ms)
-        return replace(self, latencies_ms=self.latencies_ms[-count:], joules=share * self.joules)
+        return replace(
+            self,
+            latencies_ms=self.latencies_ms[-count:],
+            joules=share * self.joules,
+            model_passes=share * self.model_passes,
+        )
 
     def samples(self, tokens_a_pass: int, typical: Callable[[list[float]], float]) -> Samples:
         passes = self.whole_run_passes or len(self.latencies_ms)
@@ -52,6 +59,7 @@ class Timed:
             passes=passes,
             tokens_per_s=1000 * tokens_a_pass / typical(self.latencies_ms),
             joules_per_token=self.joules / (passes * tokens_a_pass) if metered else None,
+            tokens_per_pass=passes / self.model_passes if self.model_passes else None,
         )
 
 

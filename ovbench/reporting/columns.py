@@ -79,11 +79,16 @@ def is_summarised(rows: Sequence[Row]) -> bool:
 
 def label(row: Row) -> str:
     kernel = [f"{row.kernel} kernel"] * (row.kernel != "stock")
-    return variant_name(row, *kernel, *[f"{row.kv_dtype} cache"] * bool(quantized(row.kv_dtype)))
+    cache = [f"{row.kv_dtype} cache"] * bool(quantized(row.kv_dtype))
+    return variant_name(row, *kernel, *cache, *[f"draft {row.draft}"] * bool(row.draft))
 
 
 def short_label(row: Row) -> str:
-    return variant_name(row) + f" {row.kernel}" * (row.kernel != "stock")
+    return (
+        variant_name(row)
+        + f" {row.kernel}" * (row.kernel != "stock")
+        + f", draft {row.draft}" * bool(row.draft)
+    )
 
 
 def change(share: float) -> str:

@@ -108,7 +108,10 @@ def describe(rows: list[Row], *, machines_differ: bool) -> tuple[str, dict[str, 
     if len(
         {
             tuple(
-                map(row.get, ("variant", "phase", "users", "rate", "task", "metric", *list(_SETTINGS)[:-1]))
+                map(
+                    row.get,
+                    ("variant", "draft", "phase", "users", "rate", "task", "metric", *list(_SETTINGS)[:-1]),
+                )
             )
             for row in rows
         }
@@ -148,6 +151,7 @@ def _timings(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[
         has_phases = len({row.phase for row in rows} - {None}) > 1
         shown_names = with_phase if has_phases else names | side_by_side.STATUS
         yield tabulate(heading, rows, shown_names, columns.TIMING | {"perplexity": quality["perplexity"]})
+    yield from _of_drafts(heading, [row for row in rows if row.phase == "decode"], names)
     yield from _of_answers(heading, [row for row in rows if row.phase != "prefill"], names)
     yield from (_shape_groups(row.variant, row.shape_groups) for row in rows if row.shape_groups)
     details = tabulate(
@@ -171,9 +175,18 @@ def _timings(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[
 def _loads(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[str]) -> Iterator[Section]:
     quality = {"perplexity": side_by_side.quality(rows, texts)["perplexity"]}
     yield tabulate(heading, rows, names | LOAD | side_by_side.STATUS, SERVING | quality)
+    yield from _of_drafts(heading, rows, names | LOAD)
     if searches := [row for row in by_capacity(rows) if row.target_users]:
         title = f"Machines for {searches[0].target_users:,} users: {heading}"
         yield tabulate(title, searches, names, {"users on one": capacity_range} | FLEET)
+
+
+def _of_drafts(heading: str, rows: list[Row], names: dict[str, Cell]) -> Iterator[Section]:
+    figures = columns.cells("draft_tokens", "tokens_per_pass") | {
+        "gain": columns.with_interval("draft_speedup", "{:.2f}".format)
+    }
+    if drafted := [row for row in rows if row.draft and row.status == "ok"]:
+        yield tabulate(f"{heading}: drafts, each against its variant without one", drafted, names, figures)
 
 
 def _scores(heading: str, rows: list[Row], names: dict[str, Cell], texts: list[str]) -> Iterator[Section]:

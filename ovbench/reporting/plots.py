@@ -292,7 +292,7 @@ def _frontier(axes: Axes, rows: list[_Drawn]) -> None:
 
 
 def _context(axes: Axes, rows: list[_Drawn]) -> None:
-    for series in _alike(sorted(rows, key=lambda row: known(row.context)), ("variant", "kernel"))[
+    for series in _alike(sorted(rows, key=lambda row: known(row.context)), ("variant", "kernel", "draft"))[
         : len(_COLOURS)
     ]:
         colour = series[0].colour
@@ -307,7 +307,7 @@ def _serving(name: str, axes: Axes, rows: list[_Drawn]) -> None:
     key = f"{name}_p99_ms"
     rows = sorted((row for row in rows if row.get(key)), key=lambda row: row.users or known(row.rate))
     is_search = any(row.capacity is not None for row in rows)
-    for series in _alike(rows, ("result",) if is_search else ("variant", "kernel", "run")):
+    for series in _alike(rows, ("result",) if is_search else ("variant", "kernel", "draft", "run")):
         colour = series[0].colour
         points = [(row.tokens_per_s, row.get(key)) for row in series]
         axes.plot(

@@ -23,11 +23,17 @@ class Baselines:
     def __init__(self, results: Sequence[Result], named: str | None) -> None:
         self._named = named
         self._pools: dict[Hashable, list[Result]] = defaultdict(list)  # By model, engine and run.
+        self._undrafted = {(result.run, result.case): result for result in results if result.status == "ok"}
         self._newest: dict[Hashable, Result] = {}  # A run of None stands for any.
         for result in sorted(results, key=lambda result: result.created, reverse=True):
             case = result.case
             for run in (result.run, None):
-                if result.status == "ok" and case.kernel == "stock" and result.rounds:
+                if (
+                    result.status == "ok"
+                    and case.kernel == "stock"
+                    and result.rounds
+                    and not case.runtime.draft
+                ):
                     self._newest.setdefault((_within_engine(result), case.variant, run), result)
                     # Of several engines with that variant, the one that was asked for first.
                     key = (_across_engines(result), case.variant, run)
@@ -43,7 +49,7 @@ class Baselines:
         """A run of one variant is held against other runs."""
         case = result.case
         name = self._named or result.baseline or next(self._usual_names(result), case.variant)
-        if (name, "stock") == (case.variant, case.kernel):
+        if (name, "stock", None) == (case.variant, case.kernel, case.runtime.draft):
             return result
         for run in (result.run, None):
             if found := self._newest.get((_within_engine(result), name, run)):
@@ -55,7 +61,14 @@ class Baselines:
                 and (found := self._newest.get((_across_engines(result), name, run)))
             ):
                 return found
-        return None
+        return self.without_draft(result)
+
+    def without_draft(self, result: Result) -> Result | None:
+        return (
+            self._undrafted.get((result.run, result.case.without_draft()))
+            if result.case.runtime.draft
+            else None
+        )
 
     def _usual_names(self, result: Result) -> Iterator[str]:
         case = result.case

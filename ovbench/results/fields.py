@@ -222,11 +222,19 @@ class Row:
     machines: int | None = _key("of this kind, that keep the SLO for them", "count")
     machines_low: int | None = _key("the low end of its interval. None where no load broke the SLO", "count")
     machines_high: int | None = _key("the high end", "count")
+    draft: str | None = _key("what guessed its tokens: lookup, a small model, or off where auto chose none")
+    draft_tokens: int | None = _key("the guesses for each pass", "count", "guesses")
+    tokens_per_pass: float | None = _key(
+        "what a pass gave each sequence, on real prompts", "", "tokens a pass"
+    )
+    draft_speedup: float | None = _key("over the same variant without a draft", "ratio")
+    draft_speedup_low: float | None = _key("the low end of its 95% interval", "ratio")
+    draft_speedup_high: float | None = _key("the high end", "ratio")
     cost_per_month: float | None = _key("of those machines, at the --price of an hour", "money")
 
     @property
     def is_baseline(self) -> bool:
-        return self.variant == self.baseline and self.kernel == "stock"
+        return self.variant == self.baseline and self.kernel == "stock" and not self.draft
 
     def get(self, key: str) -> Any:
         """For a key that the user or a table names."""

@@ -36,20 +36,31 @@ def make_rows(records: Sequence[Record], baseline: str | None = None) -> list[Ro
         elif result.quality or result.tasks or result.answers:
             rows += [row | {"phase": "quality"} | keys for keys in scores.own_rows(result)]
         else:
-            reference = baselines.find(result)
+            reference, plain = baselines.find(result), baselines.without_draft(result)
             row |= scores.beside(result)
             row |= _with_notes(row, row.pop("scoring_notes", ()))
             rows += [
-                row | _timing(result, phase) | speedup_keys(result, reference, phase)
+                row
+                | _timing(result, phase)
+                | speedup_keys(result, reference, phase)
+                | _of_draft(speedup_keys(result, plain, phase))
                 for phase in result.phases
             ]
-            rows += _of_loads(row, record, reference) if result.case.kind is Kind.LOAD else ()
+            rows += _of_loads(row, record, reference, plain) if result.case.kind is Kind.LOAD else ()
     add_gpu_ratios(typed := [Row(**keys) for keys in rows])
     return typed
 
 
-def _of_loads(row: Keys, record: Record, reference: Result | None) -> Iterator[Keys]:
+def _of_draft(against_plain: Keys) -> Keys:
+    return {f"draft_{key}": value for key, value in against_plain.items() if key.startswith("speedup")}
+
+
+def _of_loads(row: Keys, record: Record, reference: Result | None, plain: Result | None) -> Iterator[Keys]:
+    gains = (
+        {load.users: _of_draft(keys) for load, keys, _ in serving_keys(record.result, plain)} if plain else {}
+    )
     for load, keys, notes in serving_keys(record.result, reference):
+        keys |= gains.get(load.users, {})
         script = load.served[-1].script
         yield (
             row
@@ -161,6 +172,12 @@ def _timing(result: Result, phase: str) -> Keys:
     if phase == "decode":  # From the same median as the speed-up, so that the two agree.
         at_median = 1000 * (result.case.batch or 1) / row["latency_ms"]
         row |= {"tokens_per_s": at_median, "mean_tokens_per_s": row["tokens_per_s"]}
+    if result.counts_all_tokens(phase):
+        passes = sum(samples.passes / (samples.tokens_per_pass or 1) for samples in rounds)
+        row |= {
+            "tokens_per_pass": sum(samples.passes for samples in rounds) / passes,
+            "mean_tokens_per_s": at_median,
+        }
     latencies = [latency for samples in rounds for latency in samples.latencies_ms]
     if len(latencies) > len(rounds):
         percentiles = statistics.quantiles(latencies, n=100, method="inclusive")

@@ -54,6 +54,8 @@ class EngineKeys(_Nested):
     extra_args: tuple[str, ...] = ()
     attention: str | None = None
     torch_mode: str | None = None
+    draft: str | None = None  # off is what auto chose. A case that asked for none has None.
+    draft_tokens: int | None = None
 
 
 class WorkloadKeys(_Nested):
@@ -99,7 +101,12 @@ class Case(_Stored):
     @property
     def short_name(self) -> str:
         cache = self.quantized_cache and f"{self.kv_dtype} cache"
-        return with_details(self.variant, None if self.kernel == "stock" else self.kernel, cache)
+        return with_details(
+            self.variant,
+            None if self.kernel == "stock" else self.kernel,
+            cache,
+            self.runtime.draft and f"draft {self.runtime.draft}",
+        )
 
     @property
     def quantized_cache(self) -> str | None:
@@ -107,7 +114,10 @@ class Case(_Stored):
         return quantized(self.kv_dtype)
 
     def without_variant(self) -> "Case":
-        return self.updated(variant="", kernel="")
+        return self.without_draft().updated(variant="", kernel="")
+
+    def without_draft(self) -> "Case":
+        return self.updated(draft=None, draft_tokens=None)
 
     def flat(self) -> dict[str, Any]:
         keys = dict(self)
@@ -163,6 +173,9 @@ class Samples(_Stored):
     passes: int
     tokens_per_s: float
     joules_per_token: float | None = None
+    tokens_per_pass: float | None = (
+        None  # On real prompts. The latencies are then of tokens, and their mean counts.
+    )
     cycles: list[int] = []  # In which it had a turn. The cases of a run that share a cycle are pairs.
     turns_ms: list[float] = []  # A pass's time in each of those.
     spent_s: float | None = None  # On this round of all the cases that it is compared with.
@@ -202,6 +215,7 @@ class Served(_Stored):
     requests: list[ServedRequest]
     unanswered: int = 0  # Further ones, which were in flight when it was left.
     cache_tokens: int | None = None
+    tokens_per_pass: float | None = None
     backlog: int = 0  # How many more requests were in flight at its end than at its start.
     script: str | None = None
 
@@ -250,6 +264,7 @@ class Executed(_Stored):
     active_bytes: int | None = None  # Of a mixture's linear weights, those that one token reads.
     fused_attention: bool | None = None
     sparse_decompression: str | None = None
+    draft_path: str | None = None
     engine_version: str | None = None  # This and the next are of a library that is compiled for its machine.
     engine_isa: list[str] | None = None
 
@@ -398,10 +413,18 @@ class Result(_Stored):
         return [measured.phases[phase] for measured in self.rounds if phase in measured.phases]
 
     def round_latencies(self, phase: str) -> list[float]:
-        return [statistics.median(samples.latencies_ms) for samples in self.samples(phase)]
+        typical = statistics.fmean if self.counts_all_tokens(phase) else statistics.median
+        return [typical(samples.latencies_ms) for samples in self.samples(phase)]
 
     def latency_ms(self, phase: str) -> float:
+        if self.counts_all_tokens(phase):
+            return statistics.fmean(
+                self.round_latencies(phase), [samples.passes for samples in self.samples(phase)]
+            )
         return statistics.median(self.round_latencies(phase))
+
+    def counts_all_tokens(self, phase: str) -> bool:
+        return any(samples.tokens_per_pass for samples in self.samples(phase))
 
     def compression(self) -> tuple[bool, float, float, bool, str]:
         """Sorts the least compressed first."""

@@ -124,6 +124,7 @@ class Load:
             "prompt_tokens": statistics.fmean(request.prompt_tokens for request in finished or self.requests),
             "output_tokens": statistics.fmean(request.tokens for request in finished or self.requests),
             "short_requests": sum(request.is_short for request in finished),
+            "tokens_per_pass": self.served[-1].tokens_per_pass,
             "cache_tokens": self.served[-1].cache_tokens,
         }
         if slo:

@@ -12,7 +12,7 @@ from ovbench.results.statistics import (
     student_quantile,
     unpaired_speedup,
 )
-from ovbench.results.turn_statistics import USUAL_WEIGHT, in_blocks, ratio_by_turns
+from ovbench.results.turn_statistics import USUAL_WEIGHT, in_blocks, ratio_by_turns, ratio_of_sums
 
 SAME_WITHIN = 0.02
 SAME, NOT_RESOLVED = f"the same within {SAME_WITHIN:.0%}", "not resolved"
@@ -51,15 +51,19 @@ def paired_ratio(reference: Result, result: Result, phase: str) -> Ratio | None:
         for samples in reference.samples(phase)
         for cycle, ms in zip(samples.cycles, samples.turns_ms, strict=True)
     }
-    rounds = [
+    pairs = (
         [
-            math.log(theirs[cycle] / ms)
+            (theirs[cycle], ms)
             for cycle, ms in zip(samples.cycles, samples.turns_ms, strict=True)
             if cycle in theirs
         ]
         for samples in result.samples(phase)
-    ]
-    return ratio_by_turns([logs for logs in rounds if logs]) if any(rounds) else None
+    )
+    if not (rounds := list(filter(None, pairs))):
+        return None
+    if result.counts_all_tokens(phase):
+        return ratio_of_sums([[((before, 1), (after, 1)) for before, after in turns] for turns in rounds])
+    return ratio_by_turns([[math.log(before / after) for before, after in turns] for turns in rounds])
 
 
 def margin(reference: Result, result: Result, phase: str) -> float:

@@ -7,8 +7,9 @@ import io
 import json
 import math
 import os
+import subprocess
 import uuid
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -107,10 +108,18 @@ def folder_lock(folder: Path, *, waits: bool = True) -> Iterator[None]:
         yield
 
 
-def preload(path: Path) -> None:
-    """Bring a file into the page cache in one sweep. Faulting a mapping in is several times slower."""
-    chunk = bytearray(1 << 20)
+def preload(path: Path, pinned_by: Sequence[str] = ()) -> None:
+    """Bring a file into the page cache in one sweep. Faulting a mapping in is several times slower.
+
+    Pages lie on the NUMA node that first reads them. With a command that pins, they are read anew under it.
+    """
     with path.open("rb", buffering=0) as stream:
+        if pinned_by:
+            os.fdatasync(stream.fileno())
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            subprocess.run([*pinned_by, "cat"], stdin=stream, stdout=subprocess.DEVNULL, check=True)
+            return
+        chunk = bytearray(1 << 20)
         while stream.readinto(chunk):
             pass
 

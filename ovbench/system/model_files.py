@@ -62,3 +62,11 @@ def _named_modules(folder: Path) -> Iterator[str]:
     for path in (folder / "config.json", folder / "tokenizer_config.json"):
         classes = read_json_object(path).get("auto_map") if path.exists() else None
         yield from re.findall(r"(\w+)\.\w+'", str(classes))
+
+
+def ending_tokens(folder: Path) -> set[int]:
+    """Those that end a model's answer."""
+    files = (folder / name for name in (GENERATION_FILE, "config.json"))
+    found = (read_json_object(path).get("eos_token_id") for path in files if path.exists())
+    ends: int | list[int] = next((given for given in found if given is not None), [])
+    return set(ends if isinstance(ends, list) else [ends])

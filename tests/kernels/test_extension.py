@@ -171,6 +171,37 @@ def test_a_swiglu_network_in_one_operation_equals_its_parts(extension, tokens):
     assert np.median(errors) < 1e-6 and max(errors) < 0.005  # A last bit can tip one rounding to int8.
 
 
+def test_a_chain_of_stages_equals_numpy_past_one_piece_of_tokens(extension):
+    random, tokens = np.random.default_rng(0), 530
+    (first, one), (second, other) = (random_integers(random, rows, 2, 32, 4) for rows in (64, 48))
+    given = [
+        random.standard_normal(shape, "f")
+        for shape in ((tokens, 64), (tokens, 64), 64, (tokens, 16), (tokens, 16))
+    ]
+    x, residual, gamma, cos, sin = given
+    ports = [ops.parameter(list(array.shape), np.float32) for array in given]
+    matrices = [ops.constant(extension.pack_grouped(integers)) for integers in (first, second)]
+    plan = {
+        "rows": [64, 48],
+        "matrices": [1, 1],
+        "gated": [0, 0],
+        "epsilons": [-1.0, 0.5],
+        "adding": 1,
+        "rotated": 1,
+    }
+    operation = extension.stages([node.output(0) for node in (ports[0], *matrices, *ports[1:])], plan)
+    found_stream, found = infer(ov.Model(operation.outputs(), ports), given)
+    stream = residual + x @ one.T
+    heads = ((gamma * stream / np.sqrt((stream**2).mean(1, keepdims=True) + 0.5)) @ other.T).reshape(
+        tokens, 3, 16
+    )
+    rotated = heads * cos[:, None] + np.concatenate([-heads[..., 8:], heads[..., :8]], 2) * sin[:, None]
+    for ours, expected in ((found_stream, stream), (found, rotated.reshape(tokens, 48))):
+        assert max(map(tiny.relative_error, ours, expected)) < 0.04
+    with pytest.raises(RuntimeError, match="fit together"):
+        extension.stages([port.output(0) for port in ports], plan)
+
+
 def test_an_outlier_coarsens_only_its_own_token_and_group(extension):
     random = np.random.default_rng(0)
     weights, x = random_weights(random, (32, 1024), 0.7), random.standard_normal((1, 2, 1024), "f")

@@ -73,7 +73,9 @@ def _chains_in(model: ov.Model) -> list[_Chain]:
         if addition:
             open_ends[addition] = chain
         elif not linear.get_attributes()["gated"]:
-            found = {at: turn for at, output in enumerate(linear.outputs()) if (turn := read_rotation(output))}
+            found = {
+                at: turn for at, output in enumerate(linear.outputs()) if (turn := read_rotation(output))
+            }
             chain.rotations = found if len({(turn.cos, turn.sin) for turn in found.values()}) == 1 else {}
     return chains
 
@@ -81,7 +83,11 @@ def _chains_in(model: ov.Model) -> list[_Chain]:
 def _pick_tokens_early(model: ov.Model, chains: list[_Chain]) -> None:
     """After the last attention, only the tokens whose logits are wanted need to go on."""
     head = find_head(model)
-    if not (chains[1:] and head == chains[-1].stages[0].linear and chains[-1].x.get_node().get_type_name() == "Gather"):
+    if not (
+        chains[1:]
+        and head == chains[-1].stages[0].linear
+        and chains[-1].x.get_node().get_type_name() == "Gather"
+    ):
         return
     *_, last, of_head = chains
     normed, *choice = of_head.x.get_node().input_values()
@@ -97,7 +103,9 @@ def _operation_for(chain: _Chain, extension: Extension) -> ov.Node:
     inputs = [chain.x, *(matrix for stage in stages for matrix in stage.linear.input_values()[1:])]
     inputs += [] if chain.residual is None else [chain.residual]
     inputs += [stage.norm.gamma for stage in stages if stage.norm]
-    inputs += [table for turn in itertools.islice(chain.rotations.values(), 1) for table in (turn.cos, turn.sin)]
+    inputs += [
+        table for turn in itertools.islice(chain.rotations.values(), 1) for table in (turn.cos, turn.sin)
+    ]
     plan = {
         "rows": [rows for stage in attributes for rows in stage["rows"]],
         "matrices": [len(stage["rows"]) for stage in attributes],

@@ -58,7 +58,11 @@ def read_residual(linear: ov.Node) -> tuple[ov.Node | None, ov.Output | None]:
 def read_rotation(result: ov.Output) -> Rotation | None:
     """heads * cos + concat(-heads[half:], heads[:half]) * sin, where nothing else reads the result."""
     targets = [target.get_node() for target in result.get_target_inputs()]
-    if len(targets) != 1 or not _is(targets[0], "Reshape") or not (heads := _only_reader(targets[0], "Transpose")):
+    if (
+        len(targets) != 1
+        or not _is(targets[0], "Reshape")
+        or not (heads := _only_reader(targets[0], "Transpose"))
+    ):
         return None
     size, users = heads.get_output_partial_shape(0)[-1], sorted(readers(heads), key=ov.Node.get_type_name)
     if [node.get_type_name() for node in users] != ["Multiply", "Slice", "Slice"] or size.is_dynamic:
@@ -67,15 +71,30 @@ def read_rotation(result: ov.Output) -> Rotation | None:
     if _numbers(heads, 1) != [0, 2, 1, 3] or not (addition := _only_reader(straight, "Add")):
         return None
     crossed, half = source(addition, 1), size.get_length() / 2
-    if not (_is(crossed, "Multiply") and _is(swapped := source(crossed, 0), "Concat") and swapped.get_input_size() == 2):
+    if not (
+        _is(crossed, "Multiply")
+        and _is(swapped := source(crossed, 0), "Concat")
+        and swapped.get_input_size() == 2
+    ):
         return None
     negated, low = source(swapped, 0), source(swapped, 1)
-    if not (_is(negated, "Multiply") and _numbers(negated, 1) == [-1] and {source(negated, 0), low} == set(halves)):
+    if not (
+        _is(negated, "Multiply") and _numbers(negated, 1) == [-1] and {source(negated, 0), low} == set(halves)
+    ):
         return None
-    bounds = [[min(2 * half, *_numbers(part, at), math.inf) for at in (1, 2, 3)] + _numbers(part, 4) for part in (low, source(negated, 0))]
+    bounds = [
+        [min(2 * half, *_numbers(part, at), math.inf) for at in (1, 2, 3)] + _numbers(part, 4)
+        for part in (low, source(negated, 0))
+    ]
     cos, sin = straight.input_value(1), crossed.input_value(1)
-    fits = all(table.get_partial_shape().same_scheme(ov.PartialShape([-1, 1, -1, size])) for table in (cos, sin))
-    if bounds != [[0, half, 1, 3], [half, 2 * half, 1, 3]] or swapped.get_attributes()["axis"] not in (-1, 3) or not fits:
+    fits = all(
+        table.get_partial_shape().same_scheme(ov.PartialShape([-1, 1, -1, size])) for table in (cos, sin)
+    )
+    if (
+        bounds != [[0, half, 1, 3], [half, 2 * half, 1, 3]]
+        or swapped.get_attributes()["axis"] not in (-1, 3)
+        or not fits
+    ):
         return None
     return Rotation(heads.output(0), addition.output(0), cos, sin)
 

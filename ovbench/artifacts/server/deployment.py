@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from .drafts import USUAL_GUESSES
+
 DEPLOYMENT_FILE = "serving.json"
 BLOCK_TOKENS = 32  # Of a paged cache on the CPU.
 
@@ -22,6 +24,8 @@ class Deployment:
     cache_tokens: int | None = None  # The least, if a load was measured.
     batched_tokens: int = 256
     max_requests: int = 64
+    draft: str | None = None  # lookup, or the folder of a small model's graph.
+    draft_tokens: int = USUAL_GUESSES
 
     @classmethod
     def read(cls, folder: Path) -> "Deployment":

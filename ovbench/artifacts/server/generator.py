@@ -19,6 +19,7 @@ import openvino.opset13 as ops
 import openvino_genai as genai
 
 from .deployment import BLOCK_TOKENS, Deployment
+from .drafts import LOOKUP, WHOLE_PROMPTS, draft_properties, guessing
 from .grammar import structured_output
 
 _Order = dict[str, Any]
@@ -39,7 +40,7 @@ class _Channel:
         print(json.dumps(message), file=self._output, flush=True)
 
 
-def load_pipeline(folder: Path, deployment: Deployment) -> Any:
+def load_pipeline(folder: Path, deployment: Deployment, *, drafts: bool = False) -> Any:
     graph, tokenizer = folder / (deployment.graph_folder or ""), genai.Tokenizer(folder)
     library = {"extensions": [str(folder / deployment.library)]} if deployment.library else {}
     if not deployment.is_paged:
@@ -52,9 +53,13 @@ def load_pipeline(folder: Path, deployment: Deployment) -> Any:
     scheduler.dynamic_split_fuse = not is_whole  # With long rope, a prompt must run in one pass.
     scheduler.max_num_batched_tokens = max(deployment.batched_tokens, deployment.most_tokens * is_whole)
     scheduler.max_num_seqs = min(deployment.max_requests, deployment.batched_tokens)
-    return genai.ContinuousBatchingPipeline(
-        graph, tokenizer, scheduler, "CPU", **deployment.properties, **library
-    )
+    properties = deployment.properties | library
+    if drafts and (draft := deployment.draft):
+        scheduler.max_num_batched_tokens = deployment.batched_tokens if draft == LOOKUP else WHOLE_PROMPTS
+        properties |= draft_properties(
+            draft if draft == LOOKUP else folder / draft / "openvino_model.xml", folder, properties
+        )
+    return genai.ContinuousBatchingPipeline(graph, tokenizer, scheduler, "CPU", **properties)
 
 
 def _arguments(order: _Order) -> tuple[Any, Any]:
@@ -65,16 +70,36 @@ def _arguments(order: _Order) -> tuple[Any, Any]:
     return ov.Tensor(np.array([order["prompt"]], np.int64)), config
 
 
-def _run_together(pipeline: Any, channel: _Channel) -> None:
-    handles: dict[int, Any] = {}
+def _run_together(plain: Any, drafting: Any, deployment: Deployment, channel: _Channel) -> None:
+    pipelines, handles = [plain, drafting] if drafting else [plain], dict[int, Any]()
+    reserved: dict[int, int] = {}  # The room of each request that has a draft.
+
+    def add(order: _Order) -> Any:
+        """Each pipeline reads all the weights, so while the plain one runs, all go there."""
+        room = (
+            len(order["prompt"])
+            + order["settings"]["max_new_tokens"]
+            + deployment.draft_tokens
+            + 2 * BLOCK_TOKENS
+        )
+        fits = room + sum(reserved.values()) <= (deployment.cache_tokens or 0)
+        if not (deployment.draft and fits and _is_plainly_greedy(order)) or plain.has_non_finished_requests():
+            return plain.add_request(order["id"], *_arguments(order))
+        reserved[order["id"]] = room
+        order["settings"] |= guessing(deployment.draft, deployment.draft_tokens)
+        return drafting.add_request(order["id"], *_arguments(order))
+
     while True:
-        for order in channel.receive(waits=not pipeline.has_non_finished_requests()):
+        for order in channel.receive(
+            waits=not any(pipeline.has_non_finished_requests() for pipeline in pipelines)
+        ):
             if isinstance(order, dict):
-                handles[order["id"]] = pipeline.add_request(order["id"], *_arguments(order))
+                handles[order["id"]] = add(order)
             elif order in handles:
                 handles.pop(order).cancel()
-        if pipeline.has_non_finished_requests():
-            pipeline.step()
+        for pipeline in pipelines:
+            if pipeline.has_non_finished_requests():
+                pipeline.step()
         events = []
         for number, handle in list(handles.items()):
             tokens, status = list[int](), handle.get_status()
@@ -84,8 +109,18 @@ def _run_together(pipeline: Any, channel: _Channel) -> None:
                 del handles[number]
             error = "It did not fit the cache." if status == genai.GenerationStatus.IGNORED else None
             events += [[number, tokens, has_ended, error]] * bool(tokens or has_ended)
+        for number in reserved.keys() - handles.keys():
+            del reserved[number]
         if events:
             channel.send(events)
+
+
+def _is_plainly_greedy(order: _Order) -> bool:
+    """Only then does a draft give the same answer. A sample with one can break GenAI's pipeline."""
+    settings = order["settings"]
+    has_floor = settings["min_new_tokens"] and not settings["ignore_eos"]
+    penalties = [settings[f"{name}_penalty"] for name in ("presence", "frequency", "repetition")]
+    return not (order["grammar"] or settings["do_sample"] or has_floor) and penalties == [0, 0, 1]
 
 
 class _Streamer(genai.StreamerBase):
@@ -158,8 +193,12 @@ def main() -> None:
     pipeline = (
         load_pipeline(folder, deployment) if is_model else _empty_pipeline(folder, deployment.vocabulary)
     )
+    drafting = load_pipeline(folder, deployment, drafts=True) if is_model and deployment.draft else None
     channel.send([])
-    (_run_together if is_model and deployment.is_paged else _run_in_turn)(pipeline, channel)
+    if is_model and deployment.is_paged:
+        _run_together(pipeline, drafting, deployment, channel)
+    else:
+        _run_in_turn(pipeline, channel)
 
 
 if __name__ == "__main__":

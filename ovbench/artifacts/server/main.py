@@ -9,9 +9,10 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from .deployment import BLOCK_TOKENS, Deployment
+from .drafts import AUTO, LOOKUP, OFF
 
 if TYPE_CHECKING:
     from .model import Model
@@ -29,6 +30,8 @@ def main(
     parser = _parser(takes_folder=not folder)
     flags = parser.parse_args(arguments)
     deployment = _as_asked(read(folder := (folder or flags.folder).expanduser().resolve()), flags)
+    if flags.draft != AUTO:
+        deployment = _with_draft(deployment, folder, flags.draft, read, parser.error)
     if deployment.most_tokens < 2:
         parser.error(f"--cache-size {flags.cache_size} holds no request. Give more.")
     from .app import KEY_VARIABLE, is_loopback
@@ -59,7 +62,14 @@ def _parser(*, takes_folder: bool) -> argparse.ArgumentParser:
     parser.add_argument(
         "--served-model", metavar="NAME", help="What clients call it. By default, the export's name."
     )
+    parser.add_argument(
+        "--draft",
+        default=AUTO,
+        metavar="KIND",
+        help="off, lookup or a small model's export. auto is the export's choice.",
+    )
     for flag, kind, metavar, text in (
+        ("--draft-tokens", int, "N", "Tokens to guess for each pass."),
         ("--max-requests", int, "N", "That may run or wait. Further ones get 429."),
         ("--cache-size", float, "GB", "The KV cache."),
         ("--batched-tokens", int, "N", "The most tokens in one pass."),
@@ -102,7 +112,33 @@ def _as_asked(deployment: Deployment, flags: argparse.Namespace) -> Deployment:
         | ({"INFERENCE_NUM_THREADS": str(flags.threads)} if flags.threads else {}),
         batched_tokens=flags.batched_tokens or deployment.batched_tokens,
         max_requests=flags.max_requests or deployment.max_requests,
+        draft_tokens=flags.draft_tokens or deployment.draft_tokens,
     )
+
+
+def _with_draft(
+    deployment: Deployment,
+    folder: Path,
+    draft: str,
+    read: Callable[[Path], Deployment],
+    refuse: Callable[[str], NoReturn],
+) -> Deployment:
+    if draft == OFF:
+        return replace(deployment, draft=None)
+    if not deployment.has_prefix_cache:
+        refuse("GenAI cannot run this model with a draft. Use --draft off.")
+    if draft == LOOKUP:
+        return replace(deployment, draft=LOOKUP)
+    if not (other := Path(draft).expanduser().resolve()).is_dir():
+        refuse(f"--draft {draft}: give off, lookup, or the folder of a small model's export.")
+    small, vocabularies = (
+        read(other),
+        ((place / "openvino_detokenizer.bin").read_bytes() for place in (folder, other)),
+    )
+    if len(set(vocabularies)) > 1 or not small.has_prefix_cache:
+        refuse(f"{draft} cannot guess for this model. It needs the same tokenizer, and paged attention.")
+    library = deployment.library or (small.library and str(other / small.library))
+    return replace(deployment, draft=str(other / (small.graph_folder or "")), library=library)
 
 
 async def _serve(folder: Path, deployment: Deployment, key: str, listener: socket.socket) -> None:
@@ -139,6 +175,9 @@ def _greeting(model: "Model", listener: socket.socket) -> str:
         if deployment.is_paged
         else "Paged attention cannot run this model, so requests run one at a time.",
     ]
+    sentences += [f"Requests with a temperature of 0 guess {deployment.draft_tokens} tokens a pass."] * bool(
+        deployment.draft
+    )
     sentences += ["With its long rope, there is no prefix cache."] * bool(deployment.rope_switch)
     sentences += ["Its template has no tool calls in JSON, so a system prompt asks for them."] * (
         not model.chat.knows_tools

@@ -16,8 +16,7 @@ from ovbench.results.exchanges import BROKEN_JSON, LOOPS, UNENDED, Asked, Exchan
 from ovbench.results.schema import AnswerCounts
 from ovbench.system.child import importing
 from ovbench.system.console import Progress
-from ovbench.system.files import read_json_object
-from ovbench.system.model_files import GENERATION_FILE
+from ovbench.system.model_files import ending_tokens
 from ovbench.text.chat_tokens import ChatFormat
 from ovbench.text.conversations import Conversation
 from ovbench.text.openings import by_opening
@@ -129,11 +128,7 @@ class _Speaker:
             for prompt in asked.prompts
         )
         self.prompts = [row[1 - self._limit :] if self._limit else row for row in rows]
-        settings = (
-            read_json_object(folder / GENERATION_FILE) if (folder / GENERATION_FILE).exists() else config
-        )
-        ends = settings.get("eos_token_id", tokenizer.eos_token_id)
-        self.ends = set(ends if isinstance(ends, list) else [ends]) - {None}
+        self.ends = ending_tokens(folder) or {tokenizer.eos_token_id} - {None}
 
     def room(self, index: int, most: int) -> int:
         return min(most, self._limit - len(self.prompts[index])) if self._limit else most

@@ -52,4 +52,9 @@ def _host_of(guest: Group, groups: Sequence[Group]) -> Group | None:
 
 def _rank(trial: Trial) -> tuple[object, ...]:
     result = trial.result
-    return (result.case.kernel != "stock", result.case.variant != result.baseline, result.compression())
+    return (
+        bool(result.case.runtime.draft),
+        result.case.kernel != "stock",
+        result.case.variant != result.baseline,
+        result.compression(),
+    )

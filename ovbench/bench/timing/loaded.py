@@ -34,7 +34,8 @@ class Turn(NamedTuple):
 
     @property
     def pass_ms(self) -> float:
-        return self.timed.side_by_side_ms or statistics.median(self.latencies_ms or [0])
+        typical = statistics.fmean if self.timed.model_passes else statistics.median
+        return self.timed.side_by_side_ms or typical(self.latencies_ms or [0])
 
 
 class Loaded:

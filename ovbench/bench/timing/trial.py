@@ -53,7 +53,7 @@ class Trial:
     def bandwidth_probe(self) -> tuple[int, tuple[int, ...]] | None:
         """The threads and CPUs whose bandwidth bounds its decoding."""
         case, pinning = self.result.case, self.result.pinning
-        is_bound = (case.kind, case.device) == (Kind.GENERATION, "cpu") and case.threads
+        is_bound = (case.kind, case.device) == (Kind.GENERATION, "cpu") and case.threads and case.context
         return (case.threads or 1, pinning.cpus if pinning else ()) if is_bound else None
 
     def finish(self) -> None:
@@ -137,6 +137,7 @@ def widest_margin(compared: Sequence[Trial], phase: str) -> float:
 def _name_parts(case: Case, is_source: bool) -> Iterator[str]:
     yield from (case.engine.replace("_", ""), case.variant, str(case.workload))
     yield from {case.kernel} - {"stock"}
+    yield from [f"draft-{case.runtime.draft}"] * bool(case.runtime.draft)
     for letter, key in _IN_NAMES.items():
         if value := case.flat()[key]:
             yield f"{letter}{value}"

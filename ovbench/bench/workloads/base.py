@@ -5,10 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar
 
+from pydantic import BeforeValidator
+
 from ovbench.bench.timing.method import Method, Timing
 from ovbench.engines.serving.plan import Demand
 from ovbench.results.schema import Kind
-from ovbench.system.settings import Flag, Length, Sequences, Settings, Several
+from ovbench.system.errors import InputError
+from ovbench.system.settings import Flag, Keyword, Length, Sequences, Settings, Several
+from ovbench.text.chats import Chat
+from ovbench.text.prompts import load_prompts
 
 
 class Lengths(Settings):
@@ -19,6 +24,23 @@ class Lengths(Settings):
         512,
     )
     new_tokens: Annotated[Several[Length], Flag("N,...", "Tokens to generate.", "output_lengths")] = (32,)
+
+
+class Prompting(Lengths):
+    prompts: Annotated[
+        str | None,
+        BeforeValidator(str),
+        Flag(
+            "FILE", "Prompts or chats to time.  [default: random tokens]", sweep=True, needs_owner="--prompts"
+        ),
+    ] = None
+    chat: Keyword[Chat] = "auto"  # Another group declares it.
+
+    def require_prompts(self, *, is_only: bool) -> None:
+        if self.prompts:
+            if is_only and "context" in self.model_fields_set:
+                raise InputError("Real prompts have their own lengths. Leave out --context.")
+            load_prompts(self.prompts)
 
 
 class Workload(ABC):

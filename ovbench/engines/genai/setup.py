@@ -27,7 +27,7 @@ from ovbench.system.errors import OvbenchError, Skipped
 from ovbench.system.scratch import scratch_folder
 
 Probes = dict[Hashable, str]  # The executed graphs, by the graph and the settings that were compiled.
-_NAME = "OpenVINO GenAI"
+NAME = "OpenVINO GenAI"
 _SPARE_CACHE = 1.5  # Over the average request's, where their lengths differ.
 _PROPERTY = re.compile(r"^  ([A-Z_]+): (.*)$", re.MULTILINE)
 
@@ -68,7 +68,7 @@ class _PagedSetup(VariantSetup):
 class GenerationSetup(_PagedSetup):
     def open(self) -> AbstractContextManager[Remote]:
         self._preload()
-        return self._start(_NAME, self._command({}))
+        return self._start(NAME, self._command({}))
 
     def script(self) -> Script:
         return Script(PYTHON, [self._command({})], [self._variant])
@@ -90,7 +90,10 @@ class ServingSetup(_PagedSetup):
     @contextlib.contextmanager
     def open(self) -> Iterator[Remote]:
         self._preload()
-        with self.load.session_flags() as flags, self._start(_NAME, self._serving(flags)) as session:
+        with (
+            self.load.session_flags() as flags,
+            self._start(NAME, self._serving({**flags, **self.load.next_round()})) as session,
+        ):
             yield session
 
     def cache_tokens(self) -> int:

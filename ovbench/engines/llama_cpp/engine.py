@@ -32,6 +32,7 @@ class LlamaCpp(Engine[Gguf]):
     settings: LlamaCppSettings
     runs = Gguf
     kinds = tuple(Kind)
+    takes_prompts = True
 
     def __init__(self, settings: LlamaCppSettings) -> None:
         super().__init__(settings)
@@ -63,7 +64,7 @@ class LlamaCpp(Engine[Gguf]):
         return missing_extra()
 
     def set_up(self, job: Job[Gguf]) -> Setup[Gguf]:
-        setup = LlamaServingSetup if job.case.kind is Kind.LOAD else LlamaSetup
+        setup = LlamaServingSetup if job.demand else LlamaSetup
         return setup(job, _file_of(job), self._comparisons)
 
     def scored(self, job: Job[Gguf]) -> tuple[Scored, Findings]:

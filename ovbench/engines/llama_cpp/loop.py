@@ -16,14 +16,14 @@ from ovbench.engines.llama_cpp.generator import LlamaGenerator
 from ovbench.engines.llama_cpp.server import LlamaServer
 from ovbench.engines.looping import Loop, random_prompt
 from ovbench.engines.program import asked_work, program_parser, serve_or_print
-from ovbench.engines.serving.session import WarmLoad
+from ovbench.engines.serving.answering import Answering
+from ovbench.engines.serving.session import WarmLoad, session_on
 from ovbench.engines.serving.traffic import Ask
-from ovbench.results.schema import Kind
 from ovbench.system.energy import cpu_meter
 from ovbench.system.errors import OvbenchError
 
 
-def load(arguments: Namespace) -> Loop | WarmLoad | SimpleNamespace:
+def load(arguments: Namespace) -> Loop | WarmLoad | Answering | SimpleNamespace:
     build, started = library.this_build(), time.perf_counter()
     model = library.load_model(arguments.model)
     load_ms, flash = 1000 * (time.perf_counter() - started), arguments.flash_attention
@@ -36,7 +36,7 @@ def load(arguments: Namespace) -> Loop | WarmLoad | SimpleNamespace:
         is_repacked = any(" model buffer size" in line and "CPU_Mapped" not in line for line in library.log)
         return {"load_ms": load_ms, "build": build._asdict(), "repacked": is_repacked}
 
-    if arguments.workload is Kind.LOAD:
+    if arguments.slots:
         at_once = max(shape.tokens_at_once, arguments.batched_tokens)
         shape = replace(shape, tokens_at_once=at_once)
         if flash == "compare":
@@ -46,8 +46,10 @@ def load(arguments: Namespace) -> Loop | WarmLoad | SimpleNamespace:
             return SimpleNamespace(
                 report=lambda: serving_speedup(model, shape, arguments.batched_tokens, ask)
             )
-        server = LlamaServer(model, shape, arguments.batched_tokens, prefix_caching=arguments.prefix_caching)
-        return WarmLoad(server, arguments, describe)
+        server = LlamaServer(
+            model, shape, arguments.batched_tokens, arguments.ends, prefix_caching=arguments.prefix_caching
+        )
+        return session_on(server, arguments, describe)
     prompt, new_tokens = asked_work(arguments, library.vocabulary_size(model))
     if flash == "compare":
         return SimpleNamespace(report=lambda: flash_speedups(model, shape, prompt(0)))

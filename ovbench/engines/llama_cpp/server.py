@@ -1,6 +1,7 @@
 """Continuous batching in llama.cpp, scheduled as llama-server does it: each request has a slot."""
 
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,8 +24,17 @@ class _Slot:
 
 
 class LlamaServer:
-    def __init__(self, model: Any, shape: Shape, batched_tokens: int, *, prefix_caching: bool) -> None:
+    def __init__(
+        self,
+        model: Any,
+        shape: Shape,
+        batched_tokens: int,
+        ends: Collection[int] = (),
+        *,
+        prefix_caching: bool,
+    ) -> None:
         self._context, self._batched_tokens = Context(model, shape), batched_tokens
+        self._ends = ends
         self._reuses = prefix_caching and self._context.can_trim
         self._slots = [_Slot(number) for number in range(shape.sequences)]
         self._waiting: deque[tuple[int, Ask]] = deque()
@@ -54,7 +64,7 @@ class LlamaServer:
             slot.cached += counts[slot]
             if slot.cached == len(slot.tokens):
                 slot.tokens.append(next(chosen))
-                slot.left, slot.is_decoding = slot.left - 1, True
+                slot.left, slot.is_decoding = 0 if slot.tokens[-1] in self._ends else slot.left - 1, True
                 events.append(Event(slot.request, slot.tokens[-1:], not slot.left))
         return events
 

@@ -17,7 +17,7 @@ from ovbench.engines.sessions import Remote
 from ovbench.models.sizes import Sizes, activation_bytes, cache_bytes, memory_to_run
 from ovbench.results.schema import AUTO_USERS, Kind, Note
 from ovbench.system.console import status
-from ovbench.system.files import hash_json, preload
+from ovbench.system.files import hash_json
 
 Comparisons = dict[Hashable, dict[str, float]]  # Flash attention's speed-ups, by the work.
 
@@ -114,8 +114,7 @@ class LlamaSetup(Setup[Gguf]):
         return "flash" if is_flash else "plain"
 
     def _run(self, more: Values) -> AbstractContextManager[Remote]:
-        for part in self._file.parts:
-            preload(part)
+        self.job.preload(self._file.parts)
         return self._start("llama.cpp", self._command(more))
 
     def _command(self, more: Values) -> Command:
@@ -143,7 +142,7 @@ class LlamaServingSetup(LlamaSetup):
     def open(self) -> Iterator[Remote]:
         with (
             self.load.session_flags() as flags,
-            self._run({**flags, **self._slot_flags()}) as session,
+            self._run({**flags, **self._slot_flags(), **self.load.next_round()}) as session,
         ):
             yield session
 

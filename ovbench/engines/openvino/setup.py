@@ -15,7 +15,7 @@ from ovbench.engines.sessions import Session
 from ovbench.models.sizes import cache_bytes, memory_to_run
 from ovbench.results.schema import Kind
 from ovbench.system.errors import InputError, Skipped
-from ovbench.system.files import preload, write_atomically
+from ovbench.system.files import write_atomically
 from ovbench.system.machine import this_machine
 from ovbench.system.scratch import scratch_folder
 
@@ -118,8 +118,7 @@ class VariantSetup(Setup[Variants]):
         }
 
     def _preload(self) -> None:
-        for path in self._weight_files:
-            preload(path)
+        self.job.preload(self._weight_files)
 
     def _plugin_config(self) -> dict[str, str]:
         case, pinning, rate = self._case, self.job.pinning, self._variant.sparse_decompression_rate

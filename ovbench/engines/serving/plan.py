@@ -12,17 +12,19 @@ from ovbench.artifacts.artifact import Artifact
 from ovbench.engines.commands import Values
 from ovbench.engines.serving.requests import Reading, requests_for
 from ovbench.models.attention import rope_switch
-from ovbench.results.schema import Case, Note
+from ovbench.results.schema import Case, Kind, Note
 from ovbench.results.slo import USUAL_SLO, Slo
 from ovbench.system.console import counted
 from ovbench.system.errors import Skipped
 from ovbench.system.files import write_atomically
+from ovbench.system.model_files import ending_tokens
 from ovbench.system.scratch import scratch_folder
 from ovbench.text.chats import Chat
 from ovbench.text.documents import split_column
 from ovbench.text.prompts import load_prompts
 
 _USUAL_BATCHED_TOKENS = 256
+_PROMPTS_OF_A_ROUND = 4
 _FEWEST_ARRIVALS, _MOST_WARM_ARRIVALS = 4, 64
 
 
@@ -32,6 +34,7 @@ class Demand:
 
     prompts: str | None
     chat: Chat
+    ends_naturally: bool = False  # Text past an answer's end would flatter a draft, or wrong it.
 
 
 class LoadPlan:
@@ -42,6 +45,10 @@ class LoadPlan:
         self._work, self._artifact, self._demand = case.work, artifact, demand
         # A search for the capacity changes it between sessions.
         self.users = case.work.users if isinstance(case.work.users, int) else None if case.work.rate else 1
+        if case.kind is Kind.GENERATION:
+            self.users = case.batch
+        self._ends, self._rounds = list[int](), 0
+        self._is_generation = case.kind is Kind.GENERATION
         self.has_people = case.work.think_time is not None
         self.reading = Reading(case.new_tokens, demand.chat, self.has_people, trust_remote_code)
         # As the export's server does. Random prompts have nothing to share.
@@ -60,6 +67,8 @@ class LoadPlan:
         prompts = load_prompts(self._demand.prompts)
         self._turns, self.notes = requests_for(artifact.tokenizer, artifact.vocabulary, prompts, self.reading)
         self.take_sizes([(len(turn.prompt), turn.new_tokens) for turn in self._turns])
+        if self._demand.ends_naturally:
+            self._ends = sorted(ending_tokens(artifact.tokenizer)) or [artifact.vocabulary or 0]
         if self.prefix_caching:
             self.openings = Counter(tuple(turn.prompt[: turn.opening]) for turn in self._turns)
 
@@ -109,6 +118,11 @@ class LoadPlan:
                 write_atomically(file, json.dumps({"requests": self._turns}))
             yield {**self._flags(), "--prompts": str(file) if file else None}
 
+    def next_round(self) -> Values:
+        """A generation goes on with other prompts each time that it is loaded."""
+        self._rounds += 1
+        return {"--first-prompt": _PROMPTS_OF_A_ROUND * (self._rounds - 1) if self._is_generation else None}
+
     def script_flags(self) -> Values:
         """They name the file of prompts and its hash, and it is read again."""
         if not self._demand.prompts:
@@ -133,6 +147,7 @@ class LoadPlan:
             "--think-time": str(self._work.think_time) if self.has_people else None,
             "--warm-up": min(self.in_flight // 2, _MOST_WARM_ARRIVALS) if rate or self.has_people else None,
             "--requests": self.requests,
+            "--ends": ",".join(map(str, self._ends)) or None,
             "--slo": self._work.slo,
             "--batched-tokens": self.batched_tokens,
             "--prefix-caching": self.prefix_caching,

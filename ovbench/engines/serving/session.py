@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ovbench.engines.looping import random_prompt
-from ovbench.engines.serving.conversations import TokenTurn, conversations_of
+from ovbench.engines.serving.answering import Answering
+from ovbench.engines.serving.conversations import TokenTurn, conversations_of, without_trial
 from ovbench.engines.serving.requests import Reading, requests_for
 from ovbench.engines.serving.traffic import Ask, Crowd, Server, Traffic, poisson_arrivals
 from ovbench.engines.sessions import Call, Timed
-from ovbench.results.schema import Round
+from ovbench.results.schema import Kind, Round
 from ovbench.results.serving import Load
 from ovbench.system import memory
 from ovbench.system.errors import InputError
@@ -23,7 +24,7 @@ class LoadSession(Traffic):
     def __init__(self, server: Server, ask: Callable[[int], Ask], arguments: Namespace) -> None:
         arrivals = poisson_arrivals(arguments.rate) if arguments.rate else None
         super().__init__(server, ask, Crowd(arguments.users, arrivals, arguments.think_time))
-        self._arguments = arguments
+        self._arguments, self.ends = arguments, arguments.ends
 
     def ready(self) -> int:
         return 1
@@ -59,7 +60,7 @@ class WarmLoad(LoadSession):
     """Of a model in this process."""
 
     def __init__(self, server: Server, arguments: Namespace, describe: Callable[[], dict[str, Any]]) -> None:
-        super().__init__(server, _asks(arguments), arguments)
+        super().__init__(server, asks_of(arguments), arguments)
         self.pass_tokens, self._describe = arguments.batched_tokens, describe
         self.warm(arguments.warm_up)
 
@@ -74,6 +75,14 @@ class WarmLoad(LoadSession):
         self._step()
 
 
+def session_on(
+    server: Server, arguments: Namespace, describe: Callable[[], dict[str, Any]]
+) -> WarmLoad | Answering:
+    if arguments.workload is Kind.LOAD:
+        return WarmLoad(server, arguments, describe)
+    return Answering(server, asks_of(arguments), arguments.users, describe)
+
+
 def measured_prompts(arguments: Namespace) -> Prompts:
     """The file that a script names."""
     column = arguments.prompts_column
@@ -83,7 +92,7 @@ def measured_prompts(arguments: Namespace) -> Prompts:
     return prompts
 
 
-def _asks(arguments: Namespace) -> Callable[[int], Ask]:
+def asks_of(arguments: Namespace, *, for_trial: bool = False) -> Callable[[int], Ask]:
     if arguments.prompts:
         turns = [TokenTurn(*turn) for turn in read_json_object(arguments.prompts)["requests"]]
     elif arguments.prompts_file:
@@ -95,4 +104,18 @@ def _asks(arguments: Namespace) -> Callable[[int], Ask]:
     else:
         size = (arguments.vocabulary, 1, arguments.context)
         return lambda index: Ask(random_prompt(*size, index)[0].tolist(), arguments.new_tokens)
+    if arguments.ends:  # That is where drafts are compared, and their trial has prompts of its own.
+        timed, tried = without_trial(turns)
+        return (
+            conversations_of(tried, vocabulary=None)
+            if for_trial
+            else _from(
+                arguments.first_prompt,
+                conversations_of(timed, arguments.vocabulary if arguments.prefix_caching else None),
+            )
+        )
     return conversations_of(turns, arguments.vocabulary)
+
+
+def _from(first: int, ask: Callable[[int], Ask]) -> Callable[[int], Ask]:
+    return lambda index: ask(first + index)

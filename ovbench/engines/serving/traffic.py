@@ -8,8 +8,9 @@ import heapq
 import itertools
 import math
 import random
+import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -70,7 +71,7 @@ class _Flight:
     first: float | None = None
     preempted: bool = False
 
-    def ended(self, now: float, event: Event) -> ServedRequest:
+    def ended(self, now: float, event: Event, ends: Collection[int]) -> ServedRequest:
         assert self.time_slice is not None
         first, tokens = now if self.first is None else self.first, len(self.answer.tokens)
         times = {"ttft_ms": 1000 * (first - self.due), "total_ms": 1000 * (now - self.due)}
@@ -78,7 +79,7 @@ class _Flight:
             time_slice=self.time_slice,
             prompt_tokens=len(self.ask.prompt) if event.prompt_tokens is None else event.prompt_tokens,
             tokens=tokens,
-            is_short=not event.failure and tokens < self.ask.new_tokens,
+            is_short=not event.failure and tokens < self.ask.new_tokens and not ends,
             preempted=self.preempted,
             failure=event.failure,
             **({} if event.failure else times),
@@ -92,6 +93,7 @@ def poisson_arrivals(rate: float) -> Iterator[float]:
 
 class Traffic:
     pass_tokens: int | None = None  # The most of one pass, for a server whose passes are driven from here.
+    ends: Collection[int] = ()  # The tokens that end an answer, where the model may end it.
 
     def __init__(
         self,
@@ -110,7 +112,10 @@ class Traffic:
         self._last_counted = math.inf  # The number of the last arrival that belongs to this time slice.
         self._time_slices: list[TimeSlice] = []
         self._ended: list[ServedRequest] = []
-        self._backlog = 0
+        self._backlog, self._decoded = (
+            0,
+            list[int](),
+        )  # The second has the tokens of each pass of each request.
 
     @property
     def _is_always_in_flight(self) -> bool:
@@ -167,6 +172,7 @@ class Traffic:
             requests=self._ended,
             unanswered=self._unanswered(),
             backlog=self._backlog,
+            tokens_per_pass=statistics.fmean(self._decoded) if self._decoded else None,
         )
 
     def _events(self, _seconds_to_next_arrival: float) -> list[Event]:
@@ -265,6 +271,8 @@ class Traffic:
             flight.preempted |= bool(flight.answer.tokens) and request not in served
         for event in events:
             flight = self._flights[event.request]
+            if self.ends and flight.answer.tokens and flight.time_slice is not None:
+                self._decoded.append(len(event.tokens))
             flight.answer.tokens += event.tokens
             flight.answer.text += event.text
             self._tokens += len(event.tokens)
@@ -275,6 +283,6 @@ class Traffic:
     def _end(self, event: Event) -> Ask | None:
         flight = self._flights.pop(event.request)
         if flight.time_slice is not None:
-            self._ended.append(flight.ended(self._now, event))
+            self._ended.append(flight.ended(self._now, event, self.ends))
         follow_up = flight.ask.follow_up
         return follow_up(flight.answer) if follow_up and not event.failure else None

@@ -10,6 +10,7 @@ from ovbench.text.corpus import Passage
 BUILTIN = "builtin"
 SAMPLES_OF_A_KIND = 16
 _FOLDER = Path(__file__).parent
+BUILTIN_CHATS = _FOLDER / "chats.jsonl"
 _LONG_SAMPLES, _MOST_CHARACTERS_A_TOKEN = 4, 8
 
 Sample = Passage | Conversation
@@ -22,7 +23,7 @@ def is_builtin(reference: object) -> bool:
 def builtin_samples() -> dict[str, list[Sample]]:
     return {
         "prose": _passages("prose.txt"),
-        "chat": list(read_conversations(_FOLDER / "chats.jsonl", None, LeftOut())),
+        "chat": list(read_conversations(BUILTIN_CHATS, None, LeftOut())),
         "code": _passages("code.txt"),
     }
 

@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from ovbench.bench.timing.method import Method, Timing
-from ovbench.bench.workloads.base import Lengths, Workload
+from ovbench.bench.workloads.base import Prompting, Workload
 from ovbench.bench.workloads.serve.method import LoadMethod
+from ovbench.engines.genai.drafting import DraftSettings
 from ovbench.engines.serving.plan import Demand
 from ovbench.results.schema import AUTO_USERS, MOST_USERS, Kind
 from ovbench.results.slo import USUAL_SLO, Slo
 from ovbench.system.errors import InputError
-from ovbench.system.settings import Flag, Keyword, Sequences, Several
-from ovbench.text.chats import Chat
+from ovbench.system.settings import Flag, Sequences, Several, as_list
 from ovbench.text.prompts import load_prompts
 
 _USUAL_USERS = (1, 4, 16)
@@ -40,7 +40,7 @@ def _flag(name: str, metavar: str, text: str, sweep: str | bool = True) -> Flag:
     return Flag(metavar, text, sweep=sweep, needs_owner=name)
 
 
-class LoadSettings(Lengths):
+class LoadSettings(Prompting):
     users: Annotated[
         Several[Annotated[int | Literal["auto"], BeforeValidator(_users)]] | None,
         _flag(
@@ -53,11 +53,6 @@ class LoadSettings(Lengths):
     rate: Annotated[
         Several[Annotated[float, Field(ge=1e-4, le=1e5)]] | None,
         _flag("--rate", "R,...", "Requests that arrive in a second, for serve.", "rates"),
-    ] = None
-    prompts: Annotated[
-        str | None,
-        BeforeValidator(str),
-        _flag("--prompts", "FILE", "Prompts or chats to serve.  [default: random tokens]"),
     ] = None
     slo: Annotated[
         Annotated[str, AfterValidator(lambda text: str(Slo.parse(text)))] | None,
@@ -92,7 +87,7 @@ class LoadSettings(Lengths):
             f"Count the machines for so many people, who pause for --think-time or {_USUAL_THINK_TIME:g}s.",
         ),
     ] = None
-    chat: Keyword[Chat] = "auto"  # Another group declares it.
+    draft: Annotated[tuple[object, ...], BeforeValidator(as_list)] = ()  # An engine declares it.
 
     @property
     def pause(self) -> float | None:
@@ -106,16 +101,17 @@ class Serve(Workload):
 
     @property
     def demand(self) -> Demand:
-        return Demand(self.settings.prompts, self.settings.chat)
+        return Demand(
+            self.settings.prompts,
+            self.settings.chat,
+            DraftSettings.take({"draft": self.settings.draft}).is_drafting,
+        )
 
     def require_settings(self, *, is_only: bool) -> None:
         settings, given = self.settings, self.settings.model_fields_set
-        if is_only and settings.prompts and "context" in given:
-            raise InputError("--prompts gives the prompts their lengths. Leave out --context.")
+        settings.require_prompts(is_only=is_only)
         if is_only and "batch" in given:
             raise InputError("--workload serve makes its own batches. Use --users instead of --batch.")
-        if settings.prompts:
-            load_prompts(settings.prompts)
         if settings.rate and settings.pause is not None:
             raise InputError(
                 "Requests at a --rate come from no users. Leave out --think-time and --target-users."
