@@ -396,7 +396,7 @@ class Result(_Stored):
     def latency_ms(self, phase: str) -> float:
         return statistics.median(self.round_latencies(phase))
 
-    def compression(self) -> tuple[bool, float, float, bool, str]:
+    def compression(self) -> tuple[bool, float, float, bool, str, bool, bool]:
         """Sorts the least compressed first."""
         subject = self.subject
         return (
@@ -405,4 +405,6 @@ class Result(_Stored):
             round(subject.sparsity or 0, 1),
             bool(subject.int8_activation_share),
             self.case.variant,
+            bool(self.case.quantized_cache),
+            self.case.kernel != "stock",
         )

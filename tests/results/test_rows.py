@@ -11,9 +11,9 @@ from ovbench import InputError, load_results
 from ovbench.reporting.formats import renderer
 from ovbench.results.fields import FIELDS
 from ovbench.results.rows import make_rows
-from ovbench.results.schema import CASE_KEYS, Samples
+from ovbench.results.schema import CASE_KEYS, Samples, TaskScore
 from tests import tiny
-from tests.results.factory import MACHINE, generated, rows_of, scored, timed
+from tests.results.factory import MACHINE, generated, record, rows_of, scored, timed
 
 
 def test_pairing_cancels_drift_and_the_interval_is_students():
@@ -127,3 +127,10 @@ def test_a_result_with_a_figure_that_is_no_number_is_named(tmp_path, value):
         generated("fp32", [12.5, 13]).result.model_dump_json().replace("12.5", value)
     )
     assert "is damaged at 'rounds.0" in tiny.cli("report", "a.json", cwd=tmp_path, expect=2).stderr
+
+
+def test_a_float_cache_stands_in_for_the_source_before_a_quantized_one():
+    records = [record("w4a8", kv_dtype=cache) for cache in ("u8", "f16")]
+    for one, value in zip(records, (0.8, 0.5), strict=True):
+        one.result.tasks = [TaskScore(task="t", metric="acc", value=value, settings="")]
+    assert [row["score_recovered"] for row in rows_of(records)] == [1.6, 1]
