@@ -50,7 +50,7 @@ def speed(options: argparse.Namespace, url: str, _: psutil.Process) -> None:
     def of_workload(scratch: Path, load: Figures) -> Figures:
         return ovbench.run(options.other, kernel=options.kernel, results=scratch, **load)[0]
 
-    by_turns(options, url, of_workload, ["tokens_per_s"])
+    by_turns(options, url, of_workload, ["tokens_per_s", "ttft_ms", "tpot_ms"])
 
 
 def guidellm(options: argparse.Namespace, url: str, _: psutil.Process) -> None:

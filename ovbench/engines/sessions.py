@@ -29,6 +29,7 @@ class Timed:
     side_by_side_ms: float | None = None  # What a pass costs where several run at once.
     whole_run_passes: int = 0  # Of a program that ran from start to end, and printed only their median.
     requests: int = 0  # This and the rest are of a load.
+    answered: int = 0  # So far, of all that count.
     seconds: float = 0.0
     is_settled: bool = True  # Enough requests have ended for a throughput, or after a drain all of them.
     keeps_slo: bool | None = None  # Once that is certain.

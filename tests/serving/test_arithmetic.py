@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from ovbench.bench.workloads.serve.capacity import next_users
 from ovbench.engines.serving.conversations import TokenTurn, conversations_of
+from ovbench.engines.serving.session import OnePassLate
 from ovbench.engines.serving.traffic import Answer, Ask, poisson_arrivals
 from ovbench.results.capacity import bracket, machines_for
 from ovbench.results.serving import load_ratio
@@ -25,6 +26,14 @@ def test_users_get_the_pass_time_whatever_happens_between_time_slices(rest):
     for key in ("ttft_ms", "ttft_p99_ms", "tpot_ms", "tpot_p99_ms"):
         assert row[key] == pytest.approx(20)
     assert (row["tokens_per_s"], row["goodput"], row["latency_ms"]) == pytest.approx((250, 25, 200))
+
+
+@pytest.mark.parametrize(("users", "ttft_ms"), [(1, 10), (2, 20)])
+def test_a_next_request_misses_the_pass_that_has_begun_for_others(users, ttft_ms):
+    class Late(OnePassLate):
+        now = property(lambda self: self._server.now, lambda *_: None)
+
+    assert serve(Late(Batching(0.010)), users).figures()["ttft_ms"] == pytest.approx(ttft_ms)
 
 
 def test_users_who_wait_for_a_seat_have_it_in_their_first_token():

@@ -32,8 +32,6 @@ class Timing:
 
 
 class Method(ABC):
-    loads_side_by_side = True  # Whether its warm-up may share the CPUs.
-
     def __init__(self, timing: Timing) -> None:
         self.timing = timing
 

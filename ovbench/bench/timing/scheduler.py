@@ -144,11 +144,7 @@ class _Scheduler:
         trials = random.sample(
             trials, len(trials)
         )  # Where a process's memory lies can depend on who came first.
-        at_once = (
-            usable_cpus()
-            if self._method.loads_side_by_side and all(map(self._memory.has_seen, trials))
-            else 1
-        )
+        at_once = usable_cpus() if all(map(self._memory.has_seen, trials)) else 1
         for start in range(0, len(trials), at_once):
             company += (new := [Loaded(trial) for trial in trials[start : start + at_once]])
             for loaded in new:

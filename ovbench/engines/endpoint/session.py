@@ -69,7 +69,7 @@ class EndpointLoad(LoadSession):
     def run(self, call: Call, count: int) -> Timed:
         if call is Call.DRAIN:
             return Timed(keeps_slo=self._keeps_slo())
-        self.warm(self._arguments.warm_up or 0)
+        self._is_warm = False
         timed = super().run(call, count)
         self.drain()
         self.rest()  # A server may go on with a request that was given up, and slow the next in turn.

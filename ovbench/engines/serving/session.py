@@ -7,7 +7,7 @@ from typing import Any
 from ovbench.engines.looping import random_prompt
 from ovbench.engines.serving.conversations import TokenTurn, conversations_of
 from ovbench.engines.serving.requests import Reading, requests_for
-from ovbench.engines.serving.traffic import Ask, Crowd, Server, Traffic, poisson_arrivals
+from ovbench.engines.serving.traffic import Ask, Crowd, Event, Server, Traffic, poisson_arrivals
 from ovbench.engines.sessions import Call, Timed
 from ovbench.results.schema import Round
 from ovbench.results.serving import Load
@@ -23,14 +23,18 @@ class LoadSession(Traffic):
     def __init__(self, server: Server, ask: Callable[[int], Ask], arguments: Namespace) -> None:
         arrivals = poisson_arrivals(arguments.rate) if arguments.rate else None
         super().__init__(server, ask, Crowd(arguments.users, arrivals, arguments.think_time))
-        self._arguments = arguments
+        self._arguments, self._is_warm = arguments, False
 
     def ready(self) -> int:
         return 1
 
     def run(self, call: Call, count: int) -> Timed:
         if call is Call.DRAIN:
-            return Timed(is_settled=self.drain(_DRAIN_SECONDS), keeps_slo=self._keeps_slo())
+            is_drained = self.drain(_DRAIN_SECONDS)
+            return Timed(answered=len(self._ended), is_settled=is_drained, keeps_slo=self._keeps_slo())
+        if not self._is_warm:  # Not while loading, which may share the CPUs.
+            self.warm(self._arguments.warm_up)
+            self._is_warm = True
         requests, seconds, has_throughput = self.time_slice(count)
         return Timed(
             requests=requests, seconds=seconds, is_settled=has_throughput, keeps_slo=self._keeps_slo()
@@ -55,13 +59,39 @@ class LoadSession(Traffic):
         return self._load().verdict if self._arguments.slo and not self._arguments.rate else None
 
 
+class OnePassLate:
+    """A user's next request reaches a real server when the pass for the others has begun."""
+
+    def __init__(self, server: Server) -> None:
+        self._server, self._coming, self._running = server, list[tuple[int, Ask]](), 0
+
+    def add(self, request: int, ask: Ask) -> None:
+        self._coming.append((request, ask))
+
+    def step(self) -> list[Event]:
+        if not self._running:
+            self._arrive()
+        events = self._server.step()
+        self._running -= sum(event.has_ended for event in events)
+        self._arrive()
+        return events
+
+    def cancel_all(self) -> None:
+        self._server.cancel_all()
+
+    def _arrive(self) -> None:
+        for coming in self._coming:
+            self._server.add(*coming)
+        self._running, self._coming = self._running + len(self._coming), []
+
+
 class WarmLoad(LoadSession):
     """Of a model in this process."""
 
     def __init__(self, server: Server, arguments: Namespace, describe: Callable[[], dict[str, Any]]) -> None:
-        super().__init__(server, _asks(arguments), arguments)
+        is_at_once = arguments.users and not arguments.think_time
+        super().__init__(OnePassLate(server) if is_at_once else server, _asks(arguments), arguments)
         self.pass_tokens, self._describe = arguments.batched_tokens, describe
-        self.warm(arguments.warm_up)
 
     def report(self) -> dict[str, Any]:
         return super().report() | self._describe()

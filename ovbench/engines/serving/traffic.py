@@ -18,6 +18,7 @@ from ovbench.results.schema import Served, ServedRequest, TimeSlice
 _MOST_IN_FLIGHT = 2048  # Later arrivals wait here, as they would in the server, and their time runs.
 _ENDED_IN_WINDOW = 4
 _HISTORIES_AT_ONCE = 8
+_FEW_TOKENS = 4  # That warm a server.
 _SEED = 0
 
 
@@ -181,7 +182,8 @@ class Traffic:
         for user, ask in enumerate(itertools.islice(self._conversations, users)):
             passes = len(ask.prompt) / self.pass_tokens if self.pass_tokens else 0
             lead = (users - 1 - user) * max(0, ask.new_tokens / users - passes)
-            self._send(self._now, Ask(ask.prompt, math.ceil(ask.new_tokens - lead)))
+            length = math.ceil(ask.new_tokens - lead) if users > 1 else min(ask.new_tokens, _FEW_TOKENS)
+            self._send(self._now, Ask(ask.prompt, length))
 
         def is_under_way(request: int) -> bool:
             return request not in self._flights or bool(self._flights[request].answer.tokens)

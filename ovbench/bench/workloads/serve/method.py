@@ -26,8 +26,6 @@ _Rounds = Iterator[Sequence[Group]]
 
 
 class LoadMethod(Method):
-    loads_side_by_side = False  # A warm-up that is slowed would leave a queue behind.
-
     def __init__(self, timing: Timing, requests: int | None) -> None:
         super().__init__(timing)
         self._requests, self._seconds = requests, 0.0  # The second is of the last round.

@@ -52,9 +52,11 @@ def serve_by_turns(company: Sequence[Loaded], allowance: Allowance) -> Iterator[
 
 def _is_over(loaded: Loaded, allowance: Allowance) -> bool:
     _, asked, timed = loaded.turns[-1]
-    return (asked.call is Call.DRAIN and timed.is_settled) or (
-        allowance.ends_at_verdict and timed.keeps_slo is False
-    )
+    load = loaded.trial.setup.load
+    # Where all requests are alike, the second half of a wave tells nothing new.
+    has_told = load.is_regular and timed.answered >= max(_FEWEST_REQUESTS, load.wave // 2)
+    is_decided = allowance.ends_at_verdict and (has_told or timed.keeps_slo is False)
+    return is_decided or (asked.call is Call.DRAIN and timed.is_settled)
 
 
 def _next_count(
