@@ -9,6 +9,7 @@ import argparse
 import asyncio
 import contextlib
 import json
+import os
 import random
 import re
 import statistics
@@ -33,6 +34,7 @@ _LONG = {"max_tokens": 400, "ignore_eos": True}
 def by_turns(options: argparse.Namespace, url: str, other: Callable[..., Figures], keys: list[str]) -> None:
     for users in options.users:
         pairs, load = [], {"workload": "serve", "users": users, "requests": max(8, options.waves * users)}
+        load["context"] = options.context
         for run in range(options.runs):
             with scratch_folder() as scratch:
                 sides = [lambda: ovbench.run(url, results=scratch, **load)[0], lambda: other(scratch, load)]  # noqa: B023
@@ -58,10 +60,10 @@ def guidellm(options: argparse.Namespace, url: str, _: psutil.Process) -> None:
         users = load["users"]
         flags = {
             "backend": f"openai_http,target={url.removesuffix('/v1')},request_format=/v1/completions",
-            "profile": f"concurrent,streams={users},warmup={2 * users},cooldown={users}",
+            "profile": f"concurrent,streams={users},rampup_duration=2,warmup={2 * users},cooldown={users}",
             "constraint": f"max_requests,count={load['requests'] + 3 * users}",
             "tokenizer": f"huggingface_auto,model={options.export}",
-            "data": "synthetic_text,prompt_tokens=512,output_tokens=32",
+            "data": f"synthetic_text,prompt_tokens={options.context},output_tokens=32",
             "seed": f"static,value={random.randrange(1 << 30)}",
             "output": f"json,path={scratch / 'report.json'}",
         }
@@ -123,10 +125,14 @@ def main() -> None:
     parser.add_argument("other", nargs="?", help="The export's variant, or GuideLLM's program.")
     parser.add_argument("--kernel", default="packed")
     parser.add_argument("--users", type=int, nargs="+", default=[1, 8])
-    for flag, default in (("--runs", 4), ("--waves", 2), ("--requests", 10_000)):
+    for flag, default in (("--runs", 4), ("--waves", 2), ("--context", 512), ("--requests", 10_000)):
         parser.add_argument(flag, type=int, default=default)
     options = parser.parse_args()
     command = [sys.executable, options.export / "serve.py", "--port", "0"]
+    if options.check == "guidellm":  # Its processes would slow the server, so they get other CPUs.
+        cpus = sorted(os.sched_getaffinity(0))
+        command = ["taskset", "-c", ",".join(map(str, cpus[: len(cpus) // 2])), *command]
+        os.sched_setaffinity(0, cpus[len(cpus) // 2 :])
     with psutil.Popen(command, stderr=subprocess.PIPE, text=True) as server, contextlib.ExitStack() as ending:
         ending.callback(server.terminate)
         url = next(found[1] for line in server.stderr if (found := re.search(r"at (http\S+)", line)))
