@@ -30,6 +30,7 @@ class Timed:
     model_passes: float = 0  # On real prompts, where the latencies are of tokens, and only their mean tells.
     whole_run_passes: int = 0  # Of a program that ran from start to end, and printed only their median.
     requests: int = 0  # This and the rest are of a load.
+    answered: int = 0  # So far, of all that count.
     seconds: float = 0.0
     is_settled: bool = True  # Enough requests have ended for a throughput, or after a drain all of them.
     keeps_slo: bool | None = None  # Once that is certain.

@@ -426,7 +426,7 @@ class Result(_Stored):
     def counts_all_tokens(self, phase: str) -> bool:
         return any(samples.tokens_per_pass for samples in self.samples(phase))
 
-    def compression(self) -> tuple[bool, float, float, bool, str]:
+    def compression(self) -> tuple[bool, float, float, bool, str, bool, bool]:
         """Sorts the least compressed first."""
         subject = self.subject
         return (
@@ -435,4 +435,6 @@ class Result(_Stored):
             round(subject.sparsity or 0, 1),
             bool(subject.int8_activation_share),
             self.case.variant,
+            bool(self.case.quantized_cache),
+            self.case.kernel != "stock",
         )
