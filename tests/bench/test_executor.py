@@ -76,7 +76,7 @@ def test_run_times_anew_and_shares_its_scores_with_a_sweep(work):
 def test_a_second_decision_measures_only_what_a_new_candidate_needs(work):
     def decide(recipes, budget="50%"):
         return ovbench.recommend(
-            "models/tiny", recipe=recipes, max_perplexity_increase=budget, **SCORING, **TIMING
+            "models/tiny", recipe=recipes, max_perplexity_increase=budget, draft="off", **SCORING, **TIMING
         )
 
     first = decide("fp32,w8a8")

@@ -11,7 +11,7 @@ import ovbench
 from ovbench.decision.across import short_names
 from tests import chats, tiny
 
-TIMING = {"context": 16, "new_tokens": 4, "rounds": 1, "seconds": 0, "kernel": "stock"}
+TIMING = {"context": 16, "new_tokens": 4, "rounds": 1, "seconds": 0, "kernel": "stock", "draft": "off"}
 
 
 def bits(checkpoint, context, scored):

@@ -25,6 +25,7 @@ QUICK = {
     "data": "scoring.txt",
     "window": 48,
     "windows": 3,
+    "draft": "off",
 }
 
 

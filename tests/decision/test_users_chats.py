@@ -10,7 +10,7 @@ import ovbench
 from ovbench.decision.question import ask
 from tests import chats, tiny
 
-QUICK = {"rounds": 1, "seconds": 0}
+QUICK = {"rounds": 1, "seconds": 0, "draft": "off"}
 
 
 def save_support(words):

@@ -65,7 +65,7 @@ def test_outputs_are_all_written_and_replaced_until_someone_edits_them(tmp_path,
 @pytest.mark.slow
 def test_an_export_replaces_only_its_own_files(chat_model):
     def pasted():
-        given = TIMING | SCORING | {"recipe": "fp32", "data": "text.txt"}
+        given = TIMING | SCORING | {"recipe": "fp32", "data": "text.txt", "draft": "off"}
         command = shlex.split(ovbench.recommend("models/m", **given).export_command)
         return Path(tiny.cli(*command[1:], cwd=chat_model).stdout.strip())
 

@@ -21,11 +21,11 @@ class Extension:
     """A packed matrix stands for `(x * multipliers) @ weights.T + biases`."""
 
     def __init__(self, library: Path) -> None:
-        self._functions = ctypes.CDLL(str(library))
+        self._functions = ctypes.CDLL(str(library.absolute()))
         self._functions.ovbench_sparse_path.restype = ctypes.c_char_p
         self._functions.ovbench_format_of.restype = ctypes.c_char_p
         self._factory = NodeFactory()
-        self._factory.add_extension(str(library))
+        self._factory.add_extension(str(library.absolute()))
 
     @property
     def path(self) -> str:
