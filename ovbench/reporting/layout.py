@@ -74,7 +74,7 @@ def sections(rows: Sequence[Row], *, details: bool = False) -> list[Section]:
     ):
         members.sort(key=lambda row: _PHASE_ORDER.get(row.phase, 3))
         heading, names = describe(members, machines_differ=machines_differ)
-        is_load = any(row.users or row.rate for row in members)
+        is_load = any(row.users or row.rate or row.phase == "serve" for row in members)
         tables = _loads if is_load else _timings if members[0].workload else _scores
         found += tables(heading, members, names, texts)
     found += [_failures(rows)] if counted else []

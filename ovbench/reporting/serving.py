@@ -24,6 +24,8 @@ def _latency(name: str) -> Cell:
     def cell(row: Row) -> str | None:
         if row.get(f"{name}_ms") is None:
             return None
+        if row.get(f"{name}_p99_ms") is None:
+            return number(row.get(f"{name}_ms"))
         mark = "~" * (known(row.requests) - known(row.failed_requests) < REQUESTS_FOR_P99)
         return f"{number(row.get(f'{name}_ms'))} / {mark}{number(row.get(f'{name}_p99_ms'))}"
 
@@ -39,7 +41,7 @@ def _slo(row: Row) -> str | None:
 
 
 LOAD: dict[str, Cell] = {
-    "users": lambda row: f"{row.rate:g}/s" if row.rate else shown("users")(row),
+    "users": lambda row: f"{row.rate:g}/s" if row.rate else shown("users")(row) or "no limit",
 }
 SERVING: dict[str, Cell] = {
     **cells("tokens_per_s"),
@@ -104,7 +106,7 @@ def capacity_of(row: Row) -> str:
 
 
 def serving_finding(rows: Sequence[Row]) -> str | None:
-    served = [row for row in rows if row.phase == "serve"]
+    served = [row for row in rows if row.phase == "serve" and row.tokens_per_s is not None]
     sound = [row for row in served if not row.degraded] or served
     if searches := by_capacity(sound):
         return _of_search(searches[0], served)
@@ -116,7 +118,8 @@ def serving_finding(rows: Sequence[Row]) -> str | None:
         keeping or sound,
         key=lambda row: (row.rate or 0, (row.speedup or 0) if row.rate else row.tokens_per_s),
     )
-    load = f"with {counted(best.users, 'user')}" if best.users else f"at {best.rate:g} requests a second"
+    load = f"with {counted(best.users, 'user')}" if best.users else "with no limit on the load"
+    load = f"at {best.rate:g} requests a second" if best.rate else load
     gain = f", {times(best)} as fast as {best.baseline}" if best.verdict == "faster" else ""
     slo = ""
     if best.slo:

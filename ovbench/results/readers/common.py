@@ -9,6 +9,7 @@ from typing import Any
 
 from ovbench.results.causes import classify
 from ovbench.results.fields import FIELDS, Keys
+from ovbench.results.schema import REMOTE
 from ovbench.system.errors import Cause, InputError
 from ovbench.system.files import shown_path
 
@@ -26,8 +27,9 @@ class Reader:
     """One tool's formats. Each function returns None for what is not that tool's."""
 
     tool: str
-    read_object: Callable[[Path, dict[str, Any]], list[Keys] | None]  # Of a JSON file.
+    read_object: Callable[[Path, dict[str, Any]], list[Keys] | None] = lambda path, content: None  # Of JSON.
     read_text: Callable[[Path, str], list[Keys] | None] = lambda path, text: None
+    columns: frozenset[str] = frozenset()  # By which its Markdown table is known.
 
 
 def blank_row(path: Path, tool: str) -> Keys:
@@ -38,6 +40,17 @@ def blank_row(path: Path, tool: str) -> Keys:
         "status": "ok",
         "result": shown_path(path),
     }
+
+
+def load_row(path: Path, tool: str, model: str | None, name: str | None) -> Keys:
+    """Of a tool that sends requests to a server."""
+    names = {"model": model_name(model or path.stem), "variant": name or UNNAMED}
+    return blank_row(path, tool) | names | {"workload": "serve", "phase": "serve", "device": REMOTE}
+
+
+def cells_of(line: str) -> list[str]:
+    """Of a line in a Markdown table."""
+    return [cell.strip() for cell in line.strip().strip("|").split("|")]
 
 
 def failed(row: Keys, reason: str, evidence: str = "") -> Keys:

@@ -2,12 +2,13 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ovbench.results.fields import Keys, Row
-from ovbench.results.readers import benchmark_app, llama_bench, llm_bench, lm_eval, optimum, optimum_2023
+from ovbench.results.readers import guidellm, llama_batched_bench, llama_perplexity, vllm, benchmark_app, llama_bench, llm_bench, lm_eval, optimum, optimum_2023
 from ovbench.results.readers.cases import settle_cases
+from ovbench.results.readers.common import cells_of
 from ovbench.results.rows import add_gpu_ratios, make_rows
 from ovbench.results.store import Record, find_files, quick_result, report_problems, validate_result
 from ovbench.system.console import format_bytes
@@ -19,10 +20,11 @@ LARGEST_FILE = 256 << 20
 DEEPEST_JSON = 64
 _SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".log", ".txt", ".out", ".md", ".sql")
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
-_LLAMA_BENCH_KEY = '"build_commit"'  # Its own lines may stand among its JSON.
+_OF_LLAMA_CPP = re.compile('"build_commit"|"speed_pp"')  # Its tools' own lines may stand among their JSON.
+_TABLE_RULE = re.compile(r"\|? *:?-+:? *(\| *:?-+:? *)+\|?")
 _OWN_KEY = re.compile(r'"schema_version"\s*:')
 READERS = [
-    module.READER for module in (benchmark_app, llama_bench, llm_bench, lm_eval, optimum, optimum_2023)
+    module.READER for module in (benchmark_app, llama_bench, llm_bench, lm_eval, optimum, optimum_2023, llama_batched_bench, llama_perplexity, vllm, guidellm)
 ]
 
 
@@ -32,7 +34,7 @@ def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
     foreign: list[Keys] = []
     for file in find_files(paths, _SUFFIXES):
         try:
-            found = _read(file)
+            found = _read(file, problems)
         except InputError as error:
             problems.append(str(error))
         except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
@@ -56,7 +58,7 @@ def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
     return rows
 
 
-def _read(path: Path) -> Record | list[Keys]:
+def _read(path: Path, problems: list[str]) -> Record | list[Keys]:
     size = path.stat().st_size if path.exists() else 0
     if path.suffix == ".json" and size <= LARGEST_FILE and (result := quick_result(path)):
         return Record(path, result)
@@ -70,11 +72,24 @@ def _read(path: Path) -> Record | list[Keys]:
     if is_table:
         return optimum.read_table(path)
     text = read_text(path)
-    if is_json and not (_LLAMA_BENCH_KEY in text[:4000] and not _OWN_KEY.search(text)):
+    if is_json and not (_OF_LLAMA_CPP.search(text, 0, 4000) and not _OWN_KEY.search(text)):
         return _read_json(path, text)
     if _OWN_KEY.search(text):  # It holds benchmark_app's log, and must not be taken for one.
         raise InputError(f"{path} holds an ovbench result, with other text before it. Remove that text.")
-    return _first(path, (reader.read_text(path, text) for reader in READERS))
+    # A post or a script's log may hold the output of several tools.
+    found = {reader: rows for reader in READERS if (rows := reader.read_text(path, text)) is not None}
+    rows = _first(path, [list(itertools.chain(*found.values())) if found else None])
+    problems += _unread_tables(path, text, [reader.columns for reader in found if reader.columns])
+    return rows
+
+
+def _unread_tables(path: Path, text: str, read: list[frozenset[str]]) -> Iterator[str]:
+    lines = [line.strip() for line in text.splitlines()]
+    for number, (header, rule, first) in enumerate(zip(lines, lines[1:], [*lines[2:], ""], strict=False), 1):
+        if "|" in header and _TABLE_RULE.fullmatch(rule):
+            names = cells_of(header)
+            if not any(columns <= set(names) for columns in read) or len(cells_of(first)) != len(names):
+                yield f"{path}, line {number}: the table of {', '.join(names)[:80]} gives no rows."
 
 
 def _read_json(path: Path, text: str) -> Record | list[Keys]:

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from ovbench.results.fields import Keys
-from ovbench.results.readers.common import SETTINGS, Reader, as_number, blank_row, model_name
+from ovbench.results.readers.common import SETTINGS, Reader, as_number, blank_row, cells_of, model_name
+from ovbench.results.readers.llama_log import GGUF_TYPE
 
-_TYPE = re.compile(r"[-._ ]((?:I?Q\d|TQ\d|B?F(?:16|32)|MXFP4)\w*)", re.IGNORECASE)
 _BLAS = re.compile(r"^(MKL|OpenBLAS|BLIS|BLAS|NVPL|Accelerate), ")  # Such builds list it as a CPU.
 _ON_THE_CPU = ("cpu", "blas", "zendnn", "kleidiai", "amx", "rpc", "")
 _OLD_BACKENDS = ("cuda", "metal", "vulkan", "kompute", "sycl", "opencl")  # Each had a column.
+_OF_ITS_TABLE = frozenset({"test", "t/s"})
 _NEEDED = {"avg_ts", "n_prompt", "n_gen"}
 _NO_SETTING = re.compile(
     r"(avg|stddev|samples|model)_.*|n_(prompt|gen|depth|threads)|(cpu|gpu)_info|test_time|build_number|type_k|flash_attn"
@@ -37,14 +38,14 @@ def read_test(path: Path, test: Mapping[str, Any]) -> Keys:
     prompt, generated, depth = (int(number(key) or 0) for key in ("n_prompt", "n_gen", "n_depth"))
     kind = re.sub(r"(_K) - ([SML])\w+", r"\1_\2", re.sub(r" (mostly|all) ", " ", str(test["model_type"])))
     file = model_name(str(test.get("model_filename") or kind.replace(" ", "-"))).removesuffix(".gguf")
-    stored = [*_TYPE.finditer(f" {kind}"), *(_TYPE.finditer(file) if test.get("model_filename") else ())]
+    stored = [*GGUF_TYPE.finditer(f" {kind}"), *(GGUF_TYPE.finditer(file) if test.get("model_filename") else ())]
     speed, device = number("avg_ts"), _device(test)
     if not speed or speed < 0:
         raise ValueError("a speed")
     samples = test.get("samples_ns") or [number("avg_ns") or 1e9 * (prompt + generated) / speed]
     milliseconds, flash = statistics.median(samples) / 1e6, _plain(test.get("flash_attn", 0))
     row = blank_row(path, "llama-bench") | {
-        "model": _TYPE.split(file)[0].removesuffix("-hf"),
+        "model": GGUF_TYPE.split(file)[0].removesuffix("-hf"),
         "variant": stored[-1][1].upper() if stored else "unknown",
         "tool_version": test.get("build_commit"),
         "device": device,
@@ -94,8 +95,8 @@ def _markdown(text: str) -> Iterator[dict[str, Any]]:
     for part, build in zip(*[iter([*re.split(r"(?m)^build: (\w+).*$", text), None])] * 2, strict=True):
         header: list[str] = []
         for line in (part or "").splitlines():
-            cells = [cell.strip() for cell in line.strip().strip("|").split("|")]
-            if {"test", "t/s"} <= set(cells):
+            cells = cells_of(line)
+            if _OF_ITS_TABLE <= set(cells):
                 header = [_COLUMNS.get(cell, cell) for cell in cells]
             elif (
                 header
@@ -155,4 +156,4 @@ def _read_object(path: Path, test: dict[str, Any]) -> list[Keys] | None:
     return [read_test(path, test)] if test.keys() >= _NEEDED else None
 
 
-READER = Reader("llama-bench", _read_object, _read_text)
+READER = Reader("llama-bench", _read_object, _read_text, _OF_ITS_TABLE)

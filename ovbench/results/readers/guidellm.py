@@ -1,0 +1,74 @@
+"""GuideLLM's reports in JSON and YAML, from 0.2 on."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ovbench.results.fields import Keys
+from ovbench.results.readers.common import OWN_SETTINGS, SETTINGS, Reader, failed, load_row
+from ovbench.system.errors import InputError, summarize
+
+# The metric, its statistic, and the factor to our unit. Its own time for a token includes the first one.
+_FIGURES = {
+    "requests_per_s": ("requests_per_second", "mean", 1),
+    "latency_ms": ("request_latency", "median", 1000),
+    "ttft_ms": ("time_to_first_token_ms", "median", 1),
+    "ttft_p99_ms": ("time_to_first_token_ms", "p99", 1),
+    "tpot_ms": ("inter_token_latency_ms", "median", 1),
+    "tpot_p99_ms": ("inter_token_latency_ms", "p99", 1),
+    "prompt_tokens": ("prompt_token_count", "mean", 1),
+    "output_tokens": ("output_token_count", "mean", 1),
+}
+_IN_YAML = re.compile(r"(?m)^[- ]*type_: generative_benchmark$")
+_IN_CSV = re.compile(r"Run Info[,;\t]Run Info|Type[,;\t]Run Id[,;\t]Id")
+
+
+def _read_benchmark(path: Path, benchmark: dict[str, Any], version: str | None) -> Keys:
+    metrics, config = benchmark["metrics"], benchmark.get("config") or benchmark["args"]
+    strategy, totals = config["strategy"], metrics.get("request_totals") or benchmark["request_totals"]
+    worker = benchmark.get("worker") or {}  # Before 0.4.
+    server = config.get("backend") or {key.removeprefix("backend_"): value for key, value in worker.items()}
+    kind = strategy["type_"]
+    row = load_row(path, "GuideLLM", server.get("model"), None) | {
+        "tool_version": version,
+        "users": 1 if kind == "synchronous" else strategy.get("streams"),
+        "rate": strategy.get("rate"),
+        "requests": totals["successful"] + totals["errored"],
+        "failed_requests": totals["errored"],
+        # A URL may hold a password.
+        OWN_SETTINGS: {"target": re.sub(r"(?<=//)[^/]*@|\?.*", "", str(server.get("target") or ""))},
+    }
+    if not totals["successful"]:
+        return failed(row, "No request succeeded.")
+    for key, (name, statistic, factor) in _FIGURES.items():
+        summary = (metrics.get(name) or {}).get("successful") or {}
+        row[key] = factor * ((summary | summary.get("percentiles", {})).get(statistic) or 0) or None
+    lengths = f"{row['prompt_tokens'] or 0:.0f}+{row['output_tokens'] or 0:.0f}"
+    return row | {
+        "tokens_per_s": metrics["output_tokens_per_second"]["total"]["mean"],
+        SETTINGS: {"strategy": kind, "tokens": lengths},
+    }
+
+
+def _read_object(path: Path, report: dict[str, Any]) -> list[Keys] | None:
+    benchmarks = report.get("benchmarks")
+    if not isinstance(benchmarks, list) or not all("metrics" in benchmark for benchmark in benchmarks):
+        return None
+    version = (report.get("metadata") or {}).get("guidellm_version")
+    return [_read_benchmark(path, benchmark, version) for benchmark in benchmarks]
+
+
+def _read_text(path: Path, text: str) -> list[Keys] | None:
+    if _IN_CSV.search(text[:4000]):
+        raise InputError(f"{path} is GuideLLM's summary, whose percentiles have no names. Give its JSON report.")
+    if not _IN_YAML.search(text):
+        return None
+    try:
+        return _read_object(path, yaml.load(text, yaml.CSafeLoader))
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML ({summarize(error)[:80]}). Restore the file.") from None
+
+
+READER = Reader("GuideLLM", _read_object, _read_text)
