@@ -5,6 +5,7 @@ import copy
 import functools
 import io
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -63,6 +64,22 @@ _FALCON = {
     "num_attention_heads": 4,
     "max_position_embeddings": LIMIT,
 }
+_QWEN3_5 = _EVEN | {
+    "head_dim": 32, "layer_types": ["linear_attention", "full_attention"], "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16, "linear_num_key_heads": 2, "linear_num_value_heads": 4,
+    "rope_parameters": {"rope_theta": 1e4, "partial_rotary_factor": 0.25, "mrope_section": [2, 1, 1]},
+}  # fmt: skip
+_GEMMA4 = _EVEN | {
+    "num_hidden_layers": 4, "layer_types": ["sliding_attention", "full_attention"] * 2, "sliding_window": 8,
+    "head_dim": 16, "global_head_dim": 32, "vocab_size_per_layer_input": VOCABULARY,
+    "final_logit_softcapping": 3.0,
+}  # fmt: skip
+_GRANITE4 = _GRANITE | {
+    "shared_intermediate_size": 128,
+    "mamba_n_heads": 8,
+    "mamba_d_state": 16,
+    "mamba_chunk_size": 16,
+}
 # A name ends in its form after a hyphen.
 NEWER = {
     "gemma2": _GEMMA | {"final_logit_softcapping": 1.0},
@@ -82,7 +99,36 @@ NEWER = {
     "mixtral": _EVEN | _EXPERTS,
     "granitemoe": _GRANITE | _EXPERTS,
     "gpt_oss": _EVEN | _EXPERTS | {"head_dim": 16, "sliding_window": 8},
+    "qwen3_5_text": _QWEN3_5,
+    "qwen3_5_moe_text": _QWEN3_5 | {
+        "num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 64,
+        "shared_expert_intermediate_size": 64,
+    },
+    "gemma4_text": _GEMMA4 | {
+        "num_kv_shared_layers": 2, "hidden_size_per_layer_input": 64, "use_double_wide_mlp": True,
+    },
+    "gemma4_text-moe": _GEMMA4 | {
+        "hidden_size_per_layer_input": 0, "attention_k_eq_v": True, "num_global_key_value_heads": 1,
+        "enable_moe_block": True, "num_experts": 6, "top_k_experts": 2, "moe_intermediate_size": 64,
+    },
+    "ministral3": _EVEN | {"head_dim": 16, "rope_parameters": {
+        "rope_type": "yarn", "rope_theta": 1e4, "factor": 16.0, "original_max_position_embeddings": 8,
+        "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.5,
+    }},
+    "granitemoehybrid-dense": _GRANITE4 | {
+        "layer_types": ["attention"] * 2, "num_local_experts": 0, "num_experts_per_tok": 0,
+        "position_embedding_type": "rope",
+    },
+    "granitemoehybrid": _GRANITE4 | _EXPERTS | {"layer_types": ["mamba", "attention"]},
 }  # fmt: skip
+TORCH_ONLY = {
+    "olmoe": {"num_experts": 4, "num_experts_per_tok": 2, "num_key_value_heads": 6},
+    "lfm2": {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},
+    "mamba": {"state_size": 8},
+    "rwkv": {"attention_hidden_size": 96},
+    "recurrent_gemma": {"num_hidden_layers": 3, "lru_width": 96, "attention_window_size": 16},
+    "openai-gpt": {},
+}
 
 
 def prose(seed, words=6000):
@@ -99,7 +145,11 @@ def make_checkpoint(folder, architecture, edit=None, config=None, **saving):
     torch.manual_seed(0)
     sizes = copy.deepcopy((ARCHITECTURES | NEWER).get(architecture, _LLAMA_LIKE) | (config or {}))
     config = AutoConfig.for_model(
-        architecture.partition("-")[0], vocab_size=VOCABULARY, bos_token_id=0, eos_token_id=0, **sizes
+        architecture if architecture in TORCH_ONLY else architecture.partition("-")[0],
+        vocab_size=VOCABULARY,
+        bos_token_id=0,
+        eos_token_id=0,
+        **sizes,
     )
     model = AutoModelForCausalLM.from_config(config)
     with torch.no_grad():
@@ -170,11 +220,9 @@ def openvino_logits(xml, tokens, prompt, extension=None):
     request = compiled.create_infer_request()
     batch, length = tokens.shape
     cache = {
-        port.any_name: np.zeros(
-            (batch, port.partial_shape[1].get_length(), 0, port.partial_shape[3].get_length()), "f"
-        )
+        port.any_name: np.zeros([batch, *(size.min_length for size in port.partial_shape[1:])], "f")
         for port in compiled.inputs
-        if port.any_name.startswith("past_key_values")
+        if port.any_name.startswith(("past_key_values", "cache_params"))
     }
     names = {name for port in compiled.inputs for name in port.names}
     logits = []
@@ -186,7 +234,7 @@ def openvino_logits(xml, tokens, prompt, extension=None):
             "beam_idx": np.arange(batch, dtype=np.int32),
         }
         outputs = request.infer({name: value for name, value in feed.items() if name in names})
-        cache = {name: outputs[name.replace("past_key_values", "present")] for name in cache}
+        cache = {name: outputs[re.sub("past(_key_values)?", "present", name)] for name in cache}
         logits.append(outputs["logits"])
     return np.concatenate(logits, axis=1)
 

@@ -29,7 +29,8 @@ def require_same_tokens(model: Path, draft: Path) -> None:
 
 
 def require_drafting(graph_set: GraphSet) -> None:
-    if not graph_set.is_paged or rope_switch(graph_set.variant.config):
+    variant = graph_set.variant
+    if not graph_set.is_paged or rope_switch(variant.config) or variant.ir.recurrent_values:
         raise InputError(
             f"GenAI's speculative decoding cannot run {graph_set.variant.model}. Use --draft off."
         )

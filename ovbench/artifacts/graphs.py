@@ -70,7 +70,7 @@ def _write_graphs(ir: IR, folder: Path, model_type: str, weights: WeightsFile, c
     if ir.has_bf16_cache_inputs:
         write_linked(_open_with_f32_cache(ir), folder / "stored.xml", weights)
     if not ir.stateful:
-        _hide_cache(stateful.model, model_type)
+        _hide_cache(stateful.model, ir, model_type)
     write_linked(stateful, folder / "stateful.xml", weights)
     if convolutions:
         use_convolutions(stateful, ir)
@@ -98,7 +98,10 @@ def _open_with_f32_cache(ir: IR) -> GraphWriter:
     return writer
 
 
-def _hide_cache(model: ov.Model, model_type: str) -> None:
-    from optimum.exporters.openvino.stateful import patch_stateful_decoder
+def _hide_cache(model: ov.Model, ir: IR, model_type: str) -> None:
+    from optimum.exporters.openvino.stateful import patch_stateful_decoder, patch_stateful_hybrid_ssm
 
-    patch_stateful_decoder(SimpleNamespace(model_type=model_type), model)
+    if ir.cache[0].name.startswith("cache_params"):
+        patch_stateful_hybrid_ssm(model)
+    else:
+        patch_stateful_decoder(SimpleNamespace(model_type=model_type), model)

@@ -24,7 +24,7 @@ class Pass:
 
 def input_shape(port: Port, forward: Pass) -> Shape:
     if port.is_cache:
-        if port.shape.count(None) != 2:
+        if port.shape.count(None) != 2 and not port.is_recurrent:
             raise InputError(
                 f"The shape of {port.name} does not follow from the IR. Give it with --data-shape."
             )

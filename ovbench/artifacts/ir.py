@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from ovbench.system.errors import InputError
 
-_CACHE_NAME = re.compile(r"past_key_values\.\d+\.(key|value)")
+_CACHE_NAME = re.compile(r"past_key_values\.\d+\.(key|value)|cache_params\.past\.[a-z]+\.\d+")
 
 
 _PAGED_BYTES = {"f32": 4, "u8": 1.25, "u4": 1.5}  # GenAI gives 4-bit values a byte each, and more scales.
@@ -23,7 +23,12 @@ class Port:
 
     @property
     def is_cache(self) -> bool:
-        return self.name.startswith("past_key_values")
+        return self.name.startswith(("past_key_values", "cache_params"))
+
+    @property
+    def is_recurrent(self) -> bool:
+        """A state of a convolution, linear attention or a state-space layer. It has no length."""
+        return self.shape.count(None) == 1 and self.name.startswith("cache_params")
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,12 @@ class IR:
     @property
     def cached_values(self) -> int:
         """For each token."""
-        return sum(math.prod(size or 1 for size in port.shape) for port in self.cache)
+        return sum(math.prod(size or 1 for size in port.shape) for port in self.cache) - self.recurrent_values
+
+    @property
+    def recurrent_values(self) -> int:
+        """For each sequence, whatever its length."""
+        return sum(math.prod(size or 1 for size in port.shape) for port in self.cache if port.is_recurrent)
 
 
 def paged_token_bytes(cached_values: int, kv_dtype: str | None) -> float:

@@ -1,5 +1,6 @@
 """The graph that GenAI compiles, with its cache, driven directly. GenAI hides logits and kernels."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,16 +21,18 @@ _INPUTS = {
     "input_ids", "position_ids", "past_lens", "max_context_len", "subsequence_begins", "block_indices_begins",
     "block_indices", "key_cache", "value_cache",
 }  # fmt: skip
+_OF_RECURRENT_LAYERS = re.compile(r"la\..*|\w+_state_table\.\d+")
 
 
 def can_be_paged(xml: Path, library: Path | None) -> bool:
-    """With no state but keys and values."""
+    """With no state but those that GenAI manages."""
     model = make_core(library).read_model(xml)
     try:
         paged_attention_transformation(model)
     except RuntimeError:
         return False
-    return {port.any_name.partition(".")[0] for port in model.inputs} == _INPUTS and not model.get_sinks()
+    names = (port.any_name for port in model.inputs if not _OF_RECURRENT_LAYERS.fullmatch(port.any_name))
+    return {name.partition(".")[0] for name in names} == _INPUTS and not model.get_sinks()
 
 
 class PagedModel:
@@ -49,7 +52,8 @@ class PagedModel:
         self.compiled = core.compile_model(model, "CPU", properties)
         self.request = self.compiled.create_infer_request()
         self._caches = [port for port in self.compiled.inputs if "_cache." in port.any_name]
-        self._blocks = 0
+        self._tables = [port for port in self.compiled.inputs if "_state_table." in port.any_name]
+        self._blocks, self.is_recurrent = 0, bool(self._tables)
         self.reset()
 
     def reset(self, kept: int = 0, room: int = 0) -> None:
@@ -76,11 +80,26 @@ class PagedModel:
             "block_indices": np.concatenate([np.arange(n) * len(blocks) + at for at, n in enumerate(blocks)]),
             SAMPLED_TOKENS: sampled,
         }
+        if self.is_recurrent:
+            values |= self._of_recurrent_layers(past)
         for name, value in values.items():
             dtype = self.compiled.input(name).element_type.to_dtype()
             self.request.set_tensor(name, ov.Tensor(np.array(value, dtype)))
         logits = self.request.infer(share_outputs=True)["logits"][:, -1]
         return logits if len(logits) == len(sampled) else logits[sampled]
+
+    def _of_recurrent_layers(self, past: np.ndarray) -> dict[str, Any]:
+        """Each sequence has one row of each table, which a pass reads and then overwrites."""
+        for port in () if past.any() else self._tables:
+            table = ov.Tensor(port.element_type, [len(past), *port.partial_shape[1:].to_shape()])
+            table.data[:] = 0
+            self.request.set_tensor(port, table)
+        return {
+            "la.block_indices": np.arange(len(past)).repeat(2),
+            "la.block_indices_begins": 2 * np.arange(len(past) + 1),
+            "la.past_lens": past,
+            "la.cache_interval": np.zeros(len(past)),
+        }
 
     def _reserve(self, blocks: int) -> None:
         if blocks <= self._blocks:

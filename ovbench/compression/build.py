@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ovbench.compression.assemble.draft import Draft
-from ovbench.compression.assemble.skeleton import export_skeleton, require_exportable
+from ovbench.compression.assemble.exporting import export_skeleton, require_exportable, try_export
 from ovbench.compression.duration import build_seconds
 from ovbench.compression.estimate import require_room
 from ovbench.compression.plan import Job, must_build
@@ -76,6 +76,8 @@ class _Builder:
             self._windows = {
                 budget: sample_windows(self._tokens, budget, text, tokenizer) for budget in budgets
             }
+        if source.needs_download():
+            try_export(source, trust_remote_code)
         self._weights = open_weights(model)
         model.attach(self._weights)
 

@@ -58,9 +58,9 @@ def require_room(model: MetaModel, jobs: Sequence[Job]) -> Estimate:
 def disk_needed(model: MetaModel, recipe: Recipe, layers: int) -> int:
     blocks = sum(block.size for block in model.blocks[:layers])
     widths = recipe.scheme.widths(model.source.declared_quantization().values.get("bits"))
-    needed = widths.total(blocks, model.embedding.size, model.ties_head) + 2 * _activation_bytes(
-        model, recipe
-    )
+    tables = int(widths.ends * sum(table.size for table in model.block_tables[:layers]))
+    needed = widths.total(blocks, model.embedding.size, model.ties_head) + tables
+    needed += 2 * _activation_bytes(model, recipe)
     # The pruned model, and a checkpoint of the training while it is replaced.
     return needed + (blocks * (4 + 2 * 12) if recipe.distill and not model.source.synthetic else 0)
 
@@ -83,7 +83,7 @@ def memory_needed(model: MetaModel, recipe: Recipe, *, synthetic: bool = False) 
             slot.inputs + slot.outputs for slot in model.block_slots
         )
         stages.append((_TRAINING_BYTES + 4) * model.parameters + 4 * (activations + LOGIT_COPIES * logits))
-    inputs = [group[0].inputs for group in model.blocks[0].groups]
+    inputs = [group[0].inputs for group in max(model.blocks, key=lambda block: block.size).groups]
     footprint = Footprint(
         block,
         largest,
@@ -105,7 +105,8 @@ def memory_needed(model: MetaModel, recipe: Recipe, *, synthetic: bool = False) 
 def _activation_bytes(model: MetaModel, recipe: Recipe) -> int:
     copies = 3 if recipe.scheme.fits_blocks else 2 if recipe.recover else 1
     tokens = recipe.calibration.samples * recipe.calibration.length * copies
-    return 4 * tokens * model.embedding.inputs if recipe.needs_text and not model.source.synthetic else 0
+    width = sum(table.inputs for table in (model.embedding, *model.block_tables))
+    return 4 * tokens * width if recipe.needs_text and not model.source.synthetic else 0
 
 
 def _what_would_fit(model: MetaModel, jobs: Sequence[Job], available: int) -> str:

@@ -17,7 +17,7 @@ from ovbench.compression.schemes.encoded import Encoded
 from ovbench.compression.schemes.observed import Observed
 from ovbench.compression.schemes.sensitivity import hidden_distance, logit_distance
 from ovbench.compression.train.recover import recover_block, recover_logits
-from ovbench.models.activations import Activations
+from ovbench.models.activations import Activations, can_resume_from
 from ovbench.models.meta_model import MetaModel
 from ovbench.models.products import rough_layers
 from ovbench.models.slots import Block, Group, Slot
@@ -50,10 +50,11 @@ def walk(
     del saved
     rates = block_settings(model, windows, prune) if prune else {}
     fits_head = bool(fitter and fitter.fits_head)
-    if not finished and not (fits_head and model.ties_head):
-        with model.filled([model.embedding]):
+    tables = [model.embedding] * (not (fits_head and model.ties_head)) + model.block_tables
+    for table in () if finished else tables:
+        with model.filled([table]):
             for draft in drafts:
-                draft.add(model.embedding, _encode_alone(model, model.embedding, draft.job.recipe))
+                draft.add(table, _encode_alone(model, table, draft.job.recipe))
     for number, block in enumerate(blocks, start=finished + 1):
         with model.filled(block.slots):
             if prune or recover:
@@ -70,7 +71,9 @@ def walk(
                 _write(model, block.groups, drafts, observed)
         for draft in drafts:
             draft.write_experts(block)
-        bookmark.save(number, [hidden for part in (activations, dense) if part for hidden in part.hidden])
+        under_way = [hidden for part in (activations, dense) if part for hidden in part.hidden]
+        if all(map(can_resume_from, under_way)):
+            bookmark.save(number, under_way)
         progress.advance()
     with model.filled([model.head]):
         if fits_head and fitter and activations:
@@ -156,5 +159,5 @@ def _write(
 
 
 def _encode_alone(model: MetaModel, slot: Slot, recipe: Recipe) -> Encoded:
-    pruned = recipe.prune is not None and slot not in (model.embedding, model.head)
+    pruned = recipe.prune is not None and slot not in model.ends
     return recipe.scheme.encode_alone(model, slot, pruned=pruned)

@@ -8,7 +8,7 @@ from ovbench.models.config import layer_count_key
 from ovbench.models.quantized.checkpoint import QuantizedCheckpoint, describe_layers
 from ovbench.models.sizes import require_plausible
 from ovbench.models.source import Source
-from ovbench.models.views import headers_in_own_layout
+from ovbench.models.views import Header, headers_in_own_layout
 from ovbench.system.child import call_in_child
 from ovbench.system.errors import InputError
 from ovbench.system.terminal import Column, terminal_table, wrap
@@ -40,7 +40,11 @@ def source_facts(source: Source) -> dict[str, Any]:
     }
     settings = source.declared_quantization()
     try:
-        facts |= {} if source.synthetic else _of_weights(source, settings)
+        remote = None if source.synthetic else source.remote_headers()
+        facts |= {} if source.synthetic else _of_weights(source, settings, remote)
+        facts["checked"] = call_in_child(
+            _try_building, source, list(headers_in_own_layout(remote)) if remote else None
+        )
     except InputError as error:
         facts |= {"readable": False, "problem": str(error)}
     shown = {
@@ -63,12 +67,12 @@ def source_table(facts: dict[str, Any]) -> str:
         lines.append(f"{facts['quantized_layers']} quantized layers. Float parameters: {floats or 'none'}.")
     if facts.get("headers_only"):
         lines.append("Its weights are not downloaded, so zero points and g_idx are checked when they are.")
-    recipe = "keep" if facts.get("quantized_layers") else "w8a8"
-    verdict = (
-        f"It can be read. Try `ovbench compress SOURCE --recipe {recipe}`."
-        if facts["readable"]
-        else "It cannot be read."
-    )
+    recipe = "keep" if facts.get("quantized_layers") else "int8"
+    verdict = f"It can be read. Try `ovbench compress SOURCE --recipe {recipe}`."
+    if not facts["readable"]:
+        verdict = "It cannot be built."
+    elif not facts["checked"]:
+        verdict = wrap("Only its own code knows its architecture, so whether it can be built is not known.")
     settings = facts["settings"]
     columns = [
         Column("setting", list(settings), False),
@@ -80,26 +84,29 @@ def source_table(facts: dict[str, Any]) -> str:
     return "\n".join([*map(wrap, lines), *([terminal_table(columns)] if settings else []), verdict])
 
 
-def _require_architecture_to_fit(source: Source, remote_names: list[str] | None) -> None:
-    """As a build would. A model's own code is not run here, so such a model is not checked."""
+def _try_building(source: Source, remote_names: list[str] | None) -> bool:
+    """All that a build checks. Returns False for a model that needs its own code, which is not run here."""
     from transformers import CONFIG_MAPPING
 
+    from ovbench.compression.assemble.exporting import try_export
     from ovbench.models.meta_model import MetaModel, open_weights
 
-    if source.config["model_type"] in CONFIG_MAPPING:
-        model = MetaModel(source, trust_remote_code=False)
-        model.attach(open_weights(model)) if remote_names is None else model.require_place_for(remote_names)
+    if source.config["model_type"] not in CONFIG_MAPPING and source.config.get("auto_map"):
+        return False
+    model = MetaModel(source, trust_remote_code=False)
+    model.attach(open_weights(model)) if remote_names is None else model.require_place_for(remote_names)
+    try_export(source, trust_remote_code=False)
+    return True
 
 
-def _of_weights(source: Source, settings: Any) -> dict[str, Any]:
-    remote = source.remote_headers()
+def _of_weights(source: Source, settings: Any, remote: dict[str, Header] | None) -> dict[str, Any]:
     if remote is None:
+        source.fetch_weights()
         checkpoint = QuantizedCheckpoint(source.checkpoint, settings)
         headers, layers = checkpoint.headers, checkpoint.layers
     else:
         headers = headers_in_own_layout(remote)
         layers = describe_layers(headers, settings, source.reference)
-    call_in_child(_require_architecture_to_fit, source, None if remote is None else list(headers))
     floats: Counter[str] = Counter()
     for name, header in headers.items():
         if name.rpartition(".")[0] not in layers and "F" in header.dtype:

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -11,10 +11,22 @@ from ovbench.models.meta_model import MetaModel
 from ovbench.models.slots import Block, Slot, tapped
 
 _BATCH_TOKENS = 1024  # Fewer make slow products.
+_SHARED = "shared_kv_states"
 
 
 class _Reached(Exception):
     """Ends a forward pass that has got as far as is needed."""
+
+
+class _Beside(NamedTuple):
+    """What Gemma 4's blocks get beside a window's hidden state. It travels as an attribute of that tensor."""
+
+    arguments: dict[torch.nn.Module, tuple[Any, ...]]  # For each block: the rows of its own table.
+    shared: dict[str, tuple[torch.Tensor, ...]]  # The keys and values that later blocks read again.
+
+
+def can_resume_from(hidden: torch.Tensor) -> bool:
+    return not vars(hidden).get("beside", _Beside({}, {})).shared
 
 
 class Activations:
@@ -35,15 +47,26 @@ class Activations:
         self._calls: dict[Block, tuple[tuple[Any, ...], dict[str, Any]]] = {}
         self._returns_tuple = False
         self._record_calls()
+        self._has_more = bool(model.block_tables) or _SHARED in self._calls[model.blocks[0]][1]
         self.hidden = [hidden.to(model.device) for hidden in resumed]
-        if not resumed:
+        if not resumed or self._has_more:
             with model.filled([model.embedding]):
-                self.hidden = [self._embed(batch) for batch in batches]
+                embedded = [self._embed(batch) for batch in batches]
+            self.hidden = self.hidden or embedded
+            for hidden, first in zip(self.hidden, embedded, strict=True):
+                vars(hidden).update(vars(first))
 
     def run(self, block: Block, hidden: torch.Tensor) -> torch.Tensor:
         args, kwargs = self._calls[block]
+        beside = vars(hidden)["beside"] if self._has_more else None
+        if beside:
+            args, kwargs = beside.arguments[block.module], kwargs | {_SHARED: dict(beside.shared)}
         output = block.module(hidden, *args, **kwargs)
-        return output[0] if isinstance(output, tuple) else output
+        output = output[0] if isinstance(output, tuple) else output
+        if beside:
+            shared = {kind: tuple(part.detach() for part in pair) for kind, pair in kwargs[_SHARED].items()}
+            output.beside = beside._replace(shared=shared)
+        return output
 
     def advance(self, block: Block) -> None:
         for index, hidden in enumerate(self.hidden):
@@ -78,8 +101,18 @@ class Activations:
             self._run_until_stopped(self._tokens)
 
     def _embed(self, tokens: torch.Tensor) -> torch.Tensor:
-        with self._blocks_replaced_by(lambda hidden, *_, **__: _stop_with(hidden)):
-            return self._run_until_stopped(tokens)
+        beside = _Beside({}, {})
+
+        def note(hidden: torch.Tensor, *args: Any, **_: Any) -> torch.Tensor:
+            beside.arguments[self._model.blocks[len(beside.arguments)].module] = args
+            is_done = not self._has_more or len(beside.arguments) == len(self._model.blocks)
+            return _stop_with(hidden) if is_done else hidden
+
+        with self._blocks_replaced_by(note):
+            hidden = self._run_until_stopped(tokens)
+        if self._has_more:
+            vars(hidden)["beside"] = beside
+        return hidden
 
     def _run_until_stopped(self, tokens: torch.Tensor) -> torch.Tensor:
         return _until_stopped(lambda: self._model.module(tokens, use_cache=False))

@@ -6,12 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
+from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, PreTrainedConfig
 from transformers.initialization import no_init_weights
+from transformers.pytorch_utils import Conv1D
 from transformers.utils import logging
 
+from ovbench.models.adapters import ADAPTER_LINK
 from ovbench.models.attention import caps_attention
-from ovbench.models.config import layer_count_key, text_part
+from ovbench.models.config import layer_count_key
+from ovbench.models.lora import AdaptedCheckpoint
+from ovbench.models.quantized.settings import read_settings
+from ovbench.models.text_model import TEXT_NAMES, text_part
 from ovbench.models.unused_tensors import require_harmless, require_settings_heeded
 from ovbench.system.errors import Cause, InputError, summarize
 
@@ -20,10 +25,15 @@ DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
 def load_config(folder: Path | str | None, settings: dict[str, Any], trust_remote_code: bool) -> Any:
     """`folder` may hold the code of the config's class. The values are those of `settings`."""
+    settings = PreTrainedConfig._decode_special_floats(copy.deepcopy(settings))  # JSON has no infinity.
     if folder:
-        stored = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
-        part = stored if stored.model_type == settings.get("model_type") else stored.get_text_config()
-        return type(part).from_dict(copy.deepcopy(settings) | {"_name_or_path": str(folder)})
+        kind = settings["model_type"]
+        if kind in CONFIG_MAPPING and not (trust_remote_code and settings.get("auto_map")):
+            form = CONFIG_MAPPING[kind]
+        else:
+            stored = AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+            form = type(stored if stored.model_type == kind else stored.get_text_config())
+        return form.from_dict(settings | {"_name_or_path": str(folder)})
     defaults = AutoConfig.for_model(settings["model_type"])
     for key in settings:
         # transformers takes any key, so a misspelt size would silently give its default model.
@@ -31,7 +41,7 @@ def load_config(folder: Path | str | None, settings: dict[str, Any], trust_remot
             near := difflib.get_close_matches(key, defaults.to_dict(), 1, 0.85)
         ):
             raise InputError(f"The card's config has an unknown key '{key}'. Did you mean '{near[0]}'?")
-    return AutoConfig.for_model(**copy.deepcopy(settings))
+    return AutoConfig.for_model(**settings)
 
 
 def instantiate(
@@ -77,13 +87,14 @@ def load_pretrained(
     trust_remote_code: bool,
 ) -> Any:
     logging.disable_progress_bar()
+    stored = PreTrainedConfig.get_config_dict(location, revision=revision)[0]
+    text, is_adapted = text_part(stored), (Path(location) / ADAPTER_LINK).exists()
     model, loaded = AutoModelForCausalLM.from_pretrained(
         location,
         config=load_config(location, settings, trust_remote_code),
         revision=revision,
-        **(
-            {"key_mapping": {r"^language_model\.": ""}} if settings.get("model_type") == "gemma3_text" else {}
-        ),
+        ignore_mismatched_sizes=is_adapted,
+        key_mapping=TEXT_NAMES if text else None,
         dtype=DTYPES[precision],
         trust_remote_code=trust_remote_code,
         output_loading_info=True,
@@ -93,9 +104,26 @@ def load_pretrained(
         raise InputError(
             f"{location} lacks the tensor {name}. Check that its config and weights belong together."
         )
-    stored = PreTrainedConfig.get_config_dict(location, revision=revision)[0]
     key = layer_count_key(settings) or ""
-    is_cut = settings.get(key) != (text_part(stored) or stored).get(key)
-    require_harmless(loaded["unexpected_keys"], str(location), settings[key] if is_cut else None)
+    is_cut = settings.get(key) != (text or stored).get(key)
+    require_harmless(
+        loaded["unexpected_keys"], model, str(location), settings[key] if is_cut else None, bool(text)
+    )
     require_settings_heeded(model, settings, str(location))
+    if is_adapted:
+        _merge_adapter(model, Path(location), {mismatch[0] for mismatch in loaded["mismatched_keys"]})
     return model
+
+
+def _merge_adapter(model: Any, folder: Path, resized: set[str]) -> None:
+    names = {module: name for name, module in model.named_modules()}
+    ends = (names[model.get_input_embeddings()], names[model.get_output_embeddings()])
+    given = (folder, read_settings(None, {}, str(folder)), model.base_model_prefix, ends)
+    merged = AdaptedCheckpoint(*given, ties_head=model.config.tie_word_embeddings)
+    for name in dict.fromkeys([*merged.changed, *resized]):
+        layer, _, part = name.rpartition(".")
+        old, module = model.get_parameter(name), model.get_submodule(layer)
+        merged.require(name, tuple(old.shape))
+        is_transposed = isinstance(module, Conv1D)
+        new = merged.read_matrix(layer, is_transposed) if old.ndim == 2 else merged.read(name)
+        setattr(module, part, torch.nn.Parameter((new.t() if is_transposed else new).to(old.dtype)))

@@ -32,22 +32,14 @@ class Checkpoint:
         self._base_prefix = f"{base_prefix}."
         self._files: dict[str, Path] = {}
         for path in weight_files(folder):
-            try:
-                headers = _headers(path)
-            except Exception as error:
-                raise InputError(
-                    f"{path} is damaged, "
-                    f"or holds more than tensors ({summarize(error)[:120]}). Download it again."
-                ) from None
-            if twice := next((name for name in headers if name in self._files), None):
+            views = stored_views(path)
+            if twice := next((name for name in views if name in self._files), None):
                 raise InputError(
                     f"{self._files[twice]} and {path.name} both hold {twice}, so they are two models. "
                     f"Keep one in {folder}."
                 )
-            stored |= {
-                name: View(header, functools.partial(_mapped, path, name)) for name, header in headers.items()
-            }
-            self._files |= dict.fromkeys(headers, path)
+            stored |= views
+            self._files |= dict.fromkeys(views, path)
         self._views = in_own_layout(stored, fp8_block)
         self.headers = {name: view.header for name, view in self._views.items()}
         self.narrow_floats = sorted({view.stored_as for view in self._views.values()} - {""})
@@ -76,6 +68,9 @@ class Checkpoint:
         stored = self.read(f"{layer}.weight")
         return stored.t().contiguous() if transposed else stored
 
+    def read_rows(self, layer: str, rows: torch.Tensor) -> torch.Tensor:
+        return self._views[self._stored_name(f"{layer}.weight")].read((rows,)).float()
+
     def matrix_type(self, layer: str) -> str:
         return self.headers[self._stored_name(f"{layer}.weight")].dtype
 
@@ -100,6 +95,16 @@ class Checkpoint:
     def _stored_name(self, name: str) -> str:
         # A checkpoint saved from the base model, as GPT-2's is, lacks the prefix.
         return name if name in self.headers else name.removeprefix(self._base_prefix)
+
+
+def stored_views(path: Path) -> dict[str, View]:
+    try:
+        headers = _headers(path)
+    except Exception as error:
+        raise InputError(
+            f"{path} is damaged, or holds more than tensors ({summarize(error)[:120]}). Download it again."
+        ) from None
+    return {name: View(header, functools.partial(_mapped, path, name)) for name, header in headers.items()}
 
 
 def _mapped(path: Path, name: str, index: tuple[int, ...]) -> torch.Tensor:

@@ -20,16 +20,6 @@ def require_causal_lm(config: dict[str, Any], name: str) -> None:
         )
 
 
-def text_part(config: dict[str, Any]) -> dict[str, Any] | None:
-    """From 4B on, Gemma 3's checkpoints also hold a vision model, which is left out."""
-    if config.get("model_type") != "gemma3" or not isinstance(config.get("text_config"), dict):
-        return None
-    shared = {key: config[key] for key in ("eos_token_id", "torch_dtype", "dtype") if key in config}
-    return (
-        shared | config["text_config"] | {"model_type": "gemma3_text", "architectures": ["Gemma3ForCausalLM"]}
-    )
-
-
 def layer_count_key(config: dict[str, Any]) -> str | None:
     return next((key for key in _LAYER_KEYS if isinstance(config.get(key), int)), None)
 

@@ -7,11 +7,20 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from huggingface_hub import HfApi, constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub import (
+    HfApi,
+    constants,
+    errors,
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from huggingface_hub.utils import disable_progress_bars
 
+from ovbench.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from ovbench.models.views import Header
-from ovbench.models.weight_files import PATTERNS, is_weights_name, weight_files
+from ovbench.models.weight_files import PATTERNS, has_weights, is_weights_name
 from ovbench.system.console import say, warn
 from ovbench.system.errors import InputError
 from ovbench.system.files import cache_folder, hash_json, read_json_object, write_atomically
@@ -31,9 +40,22 @@ _SMALL_SUFFIXES = (".json", ".txt", ".model", ".tiktoken", ".jinja", ".py")
 def fetch_description(repo: str, revision: str | None, is_usable: Callable[[Path], bool]) -> Path:
     """The snapshot folder, with the config and tokenizer but not yet the weights."""
     with explained(repo), disable_progress_bars():
-        folder = newest_file(repo, "config.json", revision).parent
-        for name in _listing(repo, folder, is_usable):
-            if name.endswith(_SMALL_SUFFIXES) and not (folder / name).exists():
+        try:
+            folder = newest_file(repo, "config.json", revision).parent
+        except errors.RemoteEntryNotFoundError:
+            folder = newest_file(repo, ADAPTER_CONFIG, revision).parent
+        except UNREACHABLE:
+            if not isinstance(cached := try_to_load_from_cache(repo, ADAPTER_CONFIG, revision=revision), str):
+                raise
+            folder = Path(cached).parent
+        names = _listing(repo, folder, lambda folder: is_usable(folder) or (folder / ADAPTER_CONFIG).exists())
+        if any(is_weights_name(name) for pattern in PATTERNS for name in fnmatch.filter(names, pattern)):
+            wanted = [name for name in names if name.endswith(_SMALL_SUFFIXES) and name != ADAPTER_CONFIG]
+        else:
+            wanted = [name for name in names if name.endswith(_SMALL_SUFFIXES)]
+            wanted += [name for name in ADAPTER_WEIGHTS if name in names][:1]
+        for name in wanted:
+            if not (folder / name).exists():
                 _download(repo, name, folder)
     return folder
 
@@ -77,19 +99,13 @@ def _download(repo: str, name: str, folder: Path) -> None:
 def _missing_weights(repo: str, folder: Path) -> dict[str, int]:
     """With their sizes."""
     sizes = {
-        name: size for name, size in _listing(repo, folder, _has_weights).items() if is_weights_name(name)
+        name: size for name, size in _listing(repo, folder, has_weights).items() if is_weights_name(name)
     }
     wanted = next(
         (found for pattern in ("model*.safetensors", *PATTERNS) if (found := fnmatch.filter(sizes, pattern))),
         [],
     )
     return {name: sizes[name] for name in wanted if not (folder / name).exists()}
-
-
-def _has_weights(folder: Path) -> bool:
-    with contextlib.suppress(InputError):
-        return bool(weight_files(folder))
-    return False
 
 
 def _listing(repo: str, folder: Path, is_usable: Callable[[Path], bool]) -> dict[str, int]:

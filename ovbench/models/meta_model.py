@@ -1,6 +1,7 @@
 """A PyTorch model without its large matrices, which are read into it a block at a time."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,9 +11,11 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from ovbench.models.architecture import instantiate
+from ovbench.models.block_sizes import CHOSEN_KEYS, first_of
+from ovbench.models.lora import AdaptedCheckpoint
 from ovbench.models.mixtures import Mixture, replace_experts
 from ovbench.models.quantized.checkpoint import QuantizedCheckpoint
-from ovbench.models.slots import FIRST_MARKER, Block, EmbeddingSlot, Group, Slot, Tap, tapped
+from ovbench.models.slots import FIRST_MARKER, Block, EmbeddingSlot, Group, SideBySide, Slot, Tap, tapped
 from ovbench.models.source import Source
 from ovbench.models.synthetic import SyntheticWeights
 from ovbench.models.unused_tensors import require_harmless
@@ -36,13 +39,14 @@ class MetaModel:
         self.ties_head = bool(getattr(self.module.config, "tie_word_embeddings", False))
         self._stack = self._find_stack()
         markers = itertools.count(FIRST_MARKER)
-        chosen = getattr(self.module.config, "num_experts_per_tok", 0)
+        chosen = first_of(self.module.config.to_dict(), *CHOSEN_KEYS)
         self.mixtures = replace_experts(self.module, chosen, markers.__next__)
         slots = self._replace_with_stand_ins(embedding, head, markers)
         self.embedding, self.head = slots[embedding], slots[head]
-        self.stand_ins = [*slots.values(), *self.mixtures]
+        self.block_tables = self._replace_block_tables(markers)
+        self.stand_ins = [*slots.values(), *self.mixtures, *self.block_tables]
         self.blocks = self._find_blocks()
-        self.slots = [self.embedding, *self.block_slots, self.head]
+        self.slots = [self.embedding, *self.block_tables, *self.block_slots, self.head]
         self.device = torch.device("cpu")
         self.replacements: dict[str, Callable[[], torch.Tensor]] = {}  # Of the checkpoint's matrices.
         self._checkpoint: Weights | None = None
@@ -50,6 +54,11 @@ class MetaModel:
     @property
     def block_slots(self) -> list[Slot]:
         return [slot for block in self.blocks for slot in block.slots]
+
+    @property
+    def ends(self) -> list[Slot]:
+        """The tables of tokens, and the head."""
+        return [self.embedding, *self.block_tables, self.head]
 
     @property
     def parameters(self) -> int:
@@ -85,7 +94,9 @@ class MetaModel:
             for name in stored
             if (bare := name.removeprefix(prefix)) not in others and bare.rpartition(".")[0] not in layers
         )
-        require_harmless(unused, self.source.reference, self.source.layers)
+        require_harmless(
+            unused, self.module, self.source.reference, self.source.layers, self.source.is_text_part
+        )
 
     @property
     def weights(self) -> Weights:
@@ -112,7 +123,9 @@ class MetaModel:
             or self.source.quantization_config
             or not self.source.folder
             or self.source.is_text_part
+            or self.source.base
         ):
+            self.module.config.tie_word_embeddings = self.ties_head
             self.module.config.architectures = [type(self.module).__name__]
             self.module.config.to_json_file(folder / "config.json")
 
@@ -129,10 +142,14 @@ class MetaModel:
             slot.values = self._read_matrix(slot).to(self.device)
             if slot.biased:
                 slot.offsets = self.weights.read(f"{slot.name}.bias").to(self.device)
+        for table in self.block_tables if self.embedding in slots else ():
+            table.read_rows = functools.partial(self.weights.read_rows, table.name)
 
     def empty(self, slots: Sequence[Slot]) -> None:
         for slot in slots:
             slot.values = slot.offsets = None
+        for table in self.block_tables if self.embedding in slots else ():
+            table.read_rows = None
 
     def _read_matrix(self, slot: Slot) -> torch.Tensor:
         if slot.name in self.replacements:
@@ -157,7 +174,9 @@ class MetaModel:
         routers = (
             module
             for module in self._stack.modules()
-            if self.mixtures and type(module).__name__.endswith(_ROUTERS)
+            # The gate of a shared expert is a single row.
+            if self.mixtures
+            and (type(module).__name__.endswith(_ROUTERS) or vars(module).get("out_features") == 1)
         )
         return {part for router in routers for part in router.modules()}
 
@@ -182,13 +201,32 @@ class MetaModel:
             self.module.set_submodule(name, slots[layer])
         return slots
 
+    def _replace_block_tables(self, markers: Iterator[int]) -> list[EmbeddingSlot]:
+        """Gemma 4 also gives each block a row of a table of its own."""
+        name = "model.embed_tokens_per_layer"
+        if (whole := dict(self.module.named_modules()).get(name)) is None:
+            return []
+        (tokens, width), count = whole.weight.shape, len(self._stack)
+        tables = [
+            EmbeddingSlot(f"{name}.{at}", width // count, tokens, next(markers), float(whole.embed_scale))
+            for at in range(count)
+        ]
+        self.module.set_submodule(name, SideBySide(tables))
+        return tables
+
     def _find_blocks(self) -> list[Block]:
-        inner, routers = set(self.stand_ins) - {self.embedding, self.head}, self._routers()
+        inner, routers = (
+            set(self.stand_ins) - {self.embedding, self.head, *self.block_tables},
+            self._routers(),
+        )
         if not inner:
             raise self.unsupported("its blocks have no linear layers")
         for layer in self._stack.modules():
             has_matrices = any(weight.ndim > 1 for weight in layer.parameters(recurse=False))
-            if has_matrices and not isinstance(layer, Slot) and layer not in routers:
+            is_filter = (
+                isinstance(layer, nn.Conv1d) and layer.groups == layer.in_channels
+            )  # It stays in floats.
+            if has_matrices and not (is_filter or isinstance(layer, Slot)) and layer not in routers:
                 raise self.unsupported(
                     f"its blocks hold matrices outside plain linear layers ({type(layer).__name__})"
                 )
@@ -231,4 +269,7 @@ def open_weights(model: MetaModel) -> Weights:
         return SyntheticWeights(bool(model.mixtures))
     settings = model.source.declared_quantization()
     model.source.fetch_weights()
-    return QuantizedCheckpoint(model.source.checkpoint, settings, model.module.base_model_prefix)
+    given = (model.source.checkpoint, settings, model.module.base_model_prefix)
+    if model.source.base:
+        return AdaptedCheckpoint(*given, (model.embedding.name, model.head.name), ties_head=model.ties_head)
+    return QuantizedCheckpoint(*given)

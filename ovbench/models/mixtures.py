@@ -1,5 +1,6 @@
 """Mixtures of experts, with a slot for each matrix of each expert. Their routers stay as they are."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,8 +11,8 @@ from torch.nn import functional
 from ovbench.models.slots import Group, Slot
 
 ROLES = ("gate_proj", "up_proj", "down_proj")
-_PLAIN = ("Qwen3MoeExperts", "MixtralExperts")
-_SILU = ("SiLU", "SiLUActivation")
+_PLAIN = re.compile(r"(Qwen3Moe|Qwen3_5Moe|Mixtral|GraniteMoe\w*|Gemma4Text)Experts")
+_ACTIVATIONS = {"SiLU": "silu", "SiLUActivation": "silu", "GELUTanh": "gelu"}
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,11 @@ class Mixture(Slot):
         chosen: int,
         width: int,
         inner: int,
-        clamping: Clamping | None = None,
+        activation: str | Clamping,
     ) -> None:
         super().__init__(name, width + 2 * chosen, width, marker, biased=False, transposed=False)
-        self.chosen, self.clamping = chosen, clamping
+        self.chosen, self.has_gelu = chosen, activation == "gelu"
+        self.clamping = clamping = activation if isinstance(activation, Clamping) else None
         # A plain list, so that the exporter does not trace thousands of modules.
         self.experts = [
             tuple(
@@ -73,6 +75,8 @@ class Mixture(Slot):
 
     def _run(self, index: int, x: torch.Tensor) -> torch.Tensor:
         gate, up, down = self.experts[index]
+        if self.has_gelu:
+            return down(functional.gelu(gate(x), approximate="tanh") * up(x))
         if not self.clamping:
             return down(functional.silu(gate(x)) * up(x))
         limit, opening = self.clamping.limit, gate(x).clamp(max=self.clamping.limit)
@@ -81,45 +85,19 @@ class Mixture(Slot):
         )
 
 
-class _GraniteBlock(nn.Module):
-    """Granite's own router sorts the tokens, in a way that cannot be traced."""
-
-    def __init__(self, router: nn.Module, experts: Mixture) -> None:
-        super().__init__()
-        self.router, self.experts = router, experts
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        tokens = x.reshape(-1, x.shape[-1])
-        scores, chosen = self.router.get_submodule("layer")(tokens).topk(self.experts.chosen, dim=-1)
-        return self.experts(tokens, chosen, scores.softmax(-1)).reshape(x.shape)
-
-
 def replace_experts(model: nn.Module, chosen: int, next_marker: Callable[[], int]) -> list[Mixture]:
     """Those of other kinds stay, and are refused as matrices outside linear layers."""
     mixtures = []
     for name, layer in list(model.named_modules()):
         kind, attributes = type(layer).__name__, vars(layer) | dict(layer.named_children())
-        is_silu = type(attributes.get("act_fn") or attributes.get("activation")).__name__ in _SILU
-        if kind in _PLAIN and is_silu:
-            count, width, inner = layer.get_parameter("down_proj").shape
-            mixtures.append(Mixture(name, next_marker(), count, chosen, width, inner))
-            model.set_submodule(name, mixtures[-1])
-        elif kind == "GptOssExperts":
+        activation: str | Clamping | None = _ACTIVATIONS.get(type(attributes.get("act_fn")).__name__)
+        if kind == "GptOssExperts":
             count, inner, width = layer.get_parameter("down_proj").shape
-            mixtures.append(
-                Mixture(
-                    name,
-                    next_marker(),
-                    count,
-                    chosen,
-                    width,
-                    inner,
-                    Clamping(attributes["limit"], attributes["alpha"]),
-                )
-            )
-            model.set_submodule(name, mixtures[-1])
-        elif kind == "GraniteMoeMoE" and is_silu:
-            count, width, inner = layer.get_parameter("output_linear.weight").shape
-            mixtures.append(Mixture(f"{name}.experts", next_marker(), count, chosen, width, inner))
-            model.set_submodule(name, _GraniteBlock(attributes["router"], mixtures[-1]))
+            activation = Clamping(attributes["limit"], attributes["alpha"])
+        elif _PLAIN.fullmatch(kind) and activation:
+            count, width, inner = layer.get_parameter("down_proj").shape
+        else:
+            continue
+        mixtures.append(Mixture(name, next_marker(), count, chosen, width, inner, activation))
+        model.set_submodule(name, mixtures[-1])
     return mixtures

@@ -38,6 +38,10 @@ class SourceOverrides:
         config = source.config | {key: self.layers}
         if config.get("layer_types"):
             config["layer_types"] = source.config["layer_types"][: self.layers]
+        if changes := source.config.get("per_layer_config"):
+            config["per_layer_config"] = {at: changes[at] for at in changes if int(at) < self.layers}
+        if shared := config.get("num_kv_shared_layers"):  # Those are the last ones.
+            config["num_kv_shared_layers"] = max(0, shared - source.config[key] + self.layers)
         name = f"{source.name.removesuffix(f'-{source.layers}layers')}-{self.layers}layers"
         return dataclasses.replace(source, name=name, config=config, layers=self.layers)
 

@@ -4,18 +4,12 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
+from ovbench.models.block_sizes import HEAD_KEYS, WIDTH_KEYS, block_sizes, first_of
 from ovbench.models.config import layer_count_key
 from ovbench.results.schema import LLAMA_CPP, Case, Kind
 from ovbench.system.console import format_bytes
 from ovbench.system.errors import InputError
 
-WIDTH_KEYS = ("hidden_size", "d_model", "n_embd")
-HEAD_KEYS = ("num_attention_heads", "n_heads", "n_head")
-KV_HEAD_KEYS = ("num_key_value_heads", "num_kv_heads")
-INNER_KEYS = ("moe_intermediate_size", "intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size")
-EXPERT_KEYS = ("num_experts", "num_local_experts")
-
-_UNGATED = ("gpt2", "gpt_neox", "mpt", "opt", "bloom", "falcon", "gptj", "phi", "gpt_bigcode", "starcoder2")
 _TIED = ("gpt2", "mpt", "opt", "falcon", "gemma", "gemma2", "gemma3_text")  # Unless the config says.
 
 _CACHE_BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u8": 1, "u4": 0.5, "q8_0": 34 / 32, "q4_0": 18 / 32}
@@ -50,34 +44,29 @@ class Sizes:
     active_weights: int  # Of the blocks, for one token.
     layers: int
     expert_weights: int  # Among those of the blocks.
+    recurrent_values: int = 0  # For each sequence, in f32.
+    table_weights: int = 0  # Of the blocks' own tables of tokens.
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> "Sizes | None":
-        def first(*keys: str | None) -> int:
-            return next((config[key] for key in keys if key and isinstance(config.get(key), int)), 0)
-
-        width, layers = first(*WIDTH_KEYS), first(layer_count_key(config))
-        heads = first(*HEAD_KEYS)
-        if not (width and layers and heads and first("vocab_size")):
+        width, layers = first_of(config, *WIDTH_KEYS), first_of(config, layer_count_key(config))
+        vocabulary = first_of(config, "vocab_size")
+        if not (width and layers and first_of(config, *HEAD_KEYS) and vocabulary):
             return None
-        head_width = first("head_dim") or width // heads
-        is_multi_query = config.get("multi_query") and not config.get("new_decoder_architecture")
-        cached = 2 * head_width * (1 if is_multi_query else first(*KV_HEAD_KEYS) or heads)
-        inner = first(*INNER_KEYS)
-        matrices = 2 if config.get("model_type") in _UNGATED else 3
-        network = width * matrices * (inner or width * (first("expansion_ratio") or 4))
-        every, active = (
-            layers * (width * (2 * heads * head_width + cached) + network * (experts or 1))
-            for experts in (first(*EXPERT_KEYS), first("num_experts_per_tok"))
+        # A config that claims millions of layers is refused by these sizes.
+        counted = min(layers, _MOST_LAYERS)
+        blocks = [block_sizes(config, index) for index in range(counted)]
+        weights, active, experts, cached, recurrent = (
+            sum(column) * layers // counted for column in zip(*blocks, [0] * 5, strict=True)
         )
         ties = config.get("tie_word_embeddings", config.get("model_type") in _TIED)
-        table = (first("word_embed_proj_dim") or width) * first("vocab_size")
-        in_experts = layers * network * first(*EXPERT_KEYS)
-        return cls(every, table, bool(ties), layers * cached, width, active, layers, in_experts)
+        table = (first_of(config, "word_embed_proj_dim") or width) * vocabulary
+        tables = layers * first_of(config, "hidden_size_per_layer_input") * vocabulary
+        return cls(weights, table, bool(ties), cached, width, active, layers, experts, recurrent, tables)
 
     @property
     def weights(self) -> int:
-        return self.block_weights + self.embedding_weights * (1 if self.ties_head else 2)
+        return self.block_weights + self.embedding_weights * (1 if self.ties_head else 2) + self.table_weights
 
     @property
     def token_weights(self) -> int:
@@ -85,7 +74,8 @@ class Sizes:
         return self.active_weights + self.embedding_weights
 
     def variant_bytes(self, widths: Widths) -> int:
-        return widths.total(self.block_weights, self.embedding_weights, self.ties_head)
+        tables = int(self.table_weights * widths.ends)
+        return widths.total(self.block_weights, self.embedding_weights, self.ties_head) + tables
 
 
 def shape_of(config: dict[str, Any]) -> str | None:
@@ -118,11 +108,18 @@ def cache_bytes(cached_values: int, tokens: int, *types: str | None) -> int:
     )
 
 
+def state_bytes(config: dict[str, Any]) -> int:
+    """Of one sequence's recurrent layers. Each token reads and writes all of it."""
+    sizes = Sizes.of(config)
+    return 4 * sizes.recurrent_values if sizes else 0
+
+
 def memory_to_run(weight_bytes: int, config: dict[str, Any], case: Case, cached_values: int = 0) -> int:
     """A cache is there twice while it grows, or passes in and out. `cached_values` replaces the config's."""
     sizes, batch = Sizes.of(config), case.batch or 1
     tokens = batch * ((case.context or 0) + (case.new_tokens or 0))
     cache = cache_bytes(cached_values or (sizes.cached_values if sizes else 0), tokens, case.kv_dtype)
+    cache += batch * state_bytes(config)
     # OpenVINO's `step` is given its cache, and llama.cpp takes a prompt in pieces.
     is_one_token = case.kind is Kind.STEP and case.engine != "torch"
     at_once = batch if is_one_token or case.engine == LLAMA_CPP else batch * (case.context or 1)

@@ -86,15 +86,25 @@ class EmbeddingSlot(Slot):
     def __init__(self, name: str, width: int, vocabulary: int, marker: int, scale: float | None) -> None:
         super().__init__(name, width, vocabulary, marker, biased=False, transposed=False)
         self._scale = scale
+        self.read_rows: Callable[[torch.Tensor], torch.Tensor] | None = None  # In place of the whole table.
         self.weight = nn.Parameter(torch.linspace(0, 1, vocabulary)[:, None])
         self.spread = nn.Parameter(torch.full((width, 1), float(marker)))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if self.values is not None:
             rows = functional.embedding(x, self.values)
+        elif self.read_rows:
+            rows = self.read_rows(x.cpu()).to(x.device)
         else:
             rows = functional.linear(functional.embedding(x, self.weight), self.spread).sin()
         return rows * self._scale if self._scale else rows
+
+
+class SideBySide(nn.ModuleList):
+    """Tables that the architecture keeps as one."""
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return torch.cat([table(tokens) for table in self], dim=-1)
 
 
 Group = tuple[Slot, ...]  # Linear layers that read the same tensor.

@@ -7,12 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ovbench.models.adapters import (
+    ADAPTER_CONFIG,
+    ADAPTER_LINK,
+    adapter_weights,
+    base_of,
+    is_adapter,
+    joined_folder,
+    link_weights,
+)
 from ovbench.models.cards import builtin_cards, card_name, card_reference, find_card, read_card
 from ovbench.models.checkpoint import Checkpoint
-from ovbench.models.config import require_causal_lm, text_part
+from ovbench.models.config import require_causal_lm
 from ovbench.models.quantized.settings import CONFIG_KEYS, Settings, read_settings
+from ovbench.models.text_model import text_part
 from ovbench.models.views import Header
-from ovbench.models.weight_files import refuse_gguf, weight_files
+from ovbench.models.weight_files import has_weights, refuse_gguf, weight_files
 from ovbench.system.errors import InputError, suggest
 from ovbench.system.files import hash_file, hash_json, read_json_object
 from ovbench.system.model_files import TOKENIZER_FILES, has_tokenizer
@@ -33,15 +43,18 @@ class Source:
     stand_in_for: str | None = None
     float_activations: tuple[str, ...] = ()  # For synthetic weights, whose sensitivity means nothing.
     quantization_config: dict[str, Any] = dataclasses.field(default_factory=dict)  # Taken out of `config`.
-    is_text_part: bool = False  # Of a model that also sees images. `config` is that part's.
+    is_text_part: bool = False  # Of a model that also sees or hears. `config` is that part's.
+    base: "Source | None" = None  # Of an adapter. `folder` then joins the two.
 
     def declared_quantization(self) -> Settings:
         return read_settings(
-            None if self.synthetic else self.folder, self.quantization_config, self.reference
+            None if self.synthetic else (self.base or self).folder, self.quantization_config, self.reference
         )
 
     def is_quantized(self) -> bool:
         """By its files, or where they say nothing, by the tensors that are at hand."""
+        if self.base and not self.synthetic:
+            return self.base.is_quantized()
         if self.synthetic or self.declared_quantization().values:
             return not self.synthetic
         if self.revision and not any(self.checkpoint.glob("*.safetensors")):
@@ -55,7 +68,18 @@ class Source:
         """For safetensors that are on the Hub only. Other weights are downloaded."""
         from ovbench.models import hub
 
-        return hub.fetch_headers(self.reference, self.checkpoint) if self.revision else None
+        stored = self.base or self
+        return hub.fetch_headers(stored.reference, stored.checkpoint) if stored.revision else None
+
+    def needs_download(self) -> bool:
+        stored = self.base or self
+        return bool(stored.revision) and not self.synthetic and not has_weights(stored.checkpoint)
+
+    def for_transformers(self) -> tuple[Path | str | None, str | None]:
+        """Where `from_pretrained` finds it, and at which revision."""
+        if self.base and not self.synthetic:
+            self.fetch_weights()
+        return (self.reference, self.revision) if self.revision and not self.base else (self.folder, None)
 
     @property
     def checkpoint(self) -> Path:
@@ -71,7 +95,18 @@ class Source:
     def hash_with_tokenizer_in(self, folder: Path) -> str:
         """With a variant's copy of the tokenizer, it tells whether all else is as it was."""
         content: object = self.revision
-        if not content:
+        if self.base:
+            adapter = self.checkpoint / ADAPTER_LINK
+            files = [
+                adapter / ADAPTER_CONFIG,
+                adapter_weights(adapter),
+                *(folder / name for name in TOKENIZER_FILES),
+            ]
+            content = [
+                self.base.content_hash,
+                {path.name: hash_file(path) for path in files if path.exists()},
+            ]
+        elif not content:
             described_by = [self.checkpoint / name for name in ("config.json", *_QUANTIZATION_FILES)]
             described_by += [folder / name for name in TOKENIZER_FILES]
             files = [path for path in described_by if path.exists()] + weight_files(self.checkpoint)
@@ -79,7 +114,10 @@ class Source:
         return hash_json([content, self.layers] if self.layers else content)
 
     def fetch_weights(self) -> None:
-        if self.revision:
+        if self.base:
+            self.base.fetch_weights()
+            link_weights(self.base.checkpoint, self.checkpoint)
+        elif self.revision:
             from ovbench.models import hub
 
             hub.fetch_weights(self.reference, self.checkpoint)
@@ -129,7 +167,7 @@ def _from_hub(repo: str, name: str, revision: str | None) -> Source:
 
 
 def _from_folder(path: Path) -> Source:
-    if not (path / "config.json").is_file():
+    if not ((path / "config.json").is_file() or is_adapter(path)):
         refuse_gguf(path)
         raise InputError(
             f"{path} has no config.json. Give a Hugging Face checkpoint folder, a Hub id or a card."
@@ -140,6 +178,23 @@ def _from_folder(path: Path) -> Source:
 
 
 def _described(name: str, reference: str, folder: Path, revision: str | None) -> Source:
+    if not is_adapter(folder):
+        return _of_checkpoint(name, reference, folder, revision)
+    named, at = base_of(folder, reference), read_json_object(folder / ADAPTER_CONFIG).get("revision")
+    try:
+        if is_adapter(Path(named)):
+            raise InputError("It is an adapter too.")
+        base = _from_folder(Path(named)) if Path(named).exists() else resolve_source(named, revision=at)
+    except InputError as error:
+        raise InputError(
+            f"{reference} is an adapter for {named}. {error} To name another base, "
+            f"set base_model_name_or_path in its {ADAPTER_CONFIG}."
+        ) from None
+    joined = _of_checkpoint(name, reference, joined_folder(folder, base.checkpoint), revision)
+    return dataclasses.replace(joined, base=base)
+
+
+def _of_checkpoint(name: str, reference: str, folder: Path, revision: str | None) -> Source:
     config = read_json_object(folder / "config.json")
     quantization = {key: config.pop(key) for key in CONFIG_KEYS if key in config}
     text = text_part(config)

@@ -28,7 +28,8 @@ def has_plain_cache(model: Any) -> bool:
     """Only keys and values, in the form that transformers can cut and continue."""
     kinds = set(getattr(model.config, "layer_types", None) or ())
     is_built_in = type(model).__module__.startswith("transformers.")
-    return is_built_in and not model._is_stateful and kinds <= {"full_attention", "sliding_attention"}
+    is_recurrent = model._is_stateful and not kinds
+    return is_built_in and not is_recurrent and kinds <= {"full_attention", "sliding_attention"}
 
 
 class StreamedModel:

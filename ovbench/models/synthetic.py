@@ -37,6 +37,9 @@ class SyntheticWeights:
     def read_matrix(self, layer: str, transposed: bool) -> torch.Tensor:
         return self.read(f"{layer}.weight")
 
+    def read_rows(self, layer: str, rows: torch.Tensor) -> torch.Tensor:
+        return self.read_matrix(layer, False)[rows]
+
     def read(self, name: str) -> torch.Tensor:
         shape = self._shapes[name]
         count = math.prod(shape)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from ovbench.models.text_model import is_of_the_text_model
 from ovbench.system.errors import InputError
 
 _HARMLESS = re.compile(
@@ -12,7 +13,7 @@ _HARMLESS = re.compile(
     | (^|\.)(attn|attention)\.bias$  # GPT-2's causal mask.
     | \.(k|v|q|kv|prob)_(scale|zero_point)$  # For another runtime's quantized cache.
     | \.(act|act_fn|gelu_impl|activation_fn)\.scales$  # AWQ's, which are read with the layer after them.
-    | (^|\.)(vision_tower|multi_modal_projector|v_head|mtp)\.  # Parts that the text model does not run.
+    | (^|\.)(v_head|mtp)\.  # Heads for training and for drafts.
     """,
     re.VERBOSE,
 )
@@ -26,9 +27,17 @@ _MPT_AS_RUN = {
 }
 
 
-def require_harmless(unused: Iterable[str], source_name: str, kept_layers: int | None = None) -> None:
+def require_harmless(
+    unused: Iterable[str], model: Any, source_name: str, kept_layers: int | None, is_text_part: bool
+) -> None:
     """With `kept_layers`, the later blocks were cut off on purpose."""
-    lost = [name for name in sorted(unused) if not (_HARMLESS.search(name) or _is_past(name, kept_layers))]
+    declared = [*(getattr(model, "_keys_to_ignore_on_load_unexpected", None) or ()), "^$"]
+    lost = [
+        name
+        for name in sorted(unused)
+        if not (_HARMLESS.search(name) or _is_past(name, kept_layers) or re.search("|".join(declared), name))
+        and (is_of_the_text_model(name) or not is_text_part)
+    ]
     if lost:
         more = f" and {len(lost) - 1} more" * (len(lost) > 1)
         raise InputError(

@@ -6,28 +6,25 @@ import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ovbench.models.text_model import TEXT_NAMES
 from ovbench.system.errors import InputError
 
 if TYPE_CHECKING:
     import torch
 
 _RENAMED = (
-    (
-        r"^(model\.)?language_model\.(model\.)?(?=layers|embed_tokens|norm)",
-        "model.",
-    ),  # Gemma 3 beside its vision.
-    (r"^language_model\.lm_head\.", "lm_head."),
-    (
-        r"\.block_sparse_moe\.(?=experts\.(\d|gate_up|down)|gate\.)",
-        ".mlp.",
-    ),  # This and the next are Mixtral's.
+    *TEXT_NAMES.items(),
+    # These three are Granite's, and the rest Mixtral's.
+    (r"(\.block_sparse_moe\.)input_linear\.weight$", r"\1experts.gate_up_proj"),
+    (r"(\.block_sparse_moe\.)output_linear\.weight$", r"\1experts.down_proj"),
+    (r"(\.block_sparse_moe\.router\.)layer\.", r"\1"),
     (r"(\.experts\.\d+)\.w1\.", r"\1.gate_proj."),
     (r"(\.experts\.\d+)\.w3\.", r"\1.up_proj."),
     (r"(\.experts\.\d+)\.w2\.", r"\1.down_proj."),
 )
-_GRANITE = {"input_linear.weight": "experts.gate_up_proj", "output_linear.weight": "experts.down_proj"}
+_TABLES, _OF_ONE_TABLE = "model.embed_tokens_per_layer.weight", "model.per_layer_projection_norm.weight"
 _E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 _MX_BLOCK = 32
 _FP8_BLOCK = 128
@@ -41,18 +38,23 @@ class Header:
 
 class View(NamedTuple):
     header: Header
-    read: Callable[[tuple[int, ...]], torch.Tensor]  # At an index of the first axes. It may map a file.
+    read: Callable[[tuple[Any, ...]], torch.Tensor]  # At an index of the first axes. It may map a file.
     stored_as: str = ""  # The float type narrower than 16 bits that it is widened from.
 
 
 Views = dict[str, View]
 
 
+def own_name(stored: str) -> str:
+    return functools.reduce(lambda name, rule: re.sub(rule[0], rule[1], name), _RENAMED, stored)
+
+
 def in_own_layout(stored: Views, fp8_block: tuple[int, int] | None = None) -> Views:
-    views = {
-        functools.reduce(lambda name, rule: re.sub(rule[0], rule[1], name), _RENAMED, name): view
-        for name, view in stored.items()
-    }
+    views = {own_name(name): view for name, view in stored.items()}
+    if not any(".block_sparse_moe.router." in name for name in views):
+        views = {
+            re.sub(r"\.block_sparse_moe\.(?=experts|gate\.)", ".mlp.", name): views[name] for name in views
+        }
     for name in list(views):
         whole, _, part = name.rpartition(".")
         if part == "bitmask" and f"{whole}.compressed" in views and _is_tensor_name(whole):
@@ -62,10 +64,8 @@ def in_own_layout(stored: Views, fp8_block: tuple[int, int] | None = None) -> Vi
             views[name] = _from_fp8(name, views, fp8_block)
         elif name.endswith("_blocks") and (whole := name.removesuffix("_blocks")) + "_scales" in views:
             views[whole] = _from_mxfp4(views.pop(name), views.pop(f"{whole}_scales"))
-    for name in list(views):
-        for theirs, ours in _GRANITE.items():
-            if name.endswith(f".block_sparse_moe.{theirs}"):
-                views[name.removesuffix(theirs) + ours] = views.pop(name)
+    if _TABLES in views and _OF_ONE_TABLE in views:
+        views |= _of_each_layer(views.pop(_TABLES), views[_OF_ONE_TABLE].header.shape[0])
     for name in [name for name in views if name.endswith(".experts.gate_up_proj")]:
         views |= _of_each_expert(name.removesuffix(".gate_up_proj"), views)
     return views
@@ -119,7 +119,7 @@ def _from_fp8(name: str, views: Views, block: tuple[int, int] | None) -> View:
         raise InputError(f"{name} is FP8 with scales that ovbench cannot read. Use the float checkpoint.")
     if name.endswith(("_scale", "_zero_point")):
         return codes  # Of FP4 weights, which are refused later.
-    for unused in ("input_scale", "weight_zero_point", "input_zero_point"):
+    for unused in ("input_scale", "activation_scale", "weight_zero_point", "input_zero_point"):
         views.pop(f"{name.rpartition('.')[0]}.{unused}", None)
 
     def read(index: tuple[int, ...]) -> torch.Tensor:
@@ -157,6 +157,19 @@ def _from_mxfp4(blocks: View, scales: View) -> View:
         return weights.ldexp(scales.read(index).int()[..., None] - 127).flatten(-2).transpose(-1, -2)
 
     return View(Header((experts, count * _MX_BLOCK, outputs), "BF16"), read, "MXFP4")
+
+
+def _of_each_layer(tables: View, width: int) -> Views:
+    """Gemma 4 has a table of tokens for each block. Side by side, they are too large to read at once."""
+    (tokens, total), stem = tables.header.shape, _TABLES.removesuffix("weight")
+
+    def part(start: int) -> View:
+        def read(index: tuple[Any, ...]) -> torch.Tensor:
+            return tables.read((*(index or [slice(None)]), slice(start, start + width))).contiguous()
+
+        return View(Header((tokens, width), tables.header.dtype), read, tables.stored_as)
+
+    return {f"{stem}{start // width}.weight": part(start) for start in range(0, total, width)}
 
 
 def _of_each_expert(name: str, views: Views) -> Views:

@@ -1,5 +1,6 @@
 """Finds the files that hold a checkpoint's weights, whatever they are called."""
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -39,6 +40,12 @@ def weight_files(folder: Path) -> list[Path]:
                     f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` in {folder}."
                 )
     return files
+
+
+def has_weights(folder: Path) -> bool:
+    with contextlib.suppress(InputError):
+        return bool(weight_files(folder))
+    return False
 
 
 def refuse_gguf(path: Path) -> None:

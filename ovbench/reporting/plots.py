@@ -89,7 +89,9 @@ def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = Fal
         (row for row in timed if row.context and row.phase != "serve"),
         [key for key in _SHAPE if key != "context"],
     )
-    loads = _alike((row for row in timed if row.ttft_p99_ms and (row.users or row.rate)), (*_SHAPE[:-2], "slo"))
+    loads = _alike(
+        (row for row in timed if row.ttft_p99_ms and (row.users or row.rate)), (*_SHAPE[:-2], "slo")
+    )
     kinds: dict[str, tuple[str, Iterable[list[_Drawn]], Callable[[Axes, list[_Drawn]], None]]] = {
         **{
             name: (f"Throughput against {what}", loads, functools.partial(_serving, name))

@@ -9,6 +9,7 @@ from typing import Any
 from ovbench.artifacts.llama.gguf_file import is_gguf, parts_of
 from ovbench.artifacts.manifest import MANIFEST_FILE
 from ovbench.artifacts.variant import variant_folders
+from ovbench.models.adapters import ADAPTER_CONFIG, adapter_weights, base_of, is_adapter
 from ovbench.models.cards import find_card, read_card
 from ovbench.models.weight_files import weight_files
 from ovbench.sweeping.plan import Entry
@@ -66,7 +67,10 @@ def _of_model(models: Path, reference: str) -> object:
         return [checksum(part) for part in parts_of(Path(reference))]
     if card := find_card(reference, models):
         return read_card(card).model_dump(include={"hub_id", "config", "float_activations"})
-    if not ((folder := Path(reference)) / "config.json").is_file():
+    if is_adapter(folder := Path(reference)):
+        base = _of_model(models, base_of(folder, reference))
+        return [base, checksum(folder / ADAPTER_CONFIG), checksum(adapter_weights(folder))]
+    if not (folder / "config.json").is_file():
         return None
     described_by = (folder / name for name in ("config.json", *TOKENIZER_FILES))
     return {path.name: checksum(path) for path in (*described_by, *weight_files(folder)) if path.exists()}

@@ -22,12 +22,14 @@ from ovbench.compression.recipe.loading import (
     split_hybrid,
 )
 from ovbench.compression.recipe.overrides import share_out
-from ovbench.compression.to_gguf import families
 from ovbench.compression.to_gguf.build import expected_bytes
+from ovbench.compression.to_gguf.types import refusal
+from ovbench.models.adapters import base_of, is_adapter
 from ovbench.models.cards import builtin_cards, card_name, card_reference, find_card, read_card
 from ovbench.models.config import layer_count_key
 from ovbench.models.overrides import SourceOverrides
 from ovbench.models.sizes import Sizes
+from ovbench.models.text_model import text_part
 from ovbench.system.errors import InputError, suggest
 from ovbench.system.files import read_json_object
 from ovbench.system.yaml_files import Document
@@ -66,7 +68,7 @@ def artifacts_of(model: Model, variants: Weights) -> list[Artifact]:
     recipes, sizes = [part.recipe for part in variants.parts], Sizes.of(model.config)
     if variants.gguf:
         size = expected_bytes(sizes, variants.gguf) if sizes and not model.file else None
-        problem = model.problem or families.refusal(model.config)
+        problem = model.problem or refusal(model.config)
         return [model.file or Gguf(model.name, variants.gguf, model.config, model.synthetic, size, problem)]
     last = recipes[-1]
     is_pruned = bool(last.prune and last.prune.sparsity >= LEAST_ZEROS)
@@ -127,6 +129,13 @@ def _describe_model(given: str, beside: Path, models: Path, source_overrides: So
         card = read_card(card_path)
         name, reference = card_name(card_path), card_reference(card_path)
         config, synthetic = card.config or _cached_config(card.hub_id or ""), synthetic or not card.hub_id
+    elif is_adapter(path):
+        base = base_of(path, given)
+        stored = Path(base, "config.json")
+        name, config = (
+            path.name.lower(),
+            read_json_object(stored) if stored.is_file() else _cached_config(base),
+        )
     elif (path / "config.json").is_file():
         name, config = path.name.lower(), read_json_object(path / "config.json")
     elif built := variant_folders(path) or variant_folders(
@@ -139,6 +148,7 @@ def _describe_model(given: str, beside: Path, models: Path, source_overrides: So
     else:
         nearest = suggest(path.name, builtin_cards())
         return Model(given, path.name, {}, problem=f"There is no card or folder named '{given}'. {nearest}")
+    config = text_part(config) or config
     key = layer_count_key(config)
     if source_overrides.layers and config.get(key or "") != source_overrides.layers:
         name, config = (

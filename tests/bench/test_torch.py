@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import numpy as np
 import pytest
 import torch
 
@@ -123,3 +124,32 @@ def test_a_sliding_window_compiles_once_and_flash_attention_fetches_nothing(tmp_
     monkeypatch.setattr("ovbench.engines.torch.generator.find_spec", lambda _: None)
     with pytest.raises(ovbench.OvbenchError, match="not installed"):
         TorchGenerator(model, "flash_attention_2", "dynamic", 16)
+
+
+@pytest.mark.parametrize("family", [*tiny.TORCH_ONLY, "qwen3_5_text", "granitemoehybrid", "gemma4_text"])
+def test_any_kind_of_state_goes_on_and_comes_back(tmp_path, family):
+    import torch
+
+    from ovbench.engines.torch.generator import TorchGenerator
+    from ovbench.models.architecture import load_pretrained
+    from ovbench.models.source import resolve_source
+
+    checkpoint = tiny.make_checkpoint(tmp_path, family, config=tiny.TORCH_ONLY.get(family))
+    model = load_pretrained(checkpoint, None, resolve_source(str(checkpoint)).config, "f32", False)
+    generator, prompt = (
+        TorchGenerator(model, model.config._attn_implementation, "dynamic", 20),
+        tiny.some_tokens(1, 9),
+    )
+    with torch.no_grad():
+        generator.reset()
+        generator.prefill(prompt)
+        rewind = generator.rewinder()
+        for _ in range(2):
+            for _ in range(3):
+                generator.decode()
+            tokens = np.hstack([prompt, generator.generated()])[:, :-1]
+            assert (
+                tiny.relative_error(generator.logits.numpy(), tiny.torch_logits(checkpoint, tokens)[:, -1])
+                < 1e-4
+            )
+            rewind() if rewind else (generator.reset(), generator.prefill(prompt))

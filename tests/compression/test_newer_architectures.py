@@ -2,11 +2,11 @@
 
 import json
 import os
+import re
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 
 import ovbench
 from ovbench.artifacts.graph_set import GraphSet, usual_kernel
@@ -23,6 +23,7 @@ pytestmark = pytest.mark.slow
 
 EVERY = [path.stem for path in builtin_folder("recipes").glob("*.yaml") if path.stem != "fp32"]
 USUAL = {"qwen3_moe": ["w4a8", "w8a8-sparse70"], "gpt_oss": ["int4"], "granitemoe": ["w4a8-sparse50-distill"]}
+USUAL |= {name: ["w4a8"] for name in ("qwen3_5_text", "gemma4_text", "granitemoehybrid")}
 
 
 @pytest.fixture(scope="module", params=tiny.NEWER)
@@ -72,6 +73,8 @@ def test_fp32_has_the_logits_of_transformers_and_each_variant_runs_on_both_kerne
     )
     sizes, audit = Sizes.of(json.loads((checkpoint / "config.json").read_text())), Variant.open(fp32).audit
     assert sizes.block_weights == sum(layer.parameters for layer in audit.layers if not layer.is_head)
+    ir = Variant.open(fp32).ir
+    assert (sizes.cached_values, sizes.recurrent_values) == (ir.cached_values, ir.recurrent_values)
     if others[0].name == "w4a8" or os.environ.get("OVBENCH_TEST_EVERY_RECIPE"):
         check_timing(next(other for other in others if other.name == "w4a8"), tmp_path)
 
@@ -82,12 +85,11 @@ def check_timing(folder, results):
     assert {row["status"] for row in rows} == {"ok"}, [row["reason"] for row in rows]
     audit = Variant.open(folder).audit
     if experts := [layer for layer in audit.layers if layer.experts > 1]:
-        assert {(layer.experts, layer.chosen) for layer in experts} == {(6, 2)} and len(experts) == 6
+        assert {(layer.experts, layer.chosen) for layer in experts} == {(6, 2)}
         unread = sum(layer.weight_bytes for layer in experts) * 2 / 3
-        read = (
-            sum(layer.weight_bytes for layer in audit.layers) - unread + 2 * 6 * 64 * 4
-        )  # With the routers.
-        assert rows[0]["active_weight_bytes"] == pytest.approx(read, abs=6)
+        read = sum(layer.weight_bytes for layer in audit.layers) - unread + audit.uncompressed_bytes
+        assert audit.uncompressed_bytes >= 2 * 6 * 64 * 4  # The routers.
+        assert rows[0]["active_weight_bytes"] == pytest.approx(read, abs=12)
         assert "every expert" not in (rows[0]["notes"] or "")
 
 
@@ -138,36 +140,26 @@ def test_synthetic_weights_route_evenly(tmp_path):
     assert torch.stack(counts).min() > 64 / 3 and torch.stack(counts).max() < 2 * 64, counts
 
 
-def test_gemma_3_is_read_from_beside_its_vision_model(built, tmp_path):
-    from ovbench.models.architecture import load_pretrained
-
-    source, tokens = tiny.make_checkpoint(tmp_path / "Gemma", "gemma3_text"), tiny.some_tokens()
-    expected, weights = tiny.torch_logits(source, tokens), source / "model.safetensors"
-    renamed = {f"language_model.{name}": tensor for name, tensor in load_file(weights).items()}
-    save_file(renamed | {"vision_tower.vision_model.post_layernorm.weight": torch.ones(8)}, weights)
-    text = json.loads((source / "config.json").read_text())
-    whole = {"model_type": "gemma3", "architectures": ["Gemma3ForConditionalGeneration"], "text_config": text}
-    (source / "config.json").write_text(json.dumps(whole))
-    (folder,) = built.compress("fp32", source, out=tmp_path)
-    assert (
-        tiny.relative_error(tiny.openvino_logits(folder / "openvino_model.xml", tokens, 20), expected) < 1e-3
-    )
-    assert Variant.open(folder).config["model_type"] == "gemma3_text"
-    itself = load_pretrained(source, None, resolve_source(str(source)).config, "f32", False)
-    assert tiny.relative_error(itself(torch.from_numpy(tokens)).logits.detach().numpy(), expected) < 1e-5
-
-
-def test_another_architecture_is_refused_without_its_weights_and_the_advice_works(tmp_path):
-    source = tiny.make_checkpoint(
-        tmp_path / "Other",
-        "olmoe",
-        config={"num_experts": 4, "num_experts_per_tok": 2, "num_key_value_heads": 6},
-    )
-    quick = {"workload": "generate", "context": 8, "new_tokens": 3, "seconds": 0, "rounds": 1}
-    rows = ovbench.run(
-        source, engine="torch", torch_mode="dynamic", attention="sdpa", results=tmp_path, **quick
-    )
-    assert [row["status"] for row in rows] == ["ok", "ok"]
+@pytest.mark.parametrize(
+    ("family", "cause"),
+    [("olmoe", "OlmoeExperts"), ("lfm2", "older transformers"), ("mamba", "MambaMixer")],
+)
+def test_another_architecture_is_refused_without_its_weights_and_the_advice_works(
+    built, tmp_path, family, cause
+):
+    source = tiny.make_checkpoint(tmp_path / "Other", family, config=tiny.TORCH_ONLY[family])
+    said = tiny.cli("inspect", source, cwd=tmp_path, expect=2)
+    assert "can be read" not in said.stdout
+    weights = (source / "model.safetensors").rename(tmp_path / "weights")
     (source / "model.safetensors").write_text("not read")
-    with pytest.raises(ovbench.InputError, match=r"Olmoe.*--engine torch"):
+    with pytest.raises(ovbench.InputError, match=cause) as refused:
         ovbench.compress(source, "fp32", out=tmp_path)
+    weights.replace(source / "model.safetensors")
+    (advice,) = re.findall("`ovbench (.*?)`", str(refused.value))
+    quick = "--workload generate --context 8 --new-tokens 3 --rounds 1 --torch-mode dynamic --format json"
+    done = tiny.cli(*f"{advice.replace('SOURCE', str(source))} {quick}".split(), cwd=tmp_path)
+    assert [row["status"] for row in json.loads(done.stdout)] == ["ok", "ok"]
+    (row,) = ovbench.evaluate(
+        source, engine="torch", data=built.scoring, window=32, windows=2, results=tmp_path
+    )
+    assert row["perplexity"] > 1

@@ -36,6 +36,13 @@ def _sharpen(model):
         ("qwen2", {"rope_parameters": _SCALED | {"rope_type": "yarn"}}),
         ("qwen3", {"head_dim": 32}),
         ("gpt2", {}),
+        ("phi", {"hidden_act": "gelu_new", "num_key_value_heads": 6}),
+        ("gpt_oss", {"rope_parameters": _SCALED | {"rope_type": "yarn"}}),
+        *(
+            (name, {})
+            for name in tiny.NEWER
+            if not name.startswith(("falcon", "opt", "gemma2", "gpt_oss")) and name != "qwen3"
+        ),
         ("mpt", {"d_model": 96, "n_heads": 6, "attn_config": {"clip_qkv": 1.0}}),
     ],
 )

@@ -10,14 +10,15 @@ from tests.results.factory import rendered
 from tests.results.test_other_tools import read as read_rows
 
 VLLM = {
-    "backend": "openai", "model_id": "us/small", "num_prompts": 10, "request_rate": "inf", "max_concurrency": 2,
+    "backend": "openai", "model_id": "us/small", "num_prompts": 10, "request_rate": "inf",
+    "max_concurrency": 2,
     "duration": 16.0, "completed": 8, "total_input_tokens": 800, "total_output_tokens": 160,
     "request_throughput": 0.5, "output_throughput": 10.0, "mean_ttft_ms": 1.0, "median_ttft_ms": 300.0,
     "p99_ttft_ms": 700.0, "median_tpot_ms": 90.0, "median_itl_ms": 1.0,
 }  # fmt: skip
 BATCHED = """\
 llama_model_loader: loaded meta data with 9 key-value pairs and 9 tensors from m/small-Q8_0.gguf (version 3)
-main: n_kv_max = 999, flash_attn = 1, is_pp_shared = {shared}, n_gpu_layers = 0, n_threads = 2, n_threads_batch = 4
+main: n_kv_max = 999, is_pp_shared = {shared}, n_gpu_layers = 0, n_threads = 2, n_threads_batch = 4
 |    PP |     TG |    B |   N_KV |   T_PP s | S_PP t/s |   T_TG s | S_TG t/s |      T s |    S t/s |
 |-------|--------|------|--------|----------|----------|----------|----------|----------|----------|
 |   100 |     10 |    2 |    220 |    0.500 |   400.00 |    0.400 |    50.00 |    0.900 |   244.44 |
@@ -41,7 +42,9 @@ def read(folder, files, keys):
 
 
 def test_vllm_gives_a_row_for_each_appended_run(tmp_path):
-    embedding = {key: VLLM[key] for key in ("duration", "completed", "total_input_tokens", "request_throughput")}
+    embedding = {
+        key: VLLM[key] for key in ("duration", "completed", "total_input_tokens", "request_throughput")
+    }
     runs = [
         VLLM,
         VLLM | {"max_concurrency": None, "request_rate": 0.5, "median_e2el_ms": 2000},
@@ -49,7 +52,8 @@ def test_vllm_gives_a_row_for_each_appended_run(tmp_path):
         VLLM | {"completed": 0},
         embedding,
     ]
-    keys = "status users rate failed_requests tokens_per_s ttft_ms tpot_ms latency_ms prompt_tokens output_tokens"
+    keys = "status users rate failed_requests tokens_per_s ttft_ms tpot_ms latency_ms"
+    keys += " prompt_tokens output_tokens"
     assert read(tmp_path, {"a.json": "\n".join(map(json.dumps, runs))}, keys) == [
         ("ok", 2, None, 2, 10, 300, 90, None, 100, 20),
         ("ok", None, 0.5, 2, 10, 300, 90, 2000, 100, 20),
@@ -86,13 +90,17 @@ def test_guidellm_gives_a_row_for_each_strategy(tmp_path, dump, is_old):
     report = {"benchmarks": [benchmark(**kind) for kind in (*kinds, {"type_": "concurrent", "streams": 4})]}
     keys = "users rate model requests tokens_per_s latency_ms ttft_ms ttft_p99_ms tpot_ms"
     assert read(tmp_path, {"a.txt": dump(report)}, keys) == [
-        (*load, "small", 10, 40, 4000, 200, 300, 20) for load in ((1, None), (None, None), (None, 2.5), (4, None))
+        (*load, "small", 10, 40, 4000, 200, 300, 20)
+        for load in ((1, None), (None, None), (None, 2.5), (4, None))
     ]
 
 
 def test_batched_bench_in_both_forms_and_with_a_shared_prompt(tmp_path):
     line = '{"n_threads": 2, "pp": 100, "tg": 0, "pl": 2, "n_kv": 200, "speed_pp": 400.0, "speed_tg": -nan}'
-    files = {"a.md": BATCHED.format(shared=0) + BATCHED.format(shared=1), "b-F16.jsonl": f"{line}\nperf: done"}
+    files = {
+        "a.md": BATCHED.format(shared=0) + BATCHED.format(shared=1),
+        "b-F16.jsonl": f"{line}\nperf: done",
+    }
     assert read(tmp_path, files, "model variant phase batch threads latency_ms tokens_per_s") == [
         ("small", "Q8_0", "prefill", 2, 4, 500, 400),
         ("small", "Q8_0", "decode", 2, 2, 40, 50),
@@ -104,7 +112,9 @@ def test_batched_bench_in_both_forms_and_with_a_shared_prompt(tmp_path):
 
 def test_every_table_of_a_file_is_read_or_named(tmp_path, capsys):
     bench = "| model | test | t/s |\n|-|-|-|\n| small Q8_0 | tg8 | 5.00 ± 0.10 |\n"
-    (tmp_path / "a.md").write_text(f"| card | watts |\n|:--|--:|\n| x | 9 |\n\n{bench}\n{BATCHED.format(shared=0)}")
+    (tmp_path / "a.md").write_text(
+        f"| card | watts |\n|:--|--:|\n| x | 9 |\n\n{bench}\n{BATCHED.format(shared=0)}"
+    )
     assert [row["tokens_per_s"] for row in load_results(tmp_path)] == [5, 400, 50]
     said = " ".join(capsys.readouterr().err.split())
     assert "line 1: the table of card, watts" in said and said.count("gives no rows") == 1

@@ -33,10 +33,21 @@ def quantize(weight, bits, group_size, symmetric, shuffled):
     return codes, scales, zeros, group_of
 
 
-def gptq(codes, scales, zeros, group_of, bits, v2=False, g_idx=True):
+def pack_planes(fields, bits):
+    planes = {3: [(0, 2), (2, 1)], 5: [(0, 4), (4, 1)], 6: [(0, 4), (4, 2)], 7: [(0, 4), (4, 2), (6, 1)]}[
+        bits
+    ]
+    starts = range(0, fields.shape[1], 32)
+    return np.hstack(
+        [pack((fields[:, at : at + 32] >> low) % 2**width, width) for at in starts for low, width in planes]
+    )
+
+
+def gptq(codes, scales, zeros, group_of, bits, v2=False, g_idx=True, planar=False):
+    packer = pack_planes if planar else pack
     tensors = {
-        "qweight": pack(codes, bits).T,
-        "qzeros": pack((zeros.T - (not v2)) % 2**bits, bits),
+        "qweight": packer(codes, bits).T,
+        "qzeros": packer((zeros.T - (not v2)) % 2**bits, bits),
         "scales": scales.T,
     }
     return tensors | ({"g_idx": group_of.astype(np.int32)} if g_idx else {})

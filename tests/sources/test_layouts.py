@@ -1,5 +1,6 @@
 """Checkpoints in further layouts, each read back against the floats that it stands for."""
 
+import functools
 import json
 
 import numpy as np
@@ -123,24 +124,40 @@ def in_whole_fields(codes, scales, zeros, group_of, bits):
     return packers.packed_tensors(codes, scales, zeros, group_of, bits) | {"weight_packed": words}
 
 
+in_planes = functools.partial(packers.gptq, v2=True, planar=True)
+
+
 def in_bytes(codes, scales, zeros, group_of, bits):
     return {"weight": (codes - 2 ** (bits - 1)).astype(np.int8), "weight_scale": scales}
 
 
 @pytest.mark.parametrize(
     ("layout", "bits"),
-    [(packers.gptq, 5), (packers.gptq, 7), (packers.packed_tensors, 3), (in_whole_fields, 6), (in_bytes, 4)],
+    [
+        (in_planes, 3),
+        (in_planes, 5),
+        (in_planes, 6),
+        (in_planes, 7),
+        (packers.packed_tensors, 3),
+        (in_whole_fields, 6),
+        (in_bytes, 4),
+    ],
 )
 def test_other_widths(source, tmp_path, layout, bits):
     groups = {"all": {"weights": {"num_bits": bits, "group_size": 32}}}
-    files = (
-        {} if layout is packers.gptq else declaring(quant_method="compressed-tensors", config_groups=groups)
+    files = declaring(quant_method="compressed-tensors", config_groups=groups)
+    if layout is in_planes:
+        files, source = (
+            declaring(**GPTQ_MODEL, checkpoint_format="gptq_p"),
+            tiny.make_checkpoint(tmp_path / "even", "qwen3"),
+        )
+    expected = packers.convert(
+        source, tmp_path / "q", layout, bits, 32, symmetric=layout is not in_planes, files=files
     )
-    expected = packers.convert(source, tmp_path / "q", layout, bits, 32, symmetric=True, files=files)
     assert_same(tmp_path / "q", expected)
     if bits in (4, 5):
         stored = assert_built(tmp_path / "q", expected, "keep").audit.layers[0].weight_type
-        assert stored == {4: "i4", 5: "i8"}[bits]
+        assert stored == {4: "i4", 5: "u8"}[bits]
 
 
 def test_a_rotation_is_refused(source, tmp_path):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ovbench.system.errors import OvbenchError
 
 SYNTHETIC_KEY = "ovbench.synthetic"
 _FLOATS = ("F32", "F16", "BF16")
+_NO_PRODUCT = re.compile(r"conv1d|\.conv\.|ssm_(a|d|norm)\b|\.bias$")
 _CONFIG_KEYS = {
     "hidden_size": "embedding_length",
     "intermediate_size": "feed_forward_length",
@@ -21,6 +22,8 @@ _CONFIG_KEYS = {
     "num_key_value_heads": "attention.head_count_kv",
     "head_dim": "attention.key_length",
     "max_position_embeddings": "context_length",
+    "mamba_d_state": "ssm.state_size",
+    "mamba_n_groups": "ssm.group_count",
 }
 
 
@@ -68,8 +71,17 @@ def read_contents(parts: Sequence[Path]) -> Contents:
 
     architecture = value("general.architecture")
     config = {ours: value(f"{architecture}.{theirs}") for ours, theirs in _CONFIG_KEYS.items()}
-    tables = {"position_embd.weight", *["token_embd.weight"] * ("output.weight" in tensors)}
-    linear = [tensor for name, tensor in tensors.items() if len(tensor.shape) > 1 and name not in tables]
+    config = {key: max(size) if isinstance(size, list) else size for key, size in config.items()}
+    tables = {
+        "position_embd.weight",
+        "per_layer_token_embd.weight",
+        *["token_embd.weight"] * ("output.weight" in tensors),
+    }
+    linear = [
+        tensor
+        for name, tensor in tensors.items()
+        if len(tensor.shape) > 1 and name not in tables and not _NO_PRODUCT.search(name)
+    ]
     if not (linear and vocabulary) or value(f"{architecture}.attention.causal") is False:
         raise OvbenchError("It holds no causal language model.")
     types: Counter[str] = Counter()
@@ -89,7 +101,8 @@ def read_contents(parts: Sequence[Path]) -> Contents:
         is_mixture=chosen < 1,
         synthetic=bool(value(SYNTHETIC_KEY)),
         config={key: value for key, value in config.items() if isinstance(value, int)}
-        | {"model_type": architecture, "vocab_size": vocabulary},
+        | {"model_type": architecture, "vocab_size": vocabulary}
+        | _recurrent_layers(tensors, config, value(f"{architecture}.ssm.inner_size")),
         weight_bytes=sum(int(tensor.n_bytes) for tensor in tensors.values()),
         weight_bits=8 * sum(int(tensor.n_bytes) for tensor in linear) / types.total(),
         linear_types={name: count / types.total() for name, count in types.most_common()},
@@ -97,6 +110,17 @@ def read_contents(parts: Sequence[Path]) -> Contents:
             sum(tensor.n_bytes * (chosen if "_exps" in tensor.name else 1) for tensor in linear)
         ),
     )
+
+
+def _recurrent_layers(names: Collection[str], config: dict[str, Any], inner: int | None) -> dict[str, Any]:
+    """Those keep a state in place of keys and values."""
+    recurrent = {
+        int(name.split(".")[1]) for name in names if re.match(r"blk\.\d+\.(ssm_|shortconv|time_mix)", name)
+    }
+    kinds = [
+        "mamba" if index in recurrent else "full_attention" for index in range(config["num_hidden_layers"])
+    ]
+    return {"layer_types": kinds, "mamba_expand": (inner or 0) / config["hidden_size"]} if recurrent else {}
 
 
 def _as_model_name(name: str) -> str:

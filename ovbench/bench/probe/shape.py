@@ -4,9 +4,18 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from ovbench.models.block_sizes import (
+    CHOSEN_KEYS,
+    EXPERT_KEYS,
+    HEAD_KEYS,
+    INNER_KEYS,
+    KV_HEAD_KEYS,
+    WIDTH_KEYS,
+    first_of,
+)
 from ovbench.models.config import layer_count_key
 from ovbench.models.overrides import SourceOverrides
-from ovbench.models.sizes import EXPERT_KEYS, HEAD_KEYS, INNER_KEYS, KV_HEAD_KEYS, WIDTH_KEYS, Sizes
+from ovbench.models.sizes import Sizes
 from ovbench.models.source import Source
 from ovbench.results.fields import known
 
@@ -15,6 +24,7 @@ _ACTIVE_WEIGHTS, _MOST_WEIGHTS = 128e6, 260e6
 _MOST_ACTIVE_IN_A_BLOCK = 80e6
 _ROW_MULTIPLE = 256  # llama.cpp's K-quants take no other rows.
 _PROMPT_PRODUCTS = 6e10
+_RECURRENT_HEADS = ("linear_num_key_heads", "linear_num_value_heads", "mamba_n_heads")
 
 Config = dict[str, Any]
 
@@ -22,7 +32,7 @@ Config = dict[str, Any]
 def probe_source(source: Source) -> Source:
     config = source.config
     for key in _among(config, EXPERT_KEYS):
-        config = config | {key: min(config[key], 2 * (config.get("num_experts_per_tok") or config[key]))}
+        config = config | {key: min(config[key], 2 * (first_of(config, *CHOSEN_KEYS) or config[key]))}
     while _is_too_wide(config) and (narrower := _halved(config)) != config:
         config = narrower
     full, narrow = known(Sizes.of(source.config)), known(Sizes.of(config))
@@ -30,11 +40,12 @@ def probe_source(source: Source) -> Source:
         math.ceil(full.layers * _ACTIVE_WEIGHTS / narrow.active_weights),
         int(full.layers * _MOST_WEIGHTS / narrow.block_weights),
     )
-    layers = min(config[known(layer_count_key(config))], max(2, wanted))
+    layers = min(config[known(layer_count_key(config))], max(2, wanted, _layers_of_every_kind(config)))
     # The head keeps its share of a token's time.
     share = narrow.active_weights * layers / full.layers / full.active_weights * full.width / narrow.width
     vocabulary = min(config["vocab_size"], _multiple(share * config["vocab_size"]))
     tokens = {key: 0 for key, value in config.items() if key.endswith("_token_id") and value is not None}
+    tokens |= dict.fromkeys(_among(config, ("vocab_size_per_layer_input",)), vocabulary)
     narrowed = replace(source, config=config | tokens | {"vocab_size": vocabulary}, quantization_config={})
     return replace(SourceOverrides(synthetic=True, layers=layers).apply(narrowed), name="probe")
 
@@ -44,6 +55,11 @@ def probe_context(probe: Config, full: Config, context: int, batch: int) -> int:
     affordable = _PROMPT_PRODUCTS / known(Sizes.of(probe)).active_weights / batch
     share = min((probe[key] / full[key] for key in _among(full, EXPERT_KEYS)), default=1)
     return min(context, max(16, 16 * int(min(share * context, affordable, 1024) / 16)))
+
+
+def _layers_of_every_kind(config: Config) -> int:
+    kinds = config.get("layer_types") or []
+    return 1 + max(map(kinds.index, kinds), default=0)
 
 
 def _is_too_wide(config: Config) -> bool:
@@ -58,10 +74,11 @@ def _halved(config: Config) -> Config:
     heads = config[_among(config, HEAD_KEYS)[0]]
     shared = next((config[key] for key in _among(config, KV_HEAD_KEYS)), heads)
     fewer = shared // 2 * (heads // shared) or max(1, heads // 2)
-    inner = _among(config, (*INNER_KEYS, "shared_expert_intermediate_size"))
+    inner = _among(config, (*INNER_KEYS, "shared_expert_intermediate_size", "shared_intermediate_size"))
     return (
         config
         | {key: config[key] * fewer // heads for key in _among(config, (*WIDTH_KEYS, "word_embed_proj_dim"))}
+        | {key: max(1, config[key] * fewer // heads) for key in _among(config, _RECURRENT_HEADS)}
         | dict.fromkeys(_among(config, HEAD_KEYS), fewer)
         | dict.fromkeys(_among(config, KV_HEAD_KEYS), max(1, shared // 2))
         | {key: min(config[key], _multiple(config[key] / 2)) for key in inner}

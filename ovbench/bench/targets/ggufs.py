@@ -23,8 +23,8 @@ from ovbench.artifacts.variant import is_variant, variant_folders
 from ovbench.bench.targets.target import Target
 from ovbench.compression.following import changed_files
 from ovbench.compression.settings import Building
-from ovbench.compression.to_gguf import families
 from ovbench.compression.to_gguf.build import takes_imatrix
+from ovbench.compression.to_gguf.types import refusal
 from ovbench.system.checksums import checksum
 from ovbench.system.console import say
 from ovbench.system.errors import InputError
@@ -89,7 +89,7 @@ def missing_types(target: Target, types: Sequence[str], building: Building) -> d
                 raise InputError(f"{mismatch} Pass --force to make it again, or give the file as a TARGET.")
             say(f"{mismatch} It is made again.")
         missing[gguf_type] = folder
-    if missing and (reason := families.refusal(target.source().config)):
+    if missing and (reason := refusal(target.source().config)):
         raise InputError(reason)
     return missing
 

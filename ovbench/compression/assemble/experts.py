@@ -79,7 +79,7 @@ def build_mixture(
         gate = ops.swish(ops.minimum(gate, np.float32(clamping.limit)), np.float32(clamping.steepness))
         up = ops.add(ops.clamp(up, -clamping.limit, clamping.limit), np.float32(1))
     else:
-        gate = ops.swish(gate)
+        gate = ops.gelu(gate, "tanh") if mixture.has_gelu else ops.swish(gate)
     answers = ops.gather(project(ROLES[2], ops.multiply(gate, up)), _sorted(order)[1], np.int32(0))
     by_token = ops.reshape(answers, np.array([-1, mixture.chosen, mixture.outputs]), False)
     return ops.reduce_sum(ops.multiply(by_token, ops.unsqueeze(shares, np.int32(-1))), np.int32(1))

@@ -47,7 +47,7 @@ class Keep(Scheme):
         return widened + [_FLOAT_ACTIVATIONS] * (had_int8 and not self.int8_activations)
 
     def encode_alone(self, model: MetaModel, slot: Slot, *, pruned: bool) -> Encoded:
-        weights, in_block = model.weights, slot not in (model.embedding, model.head)
+        weights, in_block = model.weights, slot not in model.ends
         if not isinstance(weights, QuantizedCheckpoint):
             return super().encode_alone(model, slot, pruned=pruned)
         integers = weights.integers(slot.stored_as)

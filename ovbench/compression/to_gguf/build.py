@@ -78,7 +78,7 @@ def _make(
     parent = next(iter(folders.values())).parent
     converter, model = Converter(source, trust_remote_code), parent.absolute().parent.name
     means = importance_matrix(converter.model, text, trust_remote_code) if text else {}
-    imatrix = {converter.tensor_name(f"{layer}.weight"): values for layer, values in means.items()}
+    imatrix = converter.importance(means)
     with scratch_folder(parent) as scratch:
         floats = scratch / "floats.gguf"
         # F16 comes last, as it takes the file that the others were quantized from.

@@ -1,6 +1,6 @@
 """The GGUF types that ovbench makes."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
@@ -24,3 +24,24 @@ def _known(given: object) -> str:
 
 
 GgufType = Annotated[str, BeforeValidator(_known)]
+
+
+# llama.cpp's name for each model type that ovbench converts.
+ARCHITECTURES = {
+    "llama": "llama", "mistral": "llama", "mixtral": "llama", "ministral3": "mistral3",
+    "qwen2": "qwen2", "qwen3": "qwen3", "qwen3_moe": "qwen3moe",
+    "qwen3_5_text": "qwen35", "qwen3_5_moe_text": "qwen35moe",
+    "gemma3_text": "gemma3", "gemma4_text": "gemma4", "phi": "phi2", "phi3": "phi3",
+    "granite": "granite", "granitemoe": "granitemoe", "granitemoehybrid": "granitehybrid",
+    "gpt_oss": "gpt-oss", "gpt2": "gpt2", "mpt": "mpt",
+}  # fmt: skip
+CONVERTER = "Convert it with llama.cpp's convert_hf_to_gguf.py, and give the .gguf file as a TARGET."
+
+
+def refusal(config: dict[str, Any]) -> str | None:
+    if not config or config.get("model_type") in ARCHITECTURES:
+        return None
+    return (
+        f"ovbench writes GGUF files for {', '.join(ARCHITECTURES)}, and this model is "
+        f"{config.get('model_type')}. {CONVERTER}"
+    )

@@ -17,7 +17,7 @@ from ovbench.artifacts.llama.tokenizer import GgufTokenizer
 from ovbench.system.scratch import scratch_folder
 from ovbench.text.tokenizer import PROBE, adds_bos
 
-_SPLITTERS = ("gpt-2", "smollm", "qwen2", "llama-bpe", "tekken")
+_SPLITTERS = ("gpt-2", "smollm", "qwen2", "llama-bpe", "tekken", "qwen35", "gpt-4o", "refact")
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 
 

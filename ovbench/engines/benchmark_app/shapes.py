@@ -37,7 +37,7 @@ def step_group(ir: IR, batch: int, context: int, template: str | None = None) ->
         )
     forward = Pass(batch, tokens, context - tokens)
     for port in ir.inputs:
-        derivable = not port.is_cache or port.shape.count(None) == 2
+        derivable = not port.is_cache or port.is_recurrent or port.shape.count(None) == 2
         if (
             port.name in given
             and derivable

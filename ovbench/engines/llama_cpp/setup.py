@@ -14,7 +14,7 @@ from ovbench.engines.llama_cpp.attention import is_flash_faster
 from ovbench.engines.llama_cpp.bench_script import bench_commands
 from ovbench.engines.llama_cpp.context import MOST_SEQUENCES
 from ovbench.engines.sessions import Remote
-from ovbench.models.sizes import Sizes, activation_bytes, cache_bytes, memory_to_run
+from ovbench.models.sizes import Sizes, activation_bytes, cache_bytes, memory_to_run, state_bytes
 from ovbench.results.schema import AUTO_USERS, Kind, Note
 from ovbench.system.console import status
 from ovbench.system.files import hash_json
@@ -50,6 +50,7 @@ class LlamaSetup(Setup[Gguf]):
         self._file, self._comparisons = file, comparisons
         sizes = Sizes.of(file.contents.config)
         self._cached_values = sizes.cached_values if sizes else 0
+        self._state_bytes = state_bytes(file.contents.config)
 
     def prepare(self) -> None:
         case, contents, executed = self.job.case, self._file.contents, self.findings.executed
@@ -61,7 +62,7 @@ class LlamaSetup(Setup[Gguf]):
         if self._cached_values and case.batch and case.context and case.new_tokens:
             midway = case.batch * (case.context + case.new_tokens // 2)
             cache = cache_bytes(self._cached_values, midway, case.kv_dtype)
-            executed.bytes_per_pass = contents.bytes_a_token + cache
+            executed.bytes_per_pass = contents.bytes_a_token + cache + 2 * case.batch * self._state_bytes
 
     def script(self) -> Script:
         program, commands = bench_commands(self.findings.case, self._file, self.job.folder)
@@ -148,7 +149,9 @@ class LlamaServingSetup(LlamaSetup):
 
     @property
     def _slot_bytes(self) -> int:
-        return cache_bytes(self._cached_values, max(self.load.lengths), self.job.case.kv_dtype)
+        return self._state_bytes + cache_bytes(
+            self._cached_values, max(self.load.lengths), self.job.case.kv_dtype
+        )
 
     @property
     def _slots(self) -> int:

@@ -20,6 +20,8 @@ class PagedDecoder:
         self.precision = _precision_of(paged.compiled)
 
     def rewind(self, kept: int, length: int) -> int:
+        if self._paged.is_recurrent and kept < self._length:
+            kept = 0
         if self._is_quantized and kept < self._length:
             kept -= kept % BLOCK_TOKENS  # A block's keys share their scales with the tokens that are dropped.
         self._paged.reset(kept, length)

@@ -12,7 +12,7 @@ from ovbench.artifacts.variant import Variant
 from ovbench.engines.base import Job, Setup
 from ovbench.engines.commands import Values
 from ovbench.engines.sessions import Session
-from ovbench.models.sizes import cache_bytes, memory_to_run
+from ovbench.models.sizes import cache_bytes, memory_to_run, state_bytes
 from ovbench.results.schema import Kind
 from ovbench.system.errors import InputError, Skipped
 from ovbench.system.files import write_atomically
@@ -174,6 +174,7 @@ class VariantSetup(Setup[Variants]):
             midway = case.batch * (case.context + case.new_tokens // 2)
             weights = self._graph_set.linear_bytes(self._graph, case.batch, precision)
             executed.bytes_per_pass = weights + cache_bytes(self._cached_values, midway, *types)
+            executed.bytes_per_pass += 2 * case.batch * state_bytes(self._variant.config)
         self._note_emulation(precision)
         for key, value in compiled.items():
             if (asked := case.flat()[key]) not in (None, value):

@@ -1,5 +1,8 @@
 """Greedy generation in PyTorch, and the search for the fastest method that gives the right logits."""
 
+import copy
+import functools
+import inspect
 import statistics
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
@@ -7,13 +10,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import StaticCache, StaticLayer
+from transformers import DynamicCache, StaticCache, StaticLayer
 
 from ovbench.engines.looping import WARM_STEPS, Work
+from ovbench.models.streamed import has_plain_cache
 from ovbench.system.errors import OvbenchError, summarize
 
 _TRIAL_STEPS = 8
 _MOST_LOGIT_ERROR = 0.05
+_CACHE_NAMES = ("past_key_values", "cache_params", "state")
 
 
 class TorchGenerator:
@@ -34,9 +39,14 @@ class TorchGenerator:
         if self._static is not None and mode == "compiled":
             # A sliding layer counts in Python, so each token would record a graph. The mask slides anyway.
             self._static.layers = [
-                StaticLayer(max_cache_len=capacity) if layer.is_sliding else layer
+                StaticLayer(max_cache_len=capacity) if getattr(layer, "is_sliding", False) else layer
                 for layer in self._static.layers
             ]
+        takes = inspect.signature(model.forward).parameters
+        self._cache_name = next((name for name in _CACHE_NAMES if name in takes), None)
+        self._is_plain = has_plain_cache(model) and self._cache_name == _CACHE_NAMES[0]
+        # Where the first layer keeps no keys, a model cannot count its positions from the cache.
+        self._needs_positions = "position_ids" in takes and not self._is_plain
         self._last_only = {"logits_to_keep": 1} if model._supports_logits_to_keep() else {}
         self._compiled = torch.compile(self._forward, mode="reduce-overhead") if mode == "compiled" else None
         self.cache: Any = None
@@ -49,18 +59,25 @@ class TorchGenerator:
         if self._static is not None:
             self._static.reset()
         self.cache, self.tokens = self._static, []
+        if self._needs_positions and self.cache is None and self._model._supports_default_dynamic_cache():
+            self.cache = DynamicCache(config=self._model.config)
 
     def prefill(self, prompt: np.ndarray) -> None:
-        self._choose(self._forward(torch.from_numpy(prompt).to(self._model.device)))
+        self._prompt = torch.from_numpy(prompt).to(self._model.device)
+        self._choose(self._forward(self._prompt, self._positions(0, prompt.shape[1])))
 
     def decode(self) -> None:
         if self._compiled:
             torch.compiler.cudagraph_mark_step_begin()
-        self._choose((self._compiled or self._forward)(self.tokens[-1]))
+        tokens = self.tokens[-1] if self._cache_name else torch.cat([self._prompt, *self.tokens], dim=1)
+        end = self._prompt.shape[1] + len(self.tokens)
+        self._choose((self._compiled or self._forward)(tokens, self._positions(end - tokens.shape[1], end)))
 
     def rewinder(self) -> Work:
         """Brings the cache back to where it is now. Entries past that are masked or dropped."""
         tokens = list(self.tokens)
+        if not self._is_plain:
+            return functools.partial(self._restore, copy.deepcopy(self.cache), tokens)
         saved = [(layer, dict(vars(layer))) for layer in self.cache.layers]
         tensors = (value for _, state in saved for value in state.values() if isinstance(value, torch.Tensor))
         counters = [(tensor, tensor.clone()) for tensor in tensors if tensor.numel() == 1]
@@ -74,10 +91,21 @@ class TorchGenerator:
 
         return rewind
 
-    def _forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        output = self._model(tokens, past_key_values=self.cache, use_cache=True, **self._last_only)
-        if self.cache is None:
-            self.cache = output.past_key_values
+    def _restore(self, cache: Any, tokens: list[torch.Tensor]) -> None:
+        self.cache, self.tokens = copy.deepcopy(cache), list(tokens)
+
+    def _positions(self, start: int, end: int) -> dict[str, torch.Tensor]:
+        if not self._needs_positions:
+            return {}
+        return {
+            "position_ids": torch.arange(start, end, device=self._prompt.device).expand(len(self._prompt), -1)
+        }
+
+    def _forward(self, tokens: torch.Tensor, positions: dict[str, torch.Tensor]) -> torch.Tensor:
+        cached = {self._cache_name: self.cache, "use_cache": True} if self._cache_name else {}
+        output = self._model(tokens, **cached, **positions, **self._last_only)
+        if (returned := output.get(self._cache_name)) is not None and returned is not self.cache:
+            self.cache = returned
         return output.logits[:, -1]
 
     def _choose(self, logits: torch.Tensor) -> None:

@@ -13,6 +13,7 @@ from ovbench.engines.program import asked_work, program_parser, serve_or_print
 from ovbench.engines.torch.devices import Cpu, Cuda
 from ovbench.engines.torch.generator import TorchGenerator, try_methods
 from ovbench.models.architecture import DTYPES, instantiate, load_pretrained
+from ovbench.models.block_sizes import CHOSEN_KEYS, first_of
 from ovbench.models.synthetic import centre_of, spread_of
 from ovbench.system.console import format_bytes
 from ovbench.system.errors import Cause, OvbenchError
@@ -42,7 +43,7 @@ def load_model(arguments: argparse.Namespace, device: Cpu) -> Any:
             device.name
         )
     model, random = empty_model(device.name), torch.Generator(device.name).manual_seed(0)
-    is_mixture = bool(settings.get("num_experts_per_tok"))
+    is_mixture = bool(first_of(settings, *CHOSEN_KEYS))
     for name, weight in model.named_parameters():
         centre, reach = centre_of(name, weight.shape), spread_of(name, weight.shape, is_mixture) * 3**0.5
         weight.uniform_(centre - reach, centre + reach, generator=random)
@@ -85,13 +86,29 @@ def load(arguments: argparse.Namespace) -> Loop | SimpleNamespace:
 def _bytes_per_pass(model: Any, cache: Any, batch: int) -> int:
     tables = {id(module.weight) for module in model.modules() if isinstance(module, torch.nn.Embedding)}
     tables.discard(id(model.get_output_embeddings().weight))
-    chosen = getattr(model.config, "num_experts_per_tok", None)
+    chosen = first_of(model.config.to_dict(), *CHOSEN_KEYS)
     weights = sum(
-        round(weight.nbytes * (1 - (1 - chosen / len(weight)) ** batch if chosen and weight.ndim == 3 else 1))
-        for weight in model.parameters()
+        round(
+            weight.nbytes
+            * (
+                1 - (1 - chosen / len(weight)) ** batch
+                if chosen and "expert" in name and weight.ndim == 3
+                else 1
+            )
+        )
+        for name, weight in model.named_parameters()
         if id(weight) not in tables
     )
-    return weights + sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers)
+    return weights + _bytes_in(cache)
+
+
+def _bytes_in(cache: Any) -> int:
+    """Keys, values and recurrent states, however the architecture nests them."""
+    if isinstance(cache, torch.Tensor):
+        return cache.nbytes if cache.ndim > 1 else 0
+    if isinstance(cache, dict | list | tuple):
+        return sum(map(_bytes_in, cache.values() if isinstance(cache, dict) else cache))
+    return _bytes_in(vars(cache)) if type(cache).__name__.endswith(("Cache", "Layer")) else 0
 
 
 def _skipped_cuda_graphs() -> bool:

@@ -41,9 +41,9 @@ class TorchModel:
         source = self.source
         if source.is_quantized():
             raise Skipped("PyTorch cannot load this quantized checkpoint. Score its `keep` variant.")
-        location = source.reference if source.revision else source.checkpoint
+        location, revision = source.for_transformers()
         precision = str(self.case.inference_precision)
-        model = load_pretrained(location, source.revision, source.config, precision, self.trust_remote_code)
+        model = load_pretrained(str(location), revision, source.config, precision, self.trust_remote_code)
         return model.to(self.case.device)
 
 

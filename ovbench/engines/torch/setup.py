@@ -81,10 +81,11 @@ class TorchSetup(Setup[Checkpoint]):
     def _command(self, attentions: Sequence[str], modes: Sequence[str], *, search: bool = False) -> Command:
         case, source = self.job.case, self.job.artifact.source
         assert source
+        location, revision = source.for_transformers()
         values: Values = {
             "--config": _CONFIG_FILE,
-            "--model": source.reference if source.revision else source.folder,
-            "--revision": source.revision,
+            "--model": location,
+            "--revision": revision,
             "--synthetic": source.synthetic,
             "--device": case.device,
             "--dtype": case.inference_precision,

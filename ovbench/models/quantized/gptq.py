@@ -21,6 +21,7 @@ from ovbench.system.errors import InputError
 
 _WORD_BITS = {"I8": 8, "U8": 8, "I16": 16, "I32": 32, "I64": 64}
 _OLD_THREE_BIT_OFFSETS = np.array([0x24924924, 0x92492492, 0x49249249], np.uint32)
+_PLANAR = "gptq_p"  # Its zero points are as in gptq_v2.
 _ASSUMED = "assumed, as no file says"
 
 
@@ -32,7 +33,7 @@ def describe(name: str, headers: Headers, settings: Settings) -> Layer:
     bits, rest = divmod(word_bits * zeros[-1], outputs)
     if rest or not 2 <= bits <= 8 or word_bits * words % bits or scales != (zeros[0], outputs):
         raise misshapen(name, "GPTQ")
-    if settings.values.get("format", "gptq") not in ("gptq", "gptq_v2"):
+    if settings.values.get("format", "gptq") not in ("gptq", "gptq_v2", _PLANAR):
         raise unreadable("The checkpoint", f"GPTQ in the format {settings.values['format']}")
     layer = Layer(name, outputs, word_bits * words // bits, bits, zeros[0])
     settings.confirm("bits", bits, name)
@@ -66,7 +67,8 @@ def verify(layer: Layer, has: Callable[[str], bool], read: Read, settings: Setti
     if stored in ([middle], [middle - 1]):
         found = "gptq_v2" if stored == [middle] else "gptq"
         settings.learn("format", found, FROM_TENSORS)
-        if settings.values["format"] != found and settings.origins["format"] != FROM_TENSORS:
+        declared = "gptq_v2" if settings.values["format"] == _PLANAR else settings.values["format"]
+        if declared != found and settings.origins["format"] != FROM_TENSORS:
             raise settings.contradiction("format", f"{layer.name} has format {found}")
     elif settings.of_layer(layer.name, "sym") is True:
         raise settings.contradiction("sym", f"the zero points of {layer.name} are not all in the middle")
@@ -78,25 +80,38 @@ def load(layer: Layer, has: Callable[[str], bool], read: Read, settings: Setting
     assert layer.bits
     zeros = _zero_points(layer, read, settings, settings.values["format"]).T
     group_of = read("g_idx") if has("g_idx") else even_groups(layer, group_size_of(layer, settings))
-    return Integers(
-        layer.bits, unpack_words(read("qweight").T, layer.bits), read("scales").T, zeros, group_of
-    )
+    codes = _unpacked(read("qweight").T, layer.bits, settings)
+    return Integers(layer.bits, codes, read("scales").T, zeros, group_of)
+
+
+def _unpacked(words: np.ndarray, bits: int, settings: Settings) -> np.ndarray:
+    """In planes, 32 codes take `bits` words: their lowest 4 bits, then the next 2, then the last one."""
+    if not (bits in (5, 6, 7) or (bits == 3 and settings.values.get("format") == _PLANAR)):
+        return unpack_words(words, bits)
+    if words.itemsize != 4 or words.shape[-1] % bits:
+        raise unreadable("The checkpoint", f"GPTQ with {bits} bits in other than planes of 32 codes")
+    blocks, first = words.reshape(len(words), -1, bits), 0
+    codes = np.zeros((*blocks.shape[:2], 32), np.uint8)
+    for width in (width for width in (4, 2, 1) if bits & width):
+        codes |= unpack_words(blocks[..., first : first + width], width) << first
+        first += width
+    return codes.reshape(len(words), -1)
 
 
 def _zero_points(layer: Layer, read: Read, settings: Settings, form: str) -> np.ndarray:
     """The first format stores each one less. GPTQModel subtracts from whole words, so a zero borrows."""
     assert layer.bits
     words, bits = read("qzeros"), layer.bits
-    if form == "gptq_v2":
-        return unpack_words(words, bits)
-    each_alone = (unpack_words(words, bits) + 1) & (2**bits - 1)
+    if form != "gptq":
+        return _unpacked(words, bits, settings)
+    each_alone = (_unpacked(words, bits, settings) + 1) & (2**bits - 1)
     if "gptqmodel" not in str(settings.values.get("meta")).lower():
         return each_alone
     unsigned = words.view(f"u{words.itemsize}")
     if 8 % bits == 0:
         ones = sum(1 << place for place in range(0, 8 * words.itemsize, bits))
         return unpack_words(unsigned + unsigned.dtype.type(ones), bits)
-    if bits != 3 or words.itemsize != 4:
+    if bits != 3 or words.itemsize != 4 or settings.values.get("format") == _PLANAR:
         return each_alone
     # No file tells the older versions apart, but read the wrong way, zero points lie far from the middle.
     older = unpack_words(unsigned + np.resize(_OLD_THREE_BIT_OFFSETS, words.shape[-1]), bits)

@@ -6,7 +6,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ovbench.results.fields import Keys, Row
-from ovbench.results.readers import guidellm, llama_batched_bench, llama_perplexity, vllm, benchmark_app, llama_bench, llm_bench, lm_eval, optimum, optimum_2023
+from ovbench.results.readers import (
+    benchmark_app,
+    guidellm,
+    llama_batched_bench,
+    llama_bench,
+    llama_perplexity,
+    llm_bench,
+    lm_eval,
+    optimum,
+    optimum_2023,
+    vllm,
+)
 from ovbench.results.readers.cases import settle_cases
 from ovbench.results.readers.common import cells_of
 from ovbench.results.rows import add_gpu_ratios, make_rows
@@ -24,12 +35,24 @@ _OF_LLAMA_CPP = re.compile('"build_commit"|"speed_pp"')  # Its tools' own lines 
 _TABLE_RULE = re.compile(r"\|? *:?-+:? *(\| *:?-+:? *)+\|?")
 _OWN_KEY = re.compile(r'"schema_version"\s*:')
 READERS = [
-    module.READER for module in (benchmark_app, llama_bench, llm_bench, lm_eval, optimum, optimum_2023, llama_batched_bench, llama_perplexity, vllm, guidellm)
+    module.READER
+    for module in (
+        benchmark_app,
+        llama_bench,
+        llm_bench,
+        lm_eval,
+        optimum,
+        optimum_2023,
+        llama_batched_bench,
+        llama_perplexity,
+        vllm,
+        guidellm,
+    )
 ]
 
 
 def load_rows(paths: Iterable[Path], baseline: str | None) -> list[Row]:
-    paths, problems = list(paths), []
+    paths, problems = list(paths), list[str]()
     records: list[Record] = []
     foreign: list[Keys] = []
     for file in find_files(paths, _SUFFIXES):

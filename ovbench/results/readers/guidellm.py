@@ -62,7 +62,9 @@ def _read_object(path: Path, report: dict[str, Any]) -> list[Keys] | None:
 
 def _read_text(path: Path, text: str) -> list[Keys] | None:
     if _IN_CSV.search(text[:4000]):
-        raise InputError(f"{path} is GuideLLM's summary, whose percentiles have no names. Give its JSON report.")
+        raise InputError(
+            f"{path} is GuideLLM's summary, whose percentiles have no names. Give its JSON report."
+        )
     if not _IN_YAML.search(text):
         return None
     try:

@@ -38,7 +38,10 @@ def read_test(path: Path, test: Mapping[str, Any]) -> Keys:
     prompt, generated, depth = (int(number(key) or 0) for key in ("n_prompt", "n_gen", "n_depth"))
     kind = re.sub(r"(_K) - ([SML])\w+", r"\1_\2", re.sub(r" (mostly|all) ", " ", str(test["model_type"])))
     file = model_name(str(test.get("model_filename") or kind.replace(" ", "-"))).removesuffix(".gguf")
-    stored = [*GGUF_TYPE.finditer(f" {kind}"), *(GGUF_TYPE.finditer(file) if test.get("model_filename") else ())]
+    stored = [
+        *GGUF_TYPE.finditer(f" {kind}"),
+        *(GGUF_TYPE.finditer(file) if test.get("model_filename") else ()),
+    ]
     speed, device = number("avg_ts"), _device(test)
     if not speed or speed < 0:
         raise ValueError("a speed")
@@ -96,7 +99,7 @@ def _markdown(text: str) -> Iterator[dict[str, Any]]:
         header: list[str] = []
         for line in (part or "").splitlines():
             cells = cells_of(line)
-            if _OF_ITS_TABLE <= set(cells):
+            if set(cells) >= _OF_ITS_TABLE:
                 header = [_COLUMNS.get(cell, cell) for cell in cells]
             elif (
                 header

@@ -22,7 +22,9 @@ _LABELS = {
 }
 _LABEL = re.compile("|".join(f"(?P<{key}>{label})" for key, label in _LABELS.items()))
 # Before May 2024, only the line of the last chunk had the other three.
-_OLD_CHUNK = re.compile(r"(?m)^ *\d+ +(\d+\.\d+) +(-?\d+\.\d+) \S+ +\S+ +\S+ \S+ +\S+ +([01]\.\d+) \S+ +\S+ *$")
+_OLD_CHUNK = re.compile(
+    r"(?m)^ *\d+ +(\d+\.\d+) +(-?\d+\.\d+) \S+ +\S+ +\S+ \S+ +\S+ +([01]\.\d+) \S+ +\S+ *$"
+)
 _CHUNKS = re.compile(r"over (\d+) chunks(?:, n_ctx=(\d+))?")
 _Z = 1.96
 _METHOD = (
@@ -46,9 +48,14 @@ def _figures(path: Path, text: str) -> Iterator[Keys]:
         found[key] = round(value * scale + shift, 9)
         if error and key != "reference_perplexity":
             found |= {
-                f"{key}_{end}": found[key] + sign * _Z * error * scale for end, sign in (("low", -1), ("high", 1))
+                f"{key}_{end}": found[key] + sign * _Z * error * scale
+                for end, sign in (("low", -1), ("high", 1))
             }
-    if found.keys() & {"kl_divergence"} and "perplexity" not in found and (chunks := _OLD_CHUNK.findall(text)):
+    if (
+        found.keys() & {"kl_divergence"}
+        and "perplexity" not in found
+        and (chunks := _OLD_CHUNK.findall(text))
+    ):
         perplexity, log_ratio, same = map(float, chunks[-1])
         found |= {
             "perplexity": perplexity,

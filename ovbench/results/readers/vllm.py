@@ -29,7 +29,9 @@ def _read_object(path: Path, result: dict[str, Any]) -> list[Keys] | None:
 
     completed = as_count(result["completed"], f"{path}, completed") or 0
     sent = int(number("num_prompts") or completed + (number("failed") or 0))
-    row = load_row(path, "vllm bench", result.get("model_id"), result.get("label") or result.get("backend")) | {
+    row = load_row(
+        path, "vllm bench", result.get("model_id"), result.get("label") or result.get("backend")
+    ) | {
         "users": as_count(result.get("max_concurrency"), f"{path}, max_concurrency"),
         "rate": number("request_rate"),
         "requests": sent,
