@@ -47,7 +47,7 @@ def _sharpen(model):
     ],
 )
 def test_an_f32_file_gives_transformers_logits(tmp_path, family, config):
-    checkpoint = tiny.make_checkpoint(tmp_path / family, family, _sharpen, config)
+    checkpoint = tiny.make_checkpoint(tmp_path / "m", family, _sharpen, config)
     (file,) = ovbench.compress(checkpoint, gguf="f32", out=tmp_path)
     tokens = tiny.some_tokens(1, 48)
     assert tiny.relative_error(logits(file, tokens[0]), tiny.torch_logits(checkpoint, tokens)[0]) < 0.01
