@@ -22,7 +22,15 @@ from ovbench.system.console import say, status
 from ovbench.text.corpus import Text
 from tests import tiny
 
-QUICK = {"context": 16, "new_tokens": 4, "rounds": 1, "seconds": 0, "data": "scoring.txt", "window": 32, "draft": "off"}
+QUICK = {
+    "context": 16,
+    "new_tokens": 4,
+    "rounds": 1,
+    "seconds": 0,
+    "data": "scoring.txt",
+    "window": 32,
+    "draft": "off",
+}
 
 
 @pytest.fixture
