@@ -35,7 +35,7 @@ def both_graphs(graph_set, tokens):
         fuse(model, Extension(graph_set.library))
     (passes := Manager()).register_pass(ConvertFP32ToFP16())
     passes.run_passes(models[2])
-    ours = [node for node in models[2].get_ops() if node.get_type_name().startswith("Packed")]
+    ours = [node for node in models[2].get_ops() if node.get_type_name() in ("PackedStages", "PackedRows")]
     assert {node.get_output_element_type(0) for node in ours} == {ov.Type.f16}
     exact = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
     logits = [

@@ -84,4 +84,5 @@ def test_an_export_holds_only_what_the_model_needs_and_no_path(chat_model):
     tiny.cli("compress", "m", "--recipe", "int8", "--force", cwd=chat_model)
     folder = Path(tiny.cli("export", "models/m/int8", cwd=chat_model).stdout.strip())
     assert {name for name in code if (folder / name).exists()} == {"modeling.py", "parts.py"}
-    assert not [path for path in folder.glob("*") if str(chat_model.parent).encode() in path.read_bytes()]
+    files = filter(Path.is_file, folder.rglob("*"))
+    assert not [path for path in files if str(chat_model.parent).encode() in path.read_bytes()]

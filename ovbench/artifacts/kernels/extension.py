@@ -71,9 +71,12 @@ class Extension:
         inputs = [x, *(matrix.output(0) for matrix in packed)]
         return self._factory.create("SparseLinear", inputs, {"rows": list(rows), "gated": gated})
 
-    def stages(self, inputs: Sequence[ov.Output], plan: Mapping[str, Any]) -> ov.Node:
+    def stages(
+        self, inputs: Sequence[ov.Output], matrices: Sequence[ov.Output], plan: Mapping[str, Any]
+    ) -> ov.Node:
         """See PackedStages in csrc/extension.cpp."""
-        return self._factory.create("PackedStages", list(inputs), dict(plan))
+        holder = self._factory.create("PackedMatrices", list(matrices)).output(0)
+        return self._factory.create("PackedStages", [inputs[0], holder, *inputs[1:]], dict(plan))
 
     def experts(
         self, x: ov.Output, packed: ov.Node, ends: ov.Output, rows: int, sizes: Sequence[int]

@@ -4,7 +4,9 @@ In a block like Llama's, all from one attention to the next becomes one operatio
 each node is a third of a small model's token.
 """
 
+import functools
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -37,8 +39,9 @@ class _Chain:
 def fuse(model: ov.Model, extension: Extension) -> None:
     chains = _chains_in(model)
     _pick_tokens_early(model, chains)
+    table = functools.cache(lambda cos, sin: ops.concat([cos, sin], 0).output(0))
     # All are made before any takes its place, as each reads what the others replace.
-    for chain, operation in [(chain, _operation_for(chain, extension)) for chain in chains]:
+    for chain, operation in [(chain, _operation_for(chain, extension, table)) for chain in chains]:
         ends = [stage.addition.output(0) for stage in chain.stages if stage.addition][-1:]
         ends += [] if chain.stages[-1].addition else chain.stages[-1].linear.outputs()
         for end, output in zip(ends, operation.outputs(), strict=True):
@@ -97,15 +100,16 @@ def _pick_tokens_early(model: ov.Model, chains: list[_Chain]) -> None:
         of_head.x, of_head.stages = norm.x, [of_head.stages[0]._replace(norm=norm)]
 
 
-def _operation_for(chain: _Chain, extension: Extension) -> ov.Node:
+def _operation_for(
+    chain: _Chain, extension: Extension, table: Callable[[ov.Output, ov.Output], ov.Output]
+) -> ov.Node:
     stages = chain.stages
     attributes = [stage.linear.get_attributes() for stage in stages]
-    inputs = [chain.x, *(matrix for stage in stages for matrix in stage.linear.input_values()[1:])]
-    inputs += [] if chain.residual is None else [chain.residual]
-    inputs += [stage.norm.gamma for stage in stages if stage.norm]
-    inputs += [
-        table for turn in itertools.islice(chain.rotations.values(), 1) for table in (turn.cos, turn.sin)
-    ]
+    matrices = [matrix for stage in stages for matrix in stage.linear.input_values()[1:]]
+    inputs = [chain.x] if chain.residual is None else [chain.x, chain.residual]
+    if gammas := [stage.norm.gamma for stage in stages if stage.norm]:
+        inputs.append(ops.concat(gammas, -1).output(0))
+    inputs += [table(turn.cos, turn.sin) for turn in itertools.islice(chain.rotations.values(), 1)]
     plan = {
         "rows": [rows for stage in attributes for rows in stage["rows"]],
         "matrices": [len(stage["rows"]) for stage in attributes],
@@ -114,7 +118,7 @@ def _operation_for(chain: _Chain, extension: Extension) -> ov.Node:
         "adding": sum(stage.addition is not None for stage in stages),
         "rotated": sum(1 << at for at in chain.rotations),
     }
-    operation = extension.stages(inputs, plan)
+    operation = extension.stages(inputs, matrices, plan)
     operation.set_friendly_name(FUSED.join(stage.linear.get_friendly_name() for stage in stages))
     return operation
 

@@ -8,9 +8,29 @@
 namespace ovbench {
 namespace {
 
-// The stages of stages.hpp. Inputs: x [..., inputs], the packed matrices (u8), the residual if a stage adds,
-// each norm's gamma, and cos and sin if it rotates. Outputs, of x's type: the stream if a stage adds, and the
-// results of a last stage that does not.
+// Inputs: packed matrices. Its output is a byte that means nothing. OpenVINO makes a node of each input of an
+// operation on every call, which for a block's seven matrices was a tenth of a small model's token.
+class PackedMatrices : public ov::op::Op {
+public:
+    OPENVINO_OP("PackedMatrices", "ovbench");
+
+    bool visit_attributes(ov::AttributeVisitor&) override { return true; }
+    void validate_and_infer_types() override { set_output_type(0, ov::element::u8, ov::Shape{1}); }
+    bool can_constant_fold(const ov::OutputVector&) const override { return false; }
+    bool has_evaluate() const override { return true; }
+    bool evaluate(ov::TensorVector&, const ov::TensorVector&) const override { return true; }
+
+    std::shared_ptr<ov::Node> clone_with_new_inputs(const ov::OutputVector& inputs) const override {
+        auto clone = std::make_shared<PackedMatrices>();
+        clone->set_arguments(inputs);
+        clone->constructor_validate_and_infer_types();
+        return clone;
+    }
+};
+
+// The stages of stages.hpp. Inputs: x [..., inputs], PackedMatrices, the residual if a stage adds, the norms'
+// gammas end to end, and if it rotates, cos and then sin. Outputs, of x's type: the stream if a stage adds,
+// and the results of a last stage that does not.
 class PackedStages : public ov::op::Op {
 public:
     OPENVINO_OP("PackedStages", "ovbench");
@@ -23,6 +43,7 @@ public:
         visitor.on_attribute("epsilons", plan.epsilons);
         visitor.on_attribute("adding", plan.adding);
         visitor.on_attribute("rotated", plan.rotated);
+        if (held_ && held_->size() != plan.rows.size()) held_.reset();
         plan_ = std::make_shared<const Plan>(std::move(plan));
         return true;
     }
@@ -32,12 +53,12 @@ public:
         const size_t count = plan.matrices.size();
         ov::PartialShape shape = get_input_partial_shape(0);
         const ov::element::Type type = get_input_element_type(0);
-        NODE_VALIDATION_CHECK(this, plan.is_sound() && get_input_size() == plan.inputs(),
+        NODE_VALIDATION_CHECK(this, plan.is_sound() && get_input_size() == plan.inputs(matrix_inputs()),
                               "needs a packed matrix for each entry of `rows`, and stages that fit together");
         NODE_VALIDATION_CHECK(this, is_float(type), "takes f32, bf16 or f16");
         NODE_VALIDATION_CHECK(this, shape.rank().is_static() && shape.size() > 0,
                               "needs an input of known rank");
-        indexes_.resize(plan.rows.size());
+        hold_matrices();
         ov::Dimension width = shape[shape.size() - 1];
         auto next_output = [&, output = 0](int64_t rows) mutable {
             shape[shape.size() - 1] = rows;
@@ -47,7 +68,7 @@ public:
             const bool adds = int64_t(stage) < plan.adding;
             for (int64_t own = 0; own < plan.matrices[stage]; ++own, ++matrix) {
                 const bool is_down = plan.gated[stage] && own == 2;
-                if (const PackedIndex* index = checked(*this, matrix + 1, indexes_[matrix])) {
+                if (const PackedIndex* index = held_ ? (*held_)[matrix].index.get() : nullptr) {
                     NODE_VALIDATION_CHECK(
                         this,
                         index->header.rows == plan.rows[matrix] &&
@@ -69,7 +90,7 @@ public:
     bool evaluate(ov::TensorVector& outputs, const ov::TensorVector& inputs) const override {
         const Plan& plan = *plan_;
         const ov::Shape& shape = inputs[0].get_shape();
-        size_t width = shape.back(), next = 1 + plan.rows.size();
+        size_t width = shape.back(), next = 1 + matrix_inputs();
         Call call;
         const auto require = [&](bool holds) {
             OPENVINO_ASSERT(holds, get_friendly_name(),
@@ -79,11 +100,9 @@ public:
             require(inputs[next].get_size() == size && is_float(inputs[next].get_element_type()));
             return call.input(inputs[next++]);
         };
-        for (size_t matrix = 0; matrix < plan.rows.size(); ++matrix) {
-            require(indexes_[matrix] && indexes_[matrix]->layout.size == inputs[matrix + 1].get_byte_size());
-            call.matrices.push_back(
-                {indexes_[matrix].get(), static_cast<const uint8_t*>(inputs[matrix + 1].data())});
-        }
+        require(held_ != nullptr);
+        for (const Held& held : *held_)
+            call.matrices.push_back({held.index.get(), held.constant->get_data_ptr<uint8_t>()});
         Run run{nullptr, plan.matrices.size(), inputs[0].get_size() / width, call.input(inputs[0])};
         if (plan.adding) {
             const size_t rows = plan.rows[plan.matrices[0] - 1];
@@ -91,14 +110,16 @@ public:
             run.stream = call.output(outputs[0], shape, rows);
         }
         const PackedMatrix* matrices = call.matrices.data();
+        size_t gammas = plan.has_norms() ? inputs[next].get_size() : 0;
+        const float* gamma = gammas ? next_input(gammas) : nullptr;
         for (size_t stage = 0; stage < run.count; matrices += plan.matrices[stage++]) {
             const size_t count = plan.matrices[stage];
             const bool is_gated = plan.gated[stage], adds = int64_t(stage) < plan.adding;
             for (size_t own = 0; own < count - is_gated; ++own)
                 require(matrices[own].index->header.inputs == width);
             const float epsilon = plan.epsilons[stage];
-            call.stages.push_back(
-                {matrices, count, is_gated, adds, epsilon < 0 ? nullptr : next_input(width), epsilon});
+            call.stages.push_back({matrices, count, is_gated, adds, epsilon < 0 ? nullptr : gamma, epsilon});
+            if (!(epsilon < 0)) require(gammas >= width), gammas -= width, gamma += width;
             width = matrices[count - 1].index->header.rows;
             for (size_t own = 2 * is_gated; own < count && !adds; ++own) {
                 ov::Tensor& output = outputs[bool(plan.adding) + call.results.size()];
@@ -106,13 +127,13 @@ public:
             }
         }
         if (plan.rotated && run.tokens) {
-            const size_t size = inputs[next].get_size(), head_size = inputs[next].get_shape().back();
+            const size_t size = inputs[next].get_size() / 2, head_size = inputs[next].get_shape().back();
             const Stage& last = call.stages.back();
             for (size_t own = 0; own < last.count; ++own)
-                require(size &&
+                require(size >= head_size && size &&
                         !(plan.rotated >> own & 1 && last.matrices[own].index->header.rows % head_size));
-            run.rotation = {next_input(size), next_input(size), size / head_size, head_size,
-                            uint64_t(plan.rotated)};
+            const float* cos = next_input(2 * size);
+            run.rotation = {cos, cos + size, size / head_size, head_size, uint64_t(plan.rotated)};
         }
         run.stages = call.stages.data(), run.results = call.results.data();
         call.run([&](const IsaKernels& path, const Threads& threads) {
@@ -129,10 +150,13 @@ protected:
         int64_t adding = 0;                    // So many stages add.
         int64_t rotated = 0;
 
-        size_t inputs() const {
-            const size_t norms =
-                std::count_if(epsilons.begin(), epsilons.end(), [](float own) { return !(own < 0); });
-            return 1 + rows.size() + bool(adding) + norms + 2 * bool(rotated);
+        bool has_norms() const {
+            return std::any_of(epsilons.begin(), epsilons.end(),
+                               [](float epsilon) { return !(epsilon < 0); });
+        }
+
+        size_t inputs(size_t of_matrices) const {
+            return 1 + of_matrices + bool(adding) + has_norms() + bool(rotated);
         }
 
         bool is_sound() const {
@@ -152,11 +176,40 @@ protected:
         }
     };
 
+    struct Held {
+        std::shared_ptr<const ov::op::v0::Constant> constant;
+        std::shared_ptr<const PackedIndex> index;
+    };
+
+    virtual size_t matrix_inputs() const { return 1; }
+    virtual const ov::Node* matrix_holder() const {
+        return ov::as_type<PackedMatrices>(get_input_node_ptr(1));
+    }
+
+    // A clone for inferring shapes has no holder, and keeps what it was given.
+    void hold_matrices() {
+        const ov::Node* holder = matrix_holder();
+        if (!holder) return;
+        const size_t count = plan_->rows.size(), first = holder == this;
+        NODE_VALIDATION_CHECK(this, holder->get_input_size() == first + count,
+                              "needs a matrix for each of `rows`");
+        std::vector<Held> held(count);
+        for (size_t matrix = 0; matrix < count; ++matrix) {
+            auto& [constant, index] = held[matrix];
+            constant =
+                ov::as_type_ptr<ov::op::v0::Constant>(holder->get_input_node_shared_ptr(first + matrix));
+            if (!constant) return;
+            index = held_ && held_->size() == count ? (*held_)[matrix].index : nullptr;
+            checked(*holder, first + matrix, index);
+        }
+        held_ = std::make_shared<const std::vector<Held>>(std::move(held));
+    }
+
     template <class Operation>
     std::shared_ptr<ov::Node> clone_as(const ov::OutputVector& inputs) const {
         auto clone = std::make_shared<Operation>();
         PackedStages& own = *clone;
-        own.plan_ = plan_, own.indexes_ = indexes_;
+        own.plan_ = plan_, own.held_ = held_;
         clone->set_arguments(inputs);
         clone->constructor_validate_and_infer_types();
         return clone;
@@ -164,10 +217,10 @@ protected:
 
     static inline const auto kNoPlan = std::make_shared<const Plan>();
     std::shared_ptr<const Plan> plan_ = kNoPlan;
-    std::vector<std::shared_ptr<const PackedIndex>> indexes_;
+    std::shared_ptr<const std::vector<Held>> held_;
 };
 
-// One stage without a norm or a residual, as a packed folder stores it.
+// One stage without a norm or a residual, as a packed folder stores it. Inputs: x and the packed matrices.
 class SparseLinear : public PackedStages {
 public:
     OPENVINO_OP("SparseLinear", "ovbench", PackedStages);
@@ -184,6 +237,10 @@ public:
     std::shared_ptr<ov::Node> clone_with_new_inputs(const ov::OutputVector& inputs) const override {
         return clone_as<SparseLinear>(inputs);
     }
+
+private:
+    size_t matrix_inputs() const override { return plan_->rows.size(); }
+    const ov::Node* matrix_holder() const override { return this; }
 };
 
 // Inputs: tokens, and the packed matrix of a head that is tied to the embedding. Output: their rows.
@@ -341,6 +398,7 @@ private:
 OPENVINO_CREATE_EXTENSIONS(
     std::vector<ov::Extension::Ptr>({std::make_shared<ov::OpExtension<ovbench::SparseLinear>>(),
                                      std::make_shared<ov::OpExtension<ovbench::PackedStages>>(),
+                                     std::make_shared<ov::OpExtension<ovbench::PackedMatrices>>(),
                                      std::make_shared<ov::OpExtension<ovbench::PackedExperts>>(),
                                      std::make_shared<ov::OpExtension<ovbench::PackedRows>>()}));
 
