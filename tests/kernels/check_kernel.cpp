@@ -221,7 +221,8 @@ int main(int arguments, char**) {
         for (const size_t span : {32, 64, 128}) {
             if (!is_windowed(format)) check_exact(grouped(format, 35, 5, span), 20, -127);
         }
-        for (const size_t tokens : {7, 21}) check_paths_agree_on_floats(any_matrix(format, 40, 700), tokens);
+        for (const size_t tokens : {7, 21, 55})
+            check_paths_agree_on_floats(any_matrix(format, 40, 700), tokens);
         if (arguments > 1) check_damage(any_matrix(format, 21, 130).packed);
     }
     for (const int weight : {-128, -65, -64, 64, 65, 127})

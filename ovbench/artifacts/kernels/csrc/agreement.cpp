@@ -75,6 +75,9 @@ void require_agreement(const IsaKernels& path) {
             require_equal(std::equal(found.begin(), found.end(), expected.begin()), path,
                           kFormatNames[format]);
         }
+        if (const size_t tokens = kLeastTilesToExpand * loops.tilings[loops.count - 1].tokens + 1;
+            loops.expand)
+            require_equal(outputs(path, tokens) == outputs(kPlain, tokens), path, kFormatNames[format]);
     }
 }
 

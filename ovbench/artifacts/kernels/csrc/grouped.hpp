@@ -57,12 +57,12 @@ struct DenseSums {
     OVBENCH_INLINE typename Isa::Ints sum(size_t token, size_t vector) const { return sums[token][vector]; }
 };
 
-// int4 or int5.
-template <class Isa, Format kFormat>
+// int4 or int5. Expanded, they lie as int8 does, with a byte for each code.
+template <class Isa, Format kFormat, bool kIsExpanded = false>
 struct Nibbles {
     using Bytes = typename Isa::Bytes;
     static constexpr int kOffset = 0, kLargest = kFormat == kInt5 ? 31 : 15;
-    static constexpr size_t kChunkBytes = chunk_bytes(kFormat);
+    static constexpr size_t kChunkBytes = chunk_bytes(kIsExpanded ? kInt8Full : kFormat);
     static constexpr size_t kSteps = kChunk / 4,
                             kParts = kFormat == kInt5 ? 2 : 1;  // Whose sums fit 16 bits.
 
@@ -91,6 +91,7 @@ struct Nibbles {
     };
 
     static OVBENCH_INLINE Bytes codes_of(const Place<Isa>& place, size_t vector, size_t step) {
+        if constexpr (kIsExpanded) return place.line(vector, step);
         const Bytes low = Isa::bits(place.line(vector, step / 2), step % 2 * 4, 15);
         if constexpr (kFormat == kInt4) return low;
         const auto high = typename Isa::Shorts(place.line(vector, 4));
@@ -234,6 +235,21 @@ struct Grouped {
             }
         }
         std::memcpy(out, totals, sizeof totals);
+    }
+
+    static void expand(const Block& block, const Spans& spans, size_t count, uint8_t* out) {
+        const size_t before = kRows * (spans.scale_bytes + spans.zero_point_bytes());
+        for (Place<Isa> place{&block, 0}; count--;) {
+            std::memcpy(out, block.stream + place.offset, before);
+            place.offset += before, out += before;
+            for (size_t done = 0; done < spans.inputs; done += kChunk, place.offset += Codes::kChunkBytes) {
+                OVBENCH_EACH(step, kChunk / 4) OVBENCH_EACH(part, kParts) {
+                    const auto codes = Codes::codes_of(place, part, step);
+                    std::memcpy(out, &codes, sizeof codes);
+                    out += sizeof codes;
+                }
+            }
+        }
     }
 };
 

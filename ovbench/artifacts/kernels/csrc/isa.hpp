@@ -6,6 +6,7 @@
 namespace ovbench {
 
 constexpr size_t kMostTokens = 64, kMostBlocks = 4, kMostTilings = 12;
+constexpr size_t kLeastTilesToExpand = 8;
 
 // Of one token in one span.
 struct Token {
@@ -40,6 +41,9 @@ struct Tiling {
 struct Loops {
     size_t count;
     Tiling tilings[kMostTilings];  // By their tokens, the fewest first.
+    // Where unpacking weighs, a long prompt unpacks each block once, and its full tiles read that.
+    void (*expand)(const Block& block, const Spans& spans, size_t count, uint8_t* expanded) = nullptr;
+    decltype(Tiling::multiply) multiply_expanded = nullptr;
 };
 
 struct IsaKernels {

@@ -114,6 +114,38 @@ void multiply_tile(const IsaKernels& path, const Product& product, const Panel& 
     }
 }
 
+// Returns how many tiles it took, which are the full ones.
+size_t multiply_expanded(const IsaKernels& path, const Product& product, const Panel& panel,
+                         const Quantized& input, Scratch& scratch) {
+    constexpr size_t kBytesAtOnce = 192 * 1024;  // They stay in the second-level cache beside the tokens.
+    const PackedIndex& index = *product.matrix.index;
+    const Loops& loops = path.of_format[index.header.format];
+    const size_t tiles = product.tokens / input.most_tokens;
+    if (!loops.expand || tiles < kLeastTilesToExpand) return 0;
+    const Layout& layout = index.layout;
+    const size_t bytes = layout.spans * kRows * (layout.span + sizeof(float) + 1) / kLine * kLine + kLine;
+    const size_t together = std::max<size_t>(1, kBytesAtOnce / bytes);
+    thread_local std::vector<uint8_t> kept;
+    kept.resize(std::max(kept.size(), together * bytes + kLine));
+    uint8_t* const expanded = kept.data() + -reinterpret_cast<uintptr_t>(kept.data()) % kLine;
+    for (size_t first = panel.first_block; first < panel.end_block; first += together) {
+        const size_t count = std::min(together, panel.end_block - first);
+        for (size_t at = 0; at < count; ++at)
+            loops.expand(block_of(product.matrix, first + at), index.header.spans, layout.spans,
+                         expanded + at * bytes);
+        for (size_t tile = 0; tile < tiles; ++tile) {
+            const Part part(input, tile, scratch);
+            for (size_t at = 0; at < count; ++at) {
+                alignas(kLine) float totals[kMostTokens * kRows];
+                const Block block{expanded + at * bytes, nullptr, nullptr};
+                loops.multiply_expanded(&block, index.header.spans, part.tile, totals);
+                store_block(path, product, first + at, totals, part);
+            }
+        }
+    }
+    return tiles;
+}
+
 }  // namespace
 
 void multiply(const IsaKernels& path, const Product* products, size_t count, Scratch& scratch,
@@ -146,7 +178,8 @@ void multiply(const IsaKernels& path, const Product* products, size_t count, Scr
     threads.share(scratch.panels.size(), read >= kLeastSharedBytes, [&](size_t task) {
         const Panel& panel = scratch.panels[task];
         const Quantized& input = scratch.inputs[scratch.input_of[panel.work]];
-        for (size_t tile = 0; tile < input.tiles; ++tile)
+        const size_t done = multiply_expanded(path, products[panel.work], panel, input, scratch);
+        for (size_t tile = done; tile < input.tiles; ++tile)
             multiply_tile(path, products[panel.work], panel, Part(input, tile, scratch));
     });
 }

@@ -25,19 +25,31 @@ struct Tiles {
     static constexpr Loops kOf{sizeof...(Sizes), {Sizes::template kOf<Loop>...}};
 };
 
+template <class Isa, class DenseTiles, Format kFormat>
+constexpr Loops nibble_loops() {
+    using Loop = Grouped<Isa, Nibbles<Isa, kFormat>>;
+    constexpr Loops kPacked = DenseTiles::template kOf<Loop>;
+    Loops loops = kPacked;
+    if constexpr (Isa::kDot == Dot::kPairs && Isa::kParts == 2) {  // It is measured to pay with AVX2.
+        constexpr size_t kTokens = kPacked.tilings[kPacked.count - 1].tokens;
+        loops.expand = Loop::expand;
+        loops.multiply_expanded = Grouped<Isa, Nibbles<Isa, kFormat, true>>::template multiply<kTokens, 1, 0>;
+    }
+    return loops;
+}
+
 template <class Isa, class WindowedTiles, class DenseTiles, class TwoOfFourTiles>
 constexpr IsaKernels path(const char* name) {
     constexpr bool kNarrowIsSigned = Isa::kDot == Dot::kSigned, kFullIsSigned = Isa::kDot != Dot::kQuads;
-    return {name,
-            {WindowedTiles::template kOf<Windowed<Isa, kNarrowIsSigned>>,
-             WindowedTiles::template kOf<Windowed<Isa, kFullIsSigned>>,
-             DenseTiles::template kOf<Grouped<Isa, Nibbles<Isa, kInt4>>>,
-             DenseTiles::template kOf<Grouped<Isa, Int8<Isa, kNarrowIsSigned>>>,
-             DenseTiles::template kOf<Grouped<Isa, Int8<Isa, kFullIsSigned>>>,
-             TwoOfFourTiles::template kOf<Grouped<Isa, TwoOfFour<Isa>>>,
-             DenseTiles::template kOf<Grouped<Isa, Nibbles<Isa, kInt5>>>},
-            store,
-            gate};
+    return {
+        name,
+        {WindowedTiles::template kOf<Windowed<Isa, kNarrowIsSigned>>,
+         WindowedTiles::template kOf<Windowed<Isa, kFullIsSigned>>, nibble_loops<Isa, DenseTiles, kInt4>(),
+         DenseTiles::template kOf<Grouped<Isa, Int8<Isa, kNarrowIsSigned>>>,
+         DenseTiles::template kOf<Grouped<Isa, Int8<Isa, kFullIsSigned>>>,
+         TwoOfFourTiles::template kOf<Grouped<Isa, TwoOfFour<Isa>>>, nibble_loops<Isa, DenseTiles, kInt5>()},
+        store,
+        gate};
 }
 
 }  // namespace
