@@ -91,7 +91,8 @@ def _of_figures(rows: Sequence[Row]) -> Iterator[_Note]:
     if any(row.paired is False for row in timed):
         yield _Bearing.DOUBT, "An unpaired speed-up compares separate runs, so drift of the machine is in it."
     ours = [row for row in timed if row.engine != "torch" and row.tool == "ovbench" and row.capacity is None]
-    if any(row.speedup is None for row in ours):
+    drafted = {(row.run, row.variant, row.kernel) for row in ours if row.draft_speedup}
+    if any(row.speedup is None and (row.run, row.variant, row.kernel) not in drafted for row in ours):
         across = " Two engines are not compared in `step`." * any(row.engine == LLAMA_CPP for row in ours)
         yield (
             _Bearing.CAUTION,
