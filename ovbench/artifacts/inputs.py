@@ -61,7 +61,7 @@ def input_values(port: Port, shape: Shape, token_ids: np.ndarray, past: int) -> 
             f"The input {port.name} is {port.element_type}, which .npy files cannot hold. Export it as f32."
         )
     if port.is_cache:
-        values = np.random.default_rng(0).standard_normal(shape, np.float32)
+        values = np.random.default_rng(0).standard_normal(shape, np.float32) * bool(past)
     else:
         values = {
             "input_ids": token_ids,
