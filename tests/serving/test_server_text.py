@@ -28,7 +28,7 @@ def test_a_cutter_gives_the_text_before_the_mark_that_ends_first(pieces, marks):
 
 @given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\ufffd"), max_size=12))
 def test_characters_come_whole_from_their_bytes(text):
-    pieces = Detokenizer(lambda rows: [bytes(row).decode(errors="replace") for row in rows], b"go")
+    pieces = Detokenizer(lambda tokens: bytes(tokens).decode(errors="replace"), b"go")
     assert [piece for byte in text.encode() if (piece := pieces.add([byte]))] == list(text)
 
 

@@ -7,17 +7,18 @@ _MOST_WAITING = 8
 
 
 class Detokenizer:
-    def __init__(self, decode: Callable[[list[list[int]]], list[str]], before: Sequence[int] = ()) -> None:
+    def __init__(self, decode: Callable[[list[int]], str], before: Sequence[int] = ()) -> None:
         self._decode, self._read, self._waiting = decode, list(before[-_CONTEXT_TOKENS:]), list[int]()
 
     def add(self, tokens: Sequence[int], *, is_last: bool = False) -> str:
         self._waiting += tokens
         if not self._waiting:
             return ""
-        whole, *known = self._decode([self._read + self._waiting, *filter(None, [self._read])])
+        whole = self._decode(self._read + self._waiting)
         if whole.endswith("\ufffd") and not is_last and len(self._waiting) < _MOST_WAITING:
             return ""
-        text = whole[len("".join(known)) :]
+        # Not in one batch with the other, whose padding may be a token with a text.
+        text = whole[len(self._decode(self._read)) if self._read else 0 :]
         self._read, self._waiting = self._waiting if text else self._read, []
         return text
 
