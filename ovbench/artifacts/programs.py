@@ -42,6 +42,7 @@ def describe_deployment(folder: Path, name: str, properties: dict[str, str], **k
         context_limit=context_limit(config),
         vocabulary=config.get("vocab_size") or 0,
         cache_token_bytes=paged_token_bytes(ir.cached_values, properties.get("KV_CACHE_PRECISION")),
+        state_bytes=4 * ir.recurrent_values,
         **keys,
     )
 

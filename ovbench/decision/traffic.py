@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ovbench.compression.settings import Building
-from ovbench.models.attention import rope_switch
+from ovbench.models.attention import reuses_prefixes
 from ovbench.models.config import context_limit
 from ovbench.models.source import Source
 from ovbench.system.child import call_in_child
@@ -59,7 +59,7 @@ def settings_for(
     elif not keywords.keys() & {"context", "prompts"}:
         settings |= {
             "prompts": str(data),
-            "prefix_caching": bool(traffic.shared) and not rope_switch(source.config),
+            "prefix_caching": bool(traffic.shared) and reuses_prefixes(source.config),
         }
     return settings
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ovbench.models.sizes import Sizes
+from ovbench.models.sizes import Sizes, state_bytes
 
 
 def caps_attention(config: dict[str, Any]) -> bool:
@@ -17,6 +17,11 @@ def rope_switch(config: dict[str, Any]) -> int | None:
     if "long_factor" not in rope:
         return None
     return config.get("original_max_position_embeddings") or rope.get("original_max_position_embeddings")
+
+
+def reuses_prefixes(config: dict[str, Any]) -> bool:
+    """With recurrent layers, GenAI's prefix cache lets requests overwrite each other's states."""
+    return not (rope_switch(config) or state_bytes(config))
 
 
 def sliding_window(config: dict[str, Any]) -> int | None:

@@ -56,11 +56,11 @@ def test_fp32_has_the_logits_of_transformers_and_each_variant_runs_on_both_kerne
             assert np.linalg.norm(stock) == pytest.approx(np.linalg.norm(expected), rel=0.2), variant.name
         else:
             limit = 0.4 if variant.audit.weight_bits < 8 else 0.15
-            assert tiny.relative_error(stock, expected) < limit, variant.name
+            errors = np.linalg.norm(stock - expected, axis=-1) / np.linalg.norm(expected, axis=-1)
+            assert np.median(errors) < limit, variant.name  # A token can go to another expert.
         if variant.audit.weight_bits <= 8 and variant.name != "nf4":
             graphs = GraphSet.open(variant, usual_kernel(variant) or "packed", None, tmp_path)
             ours = tiny.openvino_logits(graphs.graph("stateful").xml, tokens, prompt, graphs.library)
-            # A token can go to another expert, so the typical token is judged.
             errors = np.linalg.norm(ours - stock, axis=-1) / np.linalg.norm(stock, axis=-1)
             assert np.median(errors) < 0.08, variant.name
             assert sum(graphs.our_kernel.packing.formats.values()) == sum(
@@ -142,7 +142,7 @@ def test_synthetic_weights_route_evenly(tmp_path):
 
 @pytest.mark.parametrize(
     ("family", "cause"),
-    [("olmoe", "OlmoeExperts"), ("lfm2", "older transformers"), ("mamba", "MambaMixer")],
+    [("olmoe", "Olmoe"), ("lfm2", "older transformers"), ("mamba", "MambaMixer")],
 )
 def test_another_architecture_is_refused_without_its_weights_and_the_advice_works(
     built, tmp_path, family, cause

@@ -24,6 +24,7 @@ class Deployment:
     cache_tokens: int | None = None  # The least, if a load was measured.
     batched_tokens: int = 256
     max_requests: int = 64
+    state_bytes: int = 0  # Of each request's recurrent layers. GenAI's prefix cache would mix those up.
     draft: str | None = None  # lookup, or the folder of a small model's graph.
     draft_tokens: int = USUAL_GUESSES
 
@@ -33,7 +34,7 @@ class Deployment:
 
     @property
     def has_prefix_cache(self) -> bool:
-        return self.is_paged and not self.rope_switch
+        return self.is_paged and not (self.rope_switch or self.state_bytes)
 
     @property
     def most_tokens(self) -> int:

@@ -167,7 +167,8 @@ async def _serve(folder: Path, deployment: Deployment, key: str, listener: socke
 
 def _greeting(model: "Model", listener: socket.socket) -> str:
     deployment, (host, port, *_) = model.deployment, listener.getsockname()
-    size = (deployment.cache_tokens or 0) * deployment.cache_token_bytes / 1e9
+    states = deployment.max_requests * deployment.state_bytes
+    size = ((deployment.cache_tokens or 0) * deployment.cache_token_bytes + states) / 1e9
     sentences = [
         f"Serving {deployment.name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1",
         f"It takes {deployment.max_requests} requests at once, of {deployment.most_tokens:,} tokens each.",

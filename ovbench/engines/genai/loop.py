@@ -16,7 +16,8 @@ from ovbench.engines.looping import Loop
 from ovbench.engines.program import asked_work, program_parser, serve_or_print
 from ovbench.engines.serving.answering import Answering
 from ovbench.engines.serving.session import WarmLoad, asks_of, session_on
-from ovbench.models.attention import rope_switch
+from ovbench.models.attention import reuses_prefixes, rope_switch
+from ovbench.models.sizes import state_bytes
 from ovbench.results.schema import Kind
 from ovbench.system.energy import cpu_meter
 from ovbench.system.files import read_json_object
@@ -40,8 +41,10 @@ def load(arguments: Namespace) -> Loop | WarmLoad | Answering | SimpleNamespace:
             "max_num_batched_tokens": sys.maxsize,
             "max_num_seqs": max(_USUAL_SEQUENCES, arguments.batch),
             "dynamic_split_fuse": not rope_switch(config),
-            "enable_prefix_caching": not rope_switch(config),
+            "enable_prefix_caching": reuses_prefixes(config),
         }
+    if state_bytes(config):  # GenAI takes room for the states of so many at once.
+        scheduling["max_num_seqs"] = arguments.sequences or arguments.batch
     properties = read_json_object(arguments.config)["CPU"]
     draft = (
         (arguments.draft_model, Variant.open(arguments.draft_variant).config)
@@ -83,6 +86,7 @@ def main() -> None:
     parser.add_argument("--draft-tokens", type=int)
     parser.add_argument("--try-guesses", action="store_true")
     parser.add_argument("--cache-blocks", type=int)
+    parser.add_argument("--sequences", type=int, help="The most at once, where each has a recurrent state.")
     parser.add_argument("--whole-prompts", action="store_true", help="Never split one over several passes.")
     if CONNECTION_VARIABLE in os.environ:
         os.environ["OPENVINO_LOG_LEVEL"] = "5"  # Only its log says what GenAI compiled.

@@ -21,7 +21,7 @@ from ovbench.engines.openvino.family import require_paged_cache
 from ovbench.engines.openvino.setup import RUNTIME_BYTES, VariantSetup
 from ovbench.engines.sessions import Remote
 from ovbench.models.attention import rope_switch
-from ovbench.models.sizes import activation_bytes
+from ovbench.models.sizes import activation_bytes, state_bytes
 from ovbench.system.child import call_in_child
 from ovbench.system.errors import OvbenchError, Skipped
 from ovbench.system.scratch import scratch_folder
@@ -84,7 +84,7 @@ class ServingSetup(_PagedSetup):
 
     def memory_needed(self) -> int:
         activations = activation_bytes(self._variant.config, self.load.batched_tokens, self.load.in_flight)
-        cache = int(self._cache_blocks * self._block_bytes)
+        cache = int(self._cache_blocks * self._block_bytes) + self.load.in_flight * state_bytes(self._variant.config)
         return RUNTIME_BYTES + (self.findings.weight_bytes or 0) + cache + activations
 
     @contextlib.contextmanager
@@ -105,6 +105,10 @@ class ServingSetup(_PagedSetup):
     def _plan(self) -> None:
         super()._plan()
         self._plan_load()
+        if self.load.prefix_caching and state_bytes(self._variant.config):
+            raise Skipped(
+                "With recurrent layers, GenAI's prefix cache gives wrong answers. Leave out --prefix-caching."
+            )
         if (longest := max(self.load.lengths)) > (rope_switch(self._variant.config) or math.inf):
             self._take_whole_prompts(longest)
         self._require_memory(self.memory_needed())
@@ -122,7 +126,8 @@ class ServingSetup(_PagedSetup):
 
     def _serving(self, of_load: Values) -> Command:
         cache = {"--cache-blocks": self._cache_blocks, "--whole-prompts": self._has_whole_prompts}
-        return self._command({**of_load, **cache})
+        sequences = {"--sequences": self.load.in_flight} if state_bytes(self._variant.config) else {}
+        return self._command({**of_load, **cache, **sequences})
 
     @property
     def _block_bytes(self) -> float:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ovbench.artifacts.artifact import Artifact
 from ovbench.engines.commands import Values
 from ovbench.engines.serving.requests import Reading, requests_for
-from ovbench.models.attention import rope_switch
+from ovbench.models.attention import reuses_prefixes
 from ovbench.results.schema import Case, Kind, Note
 from ovbench.results.slo import USUAL_SLO, Slo
 from ovbench.system.console import counted
@@ -52,7 +52,7 @@ class LoadPlan:
         self.has_people = case.work.think_time is not None
         self.reading = Reading(case.new_tokens, demand.chat, self.has_people, trust_remote_code)
         # As the export's server does. Random prompts have nothing to share.
-        shares = self.has_people and bool(demand.prompts) and not rope_switch(artifact.config)
+        shares = self.has_people and bool(demand.prompts) and reuses_prefixes(artifact.config)
         self.prefix_caching = bool(case.work.prefix_caching or shares)
         self.notes: list[Note] = []
         self.take_sizes([(case.context or 0, case.new_tokens or 0)])
