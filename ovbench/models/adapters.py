@@ -100,7 +100,9 @@ def link_weights(base: Path, joined: Path) -> None:
 def _vocabulary_of(weights: Path) -> int | None:
     """Fine-tunes add tokens, and then save the whole table."""
     ends = ("embed_tokens", "wte", "embed_in", "word_embeddings", "lm_head")
-    names = tuple(f".{end}{inner}.weight" for end in ends for inner in ("", ".base_layer", ".modules_to_save"))
+    names = tuple(
+        f".{end}{inner}.weight" for end in ends for inner in ("", ".base_layer", ".modules_to_save")
+    )
     return next(
         (view.header.shape[0] for name, view in stored_views(weights).items() if name.endswith(names)), None
     )

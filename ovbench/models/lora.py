@@ -33,7 +33,9 @@ class AdaptedCheckpoint(QuantizedCheckpoint):
         self._alphas: dict[str, float] = {}
         saved = {}
         for stored, view in stored_views(adapter_weights(self._adapter)).items():
-            name = re.sub(r"^base_model\.model\.|\.((token_adapter\.)?base_layer|modules_to_save)", "", stored)
+            name = re.sub(
+                r"^base_model\.model\.|\.((token_adapter\.)?base_layer|modules_to_save)", "", stored
+            )
             if ".original_module." in name:
                 continue
             if not (part := _PART.fullmatch(name)):

@@ -84,7 +84,9 @@ class ServingSetup(_PagedSetup):
 
     def memory_needed(self) -> int:
         activations = activation_bytes(self._variant.config, self.load.batched_tokens, self.load.in_flight)
-        cache = int(self._cache_blocks * self._block_bytes) + self.load.in_flight * state_bytes(self._variant.config)
+        cache = int(self._cache_blocks * self._block_bytes) + self.load.in_flight * state_bytes(
+            self._variant.config
+        )
         return RUNTIME_BYTES + (self.findings.weight_bytes or 0) + cache + activations
 
     @contextlib.contextmanager

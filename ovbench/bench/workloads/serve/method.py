@@ -167,6 +167,9 @@ def _aim(trial: Trial, most: dict[Trial, int]) -> bool:
 
 
 def _describe(load: Load) -> str:
-    first, later = (number(load.percentile(key, 99) or 0) for key in ("ttft_ms", "tpot_ms"))
+    first, later = (load.percentile(key, 99) for key in ("ttft_ms", "tpot_ms"))
+    latencies = f"; p99 {number(first or 0)} ms" * bool(
+        first
+    ) + f" and {number(later or 0)} ms a token" * bool(later)
     verdict = "" if not load.slo else ", within the SLO" if load.strain <= 1 else ", past the SLO"
-    return f"{number(load.tokens_per_s)} tokens/s; p99 {first} ms and {later} ms a token{verdict}"
+    return f"{number(load.tokens_per_s)} tokens/s{latencies}{verdict}"
