@@ -223,15 +223,26 @@ def report(
     """Saved results as a table, a page, CSV or JSON. Each `output` gets them in its own format."""
     from ovbench.reporting import formats, reports, selection
     from ovbench.system.errors import require_choice
-    from ovbench.system.settings import as_list
+    from ovbench.system.settings import as_list, command_line
 
     plot_format, shape = (
         require_choice("plot format", plot_format, ("png", "svg")),
         (pivot, value) if pivot else None,
     )
     outputs: Sequence[Path | None] = reports.output_paths(output) or [None]
+    given: dict[str, Any] = {
+        "baseline": baseline,
+        "filter": filter,
+        "sort": sort,
+        "group_by": group_by,
+        "pivot": pivot,
+    }
+    given |= {"value": pivot and value, "price": price, "format": "html"}
+    command = command_line("report", _paths(paths), given)
     renderers = [
-        formats.renderer(formats.chosen_format(format, path), as_list(group_by), shape, details=details)
+        formats.renderer(
+            formats.chosen_format(format, path), as_list(group_by), shape, details=details, command=command
+        )
         for path in outputs
     ]
     rows = _load_rows(paths, baseline)

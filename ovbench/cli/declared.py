@@ -14,6 +14,13 @@ if TYPE_CHECKING:
     from ovbench.system.settings import Setting
 
 _PASSED_ON = "benchmark_app_args"  # What follows `--`.
+_MOST_NEEDED = {
+    "recommend": "data gguf max-perplexity-increase objective answers output dry-run",
+    "run": "recipe gguf workload context users prompts target-users eval",
+    "eval": "data answers tasks max-perplexity-increase",
+    "compress": "recipe gguf calibration",
+    "export": "kernel out",
+}
 
 
 class WithSettings(TyperCommand):
@@ -39,6 +46,23 @@ class WithSettings(TyperCommand):
         vars(function)["__signature__"] = Signature(parameters)
         (app := Typer(add_completion=False)).command()(function)
         return get_command(app).params
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """With the few that most people need first."""
+        records = {param: record for param in self.get_params(ctx) if (record := param.get_help_record(ctx))}
+        flags = {
+            param.opts[0]: record for param, record in records.items() if param.param_type_name == "option"
+        }
+        usual = [flags.pop(f"--{flag}") for flag in _MOST_NEEDED.get(self.name or "", "").split()]
+        parts = {
+            "Arguments": [record for param, record in records.items() if param.param_type_name == "argument"],
+            "Main options": usual,
+            "More options" if usual else "Options": list(flags.values()),
+        }
+        for title, lines in parts.items():
+            if lines:
+                with formatter.section(title):
+                    formatter.write_dl(lines)
 
     def get_params(self, ctx: Any) -> list[Any]:
         return [*self._flags, *super().get_params(ctx)]

@@ -1,5 +1,6 @@
 """Flags and printing that several commands share."""
 
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -45,7 +46,7 @@ def print_measured(
     from ovbench.reporting.formats import renderer
     from ovbench.results.fields import Row
 
-    render = renderer(output_format, details=details)
+    render = renderer(output_format, details=details, command=shlex.join(["ovbench", *sys.argv[1:]]))
     try:
         rows = [Row(**keys) for keys in measure(targets, **flags)]
     except CutShort as stopped:

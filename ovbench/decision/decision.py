@@ -3,9 +3,8 @@
 import contextlib
 import itertools
 import json
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +12,22 @@ from ovbench.artifacts.export_folder import require_export_place, usual_export_f
 from ovbench.bench.request import all_settings
 from ovbench.decision import across, drafting
 from ovbench.decision.objectives import OBJECTIVES
+from ovbench.decision.presentation import Facts, Presentation
 from ovbench.decision.question import Question
-from ovbench.decision.recommendation import Recommendation, at_baselines_pace, recommend
+from ovbench.decision.recommendation import Recommendation, recommend
 from ovbench.decision.search import Trials
-from ovbench.reporting import columns, markdown, side_by_side
-from ovbench.reporting.columns import Cell, Section, tabulate
-from ovbench.reporting.footnotes import circumstances, footnotes, pressing_notes
-from ovbench.reporting.layout import describe, quality_details, sections
+from ovbench.decision.wording import Topic
+from ovbench.reporting import columns
+from ovbench.reporting.footnotes import doubts_about, provenance_of
 from ovbench.reporting.selection import add_costs
-from ovbench.reporting.serving import FLEET, SERVING, capacity_range, is_at_capacity
 from ovbench.results.fields import Keys, Row
 from ovbench.results.rows import make_rows
 from ovbench.results.schema import LLAMA_CPP, quantized
-from ovbench.system.console import format_time, printable
 from ovbench.system.errors import InputError
 from ovbench.system.files import shown_path
-from ovbench.system.settings import as_list, flag_name
-from ovbench.system.terminal import terminal_table, wrap
+from ovbench.system.settings import command_line
 
 FORMATS = ("table", "markdown", "html", "json")
-_MOST_LINES = 12  # Of the table in Markdown, which must fit a ticket.
 _SHARED_WITH_EXPORT = (
     "results",
     "int8_form",
@@ -41,7 +36,6 @@ _SHARED_WITH_EXPORT = (
     "load_config",
     "trust_remote_code",
 )
-_VERSIONS = ("ovbench", "openvino", "nncf", "transformers")
 
 
 @dataclass(frozen=True)
@@ -52,98 +46,22 @@ class Decision(Recommendation):
     command: str  # That repeats the decision.
     provenance: str
     drafted: Row | None  # The winner on real prompts, with the best draft.
+    objective: str
 
     @property
     def rows(self) -> list[Keys]:
         return [row | drafting.gain_keys(self.drafted) if row["recommended"] else row for row in super().rows]
 
     def render(self, name: str = "table") -> str:
-        if name == "json":
-            return json.dumps(self.rows, indent=1) + "\n"
-        notes = pressing_notes(self._noted, "`ovbench report --details` shows")
-        table, facts = self._table(), [self.provenance, *circumstances(self.measured)]
-        commands = {"To export it:": self.export_command, "To repeat this:": self.command}
-        if name == "html":
-            from ovbench.reporting.page import render_page
-
-            rows = _as_one_model(self.measured)
-            details = [section for section in sections(rows, details=True) if section.is_detail]
-            return render_page(
-                rows,
-                self.sentences,
-                [table, *quality_details(self.ranked), *details],
-                footnotes(rows),
-                facts,
-                commands,
-            )
-        if name == "markdown":
-            shown = Section("", [column.first(_MOST_LINES) for column in table.columns])
-            return markdown.document(
-                f"## {markdown.escaped(table.heading.partition(':')[0])}: what to deploy",
-                markdown.bullets(self.sentences),
-                *([f"To export it:\n\n{markdown.code(self.export_command)}"] if self.export_command else []),
-                markdown.table(shown),
-                markdown.bullets(notes),
-                markdown.prose(" ".join([f"{table.heading}.", *facts, "To repeat this:"])),
-                markdown.code(self.command),
-            )
-        exporting = [f"To export it:\n  {self.export_command}"] if self.export_command else []
-        parts = [self.sentences, [table.heading], [*notes, *facts]]
-        said, heading, noted = ("\n".join(map(wrap, part)) for part in parts)
-        return markdown.document(said, *exporting, f"{heading}\n{terminal_table(table.columns)}", noted)
-
-    @property
-    def _noted(self) -> list[Row]:
-        """The table and the sentences say which are out."""
-        return [
-            replace(row, degraded=None)
-            for row in _as_one_model(self.measured)
-            if row.capacity is None or is_at_capacity(row)
-        ]
-
-    def _table(self) -> Section:
-        timed = [
-            row for row in self.measured if row.workload and (row.capacity is None or is_at_capacity(row))
-        ]
-        lines = {line.result: line for line in side_by_side.lines_of(at_baselines_pace(timed))}
-        ranked = [*(lines.pop(row.result, row) for row in self.ranked), *lines.values()]
-        heading, _ = describe(_as_one_model(timed or self.measured), machines_differ=False)
-        speed = side_by_side.SPEED
-        if any(row.capacity is not None for row in ranked):
-            speed = (
-                {"capacity": _unless_untimed(capacity_range)}
-                | {
-                    title: _unless_untimed(SERVING[title])
-                    for title in ("tokens/s", "TTFT ms", "TPOT ms", "cost of 1M")
-                }
-                | FLEET
-            )
-        names = {
-            "variant": _name
-            if len({row.kv_dtype for row in timed if row.engine != LLAMA_CPP}) > 1
-            else columns.short_label
-        }
-        texts = columns.distinct(columns.protocol(row) for row in self.measured if row.text)
-        figures = speed | side_by_side.SIZE | side_by_side.quality(ranked, texts)
         return (
-            tabulate(heading, ranked, names | side_by_side.STATUS, figures)
-            if ranked
-            else Section(heading, [])
+            json.dumps(self.rows, indent=1) + "\n"
+            if name == "json"
+            else Presentation(self, self.measured, self.objective, self._facts).render(name)
         )
 
-
-def _as_one_model(rows: Sequence[Row]) -> list[Row]:
-    """So that they share their tables and plots. Each variant's name has its model then."""
-    models = ", ".join(columns.distinct(row.model for row in rows))
-    return [replace(row, model=models) for row in rows]
-
-
-def _name(row: Row) -> str:
-    return columns.short_label(row) + f", KV {row.kv_dtype}" * bool(quantized(row.kv_dtype))
-
-
-def _unless_untimed(cell: Cell) -> Cell:
-    return lambda row: cell(row) if row.phase == "serve" else None
+    @property
+    def _facts(self) -> Facts:
+        return Facts(self.export_command, self.command, self.provenance)
 
 
 def decide(
@@ -157,22 +75,37 @@ def decide(
     models, objective = [model.order.target.model for model in trials.models], question.objective
     add_costs(rows := across.joined(trials.records, models), prices)
     found = recommend(
-        rows, question.budget, objective, trials.records, models[0] if models[1:] else "the source"
+        rows, question.budget, objective, trials.records, models[0] if models[1:] else "the original model"
     )
     drafted = next((row for row in make_rows(trials.drafted) if row.draft and row.phase != "prefill"), None)
-    sentences = [
-        *found.sentences,
-        *([drafting.draft_sentence(drafted, question)] if drafted else []),
-        *_of_chats(question, trials),
-        *across.tokenizer_sentences(rows, models[0]),
-        *_left_out(rows, trials, question),
+    statements = [
+        *found.statements,
+        *((Topic.DOUBT, doubt) for doubt in (doubts_about(found.winner, rows) if found.winner else ())),
+        *(
+            [
+                (
+                    Topic.GAIN if drafting.pays(drafted) else Topic.ALSO,
+                    drafting.draft_sentence(drafted, question),
+                )
+            ]
+            if drafted
+            else []
+        ),
+        *(
+            (Topic.ALSO, said)
+            for said in (
+                *_of_chats(question, trials),
+                *across.tokenizer_sentences(rows, models[0]),
+                *_left_out(rows, trials, question),
+            )
+        ),
     ]
     folder, exporting = None, None
     if best := found.winner:
         (result,) = (record.result for record in trials.records if record.shown_path == best.result)
         folder = Path(shown_path(Path(result.subject.path)))
         if best.engine == LLAMA_CPP:
-            sentences.insert(1, f"It needs no export: its file is {folder}.")
+            statements.append((Topic.HEADLINE, f"It needs no export: its file is {folder}."))
         else:
             out = _free_place(usual_export_folder(best.model, across.own_name(best), best.kernel))
             shared = {name: keywords.get(name) for name in _SHARED_WITH_EXPORT}
@@ -186,26 +119,23 @@ def decide(
                 drafting.export_flags(drafted, trials.drafted) if drafted and drafting.pays(drafted) else {}
             )
             exporting = _command("export", [str(folder)], of_export | shared)
-    first = next((record for record in trials.records if record.result.rounds), trials.records[0]).result
-    versions = ", ".join(
-        f"{name} {first.machine.versions[name]}" for name in _VERSIONS if name in first.machine.versions
-    )
     repeating = _command(
         "recommend", targets, {**keywords, "objective": None if objective == "decode" else objective}
     )
     stored = " These are the stored results, and `--force` measures again." * trials.were_stored
-    provenance = f"Measured on {format_time(first.created)} with {versions}.{stored}"
+    provenance = " ".join(provenance_of([row for row in rows if row.workload] or rows)) + stored
     return Decision(
         found.ranked,
         found.winner,
         found.on_frontier,
-        sentences,
+        statements,
         rows,
         folder,
         exporting,
         repeating,
         provenance,
         drafted,
+        objective,
     )
 
 
@@ -260,22 +190,4 @@ def _left_out(rows: Sequence[Row], trials: Trials, question: Question) -> Iterat
 
 
 def _command(name: str, arguments: Sequence[str], keywords: Mapping[str, Any]) -> str:
-    words, settings, passed = (
-        ["ovbench", name, *arguments],
-        all_settings(),
-        keywords.get("benchmark_app_args"),
-    )
-    for key, value in keywords.items():
-        flag, default = flag_name(key), settings[key].field.default if key in settings else False
-        if isinstance(value, bool):
-            words += [] if value == default else [flag if value else f"--no-{flag[2:]}"]
-        elif isinstance(value, Mapping):
-            words += [word for pair in value.items() for word in (flag, "{}={}".format(*pair))]
-        elif value not in (None, [], ()) and key != "benchmark_app_args":
-            items = list(map(str, value if isinstance(value, list | tuple) else [value]))
-            words += [
-                word
-                for item in (items if key in ("set", "price") else [",".join(items)])
-                for word in (flag, item)
-            ]
-    return printable(shlex.join([*words, *(["--", *as_list(passed)] if passed else [])]))
+    return command_line(name, arguments, keywords, all_settings())

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ovbench.bench.targets.orders import Order
 from ovbench.decision import steps
@@ -44,9 +45,12 @@ class Preview:
             return json.dumps(self.rows, indent=1) + "\n"
         notes = [f"{self._name(row)}: {row.reason}" for row in self.planned if row.reason]
         if name == "html":
-            from ovbench.reporting.page import render_page
+            from ovbench.reporting.page import Page, render_page
 
-            return render_page([], self.sentences, [self._table()], notes, [self.provenance], {})
+            first, *more = self.sentences
+            title, tables = f"Estimates for {self.planned[0].model}", [self._table()]
+            said: dict[str, Any] = {"findings": more, "notes": notes, "circumstances": [self.provenance]}
+            return render_page(Page("estimates", title, first, tables=tables, **said))
         return text_of(name, [self._table()], [*notes, self.provenance], self.sentences)
 
     def _name(self, row: Row) -> str:

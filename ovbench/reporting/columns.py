@@ -23,6 +23,8 @@ class Section:
     heading: str
     columns: list[Column]
     is_detail: bool = False  # It shows only when asked for, and on the page after the plots.
+    scripts: Sequence[str | None] = ()  # The path of each line's.
+    has_winner: bool = False  # It is the first line.
 
 
 def tabulate(
@@ -38,7 +40,9 @@ def tabulate(
         )
         for title, cell in {**names, **figures}.items()
     ]
-    return Section(heading, [column for column in columns if any(column.cells)])
+    return Section(
+        heading, [column for column in columns if any(column.cells)], scripts=[row.script for row in rows]
+    )
 
 
 def _rates_tell_all(rows: Sequence[Row]) -> bool:
@@ -101,6 +105,14 @@ def nats(value: float) -> str:
 
 def model_name(row: Row) -> str:
     return row.model + " with synthetic weights" * bool(row.synthetic)
+
+
+def setting_of(row: Row) -> str:
+    """Of a finding, such as ` at a context of 512 tokens`."""
+    batch = f" and a batch of {row.batch}" * ((row.batch or 1) > 1)
+    if row.prompts:
+        return f" with the prompts of {row.prompts.rpartition(' (')[0] or row.prompts}{batch}"
+    return f" at a context of {row.context:,} tokens{batch}" if row.context is not None else ""
 
 
 def quality_cost(row: Row) -> str:
@@ -172,6 +184,13 @@ def marked(cell: Cell, texts: Sequence[str]) -> Cell:
     return render
 
 
+def memory(row: Row) -> str | None:
+    """Of the device that ran it."""
+    if row.device in (None, "cpu"):
+        return _cell("peak_rss_mb")(row)
+    return _cell("peak_gpu_reserved_mb")(row) or _cell("peak_gpu_allocated_mb")(row)
+
+
 def cells(*keys: str) -> dict[str, Cell]:
     """The columns of these fields, by their labels."""
     return {FIELDS[key].label: speedup if key == "speedup" else _cell(key) for key in keys}
@@ -196,8 +215,8 @@ _BY_UNIT: dict[str, Callable[[float], str]] = {
 }
 TIMING = cells("latency_ms", "tokens_per_s", "fps", "speedup", "cost_per_million_tokens")
 TIMING |= cells("weight_bytes", "active_weight_bytes", "sparsity", "int8_share")
-DECODING = cells("p50_ms", "p90_ms", "p99_ms", "bandwidth_share", "joules_per_token", "peak_rss_mb")
-DECODING |= cells("peak_gpu_reserved_mb", "sparsity", "int8_share", "load_ms", "compile_ms")
+DECODING = cells("p50_ms", "p90_ms", "p99_ms", "bandwidth_share", "joules_per_token") | {"memory": memory}
+DECODING |= cells("sparsity", "int8_share", "load_ms", "compile_ms")
 GPU_GAP: dict[str, Cell] = {
     "CPU tokens/s": _cell("tokens_per_s"),
     "GPU tokens/s": lambda row: number(known(row.tokens_per_s) * known(row.gpu_ratio)),

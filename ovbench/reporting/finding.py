@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ovbench.reporting.columns import label, model_name, quality_cost, times
+from ovbench.reporting.columns import label, model_name, quality_cost, setting_of, times
 from ovbench.reporting.serving import serving_finding
 from ovbench.results.fields import Row, known
 from ovbench.results.speedups import NOT_RESOLVED
@@ -17,8 +17,7 @@ def findings(rows: Sequence[Row]) -> list[str]:
     by_model: dict[str, list[Row]] = {}
     for row in (row for row in rows if row.status == "ok"):
         by_model.setdefault(row.model, []).append(row)
-    parts = by_model.values() if 0 < len(by_model) <= _MOST_MODELS else [rows]
-    return list(filter(None, map(finding, parts)))
+    return list(filter(None, map(finding, by_model.values()))) if len(by_model) <= _MOST_MODELS else []
 
 
 def finding(rows: Sequence[Row]) -> str:
@@ -34,12 +33,12 @@ def finding(rows: Sequence[Row]) -> str:
         if gains:
             best = next((row for row in gains if not row.degraded), gains[0])
             also = (
-                f"; {label(gains[0])} reaches {times(gains[0])}{quality_cost(gains[0])}"
+                f"; {label(gains[0])} reaches {times(gains[0])}{setting_of(gains[0]) * (setting_of(gains[0]) != setting_of(best))}{quality_cost(gains[0])}"
                 if best is not gains[0] and best.model == gains[0].model
                 else ""
             )
             return (
-                f"On {model_name(best)}, {label(best)} {_VERBS[phase]} {times(best)} as fast as "
+                f"On {model_name(best)}{setting_of(best)}, {label(best)} {_VERBS[phase]} {times(best)} as fast as "
                 f"{best.baseline}{quality_cost(best)}{also}.{_slower_decoding(best, rows)}"
             )
     if compared := [row for row in rows if row.speedup not in (None, 1)]:
@@ -51,11 +50,12 @@ def finding(rows: Sequence[Row]) -> str:
     if decoding := [row for row in rows if row.phase == "decode" and row.tokens_per_s]:
         best = max(decoding, key=lambda row: known(row.tokens_per_s))
         return (
-            f"On {model_name(best)}, {label(best)} decodes {number(known(best.tokens_per_s))} tokens a second"
-            f"{', the most of these' * (len(decoding) > 1)}."
+            f"On {model_name(best)}{setting_of(best)}, {label(best)} decodes "
+            f"{number(known(best.tokens_per_s))} tokens a second{', the most for this model' * (len(decoding) > 1)}."
         )
     if scored := [row for row in rows if row.perplexity_increase is not None and (row.weight_bits or 0) < 16]:
         best = min(scored, key=lambda row: known(row.perplexity_increase))
+        scored = [row for row in scored if len({row.text_sha256 for row in scored}) == 1]
         return (
             f"On {model_name(best)}, {label(best)} "
             f"{'loses the least' if len(scored) > 1 else 'is compressed'}{quality_cost(best)}."

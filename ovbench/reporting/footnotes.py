@@ -9,7 +9,7 @@ from ovbench.results.budget import checks_in
 from ovbench.results.fields import Row
 from ovbench.results.schema import CUT_SHORT, LLAMA_CPP
 from ovbench.results.speedups import NOT_RESOLVED
-from ovbench.system.console import counted, format_seconds
+from ovbench.system.console import counted, format_seconds, format_time
 
 MOST_NOTES = 4
 _MOST_LABELS = 4
@@ -44,6 +44,33 @@ def circumstances(rows: Sequence[Row]) -> list[str]:
         ),
         *(f"Perplexity{f' [{at}]' * (len(texts) > 1)}: {text}." for at, text in enumerate(texts, start=1)),
     ]
+
+
+def provenance_of(rows: Sequence[Row]) -> list[str]:
+    """When they were measured, and with what."""
+    times = sorted(row.created for row in rows if row.created)
+    span = " to ".join(
+        distinct(map(format_time, times[:1] + [last for last in times[-1:] if last[:10] != times[0][:10]]))
+    )
+    tools = distinct(row.versions or " ".join(filter(None, [row.tool, row.tool_version])) for row in rows)
+    return [f"Measured{f' on {span}' * bool(span)} with {'; '.join(filter(None, tools[:_MOST_LABELS]))}."]
+
+
+def doubts_about(winner: Row, rows: Sequence[Row]) -> list[str]:
+    """What disturbed its timing or its baseline's, and what else was noted of it."""
+    own = [row for row in rows if row.result == winner.result and row.users == winner.users]
+    disturbed = (
+        line
+        for row in (*own, *(row for row in rows if row.is_baseline))
+        for line in (row.warnings or "").splitlines()
+    )
+    noted = (
+        note
+        for row in own
+        for bearing, note in _remarks(row, False)
+        if bearing in (_Bearing.FAILURE, _Bearing.CAUTION)
+    )
+    return distinct([*disturbed, *noted])
 
 
 def footnotes(rows: Sequence[Row]) -> list[str]:

@@ -29,9 +29,14 @@ def chosen_format(name: str | None, output: str | os.PathLike[str] | None) -> st
 
 
 def renderer(
-    name: str, group_by: Sequence[str] = (), pivot: tuple[str, str] | None = None, *, details: bool = False
+    name: str,
+    group_by: Sequence[str] = (),
+    pivot: tuple[str, str] | None = None,
+    *,
+    details: bool = False,
+    command: str | None = None,
 ) -> Callable[[Sequence[Row]], str]:
-    """`pivot` is the key across, and the key of the cells."""
+    """`pivot` is the key across, and the key of the cells. A page shows `command`."""
     name = require_choice("format", name, ("table", "markdown", "csv", "json", "html", "optimum-csv"))
     group_by, pivot = list(map(row_key, group_by)), pivot and (row_key(pivot[0]), row_key(pivot[1]))
 
@@ -46,9 +51,9 @@ def renderer(
 
     def render(rows: Sequence[Row]) -> str:
         if name == "html":
-            from ovbench.reporting.page import render_page
+            from ovbench.reporting.page import render_page, report_page
 
-            return render_page(rows, findings(rows), tables(rows), footnotes(rows), circumstances(rows))
+            return render_page(report_page(rows, tables(rows), command))
         if name in ("table", "markdown"):
             notes = footnotes(rows) if details else pressing_notes(rows, "--details shows")
             return text_of(name, tables(rows), notes, [*findings(rows), *circumstances(rows)])

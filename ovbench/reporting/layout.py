@@ -26,6 +26,7 @@ _SECTION_KEYS = (
     "think_time",
     "target_users",
 )
+MANY_MODELS = 4
 _USUAL_WINDOW = 512
 _PHASE_ORDER = {"step": 0, "prefill": 1, "decode": 2, None: 4}
 # Column title, and the words for the heading when all rows agree.
@@ -67,8 +68,9 @@ def sections(rows: Sequence[Row], *, details: bool = False) -> list[Section]:
         grouped.setdefault(tuple(row.get(key) for key in _SECTION_KEYS), []).append(row)
     machines_differ = len(distinct(row.machine for row in rows)) > 1
     texts = distinct(columns.protocol(row) for row in rows if row.text)
-    found: list[Section] = []
-    models = {model: index for index, model in enumerate(distinct(row.model for row in rows))}
+    found = _all_models(rows)
+    shown_first = sorted(rows, key=lambda row: row.phase == "prefill")
+    models = {model: index for index, model in enumerate(distinct(row.model for row in shown_first))}
     for members in sorted(
         grouped.values(), key=lambda group: (models[group[0].model], group[0].workload == "step")
     ):
@@ -79,6 +81,41 @@ def sections(rows: Sequence[Row], *, details: bool = False) -> list[Section]:
         found += tables(heading, members, names, texts)
     found += [_failures(rows)] if counted else []
     return [section for section in found if section.columns and (details or not section.is_detail)]
+
+
+def _all_models(rows: Sequence[Row]) -> list[Section]:
+    """A line for each model, with its fastest decoding or with why it has none."""
+    by_model: dict[str, list[Row]] = {}
+    for row in sorted(rows, key=lambda row: row.phase == "prefill"):
+        by_model.setdefault(row.model, []).append(row)
+    if len(by_model) < MANY_MODELS:
+        return []
+    lines = [
+        max(
+            side_by_side.lines_of(of_model),
+            key=lambda line: (line.status == "ok", line.phase == "decode", line.tokens_per_s or 0),
+        )
+        for of_model in by_model.values()
+    ]
+
+    def failures(line: Row) -> str:
+        causes = Counter(row.cause or row.status for row in by_model[line.model] if row.status != "ok")
+        return (
+            f"{causes.total():,}, {'all' if len(causes) == 1 else 'most'} {causes.most_common(1)[0][0]}"
+            if causes
+            else ""
+        )
+
+    names: dict[str, Cell] = {
+        "model": shown("model"),
+        "fastest": lambda line: columns.short_label(line) if line.status == "ok" else "no result",
+    }
+    for key in ("gpu", "context", "batch"):
+        if len({line.get(key) for line in lines if line.status == "ok"}) > 1:
+            names[key] = shown(key)
+    figures = {title: side_by_side.SPEED[title] for title in ("tokens/s", "prefill ms")}
+    figures |= {"memory": columns.memory, "failed cases": failures}
+    return [tabulate(f"All {len(lines):,} models, each with its fastest case", lines, names, figures)]
 
 
 def _failures(rows: Sequence[Row]) -> Section:

@@ -1,32 +1,30 @@
 """The report's figures. Each shows like rows only, and a kind that has no such rows is left out."""
 
 import functools
-import io
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
 from ovbench.reporting.columns import label
+from ovbench.reporting.drawing import GREY, INK, STYLE, WINNER, Plot, saved
 from ovbench.reporting.selection import comparable_loss, frontier
-from ovbench.reporting.serving import is_at_capacity
 from ovbench.results.baselines import CACHE_BITS
 from ovbench.results.fields import Row, known
 from ovbench.results.slo import Slo
-from ovbench.system.console import number, printable
+from ovbench.system.console import counted, number, printable
 
-INK = "#334155"  # The page swaps it for the reader's text colour.
-_GREY = "#94a3b8"
 _COLOURS = (
     "#3b82f6", "#ea7317", "#10b981", "#a855f7", "#ef4444", "#0e9bb5", "#ca9a04", "#ec4899", "#65a30d",
     "#6366f1", "#a16207", "#64748b",
 )  # fmt: skip
 _CAPTIONS = {
-    **dict.fromkeys(("tpot", "ttft"), "Lower and further right is better. The numbers name the loads."),
+    **dict.fromkeys(("tpot", "ttft"), "Lower is better. 99% of the requests were at least so fast."),
+    "throughput": "All users' tokens together. Higher is better.",
     "speedup": "A longer bar is faster than the baseline. The thin line is its 95% interval.",
     "frontier": "Lower and further right is better. The grey line joins those that no other beats in both.",
     "context": "How the time of this phase grows with the prompt.",
@@ -36,16 +34,6 @@ _CAPTIONS = {
 }
 _MOST_OF_A_KIND = 3
 _MOST_ROWS = 14
-_STYLE = {
-    **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK),
-    "font.size": 9,
-    "text.parse_math": False,  # A name with two dollar signs is no formula.
-    "svg.fonttype": "none",
-    "svg.hashsalt": "ovbench",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-}
 _SHAPE = (
     "model",
     "machine",
@@ -61,41 +49,59 @@ _SHAPE = (
     "users",
     "rate",
 )
-_CURVES = ("context", "tpot", "ttft")  # These take any number of rows.
-
-
-@dataclass(frozen=True)
-class Plot:
-    name: str
-    title: str
-    subject: str
-    caption: str
-    content: bytes
+_TELLING = ("new_tokens", "threads", "kv_dtype", "machine", "slo", "think_time")
+_CURVES = ("context", "tpot", "ttft", "throughput")  # These take any number of rows.
 
 
 @dataclass(kw_only=True)
 class _Drawn(Row):
     colour: str
+    is_winner: bool = False
 
 
-def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = False) -> list[Plot]:
+def draw_plots(
+    rows: Sequence[Row], file_format: str, *, transparent: bool = False, chosen: Sequence[Row] | None = None
+) -> tuple[list[Plot], list[str]]:
+    """With sentences on those that are left out. In a decision, only the `chosen` has a colour."""
     colours = dict(zip(dict.fromkeys(map(label, rows)), itertools.cycle(_COLOURS)))
+    winners = set(map(label, chosen or ()))
+    if chosen is not None:
+        colours |= dict.fromkeys(winners, WINNER) | {
+            name: GREY for name in colours if name not in winners and not any(row.users for row in rows)
+        }
     timed = sorted(
-        (_Drawn(**row.flat(), colour=colours[label(row)]) for row in rows if row.latency_ms),
+        (
+            _Drawn(**row.flat(), colour=colours[label(row)], is_winner=label(row) in winners)
+            for row in rows
+            if row.latency_ms or row.tokens_per_s
+        ),
         key=lambda row: row.phase != "decode",
     )
     decoding = [row for row in timed if row.phase == "decode"]
     over_context = _alike(
-        (row for row in timed if row.context and row.phase != "serve"),
+        (row for row in timed if row.context and row.latency_ms and row.phase != "serve"),
         [key for key in _SHAPE if key != "context"],
     )
-    loads = _alike(
-        (row for row in timed if row.ttft_p99_ms and (row.users or row.rate)), (*_SHAPE[:-2], "slo")
-    )
+    loads = [
+        group
+        for key in ("users", "rate")
+        for group in _alike(
+            (row for row in timed if row.phase == "serve" and _load_key(row) == key and row.get(key)),
+            (*_SHAPE[:-2], "slo", "think_time"),
+        )
+    ]
     kinds: dict[str, tuple[str, Iterable[list[_Drawn]], Callable[[Axes, list[_Drawn]], None]]] = {
         **{
-            name: (f"Throughput against {what}", loads, functools.partial(_serving, name))
-            for name, what in (("tpot", "the time for a token"), ("ttft", "the time to the first token"))
+            name: (
+                f"{what} against the load",
+                [group for group in loads if any(row.get(key) for row in group)],
+                functools.partial(_serving, key),
+            )
+            for name, what, key in (
+                ("ttft", "The time to the first token", "ttft_p99_ms"),
+                ("tpot", "The time for each later token", "tpot_p99_ms"),
+                ("throughput", "Throughput", "tokens_per_s"),
+            )
         },
         "speedup": (
             "Speed-up",
@@ -104,7 +110,7 @@ def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = Fal
         ),
         "frontier": (
             "Speed against quality",
-            _several(row for row in decoding if row.perplexity),
+            _several(row for row in decoding if row.perplexity and chosen is None),
             _frontier,
         ),
         "context": (
@@ -120,17 +126,23 @@ def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = Fal
         "gpu": ("CPU against GPU", _alike(row for row in timed if row.gpu_ratio), _gpu),
         "speed": (
             "Tokens a second",
-            _several(row for row in timed if row.tokens_per_s and not row.speedup),
+            _several(row for row in timed if row.tokens_per_s and not row.speedup and row.phase != "serve"),
             _speeds,
         ),
     }
-    plots = []
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+    plots, left_out = [], []
+    differing = [key for key in _TELLING if len({row.get(key) for row in timed if row.get(key)}) > 1]
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         for name, (title, groups, draw) in kinds.items():
-            for index, group in enumerate(itertools.islice(groups, _MOST_OF_A_KIND), start=1):
+            if (more := len(groups := list(groups)) - _MOST_OF_A_KIND) > 0:
+                left_out.append(
+                    f'{counted(more, "more plot")} of "{title}" {"are" if more > 1 else "is"} left out. --filter picks others.'
+                )
+            for index, group in enumerate(groups[:_MOST_OF_A_KIND], start=1):
+                group = _told_apart(group)
                 shown = group if name in _CURVES else group[:_MOST_ROWS]
                 subject = _subject(
-                    group, with_context=name != "context", with_load=name not in _CURVES
+                    group, with_context=name != "context", with_load=name not in _CURVES, also=differing
                 ) + f"; {len(shown)} of {len(group)} rows" * (shown != group)
                 is_hatched = name in ("speedup", "speed") and any(row.degraded for row in shown)
                 caption = _CAPTIONS[name] + " Hatched bars are degraded in quality." * is_hatched
@@ -141,22 +153,23 @@ def draw_plots(rows: Sequence[Row], file_format: str, *, transparent: bool = Fal
                 draw(figure.subplots(), shown)
                 if not transparent:
                     figure.suptitle(f"{_title(name, title, group[0])}\n{subject}", fontsize=8)
-                content = io.BytesIO()
-                figure.savefig(
-                    content,
-                    format=file_format,
-                    dpi=200,
-                    transparent=transparent,
-                    metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
-                    if file_format == "svg"
-                    else None,
-                )
+                content = saved(figure, file_format, transparent=transparent)
                 plots.append(
-                    Plot(
-                        f"{name}-{index}", _title(name, title, group[0]), subject, caption, content.getvalue()
-                    )
+                    Plot(f"{name}-{index}", _title(name, title, group[0]), subject, caption, content)
                 )
-    return plots
+    return plots, left_out
+
+
+def _told_apart(rows: list[_Drawn]) -> list[_Drawn]:
+    """The same case from several runs gets each run's name."""
+    cases = {(label(row), row.context, row.users, row.rate) for row in rows}
+    if len(cases) == len(rows) or len({row.run for row in rows}) == 1:
+        return rows
+    return [replace(row, variant=f"{row.variant} (run {row.run})") for row in rows]
+
+
+def _load_key(row: Row) -> str:
+    return "rate" if row.rate else "users"
 
 
 def _title(kind: str, title: str, row: _Drawn) -> str:
@@ -182,7 +195,7 @@ def _several(rows: Iterable[_Drawn]) -> Iterator[list[_Drawn]]:
     return (group for group in _alike(rows) if len(group) > 1)
 
 
-def _subject(rows: list[_Drawn], *, with_context: bool, with_load: bool) -> str:
+def _subject(rows: list[_Drawn], *, with_context: bool, with_load: bool, also: Sequence[str]) -> str:
     first = rows[0]
     words = [first.model + " (synthetic weights)" * bool(first.synthetic), first.phase]
     words += [f"{key} {first.get(key)}" for key in ("context", "batch")[not with_context :] if first.get(key)]
@@ -191,12 +204,13 @@ def _subject(rows: list[_Drawn], *, with_context: bool, with_load: bool) -> str:
         for key in ("prompts", "users", "rate")[: 3 if with_load else 1]
         if first.get(key)
     ]
+    words += [f"{key.replace('_', ' ')} {first.get(key)}" for key in also if first.get(key)]
     return printable(", ".join(filter(None, [*words, *dict.fromkeys(row.engine for row in rows), first.gpu])))
 
 
 def _name(row: _Drawn) -> str:
     name = printable(label(row)).replace(" (", "\n(")
-    return name if len(name) <= 44 else f"{name[:43]}\u2026"
+    return "\u2605 " * row.is_winner + (name if len(name) <= 56 else f"{name[:55]}\u2026")
 
 
 def _bars(
@@ -264,7 +278,7 @@ def _gpu(axes: Axes, rows: list[_Drawn]) -> None:
         known(rows[0].tokens_per_s) * known(rows[0].gpu_ratio),
     ]
     name = known(rows[0].gpu_reference).rpartition(" (")[0].replace(" on ", " (") + ")"
-    gpu = _Drawn(variant=name, colour=_GREY)
+    gpu = _Drawn(variant=name, colour=GREY)
     _bars(axes, [*rows, gpu], values, list(map(number, values)))
     axes.set_xlabel("tokens/s")
 
@@ -275,7 +289,7 @@ def _frontier(axes: Axes, rows: list[_Drawn]) -> None:
     axes.plot(
         [known(row.tokens_per_s) for row in best],
         list(map(loss, best)),
-        color=_GREY,
+        color=GREY,
         zorder=1,
         label="frontier",
     )
@@ -305,39 +319,27 @@ def _context(axes: Axes, rows: list[_Drawn]) -> None:
     _legend(axes)
 
 
-def _serving(name: str, axes: Axes, rows: list[_Drawn]) -> None:
-    key = f"{name}_p99_ms"
-    rows = sorted((row for row in rows if row.get(key)), key=lambda row: row.users or known(row.rate))
-    is_search = any(row.capacity is not None for row in rows)
-    for series in _alike(rows, ("result",) if is_search else ("variant", "kernel", "draft", "run")):
-        colour = series[0].colour
-        points = [(row.tokens_per_s, row.get(key)) for row in series]
-        axes.plot(
-            *zip(*points, strict=True),
-            "o-",
-            color=colour,
-            markersize=4,
-            label=" " + _name(series[0]).replace("\n", " "),
-        )
-        for row, point in zip(series, points, strict=True):
-            # A search's loads crowd around its capacity.
-            if is_search and not (row is series[0] or is_at_capacity(row)):
-                continue
-            load = str(row.users or f"{row.rate:g}/s")
-            axes.annotate(
-                load, point, xytext=(-4, 3), textcoords="offset points", ha="right", fontsize=8, color=colour
-            )
-    if rows and rows[0].slo and (limit := getattr(Slo.parse(rows[0].slo), f"{name}_ms")):
-        axes.axhline(limit, color=INK, linewidth=0.8, linestyle="--", label="the SLO")
-    axes.set(xlabel="tokens/s", ylabel=f"{name.upper()} at p99, ms")
-    axes.margins(0.08)
-    _logarithmic(axes, "y", [row.get(key) for row in rows] or [1])
+def _serving(key: str, axes: Axes, rows: list[_Drawn]) -> None:
+    load = _load_key(rows[0])
+    rows = sorted((row for row in rows if row.get(key)), key=lambda row: row.get(load))
+    for series in _alike(rows, ("variant", "kernel", "draft", "run")):
+        name = " " + _name(series[0]).replace("\n", " ")
+        points = ([row.get(axis) for row in series] for axis in (load, key))
+        axes.plot(*points, "o-", color=series[0].colour, markersize=4, label=name)
+    if rows[0].slo and (limit := getattr(Slo.parse(rows[0].slo), key.replace("_p99", ""), None)):
+        axes.axhline(limit, color=INK, linewidth=0.8, linestyle="--", label="the latency objective (SLO)")
+    axes.set(
+        xlabel="users" if load == "users" else "requests a second",
+        ylabel="ms" if "p99" in key else "tokens/s",
+    )
+    axes.xaxis.set_major_locator(MaxNLocator(integer=load == "users", min_n_ticks=1))
+    axes.set(xlim=(0, None), ylim=(0, None))
     _legend(axes)
 
 
 def _legend(axes: Axes) -> None:
     """Below the plot, where it covers no point."""
-    axes.figure.legend(fontsize=7.5, loc="outside lower center", ncols=2)
+    axes.figure.legend(fontsize=8.5, loc="outside lower center", ncols=2)
 
 
 def _logarithmic(axes: Axes, axis: str, values: Sequence[float]) -> None:

@@ -27,7 +27,9 @@ def write_text(output: Path, text: str) -> None:
 def write_plots(rows: Sequence[Row], folder: Path, file_format: str) -> None:
     from ovbench.reporting.plots import draw_plots
 
-    drawn = draw_plots(rows, file_format)
+    drawn, left_out = draw_plots(rows, file_format)
+    for sentence in left_out:
+        say(sentence)
     paths = output_paths([folder / f"{plot.name}.{file_format}" for plot in drawn])
     for path, plot in zip(paths, drawn, strict=True):
         write_output(path, plot.content)

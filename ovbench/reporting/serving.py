@@ -9,6 +9,7 @@ from ovbench.reporting.columns import (
     label,
     model_name,
     quality_cost,
+    setting_of,
     short_speedup,
     shown,
     times,
@@ -71,7 +72,11 @@ def _machines(row: Row, noun: str = "") -> str:
 def fleet_sentence(row: Row) -> str:
     if not row.machines:
         return ""
-    cost = "" if row.cost_per_month is None else f", at a cost of {number(row.cost_per_month)} a month"
+    cost = (
+        ""
+        if row.cost_per_month is None
+        else f", at a cost of {number(row.cost_per_month)} a month, in the currency of --price"
+    )
     return (
         f"{counted(known(row.target_users), 'user')} with pauses of {row.think_time:g} s "
         f"need{'s' * (row.target_users == 1)} {_machines(row, 'machine')} like this one{cost}."
@@ -116,7 +121,11 @@ def serving_finding(rows: Sequence[Row]) -> str | None:
     # Where requests come at a rate, it sets the throughput.
     best = max(
         keeping or sound,
-        key=lambda row: (row.rate or 0, (row.speedup or 0) if row.rate else row.tokens_per_s),
+        key=lambda row: (
+            row.rate or 0,
+            row.users or 0 if row.slo_met else 0,
+            (row.speedup or 0) if row.rate else row.tokens_per_s,
+        ),
     )
     load = f"with {counted(best.users, 'user')}" if best.users else "with no limit on the load"
     load = f"at {best.rate:g} requests a second" if best.rate else load
@@ -124,9 +133,13 @@ def serving_finding(rows: Sequence[Row]) -> str | None:
     slo = ""
     if best.slo:
         words = Slo.parse(best.slo).in_words
-        slo = f" That keeps the SLO of {words}." if keeping else f" No load keeps the SLO of {words}."
+        slo = (
+            f" That is the highest tried load that keeps the SLO of {words}."
+            if keeping
+            else f" No load keeps the SLO of {words}."
+        )
     return (
-        f"On {model_name(best)} {load}, {label(best)} serves {number(known(best.tokens_per_s))} "
+        f"On {model_name(best)}{setting_of(best)}, {load}, {label(best)} serves {number(known(best.tokens_per_s))} "
         f"tokens a second{gain}{quality_cost(best) if gain else ''}.{slo}"
     )
 
@@ -142,7 +155,7 @@ def _of_search(best: Row, served: Sequence[Row]) -> str:
         f", against {capacity_of(baseline)} for {label(baseline)}{quality_cost(best)}" if baseline else ""
     )
     return (
-        f"On {model_name(best)}, {label(best)} serves {capacity_of(best)} at "
+        f"On {model_name(best)}{setting_of(best)}, {label(best)} serves {capacity_of(best)} at "
         f"{number(known(best.tokens_per_s))} tokens a second{against}. The SLO is {slo}. "
         f"{fleet_sentence(best)}"
     ).rstrip()

@@ -20,8 +20,11 @@ class Line(Row):
 
 
 def lines_of(rows: Sequence[Row]) -> list[Line]:
-    cases: dict[object, list[Row]] = {}
-    for row in rows:
+    """In the order of their decoding, whose figures the table shows."""
+    cases: dict[object, list[Row]] = {
+        tuple(map(row.get, _MEASUREMENT)): [] for row in rows if row.phase != "prefill"
+    }
+    for row in sorted(rows, key=lambda row: row.phase != "prefill"):
         cases.setdefault(tuple(map(row.get, _MEASUREMENT)), []).append(row)
     return [Line(**alike[-1].flat(), phases={row.phase: row for row in alike}) for alike in cases.values()]
 
@@ -38,7 +41,7 @@ SPEED: dict[str, Cell] = {
     "decode gain": _of_phase("decode", columns.short_speedup),
     **cells("cost_per_million_tokens"),
 }
-SIZE = cells("weight_bytes", "active_weight_bytes", "peak_rss_mb")
+SIZE = cells("weight_bytes", "active_weight_bytes") | {"memory": columns.memory}
 
 
 def quality(rows: Sequence[Row], texts: Sequence[str]) -> dict[str, Cell]:

@@ -231,6 +231,8 @@ class Row:
     draft_speedup_low: float | None = _key("the low end of its 95% interval", "ratio")
     draft_speedup_high: float | None = _key("the high end", "ratio")
     cost_per_month: float | None = _key("of those machines, at the --price of an hour", "money")
+    created: str | None = _key("when it was measured, in UTC")
+    versions: str | None = _key("the versions of ovbench and its main libraries")
 
     @property
     def is_baseline(self) -> bool:

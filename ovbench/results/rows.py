@@ -17,6 +17,7 @@ from ovbench.results.store import Record
 from ovbench.system.errors import require_choice
 from ovbench.system.files import shown_path
 
+_VERSIONS = ("ovbench", "openvino", "nncf", "transformers")
 _DURATIONS = ("load_ms", "compile_ms", "handover_ms")
 
 
@@ -91,6 +92,7 @@ def add_gpu_ratios(rows: Sequence[Row]) -> None:
 
 def _describe(record: Record) -> Keys:
     result, subject, case = record.result, record.result.subject, record.result.case.flat()
+    versions = result.machine.versions
     script = shown_path(record.path.with_suffix(".bash")) if result.script else None
     changes, isa, notes = subject.recipe_changes, result.executed.engine_isa, []
     if changes:
@@ -132,6 +134,9 @@ def _describe(record: Record) -> Keys:
             "project": result.labels.project if result.labels else None,
             "label": result.labels.run if result.labels else None,
             "run": result.run,
+            "created": result.created,
+            "versions": ", ".join(f"{name} {versions[name]}" for name in _VERSIONS if name in versions)
+            or None,
             "recipe_changes": changes,
             "schedule": result.schedule if result.rounds else None,
             "cut_short": result.cut_short,

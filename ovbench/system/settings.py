@@ -2,7 +2,8 @@
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar, get_args, get_origin
@@ -10,6 +11,7 @@ from typing import Annotated, Any, Self, TypeVar, get_args, get_origin
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
 
+from ovbench.system.console import printable
 from ovbench.system.errors import InputError, suggest
 
 MOST_TOKENS = 1 << 24
@@ -109,6 +111,27 @@ def declared(*groups: type[Settings]) -> dict[str, Setting]:
 
 def flag_name(name: str) -> str:
     return f"--{name.replace('_', '-')}"
+
+
+def command_line(
+    name: str,
+    arguments: Sequence[str],
+    keywords: Mapping[str, Any],
+    settings: Mapping[str, Setting] | None = None,
+) -> str:
+    """The command that does what a function of the API was asked. `settings` give the switches' defaults."""
+    words, passed = ["ovbench", name, *arguments], keywords.get("benchmark_app_args")
+    for key, value in keywords.items():
+        flag, default = flag_name(key), settings[key].field.default if settings and key in settings else False
+        if isinstance(value, bool):
+            words += [] if value == default else [flag if value else f"--no-{flag[2:]}"]
+        elif isinstance(value, Mapping):
+            words += [word for pair in value.items() for word in (flag, "{}={}".format(*pair))]
+        elif value not in (None, [], ()) and key != "benchmark_app_args":
+            items = list(map(str, value if isinstance(value, list | tuple) else [value]))
+            repeated = items if key in ("set", "price", "filter") else [",".join(items)]
+            words += [word for item in repeated for word in (flag, item)]
+    return printable(shlex.join([*words, *(["--", *as_list(passed)] if passed else [])]))
 
 
 def _parts(annotation: Any) -> Iterator[Any]:

@@ -31,7 +31,22 @@ async function copyScript(button) {
   }
 }
 
+function showOnly(words) {
+  for (const part of document.querySelectorAll(".table")) {
+    const heading = part.querySelector("h3").textContent;
+    const rows = [...part.querySelectorAll("tbody tr")];
+    for (const row of rows) {
+      const text = `${heading} ${[...row.cells].map((cell) => cell.textContent).join(" ")}`.toLowerCase();
+      row.hidden = !words.every((word) => text.includes(word));
+    }
+    part.hidden = rows.every((row) => row.hidden);
+  }
+}
+
+document.addEventListener("input", ({ target }) => showOnly(target.value.toLowerCase().split(" ")));
+
 document.addEventListener("click", ({ target }) => {
   if (target.closest("th")) sortBy(target.closest("th"));
+  if (target.matches("td a")) document.querySelector(target.hash).open = true;
   if (target.matches(".copy")) copyScript(target);
 });
