@@ -8,5 +8,6 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("text", type=Path, help="WikiText's raw form, with a paragraph on each line.")
 lines = (" ".join(line.split()) for line in parser.parse_args().text.read_text().splitlines())
 for paragraph in [line for line in lines if 500 < len(line) < 700 and "@" not in line][:32]:
-    asked = f"Correct the spelling in this text, and change nothing else.\n\n{paragraph.replace(' the ', ' teh ', 2)}"
+    misspelt = paragraph.replace(" the ", " teh ", 2)
+    asked = f"Correct the spelling in this text, and change nothing else.\n\n{misspelt}"
     print(json.dumps({"messages": [{"role": "user", "content": asked}]}))
