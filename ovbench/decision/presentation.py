@@ -190,7 +190,7 @@ class Presentation:
 
 
 def _as_one_model(rows: list[Row]) -> list[Row]:
-    """So that they share their tables and plots. The verdicts say which are out, so none is marked degraded."""
+    """So that they share their tables and plots. None is marked degraded, as the verdicts say that."""
     models = ", ".join(columns.distinct(row.model for row in rows))
     return [replace(row, model=models, degraded=None) for row in rows]
 

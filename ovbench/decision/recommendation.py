@@ -100,7 +100,7 @@ def recommend(
             f"No form of {models} within {limit} keeps the latency objective of "
             f"{Slo.parse(known(unserved.slo)).in_words}, even for one user."
             if unserved
-            else f"No form of {models}{' that can be deployed' * bool(unusable)} is known to stay within {limit}."
+            else f"No {'deployable ' * bool(unusable)}form of {models} is known to stay within {limit}."
         )
         failing = wording.of_failing([row for row in ranked if row not in passing])
         return found([(Topic.HEADLINE, verdict), *unusable, *failing, *wording.of_answers(ranked, None)])

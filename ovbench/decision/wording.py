@@ -1,5 +1,6 @@
 """A recommendation in plain sentences. Every format shows these, under their topics."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 
@@ -74,8 +75,9 @@ def _quality(row: Row, reference: str) -> Iterator[str]:
     worst = f", on the worst of {', '.join(kinds)} and {last}" * bool(kinds)
     limit = _limit(row, "perplexity")
     yield (
-        f"Its perplexity, which says how badly it predicts text, is {_against(known(row.perplexity_increase))} "
-        f"{reference}'s{worst}." + ("" if limit is None else f" The budget allows {100 * limit:g}% more.")
+        f"Its perplexity, which says how badly it predicts text, is "
+        f"{_against(known(row.perplexity_increase))} {reference}'s{worst}."
+        + ("" if limit is None else f" The budget allows {100 * limit:g}% more.")
     )
     if row.kl_divergence is not None:
         allowed = "" if (limit := _limit(row, "kl")) is None else f", where the budget allows {nats(limit)}"
@@ -84,7 +86,7 @@ def _quality(row: Row, reference: str) -> Iterator[str]:
             f"The distance between their predictions (KL divergence) is {nats(row.kl_divergence)}{allowed}."
         )
     if (ranges := row.kl_by_position) and (end := ranges[-1])["up_to"] > _LONG:
-        yield f"For the last scored tokens, up to {end['up_to']:,}, that distance is {nats(end['kl_divergence'])}."
+        yield f"For the last tokens, up to {end['up_to']:,}, that distance is {nats(end['kl_divergence'])}."
     if row.flips is not None:
         yield f"Up to {row.flips:.0%} of a task's questions flip between right and wrong."
 
@@ -110,7 +112,7 @@ def _intervals(row: Row, baseline: Row | None, goal: Objective) -> Iterator[str]
 
 
 def _of_runner_up(within: Sequence[Row], goal: Objective, is_tie: IsTie) -> Iterator[Statement]:
-    for winner, second in zip(within[:1], within[1:], strict=False):
+    for winner, second in itertools.pairwise(within[:2]):
         increase = _against(known(second.perplexity_increase))
         yield (
             Topic.OTHERS,

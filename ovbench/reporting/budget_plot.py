@@ -1,6 +1,7 @@
 """The main plot of a decision: the objective against the quality that is lost, with the budget drawn in."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -20,8 +21,9 @@ _MARKS = {
     "rejected": ("X", _REJECTED, 8),
 }
 _CAPTION = (
-    "The star is the one to deploy. The height is the perplexity or the KL divergence, whichever uses more of its "
-    "limit. A candidate keeps the budget only if its whole 95% interval, the thin line, is below the dashed one."
+    "The star is the one to deploy. The height is the perplexity or the KL divergence, whichever uses more "
+    "of its limit. A candidate keeps the budget only if all of its thin line, the 95% interval, is below "
+    "the dashed one."
 )
 _SMALLEST_LIMIT = 1e-3
 _LINEAR_UP_TO = 2
@@ -86,12 +88,15 @@ def _label(axes: Axes, text: str, place: tuple[float, float], *, is_bold: bool) 
     """At the first offset where it stays inside, and covers no other label or point."""
     taken = [other.get_window_extent() for other in axes.texts]
     taken += [line.get_window_extent() for line in axes.lines if line.get_linestyle() == "None"]
-    frame, style = axes.get_window_extent(), {"va": "center", "weight": "bold" if is_bold else "normal"}
+    frame, style = (
+        axes.get_window_extent(),
+        dict[str, Any](va="center", weight="bold" if is_bold else "normal"),
+    )
     for offset in _OFFSETS:
         side = "left" if offset[0] > 0 else "right"
         label = axes.annotate(
             text, place, offset, textcoords="offset points", ha=side, in_layout=False, **style
-        )  # type: ignore[arg-type]
+        )
         box = label.get_window_extent()
         if offset == _OFFSETS[-1] or (
             frame.x0 <= box.x0 and box.x1 <= frame.x1 + 8 and not box.count_overlaps(taken)

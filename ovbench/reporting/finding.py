@@ -32,14 +32,13 @@ def finding(rows: Sequence[Row]) -> str:
         )
         if gains:
             best = next((row for row in gains if not row.degraded), gains[0])
-            also = (
-                f"; {label(gains[0])} reaches {times(gains[0])}{setting_of(gains[0]) * (setting_of(gains[0]) != setting_of(best))}{quality_cost(gains[0])}"
-                if best is not gains[0] and best.model == gains[0].model
-                else ""
-            )
+            top, also = gains[0], ""
+            if best is not top:
+                elsewhere = setting_of(top) * (setting_of(top) != setting_of(best))
+                also = f"; {label(top)} reaches {times(top)}{elsewhere}{quality_cost(top)}"
             return (
-                f"On {model_name(best)}{setting_of(best)}, {label(best)} {_VERBS[phase]} {times(best)} as fast as "
-                f"{best.baseline}{quality_cost(best)}{also}.{_slower_decoding(best, rows)}"
+                f"On {model_name(best)}{setting_of(best)}, {label(best)} {_VERBS[phase]} {times(best)} "
+                f"as fast as {best.baseline}{quality_cost(best)}{also}.{_slower_decoding(best, rows)}"
             )
     if compared := [row for row in rows if row.speedup not in (None, 1)]:
         unresolved = ", and some are not resolved" * any(row.verdict == NOT_RESOLVED for row in compared)
@@ -49,9 +48,10 @@ def finding(rows: Sequence[Row]) -> str:
         )
     if decoding := [row for row in rows if row.phase == "decode" and row.tokens_per_s]:
         best = max(decoding, key=lambda row: known(row.tokens_per_s))
+        most = ", the most for this model" * (len(decoding) > 1)
         return (
             f"On {model_name(best)}{setting_of(best)}, {label(best)} decodes "
-            f"{number(known(best.tokens_per_s))} tokens a second{', the most for this model' * (len(decoding) > 1)}."
+            f"{number(known(best.tokens_per_s))} tokens a second{most}."
         )
     if scored := [row for row in rows if row.perplexity_increase is not None and (row.weight_bits or 0) < 16]:
         best = min(scored, key=lambda row: known(row.perplexity_increase))

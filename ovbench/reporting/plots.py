@@ -135,9 +135,7 @@ def draw_plots(
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         for name, (title, groups, draw) in kinds.items():
             if (more := len(groups := list(groups)) - _MOST_OF_A_KIND) > 0:
-                left_out.append(
-                    f'{counted(more, "more plot")} of "{title}" {"are" if more > 1 else "is"} left out. --filter picks others.'
-                )
+                left_out.append(f'Left out: {counted(more, "more plot")} of "{title}". --filter picks them.')
             for index, group in enumerate(groups[:_MOST_OF_A_KIND], start=1):
                 group = _told_apart(group)
                 shown = group if name in _CURVES else group[:_MOST_ROWS]

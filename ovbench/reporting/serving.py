@@ -139,8 +139,8 @@ def serving_finding(rows: Sequence[Row]) -> str | None:
             else f" No load keeps the SLO of {words}."
         )
     return (
-        f"On {model_name(best)}{setting_of(best)}, {load}, {label(best)} serves {number(known(best.tokens_per_s))} "
-        f"tokens a second{gain}{quality_cost(best) if gain else ''}.{slo}"
+        f"On {model_name(best)}{setting_of(best)}, {load}, {label(best)} serves "
+        f"{number(known(best.tokens_per_s))} tokens a second{gain}{quality_cost(best) if gain else ''}.{slo}"
     )
 
 

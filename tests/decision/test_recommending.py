@@ -10,6 +10,7 @@ import pytest
 import ovbench
 from ovbench.decision.objectives import OBJECTIVES
 from ovbench.decision.recommendation import recommend
+from ovbench.decision.wording import Topic
 from ovbench.results.budget import Budget, Check, budget_keys
 from ovbench.results.fields import Row
 from ovbench.results.rows import make_rows
@@ -27,6 +28,10 @@ QUICK = {
     "windows": 3,
     "draft": "off",
 }
+
+
+def said(found):
+    return " ".join(found.sentences)
 
 
 def judged(increase):
@@ -54,20 +59,23 @@ def test_the_recommendation_is_the_fastest_within_the_budget():
         replace(row, speedup_low=1.0, speedup_high=4.0, verdict="not resolved") for row in make_rows(records)
     ]
     assert "speeds are within the noise" in recommend(noisy, BUDGET).sentences[-1]
-    assert "runner-up is int8: 39.8 tokens/s, at +3.0% perplexity." in found.sentences[2]
+    assert "runner-up is int8. It writes 39.8 tokens a second, and its perplexity is 3.0% higher" in said(
+        found
+    )
     compressed = [row for row in noisy if row.variant != "fp32"]
-    for int8, ending in ((1.87, "apart, and --precision 3% may settle that."), (1.99, "told apart.")):
+    for int8, ending in ((1.87, "int8. --precision 3% may settle that."), (1.99, "runner-up, int8.")):
         close = [replace(row, speedup=int8) if row.variant == "int8" else row for row in compressed]
-        assert recommend(close, BUDGET).sentences[2].endswith(ending)
+        assert recommend(close, BUDGET).topics[Topic.DOUBT][-1].endswith(ending)
     assert (
-        "No variant is known to stay"
+        "No form of m is known to stay"
         in recommend([replace(row, **judged(1)) for row in noisy], BUDGET).sentences[0]
     )
-    assert re.search(r"decodes fastest .* 2.00 times \(2.00 to 2.00\) as fast as fp32", found.sentences[0])
-    headline = recommend([replace(row, **judged(row.variant != "w8a8")) for row in noisy], BUDGET).sentences[
-        0
+    assert found.sentences[:2] == [
+        "Deploy w8a8, the 8-bit form of m.",
+        "It writes 49.8 tokens a second, 2.00 times as fast as the uncompressed 32-bit model (fp32).",
     ]
-    assert "against fp32 is not resolved" in headline and "times" not in headline
+    gain = recommend([replace(row, **judged(row.variant != "w8a8")) for row in noisy], BUDGET).sentences[1]
+    assert "cannot tell whether that is faster or slower" in gain and "times" not in gain
 
 
 def test_a_noisy_baseline_does_not_make_a_tie_of_two_others():
@@ -93,7 +101,7 @@ def test_the_figures_agree_with_the_order_and_the_better_quality_wins_a_tie():
         )  # fmt: skip
 
     noisy = recommend([row("fp32", 10, 1, 0, 0), row("int8", 11, 1.04, 0.1, 0.01)], BUDGET)
-    assert noisy.best["variant"] == "fp32" and "best quality of those that tie" in noisy.sentences[0]
+    assert noisy.best["variant"] == "fp32" and "ties for first place" in said(noisy)
     rows = [
         row("fp32", 10, 1, 0, 0),
         row("a", 11, 2, 0.1, 0.04),
@@ -107,15 +115,15 @@ def test_the_figures_agree_with_the_order_and_the_better_quality_wins_a_tie():
         ("c", 145),
         ("fp32", 100),
     ]
-    assert found.best["variant"] == "a" and "runner-up is c" in found.sentences[2]
+    assert found.best["variant"] == "a" and "runner-up is c" in said(found)
 
 
 @pytest.mark.parametrize(
     ("objective", "best", "words"),
     [
-        ("decode", "a", "100 tokens/s"),
-        ("prefill", "b", "50.0 ms for 512 tokens"),
-        ("memory", "c", "against 900 MB for fp32"),
+        ("decode", "a", "100 tokens a second"),
+        ("prefill", "b", "512 tokens in 50.0 ms"),
+        ("memory", "c", "against 900 MB for the uncompressed"),
     ],
 )
 def test_each_objective_has_its_own_winner(objective, best, words):
@@ -131,7 +139,7 @@ def test_each_objective_has_its_own_winner(objective, best, words):
             measured.peak_rss_mb, samples = memory, measured.phases["prefill"]
             samples.latencies_ms, samples.tokens_per_s = [prompt], 1 / prompt
     found = recommend(make_rows(records), BUDGET, objective)
-    assert found.best["variant"] == best and words in found.sentences[0]
+    assert found.best["variant"] == best and words in found.sentences[1]
 
 
 @pytest.mark.parametrize(
@@ -166,7 +174,7 @@ def test_a_decision_fits_a_ticket_and_its_commands_run_as_printed(copy, monkeypa
         == pytest.approx([baseline * row["speedup"] for row in decision.rows])
     )
     assert best["degraded"] is False and best["kl_divergence"] <= decision.rows[0]["kl_divergence"] + 1e-6
-    assert len(text.splitlines()) <= 40 and text.splitlines()[2].startswith(f"- Deploy {best['variant']}")
+    assert len(text.splitlines()) <= 40 and text.startswith(f"## Deploy {best['variant']}")
     assert all(
         words in text
         for words in ("runner-up", "of memory", "Measured on 20", "openvino 20", "scoring.txt", "Machine: ")
@@ -200,7 +208,7 @@ def test_capacity_as_the_objective(copy, monkeypatch):
         "slo": "ttft=99s",
     }
     text = " ".join(ovbench.recommend("models/tiny", **given).render().split())
-    assert "fp32 at least 2 " in text and re.search(r"(?m)^fp32 .* at least", ovbench.report())
+    assert "fp32 deploy at least 2 " in text and re.search(r"(?m)^fp32 .* at least", ovbench.report())
     assert "at least 2 users" in text and "99 s for the first token" in text and "TPOT ms" in text
 
 

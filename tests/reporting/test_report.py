@@ -1,13 +1,11 @@
 import json
-import os
 import re
-import shutil
-import subprocess
-from urllib.parse import unquote
 
 import pytest
 
+import ovbench
 from tests import tiny
+from tests.browser import needs_browser, seen_in
 from tests.results.factory import MACHINE, generated, scored
 
 HOSTILE = "</td></script><img src=x onerror=alert(1)>$a^$"
@@ -100,44 +98,49 @@ def test_reports_load_neither_torch_nor_openvino_and_save_plots(folder, tmp_path
     assert re.search(
         r"w8a8 decodes 13.33 times \([\d.]+ to [\d.]+\) as fast as fp32, at \+2.0% perplexity", page
     )
-    assert "<img" not in page
+    assert "<img" not in page and "ovbench report results --format html" in page and "Measured on" in page
     assert not re.search(r'(src|href)="(?!#)', page)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_page_sorts_keeps_names_as_text_and_fits_a_phone(folder, tmp_path):
+@needs_browser
+def test_the_page_sorts_links_keeps_names_as_text_and_fits_a_phone(folder, tmp_path):
     report(folder, "--output", tmp_path / "page.html")
-    (tmp_path / "probe.html").write_text(
-        """<iframe src="page.html" width="360"></iframe><pre></pre><script>onload = () => {
-        const page = frames[0].document, table = page.querySelector("table");
+    script = """const table = page.querySelector("table");
         const header = [...table.tHead.rows[0].cells].find((cell) => cell.textContent == "prefill ms");
-        header.click(); header.click();
-        document.querySelector("pre").textContent = encodeURIComponent(JSON.stringify({
+        header.click(); header.click(); table.querySelector("a").click();
+        return {
           sorted: [...table.tBodies[0].rows].map((row) => row.cells[header.cellIndex].textContent),
           names: [...table.tBodies[0].rows].map((row) => row.cells[0].textContent),
-          script: page.querySelector("details pre").textContent,
-          overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth}));
-        }</script>"""
-    )
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-    ]
-    flags += [
-        "--allow-file-access-from-files",
-        f"--user-data-dir={tmp_path}/profile",
-        *["--no-sandbox"] * (os.geteuid() == 0),
-    ]
-    dom = subprocess.run(
-        ["chromium", *flags, "--dump-dom", (tmp_path / "probe.html").as_uri()],
-        capture_output=True,
-        text=True,
-        timeout=120,
-    ).stdout
-    seen = json.loads(unquote(re.search("<pre>(.*)</pre>", dom)[1]))
+          script: page.querySelector("details[open] pre").textContent,
+          titles: [...page.querySelectorAll("summary")].map((title) => title.textContent),
+          overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth}"""
+    seen = seen_in(tmp_path / "page.html", 360, script)
+    assert len(set(seen["titles"])) == len(seen["titles"])
     assert seen["sorted"] == ["3,036", "1,518", "228"]
     assert HOSTILE in seen["names"]
     assert (seen["script"], seen["overflow"]) == ("echo '</pre>0'\n", 0)
+
+
+def test_a_table_is_sorted_by_the_figure_that_it_shows(tmp_path):
+    for name, token, prompt in (("a", 30, 1), ("b", 10, 2), ("c", 20, 3)):
+        result = generated(name, [token]).result
+        result.rounds[0].phases["prefill"].tokens_per_s = 1e4 / prompt
+        (tmp_path / f"{name}.json").write_text(result.model_dump_json())
+    text = ovbench.report(tmp_path, sort="-tokens_per_s")
+    assert re.findall(r"(?m)^([abc]) ", text) == ["b", "c", "a"] and "at a context of 512 tokens" in text
+
+
+@needs_browser
+def test_many_models_share_a_table_with_a_filter_and_the_failed_are_named(tmp_path):
+    for number in range(20):
+        result = generated("fp16", [10], model=f"model-{number}", device="cuda").result
+        result.rounds[0].peak_rss_mb, result.rounds[0].peak_gpu_reserved_mb = 1800, 21500
+        result.status, result.reason = ("ok", None) if number < 5 else ("failed", "It broke.")
+        (tmp_path / f"{number}.json").write_text(result.model_dump_json())
+    page = ovbench.report(tmp_path, output=tmp_path / "page.html")
+    assert "21.5 GB" in page and "1.8 GB" not in page and "20 models, of which 5 have results" in page
+    script = """const input = page.querySelector("#filter");
+        input.value = "model-17"; input.dispatchEvent(new Event("input", {bubbles: true}));
+        return [...page.querySelectorAll("tbody tr")].filter((row) => row.offsetHeight).map((row) => row.innerText)"""
+    (line,) = seen_in(tmp_path / "page.html", 900, script)
+    assert line.split()[:3] == ["model-17", "no", "result"]

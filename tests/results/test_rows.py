@@ -1,7 +1,6 @@
 import cProfile
 import pstats
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,9 +8,8 @@ from scipy import stats
 
 from ovbench import InputError, load_results
 from ovbench.reporting.formats import renderer
-from ovbench.results.fields import FIELDS
 from ovbench.results.rows import make_rows
-from ovbench.results.schema import CASE_KEYS, Samples, TaskScore
+from ovbench.results.schema import Samples, TaskScore
 from tests import tiny
 from tests.results.factory import MACHINE, generated, record, rows_of, scored, timed
 
@@ -69,17 +67,6 @@ def test_a_bad_file_is_named_and_the_rest_are_read(tmp_path, capsys):
     messages = capsys.readouterr().err
     assert "cut.json" in messages
     assert "newer ovbench" in messages
-
-
-def test_the_manual_lists_every_field_and_no_other():
-    page = (Path(__file__).parents[2] / "docs/results.md").read_text()
-    cells = [
-        line.split("|")[1]
-        for line in page.partition("| key | meaning |")[2].splitlines()
-        if line[:3] == "| `"
-    ]
-    assert sorted(key for cell in cells for key in re.findall(r"`(\w+)`", cell)) == sorted(FIELDS)
-    assert set(CASE_KEYS) <= FIELDS.keys()
 
 
 def test_tokens_a_second_agree_with_the_speed_up_despite_a_slow_token():

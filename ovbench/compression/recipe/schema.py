@@ -14,19 +14,48 @@ _N_OF_M = re.compile(r"(\d+):(\d+)")
 
 
 class Calibration(Strict):
-    samples: int = Field(default=32, ge=1, le=MOST_SEQUENCES)
-    fewest_samples: int | None = Field(default=None, ge=1, exclude=True)  # It only decides `samples`.
-    length: Length = 512
-    seed: int = Field(default=0, ge=0)
+    samples: int = Field(
+        default=32,
+        ge=1,
+        le=MOST_SEQUENCES,
+        description="The number of windows of calibration text. They do not overlap.",
+    )
+    fewest_samples: int | None = Field(
+        default=None,
+        ge=1,
+        exclude=True,
+        description="With this, a model of over 200 million weights gets fewer samples in proportion, but"
+        " at least so many. Setting samples by --set turns it off.",
+    )
+    length: Length = Field(default=512, description="The tokens of a window. It is cut to the model's limit.")
+    seed: int = Field(default=0, ge=0, description="The seed that picks the windows.")
 
 
 class Prune(Strict):
-    method: Literal["admm", "sparsegpt", "wanda", "magnitude"] = "admm"
-    pattern: str = "windowed"
-    sparsity: Fraction = Field(gt=0, lt=1)
-    by_influence: bool = False
-    by_role: bool = False
-    damping: Fraction = Field(default=0.1, gt=0)
+    method: Literal["admm", "sparsegpt", "wanda", "magnitude"] = Field(
+        default="admm", description="admm, sparsegpt, wanda or magnitude."
+    )
+    pattern: str = Field(
+        default="windowed",
+        description="windowed, unstructured, or N:M such as 2:4, which keeps N of every M inputs.",
+    )
+    sparsity: Fraction = Field(
+        gt=0,
+        lt=1,
+        description="The share of zeros in the blocks' linear weights, as 0.7 or 70%. N:M implies it.",
+    )
+    by_influence: bool = Field(
+        default=False, description="Give fewer zeros to the blocks that change the hidden state more."
+    )
+    by_role: bool = Field(
+        default=False, description="Give fewer zeros to v_proj, k_proj and up_proj, and more to q_proj."
+    )
+    damping: Fraction = Field(
+        default=0.1,
+        gt=0,
+        description="What is added to the Hessian's diagonal, as a share of it. For sparsegpt it is 0.01 "
+        "of its mean.",
+    )
 
     @property
     def n_of_m(self) -> tuple[int, int] | None:
@@ -64,25 +93,42 @@ class Prune(Strict):
 
 
 class Recover(Strict):
-    epochs: int = Field(default=1, ge=0)
-    learning_rate: float = Field(default=0.04, gt=0)
+    epochs: int = Field(
+        default=1,
+        ge=0,
+        description="The passes over the windows that refit each pruned block. 0 turns that off.",
+    )
+    learning_rate: float = Field(default=0.04, gt=0, description="As a share of a matrix's mean weight.")
 
 
 class Distill(Strict):
-    minutes: float = Field(default=60, gt=0)
-    steps: int | None = Field(default=None, ge=1)
-    learning_rate: float = Field(default=0.003, gt=0)
-    feature_weight: float = Field(default=1, ge=0)
+    minutes: float = Field(
+        default=60, gt=0, description="How long the whole model is trained against its source."
+    )
+    steps: int | None = Field(
+        default=None, ge=1, description="It also ends after so many steps. Only this limit repeats exactly."
+    )
+    learning_rate: float = Field(default=0.003, gt=0, description="As a share of a matrix's mean weight.")
+    feature_weight: float = Field(
+        default=1,
+        ge=0,
+        description="The weight of the blocks' outputs in the loss, against that of the logits.",
+    )
 
 
 class Runtime(Strict):
-    sparse_decompression_rate: Fraction | None = Field(default=None, gt=0, le=1)
-    kernel: Literal["packed", "sparse"] | None = None
+    sparse_decompression_rate: Fraction | None = Field(
+        default=None, gt=0, le=1, description="OpenVINO's CPU_SPARSE_WEIGHTS_DECOMPRESSION_RATE."
+    )
+    kernel: Literal["packed", "sparse"] | None = Field(
+        default=None,
+        description="packed or sparse. The variant is then measured on that kernel too, without --kernel.",
+    )
 
 
 class Recipe(Strict):
-    description: str | None = None
-    model: str | None = None
+    description: str | None = Field(default=None, description="What `ovbench list` shows.")
+    model: str | None = Field(default=None, description="The source, when the command names none.")
     calibration: Calibration = Calibration()
     prune: Prune | None = None
     recover: Recover | None = None

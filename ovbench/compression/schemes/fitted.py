@@ -31,11 +31,24 @@ _TUNING_BYTES = 30  # The counts before and during it, Adam's moments, the weigh
 
 class FittedInt4(FourBits):
     scheme: Literal["int4-fitted"] = "int4-fitted"
-    bits: float | None = Field(default=None, ge=4, le=9)
-    damping: float = Field(default=0.05, gt=0)
-    tuning_epochs: int = Field(default=1, ge=0)
-    head: bool | None = None
-    five_bits: bool | None = None
+    bits: float | None = Field(
+        default=None,
+        ge=4,
+        le=9,
+        description="The blocks' mean bits for a weight, with scales and zero points. What 4-bit weights "
+        "leave over keeps some layers in 8 bits.",
+    )
+    damping: float = Field(
+        default=0.05, gt=0, description="What is added to the Hessian's diagonal, as a share of it."
+    )
+    tuning_epochs: int = Field(
+        default=1, ge=0, description="The passes that train each block's scales and rounding afterwards."
+    )
+    head: bool | None = Field(default=None, description="Also fit the 8-bit head to its inputs.")
+    five_bits: bool | None = Field(
+        default=None,
+        description="Spend the spare bits on 5-bit layers too, counted as ovbench's kernel stores them.",
+    )
 
     fits_blocks = True
 

@@ -25,8 +25,13 @@ _GPTQ_TOKENS = 32 * SAMPLES
 
 
 class FourBits(Scheme):
-    group_size: int = Field(default=64, ge=2, multiple_of=2)
-    symmetric: bool = False
+    group_size: int = Field(
+        default=64,
+        ge=2,
+        multiple_of=2,
+        description="The inputs that share a scale. It must divide every layer's inputs.",
+    )
+    symmetric: bool = Field(default=False, description="Use no zero points.")
 
     integer_bits: ClassVar[int | None] = 4
 
@@ -77,9 +82,9 @@ class FourBits(Scheme):
 
 class Int4(FourBits):
     scheme: Literal["int4", "nf4"] = "int4"
-    awq: bool = False
-    scale_estimation: bool = False
-    gptq: bool = False
+    awq: bool = Field(default=False, description="Use NNCF's activation-aware scaling (AWQ).")
+    scale_estimation: bool = Field(default=False, description="Use NNCF's scale estimation.")
+    gptq: bool = Field(default=False, description="Use NNCF's GPTQ.")
 
     @property
     def needs_text(self) -> bool:

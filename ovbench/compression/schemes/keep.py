@@ -6,6 +6,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from pydantic import Field
 
 from ovbench.artifacts.manifest import LayerAudit
 from ovbench.compression.schemes.base import Scheme
@@ -27,8 +28,10 @@ _FLOAT_ACTIVATIONS = (
 
 class Keep(Scheme):
     scheme: Literal["keep"] = "keep"
-    int8_activations: bool = False
-    int8_ends: bool = False
+    int8_activations: bool = Field(
+        default=False, description="Also take over a W8A8 checkpoint's activation quantizers."
+    )
+    int8_ends: bool = Field(default=False, description="Round a float embedding and head to 8 bits.")
 
     keeps_checkpoint = True
 

@@ -27,9 +27,20 @@ _NNCF_COPIES = 4
 
 class W8a8(Scheme):
     scheme: Literal["w8a8", "w8a8-dynamic"] = "w8a8"
-    smooth_alpha: Fraction = Field(default=0.5, ge=0, le=1)
-    overflow_fix: bool = True
-    max_activation_error: Fraction = Field(default=0.015, ge=0)
+    smooth_alpha: Fraction = Field(
+        default=0.5,
+        ge=0,
+        le=1,
+        description="How much of the activations' range SmoothQuant moves into the weights.",
+    )
+    overflow_fix: bool = Field(
+        default=True,
+        description="Use 7-bit weights where activations are int8, and in pruned layers. Full-range ones "
+        "can saturate on a CPU without VNNI.",
+    )
+    max_activation_error: Fraction = Field(
+        default=0.015, ge=0, description="A layer that measures worse than this keeps float activations."
+    )
 
     element_type = "i8"
     integer_bits = 8
