@@ -27,7 +27,7 @@ def flags() -> Iterator[Sequence[str]]:
     for name, command in group.commands.items():
         context = command.context_class(command, info_name=name)
         for param in command.get_params(context):
-            if param.param_type_name == "option" and param.name != "help":
+            if param.param_type_name == "option" and "--help" not in param.opts:
                 commands.setdefault(param.get_help_record(context), []).append(name)
     return ((f"`{flag}`", ", ".join(names), text) for (flag, text), names in sorted(commands.items()))
 
@@ -44,7 +44,9 @@ def recipe_keys() -> Iterator[Sequence[str]]:
             meaning = inner.description or ""
             if name == "quantize":
                 tags = ", ".join(scheme.tag() for scheme in SCHEMES if key in scheme.model_fields)
-                meaning = f"One of {tags}." if key == "scheme" else f"{meaning} It is for {tags}."
+                owner = next(scheme for scheme in SCHEMES if key in scheme.model_fields)
+                meaning = f"{owner.model_fields[key].description} It is for {tags}."
+                meaning = f"One of {tags}." if key == "scheme" else meaning
             has_default = not inner.is_required() and inner.default is not None
             yield f"`{name}.{key}`", str(inner.default).lower() * has_default, meaning
 

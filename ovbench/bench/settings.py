@@ -38,12 +38,12 @@ class Measures(Settings):
     ] = None
     threads: Annotated[
         Several[Processors] | None,
-        Flag("N,...", "Pinned to as many CPUs.  [default: the cores of one socket]", sweep=True),
+        Flag("N,...", "Threads, each pinned to a CPU.  [default: the cores of one socket]", sweep=True),
     ] = None
     sockets: Annotated[
         Several[Processors] | None, Flag("N,...", "Pin CPUs and memory to this many sockets.", sweep=True)
     ] = None
-    eval: Annotated[bool, Flag("", "Add perplexity.")] = False
+    eval: Annotated[bool, Flag("", "Also score the quality.")] = False
     baseline: Annotated[
         str | None,
         Flag("VARIANT", "Speed-ups are against this.  [default: the least compressed]", sweep=True),

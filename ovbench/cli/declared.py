@@ -23,7 +23,30 @@ _MOST_NEEDED = {
 }
 
 
-class WithSettings(TyperCommand):
+class Command(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """With the few that most people need first."""
+        records = {param: record for param in self.get_params(ctx) if (record := param.get_help_record(ctx))}
+        flags = {
+            param.opts[0]: record for param, record in records.items() if param.param_type_name == "option"
+        }
+        usual = [flags.pop(f"--{flag}") for flag in _MOST_NEEDED.get(self.name or "", "").split()]
+        parts = {
+            "Arguments": [
+                (name.partition(" <")[0], text)  # Without its type in Python.
+                for param, (name, text) in records.items()
+                if param.param_type_name == "argument"
+            ],
+            "Main options": usual,
+            "More options" if usual else "Options": list(flags.values()),
+        }
+        for title, lines in parts.items():
+            if lines:
+                with formatter.section(title):
+                    formatter.write_dl(lines)
+
+
+class WithSettings(Command):
     """Its function finds the values that were given in `Context.obj`, by their keywords."""
 
     names: ClassVar[str] = ""
@@ -46,23 +69,6 @@ class WithSettings(TyperCommand):
         vars(function)["__signature__"] = Signature(parameters)
         (app := Typer(add_completion=False)).command()(function)
         return get_command(app).params
-
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        """With the few that most people need first."""
-        records = {param: record for param in self.get_params(ctx) if (record := param.get_help_record(ctx))}
-        flags = {
-            param.opts[0]: record for param, record in records.items() if param.param_type_name == "option"
-        }
-        usual = [flags.pop(f"--{flag}") for flag in _MOST_NEEDED.get(self.name or "", "").split()]
-        parts = {
-            "Arguments": [record for param, record in records.items() if param.param_type_name == "argument"],
-            "Main options": usual,
-            "More options" if usual else "Options": list(flags.values()),
-        }
-        for title, lines in parts.items():
-            if lines:
-                with formatter.section(title):
-                    formatter.write_dl(lines)
 
     def get_params(self, ctx: Any) -> list[Any]:
         return [*self._flags, *super().get_params(ctx)]

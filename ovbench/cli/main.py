@@ -24,7 +24,7 @@ from ovbench.cli import (
     shapes,
     sweep,
 )
-from ovbench.cli.declared import Scoring, Timing
+from ovbench.cli.declared import Command, Scoring, Timing
 from ovbench.system.console import say
 
 app = typer.Typer(
@@ -40,11 +40,11 @@ app.command("run", cls=Timing)(run.command)
 app.command("eval", cls=Scoring)(evaluate.command)
 app.command("recommend", cls=Timing)(recommend.command)
 app.command("sweep", cls=sweep.SETTINGS)(sweep.command)
-app.command("report")(report.command)
+app.command("report", cls=Command)(report.command)
 app.command("compare", cls=compare.SETTINGS)(compare.command)
 app.command("profile", cls=profile.SETTINGS)(profile.command)
 app.command("inspect", cls=inspect.SETTINGS)(inspect.command)
-app.command("shapes")(shapes.command)
+app.command("shapes", cls=Command)(shapes.command)
 app.command("export", cls=export.SETTINGS)(export.command)
 app.command("serve", context_settings=serve.SETTINGS)(serve.command)
 app.command("list")(listing.command)

@@ -18,9 +18,9 @@ def command(
         Option(metavar="VARIANT", help="Speed-ups are against this.  [default: the least compressed]"),
     ] = None,
     conditions: Annotated[
-        Several, Option("--filter", metavar="KEY=VALUE", help="Also !=, <, <=, >, >=, lists and *.")
+        Several, Option("--filter", metavar="KEY=VALUE", help="Keep the matching rows. It also takes !=, <, <=, >, >=, lists and *.")
     ] = None,
-    sort: Annotated[Several, several("-KEY puts the largest first.", "KEY")] = None,
+    sort: Annotated[Several, several("Order the rows. -KEY puts the largest first.", "KEY")] = None,
     group_by: Annotated[Several, several("A table for each value.", "KEY")] = None,
     pivot: Annotated[str | None, Option(metavar="KEY", help="A column for each value.")] = None,
     value: Annotated[str, Option(metavar="KEY", help="What a pivot's cells hold.")] = "tokens_per_s",

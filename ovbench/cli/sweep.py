@@ -30,7 +30,7 @@ def command(
     ] = False,
     executor: Annotated[str, Option(metavar="NAME", help="local or ray.")] = "local",
     address: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Of a Ray cluster.  [default: start one here]")
+        str | None, Option(metavar="HOST:PORT", help="The head of a Ray cluster.  [default: start one here]")
     ] = None,
     clearml: Annotated[bool, Option("--clearml", help="Log each case to ClearML.")] = False,
     output_format: shared.Format = "table",

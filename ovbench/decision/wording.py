@@ -46,9 +46,9 @@ def of_winner(
             Topic.GAIN,
             "No compressed candidate that is known to keep the quality budget is measurably better.",
         )
-    elif any(goal.cost(row) < goal.cost(winner) for row in others):
+    if any(goal.cost(row) < goal.cost(winner) for row in others):
         yield Topic.GAIN, "It ties for first place, and has the best quality of those that do."
-    elif others and not any(is_tie(row, winner) for row in others):
+    elif winner is not baseline and others and not any(is_tie(row, winner) for row in others):
         yield Topic.GAIN, f"Of the candidates that keep the quality budget, it {goal.claim} on this machine."
     if winner.slo:
         limits = Slo.parse(winner.slo).in_words

@@ -60,7 +60,7 @@ def test_a_table_leads_with_the_finding_and_has_one_line_for_each_variant():
     records[1].result.notes.insert(0, Note(text="PyTorch ran it.", kind="method"))
     rows = make_rows(records)
     opening, main, step, notes = renderer("table")(rows).split("\n\n")
-    assert opening.startswith("On m, w8a8-sparse70 (sparse kernel) decodes 1.99 times") and step.startswith(
+    assert opening.startswith("On m at a context of 512 tokens, w8a8-sparse70 (sparse kernel) decodes 1.99 times") and step.startswith(
         "m: step"
     )
     line = " ".join(main.splitlines()[-1].split())

@@ -141,6 +141,7 @@ def test_many_models_share_a_table_with_a_filter_and_the_failed_are_named(tmp_pa
     assert "21.5 GB" in page and "1.8 GB" not in page and "20 models, of which 5 have results" in page
     script = """const input = page.querySelector("#filter");
         input.value = "model-17"; input.dispatchEvent(new Event("input", {bubbles: true}));
-        return [...page.querySelectorAll("tbody tr")].filter((row) => row.offsetHeight).map((row) => row.innerText)"""
+        return [...page.querySelectorAll("tbody tr")].filter((row) => row.offsetHeight)
+            .map((row) => row.innerText)"""
     (line,) = seen_in(tmp_path / "page.html", 900, script)
     assert line.split()[:3] == ["model-17", "no", "result"]

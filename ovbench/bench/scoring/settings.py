@@ -35,13 +35,13 @@ class TextScoring(Settings):
     max_perplexity_increase: Annotated[
         float | None,
         BeforeValidator(lambda given: percent_flag("--max-perplexity-increase", given)),
-        _flag("PERCENT", "Exit 1 when perplexity is further above the source's.", sweep=False),
+        _flag("PERCENT", "The quality budget: how far perplexity may rise above the source's.", sweep=False),
     ] = None
     max_kl: Annotated[
         float | None,
         Field(ge=0),
         _flag(
-            "NATS", "The same for the KL divergence.  [default: ln(1 + the limit of perplexity)]", sweep=False
+            "NATS", "The budget for the KL divergence.  [default: ln(1 + the limit of perplexity)]", sweep=False
         ),
     ] = None
     answers: Annotated[
@@ -85,7 +85,7 @@ class TaskScoring(Settings):
     max_task_drop: Annotated[
         float | None,
         BeforeValidator(lambda given: percent_flag("--max-task-drop", given)),
-        _flag("PERCENT", "Exit 1 when a task loses a greater share of its questions.", sweep=False),
+        _flag("PERCENT", "The budget for the share of a task's questions that are lost.", sweep=False),
     ] = None
     limit: Annotated[PositiveFloat | None, _flag("N", "Questions of each task, or below 1 their share.")] = (
         None

@@ -39,7 +39,7 @@ class Schedule(Settings):
         Flag("PERCENT", "Add rounds until the 95% intervals are this tight."),
     ] = None
     time_budget: Annotated[
-        PositiveFloat, Flag("SECONDS", "No round is begun past this, unless --rounds asks for it.")
+        PositiveFloat, Flag("SECONDS", "Start no round of timing after this, unless --rounds asks for it.")
     ] = 600
 
     @property
