@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -16,20 +17,32 @@ from ovbench.models.meta_model import MetaModel, open_weights
 from ovbench.models.sizes import Sizes
 from ovbench.models.slots import Block, tapped
 from ovbench.models.source import Source
+from ovbench.system.errors import OvbenchError
 from ovbench.system.machine import available_memory
 
+_TRANSFORMERS_CACHE = ("cache", "past_key_values")
 _BATCH_TOKENS = 2048
 _CACHE_BYTES = 3e9  # Of the answers that are generated together.
 
 Groups = Sequence[tuple[int, Sequence[int]]]  # The length of a shared beginning, and the rows that have it.
 
 
+def cache_argument(model: Any) -> str | None:
+    """Its name differs between models and releases. None for a model that keeps no cache."""
+    takes = inspect.signature(model.forward).parameters
+    name = next((name for name in (*_TRANSFORMERS_CACHE, "cache_params", "state") if name in takes), None)
+    if name is None and "use_cache" in takes:
+        raise OvbenchError(f"ovbench does not know how {type(model).__name__} takes its cache.")
+    return name
+
+
 def has_plain_cache(model: Any) -> bool:
     """Only keys and values, in the form that transformers can cut and continue."""
-    kinds = set(getattr(model.config, "layer_types", None) or ())
+    config = model.config
+    kinds = set(getattr(config, "layer_types", None) or getattr(config, "layers_block_type", None) or ())
     is_built_in = type(model).__module__.startswith("transformers.")
-    is_recurrent = model._is_stateful and not kinds
-    return is_built_in and not is_recurrent and kinds <= {"full_attention", "sliding_attention"}
+    takes_keys = not set(_TRANSFORMERS_CACHE).isdisjoint(inspect.signature(model.forward).parameters)
+    return is_built_in and takes_keys and kinds <= {"full_attention", "sliding_attention"}
 
 
 class StreamedModel:

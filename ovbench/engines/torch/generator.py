@@ -13,12 +13,11 @@ import torch
 from transformers import DynamicCache, StaticCache, StaticLayer
 
 from ovbench.engines.looping import WARM_STEPS, Work
-from ovbench.models.streamed import has_plain_cache
+from ovbench.models.streamed import cache_argument, has_plain_cache
 from ovbench.system.errors import OvbenchError, summarize
 
 _TRIAL_STEPS = 8
 _MOST_LOGIT_ERROR = 0.05
-_CACHE_NAMES = ("past_key_values", "cache_params", "state")
 
 
 class TorchGenerator:
@@ -43,8 +42,7 @@ class TorchGenerator:
                 for layer in self._static.layers
             ]
         takes = inspect.signature(model.forward).parameters
-        self._cache_name = next((name for name in _CACHE_NAMES if name in takes), None)
-        self._is_plain = has_plain_cache(model) and self._cache_name == _CACHE_NAMES[0]
+        self._cache_name, self._is_plain = cache_argument(model), has_plain_cache(model)
         # Where the first layer keeps no keys, a model cannot count its positions from the cache.
         self._needs_positions = "position_ids" in takes and not self._is_plain
         self._last_only = {"logits_to_keep": 1} if model._supports_logits_to_keep() else {}
@@ -104,7 +102,8 @@ class TorchGenerator:
     def _forward(self, tokens: torch.Tensor, positions: dict[str, torch.Tensor]) -> torch.Tensor:
         cached = {self._cache_name: self.cache, "use_cache": True} if self._cache_name else {}
         output = self._model(tokens, **cached, **positions, **self._last_only)
-        if (returned := output.get(self._cache_name)) is not None and returned is not self.cache:
+        returned = getattr(output, self._cache_name or "", None)
+        if returned is not None and returned is not self.cache:
             self.cache = returned
         return output.logits[:, -1]
 
