@@ -21,6 +21,7 @@ from ovbench.models.unused_tensors import require_harmless, require_settings_hee
 from ovbench.system.errors import Cause, InputError, summarize
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+_TAKEN_AND_RENAMED = ("global_head_dim", "num_global_key_value_heads")  # By Gemma 4.
 
 
 def load_config(folder: Path | str | None, settings: dict[str, Any], trust_remote_code: bool) -> Any:
@@ -35,11 +36,10 @@ def load_config(folder: Path | str | None, settings: dict[str, Any], trust_remot
             form = type(stored if stored.model_type == kind else stored.get_text_config())
         return form.from_dict(settings | {"_name_or_path": str(folder)})
     defaults = AutoConfig.for_model(settings["model_type"])
+    known = {*dir(defaults), *defaults.attribute_map, *_TAKEN_AND_RENAMED}
     for key in settings:
         # transformers takes any key, so a misspelt size would silently give its default model.
-        if not hasattr(defaults, key) and (
-            near := difflib.get_close_matches(key, defaults.to_dict(), 1, 0.85)
-        ):
+        if key not in known and (near := difflib.get_close_matches(key, defaults.to_dict(), 1, 0.85)):
             raise InputError(f"The card's config has an unknown key '{key}'. Did you mean '{near[0]}'?")
     return AutoConfig.for_model(**settings)
 

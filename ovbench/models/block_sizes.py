@@ -67,7 +67,9 @@ def _attention(config: dict[str, Any], width: int, kind: str, shares_cache: bool
     )
     values = 0 if config.get("attention_k_eq_v") and kind == "full_attention" else keys
     has_gate = "linear_num_value_heads" in config
-    return width * ((2 + has_gate) * heads * head_width + keys + values), 2 * keys
+    # The large Falcons repeat their keys for every head before they cache them.
+    cached = heads * head_width if config.get("new_decoder_architecture") else keys
+    return width * ((2 + has_gate) * heads * head_width + keys + values), 2 * cached
 
 
 def _recurrent_layer(config: dict[str, Any], width: int) -> tuple[int, int]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _RENAMED = (
     *TEXT_NAMES.items(),
+    (r"^embed_out\.", "lm_head."),  # GPT-NeoX
     # These three are Granite's, and the rest Mixtral's.
     (r"(\.block_sparse_moe\.)input_linear\.weight$", r"\1experts.gate_up_proj"),
     (r"(\.block_sparse_moe\.)output_linear\.weight$", r"\1experts.down_proj"),

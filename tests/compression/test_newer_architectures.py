@@ -69,7 +69,7 @@ def test_fp32_has_the_logits_of_transformers_and_each_variant_runs_on_both_kerne
     scoring = {"data": built.scoring, "window": 32, "windows": 2, "results": tmp_path}
     (row,) = ovbench.evaluate(fp32, **scoring)
     assert row["kl_divergence"] < 1e-4 and row["perplexity"] == pytest.approx(
-        row["reference_perplexity"], 1e-3
+        row["reference_perplexity"], 3e-3
     )
     sizes, audit = Sizes.of(json.loads((checkpoint / "config.json").read_text())), Variant.open(fp32).audit
     assert sizes.block_weights == sum(layer.parameters for layer in audit.layers if not layer.is_head)

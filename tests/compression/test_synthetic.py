@@ -32,6 +32,12 @@ PUBLISHED = {
     "baichuan2-13b": 13_896_668_160, "qwen-1_8b": 1_836_828_672, "qwen-7b": 7_721_324_544,
     "qwen-14b": 14_167_290_880,
 }  # fmt: skip
+# Billions, of the text models.
+ROUNDED = {
+    "granite-4.0-micro": 3.4, "granite-4.0-h-micro": 3.19, "granite-4.0-h-tiny": 6.94, "ministral-3-3b": 3.4,
+    "ministral-3-8b": 8.4, "mistral-small-3-24b": 23.6, "qwen3.5-0.8b": 0.75, "qwen3.5-2b": 1.88,
+    "qwen3.5-4b": 4.2, "qwen3.5-9b": 9.0, "gemma-4-e2b": 4.63, "gemma-4-e4b": 7.5,
+}  # fmt: skip
 CARD = """
 stand_in_for: Something-1B
 float_activations: [down_proj]
@@ -48,10 +54,10 @@ def test_a_card_has_the_published_number_of_parameters(name):
         model = instantiate(None, source.config, name, False)
     model.tie_weights()
     sizes = Sizes.of(source.config)
-    planned = sizes.block_weights + sizes.embedding_weights * (1 if sizes.ties_head else 2)
-    assert planned == pytest.approx(PUBLISHED[name], rel=1e-3)
+    published = PUBLISHED.get(name) or pytest.approx(1e9 * ROUNDED[name], rel=0.012)
+    assert sizes.weights == pytest.approx(model.num_parameters(), rel=5e-3)
     # A stand-in lacks only the biases of the original's attention.
-    assert model.num_parameters() == pytest.approx(PUBLISHED[name], rel=1e-4 if source.stand_in_for else 0)
+    assert model.num_parameters() == (pytest.approx(published, rel=1e-4) if source.stand_in_for else published)
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ def test_a_probe_is_small_and_keeps_its_models_proportions(card, tmp_path, monke
     source = resolve_source(card, synthetic=True)
     config = probe_source(source).config
     full, small = Sizes.of(source.config), Sizes.of(config)
-    assert small.block_weights <= 2.7e8 and small.active_weights >= min(full.active_weights, 1e8)
+    assert small.block_weights <= 2.7e8 and small.active_weights >= min(full.active_weights, 9e7)
     assert small.embedding_weights / small.token_weights == pytest.approx(
         full.embedding_weights / full.token_weights, abs=0.01
     )

@@ -179,6 +179,7 @@ def test_a_chain_of_stages_equals_numpy_past_one_piece_of_tokens(extension):
         for shape in ((tokens, 64), (tokens, 64), 64, (tokens, 16), (tokens, 16))
     ]
     x, residual, gamma, cos, sin = given
+    given[3:] = [np.hstack([cos, sin])]
     ports = [ops.parameter(list(array.shape), np.float32) for array in given]
     matrices = [ops.constant(extension.pack_grouped(integers)) for integers in (first, second)]
     plan = {
@@ -189,7 +190,8 @@ def test_a_chain_of_stages_equals_numpy_past_one_piece_of_tokens(extension):
         "adding": 1,
         "rotated": 1,
     }
-    operation = extension.stages([node.output(0) for node in (ports[0], *matrices, *ports[1:])], plan)
+    inputs, packed = ([node.output(0) for node in nodes] for nodes in (ports, matrices))
+    operation = extension.stages(inputs, packed, plan)
     found_stream, found = infer(ov.Model(operation.outputs(), ports), given)
     stream = residual + x @ one.T
     heads = ((gamma * stream / np.sqrt((stream**2).mean(1, keepdims=True) + 0.5)) @ other.T).reshape(
@@ -199,7 +201,7 @@ def test_a_chain_of_stages_equals_numpy_past_one_piece_of_tokens(extension):
     for ours, expected in ((found_stream, stream), (found, rotated.reshape(tokens, 48))):
         assert max(map(tiny.relative_error, ours, expected)) < 0.04
     with pytest.raises(RuntimeError, match="fit together"):
-        extension.stages([port.output(0) for port in ports], plan)
+        extension.stages(inputs, packed[:1], plan)
 
 
 def test_an_outlier_coarsens_only_its_own_token_and_group(extension):

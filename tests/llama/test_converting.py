@@ -126,7 +126,7 @@ def test_what_cannot_be_converted_names_the_converter(tmp_path, family, config, 
 
 def test_weights_past_f16_are_refused(tmp_path):
     tiny.make_checkpoint(tmp_path / "m", "gpt2", lambda model: model.transformer.wte.weight[0].fill_(1e5))
-    with pytest.raises(OvbenchError, match=r"token_embd\.weight has values that F16 cannot hold"):
+    with pytest.raises(OvbenchError, match=r"wte\.weight has values that F16 cannot hold"):
         ovbench.compress(tmp_path / "m", gguf="Q8_0", out=tmp_path / "models")
 
 

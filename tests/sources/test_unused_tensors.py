@@ -28,7 +28,7 @@ def test_a_tensor_without_a_place_is_an_error(tmp_path, name, shape):
     folder, named = with_tensor(tmp_path / "m", "mpt", name, torch.ones(shape)), name.rpartition(".")[0]
     with pytest.raises(ovbench.InputError, match=named):
         ovbench.compress(folder, "fp32", out=tmp_path / "models")
-    assert "cannot be read" in tiny.cli("inspect", folder, cwd=tmp_path, expect=2).stdout
+    assert "cannot be built" in tiny.cli("inspect", folder, cwd=tmp_path, expect=2).stdout
     (text := tmp_path / "text.txt").write_text(tiny.prose(1, 99))
     (row,) = ovbench.evaluate(
         folder, engine="torch", data=text, window=8, windows=1, reference=False, results=tmp_path

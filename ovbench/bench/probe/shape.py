@@ -42,12 +42,12 @@ def probe_source(source: Source) -> Source:
     )
     layers = min(config[known(layer_count_key(config))], max(2, wanted, _layers_of_every_kind(config)))
     # The head keeps its share of a token's time.
-    share = narrow.active_weights * layers / full.layers / full.active_weights * full.width / narrow.width
+    cut = SourceOverrides(synthetic=True, layers=layers).apply(replace(source, config=config, quantization_config={}))
+    share = known(Sizes.of(cut.config)).active_weights / full.active_weights * full.width / narrow.width
     vocabulary = min(config["vocab_size"], _multiple(share * config["vocab_size"]))
     tokens = {key: 0 for key, value in config.items() if key.endswith("_token_id") and value is not None}
     tokens |= dict.fromkeys(_among(config, ("vocab_size_per_layer_input",)), vocabulary)
-    narrowed = replace(source, config=config | tokens | {"vocab_size": vocabulary}, quantization_config={})
-    return replace(SourceOverrides(synthetic=True, layers=layers).apply(narrowed), name="probe")
+    return replace(cut, config=cut.config | tokens | {"vocab_size": vocabulary}, name="probe")
 
 
 def probe_context(probe: Config, full: Config, context: int, batch: int) -> int:
@@ -63,9 +63,9 @@ def _layers_of_every_kind(config: Config) -> int:
 
 
 def _is_too_wide(config: Config) -> bool:
-    sizes = known(Sizes.of(config))
+    sizes, fewest = known(Sizes.of(config)), max(2, _layers_of_every_kind(config))
     return max(
-        sizes.active_weights / _MOST_ACTIVE_IN_A_BLOCK, 2 * sizes.block_weights / _MOST_WEIGHTS
+        sizes.active_weights / _MOST_ACTIVE_IN_A_BLOCK, fewest * sizes.block_weights / _MOST_WEIGHTS
     ) > sizes.layers  # fmt: skip
 
 
