@@ -156,6 +156,10 @@ def make_checkpoint(folder, architecture, edit=None, config=None, **saving):
         # Biases start at zero and norms at one, which would hide a lost one.
         for weight in model.parameters():
             weight += (0.05 if weight.ndim == 1 else 0.04) * torch.randn_like(weight)
+        # Gemma 4 learns the scale of its attention. At one, rounding changes which token it attends to.
+        for name, weight in model.named_parameters():
+            if architecture.startswith("gemma4") and name.endswith("q_norm.weight"):
+                weight *= 0.15
         if edit:
             edit(model)
     model.save_pretrained(folder, **saving)

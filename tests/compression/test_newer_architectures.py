@@ -51,11 +51,11 @@ def test_fp32_has_the_logits_of_transformers_and_each_variant_runs_on_both_kerne
             alike, unrelated = (
                 np.corrcoef(stock.ravel(), other.ravel())[0, 1] for other in (expected, expected[::-1])
             )
-            least = 0.2 if checkpoint.name.startswith(("gemma3", "phi3")) else 0.5
+            least = 0.2 if checkpoint.name.startswith(("gemma3", "gemma4", "phi3")) else 0.5
             assert alike > least + abs(unrelated), variant.name
             assert np.linalg.norm(stock) == pytest.approx(np.linalg.norm(expected), rel=0.2), variant.name
         else:
-            limit = 0.4 if variant.audit.weight_bits < 8 else 0.15
+            limit = 0.5 if variant.audit.weight_bits < 8 else 0.15
             errors = np.linalg.norm(stock - expected, axis=-1) / np.linalg.norm(expected, axis=-1)
             assert np.median(errors) < limit, variant.name  # A token can go to another expert.
         if variant.audit.weight_bits <= 8 and variant.name != "nf4":

@@ -57,7 +57,9 @@ def test_a_card_has_the_published_number_of_parameters(name):
     published = PUBLISHED.get(name) or pytest.approx(1e9 * ROUNDED[name], rel=0.012)
     assert sizes.weights == pytest.approx(model.num_parameters(), rel=5e-3)
     # A stand-in lacks only the biases of the original's attention.
-    assert model.num_parameters() == (pytest.approx(published, rel=1e-4) if source.stand_in_for else published)
+    assert model.num_parameters() == (
+        pytest.approx(published, rel=1e-4) if source.stand_in_for else published
+    )
 
 
 @pytest.mark.slow

@@ -179,7 +179,7 @@ def test_a_chain_of_stages_equals_numpy_past_one_piece_of_tokens(extension):
         for shape in ((tokens, 64), (tokens, 64), 64, (tokens, 16), (tokens, 16))
     ]
     x, residual, gamma, cos, sin = given
-    given[3:] = [np.hstack([cos, sin])]
+    given[3:] = [np.vstack([cos, sin])]
     ports = [ops.parameter(list(array.shape), np.float32) for array in given]
     matrices = [ops.constant(extension.pack_grouped(integers)) for integers in (first, second)]
     plan = {
@@ -201,7 +201,7 @@ def test_a_chain_of_stages_equals_numpy_past_one_piece_of_tokens(extension):
     for ours, expected in ((found_stream, stream), (found, rotated.reshape(tokens, 48))):
         assert max(map(tiny.relative_error, ours, expected)) < 0.04
     with pytest.raises(RuntimeError, match="fit together"):
-        extension.stages(inputs, packed[:1], plan)
+        extension.stages(inputs[:2], packed, plan)
 
 
 def test_an_outlier_coarsens_only_its_own_token_and_group(extension):

@@ -42,7 +42,9 @@ def probe_source(source: Source) -> Source:
     )
     layers = min(config[known(layer_count_key(config))], max(2, wanted, _layers_of_every_kind(config)))
     # The head keeps its share of a token's time.
-    cut = SourceOverrides(synthetic=True, layers=layers).apply(replace(source, config=config, quantization_config={}))
+    cut = SourceOverrides(synthetic=True, layers=layers).apply(
+        replace(source, config=config, quantization_config={})
+    )
     share = known(Sizes.of(cut.config)).active_weights / full.active_weights * full.width / narrow.width
     vocabulary = min(config["vocab_size"], _multiple(share * config["vocab_size"]))
     tokens = {key: 0 for key, value in config.items() if key.endswith("_token_id") and value is not None}
