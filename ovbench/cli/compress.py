@@ -11,7 +11,9 @@ SETTINGS = taking("recipe gguf imatrix out calibration chat set synthetic force 
 def command(
     flags: Context,
     source: Annotated[str | None, Argument(help="A Hub id, a checkpoint folder or a card.")] = None,
-    name: Annotated[str | None, Option(metavar="VARIANT", help="The variant's name.  [default: its recipe's]")] = None,
+    name: Annotated[
+        str | None, Option(metavar="VARIANT", help="The variant's name.  [default: its recipe's]")
+    ] = None,
 ) -> None:
     """Build variants of a model as OpenVINO IR, or with --gguf as files for llama.cpp."""
     print(*api.compress(source, name=name, **flags.obj), sep="\n")

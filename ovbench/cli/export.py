@@ -17,7 +17,8 @@ def command(
         str, Option(metavar="NAME", help="stock, or packed or sparse with our library.")
     ] = "stock",
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="The folder to write.  [default: exports/<model>-<variant>[-<kernel>]]")
+        Path | None,
+        Option(metavar="DIR", help="The folder to write.  [default: exports/<model>-<variant>[-<kernel>]]"),
     ] = None,
     results: Annotated[
         Path, Option(metavar="DIR", help="Where its measurements are, for its README.")

@@ -18,7 +18,12 @@ def command(
         Option(metavar="VARIANT", help="Speed-ups are against this.  [default: the least compressed]"),
     ] = None,
     conditions: Annotated[
-        Several, Option("--filter", metavar="KEY=VALUE", help="Keep the matching rows. It also takes !=, <, <=, >, >=, lists and *.")
+        Several,
+        Option(
+            "--filter",
+            metavar="KEY=VALUE",
+            help="Keep the matching rows. It also takes !=, <, <=, >, >=, lists and *.",
+        ),
     ] = None,
     sort: Annotated[Several, several("Order the rows. -KEY puts the largest first.", "KEY")] = None,
     group_by: Annotated[Several, several("A table for each value.", "KEY")] = None,

@@ -28,7 +28,8 @@ VariantFolder = Annotated[Path, Argument(metavar="VARIANT", help="A variant, or 
 Format = Annotated[str, Option("--format", metavar="FORMAT", help="table, markdown, csv, json or html.")]
 Details = Annotated[bool, Option("--details", help="Show every table and note.")]
 Price = Annotated[
-    Several, Option(metavar="[MACHINE=]AMOUNT", help="The price of an hour, for the cost of a million tokens.")
+    Several,
+    Option(metavar="[MACHINE=]AMOUNT", help="The price of an hour, for the cost of a million tokens."),
 ]
 TableOrJson = Annotated[str, Option("--format", metavar="FORMAT", help="table or json.")]
 

@@ -86,7 +86,11 @@ class Building(Settings):
     ] = False
     force: Annotated[
         bool,
-        Flag("", "Rebuild a variant (when measuring, only if it no longer matches), and measure anew.", scores=True),
+        Flag(
+            "",
+            "Rebuild a variant (when measuring, only if it no longer matches), and measure anew.",
+            scores=True,
+        ),
     ] = False
     revision: Annotated[str | None, Flag("BRANCH", "A branch, tag or commit on the Hub.", scores=True)] = None
     trust_remote_code: Annotated[

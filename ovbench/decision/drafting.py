@@ -58,7 +58,7 @@ def draft_sentence(drafted: Row, question: Question) -> str:
             if question.drafts.draft_models
             else " --draft takes a small model of the same family, which may."
         )
-        return f"Guessing tokens does not pay on {prompts}.{others}"
+        return f"Speculative decoding does not pay on {prompts}.{others}"
     guesser = "from the prompt" if drafted.draft == LOOKUP else f"by {drafted.draft}"
     gain = "{:.2f} times ({:.2f} to {:.2f})".format(*map(drafted.get, _OF_THE_ROW[-3:]))
     return (

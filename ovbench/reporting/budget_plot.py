@@ -47,7 +47,7 @@ def budget_plot(points: Sequence[tuple[Row, str, str]], key: str, title: str) ->
         if top > 2 * _LINEAR_UP_TO:
             axes.set_yscale("symlog", linthresh=_LINEAR_UP_TO)
             top *= 2
-        axes.set(xlim=(0, 1.12 * max(x for x, _ in places) or 1), ylim=(-0.07, top), xlabel=title)
+        axes.set(xlim=(0, 1.3 * max(x for x, _ in places) or 1), ylim=(-0.07, top), xlabel=title)
         axes.set_ylabel("quality lost, as a share of the budget")
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.axhspan(1, top, color=_REJECTED, alpha=0.07, linewidth=0)

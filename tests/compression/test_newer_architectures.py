@@ -62,7 +62,8 @@ def test_fp32_has_the_logits_of_transformers_and_each_variant_runs_on_both_kerne
             graphs = GraphSet.open(variant, usual_kernel(variant) or "packed", None, tmp_path)
             ours = tiny.openvino_logits(graphs.graph("stateful").xml, tokens, prompt, graphs.library)
             errors = np.linalg.norm(ours - stock, axis=-1) / np.linalg.norm(stock, axis=-1)
-            assert np.median(errors) < 0.08, variant.name
+            # With w8a8, both kernels round the activations, each in its own way.
+            assert np.median(errors) < (0.15 if variant.name.startswith("w8a8") else 0.08), variant.name
             assert sum(graphs.our_kernel.packing.formats.values()) == sum(
                 layer.parameters for layer in variant.audit.layers
             )

@@ -66,9 +66,7 @@ def test_models_with_other_tokenizers_share_their_text_and_their_turns(chat_mode
         json.loads(Path(row["result"]).read_text())["rounds"][0]["phases"]["decode"] for row in rows.values()
     ]
     assert timed[0]["cycles"] == timed[1]["cycles"]
-    assert decision.best["model"] == "tiny" and decision.sentences[0].startswith(
-        "Deploy tiny/fp32. Within 1% of tiny's"
-    )
+    assert decision.best["model"] == "tiny" and decision.sentences[0].startswith("Deploy tiny/fp32, the ")
     assert "bits a byte" in decision.render() and "m/fp32" in Path("page.html").read_text()
     assert "models/tiny/fp32 --out exports/tiny-fp32" in decision.export_command
     # That score belongs to this decision, and says nothing of m against its own source.

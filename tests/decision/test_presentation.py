@@ -37,7 +37,8 @@ def presented():
             "speedup": gain, "speedup_low": 0.97 * gain, "speedup_high": 1.03 * gain, "perplexity": 12.3,
             "perplexity_increase": increase, "kl_divergence": 0.031, "top_token_agreement": 0.91,
             "weight_bytes": 10**9, "peak_rss_mb": 1500, "degraded": increase > 0.05, "warnings": BUSY,
-            "cost_per_million_tokens": 0.271, "schedule": "turns", "windows": 4, "text": "t", "text_sha256": "0" * 8,
+            "cost_per_million_tokens": 0.271, "schedule": "turns", "windows": 4,
+            "text": "t", "text_sha256": "0" * 8,
         } | budget_keys([Check("perplexity", "", increase, *ends, 999, 0.05)])  # fmt: skip
         rows += [
             Row(phase=phase, latency_ms=work / speed, tokens_per_s=speed, **shared)

@@ -60,9 +60,9 @@ def test_a_table_leads_with_the_finding_and_has_one_line_for_each_variant():
     records[1].result.notes.insert(0, Note(text="PyTorch ran it.", kind="method"))
     rows = make_rows(records)
     opening, main, step, notes = renderer("table")(rows).split("\n\n")
-    assert opening.startswith("On m at a context of 512 tokens, w8a8-sparse70 (sparse kernel) decodes 1.99 times") and step.startswith(
-        "m: step"
-    )
+    assert opening.startswith(
+        "On m at a context of 512 tokens, w8a8-sparse70 (sparse kernel) decodes 1.99 times"
+    ) and step.startswith("m: step")
     line = " ".join(main.splitlines()[-1].split())
     assert line == "w8a8-sparse70 sparse 1.99x ±2% 49.5 1.99x ±2% 1.0 MB 21.00 +5.0% 0.050 90%"
     assert max(map(len, main.splitlines())) <= 100 and "sparse | 404 |" in renderer("markdown")(rows)

@@ -41,7 +41,9 @@ class TextScoring(Settings):
         float | None,
         Field(ge=0),
         _flag(
-            "NATS", "The budget for the KL divergence.  [default: ln(1 + the limit of perplexity)]", sweep=False
+            "NATS",
+            "The budget for the KL divergence.  [default: ln(1 + the limit of perplexity)]",
+            sweep=False,
         ),
     ] = None
     answers: Annotated[
