@@ -157,6 +157,9 @@ def test_another_architecture_is_refused_without_its_weights_and_the_advice_work
         ovbench.compress(source, "fp32", out=tmp_path)
     weights.replace(source / "model.safetensors")
     (advice,) = re.findall("`ovbench (.*?)`", str(refused.value))
+    assert "--engine torch" in advice
+    if family != "lfm2":  # The command is the same, and test_torch.py generates with each of them.
+        return
     quick = "--workload generate --context 8 --new-tokens 3 --rounds 1 --torch-mode dynamic --format json"
     done = tiny.cli(*f"{advice.replace('SOURCE', str(source))} {quick}".split(), cwd=tmp_path)
     assert [row["status"] for row in json.loads(done.stdout)] == ["ok", "ok"]

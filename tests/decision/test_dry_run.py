@@ -30,9 +30,8 @@ def test_a_probe_is_small_and_keeps_its_models_proportions(card, tmp_path, monke
     assert small.embedding_weights / small.token_weights == pytest.approx(
         full.embedding_weights / full.token_weights, abs=0.01
     )
-    assert (
-        small.cached_values / small.layers / small.width <= 2 * full.cached_values / full.layers / full.width
-    )
+    caching = full.layers - source.config.get("num_kv_shared_layers", 0)
+    assert small.cached_values * caching * full.width <= 2 * full.cached_values * small.layers * small.width
     assert (config.get("pad_token_id") or 0) < config["vocab_size"]
     assert 16 <= probe_context(config, source.config, 2048, 1) <= 1024
 

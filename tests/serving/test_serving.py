@@ -55,7 +55,7 @@ def test_loads_give_paired_rows_with_scripts_a_page_and_a_gate(here):
     expected = [json.loads(done.stdout)["tokens_per_s"], rows[2]["tokens_per_s"]]
     assert list(map(float, shown)) == pytest.approx(expected, abs=0.06) and "ERROR" not in done.stderr
     page = rendered("html", rows)
-    assert "Throughput against the time to the first token" in page and "the SLO" in page
+    assert "The time to the first token" in page and "the latency objective (SLO)" in page
     assert "serve, 3 users" in tiny.cli("compare", "results", "results", cwd=here.root).stdout
 
 
