@@ -17,6 +17,7 @@ import ovbench
 from ovbench.artifacts.variant import Variant
 from tests import tiny
 from tests.sources import packers
+from tests.sources.test_adapters import TOKENS, fine_tune
 from tests.sources.test_quantized import ACT_ORDER, logit_error
 
 pytestmark = pytest.mark.slow
@@ -52,6 +53,10 @@ def hub_of(branches, downloads, is_down=lambda name: False):
                 files = [{"rfilename": f.name, "size": f.stat().st_size} for f in branches[branch].iterdir()]
                 listing = {"id": "some/model", "sha": commits[branch], "siblings": files}
                 return self.reply(200, json.dumps(listing).encode(), {})
+            if not (branches[branch] / name).exists():
+                return self.reply(
+                    404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commits[branch]}
+                )
             body = (branches[branch] / name).read_bytes()
             headers = {"X-Repo-Commit": commits[branch], "ETag": hashlib.sha1(body).hexdigest()}
             if span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
@@ -81,6 +86,14 @@ def fetch(env, revision=None):
         "except InputError as error: print(error)"
     )
     return subprocess.check_output([sys.executable, "-c", code], env=os.environ | env, text=True)
+
+
+def test_an_adapter_on_the_hub_is_merged_into_its_base(tmp_path):
+    expected = fine_tune(tmp_path, "rslora")
+    with serving(hub_of({"main": tmp_path / "tuned"}, []), tmp_path / "cache") as env:
+        tiny.cli("compress", "some/model", "--recipe", "fp32", cwd=tmp_path, env=env)
+    logits = tiny.openvino_logits(tmp_path / "models/model/fp32/openvino_model.xml", TOKENS, 5)
+    assert tiny.relative_error(logits, expected) < 1e-3
 
 
 def test_a_branch_is_inspected_from_its_headers_and_then_kept(tmp_path):
