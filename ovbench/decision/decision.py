@@ -53,15 +53,10 @@ class Decision(Recommendation):
         return [row | drafting.gain_keys(self.drafted) if row["recommended"] else row for row in super().rows]
 
     def render(self, name: str = "table") -> str:
-        return (
-            json.dumps(self.rows, indent=1) + "\n"
-            if name == "json"
-            else Presentation(self, self.measured, self.objective, self._facts).render(name)
-        )
-
-    @property
-    def _facts(self) -> Facts:
-        return Facts(self.export_command, self.command, self.provenance)
+        if name == "json":
+            return json.dumps(self.rows, indent=1) + "\n"
+        facts = Facts(self.export_command, self.command, self.provenance)
+        return Presentation(self, self.measured, self.objective, facts).render(name)
 
 
 def decide(
@@ -78,28 +73,18 @@ def decide(
         rows, question.budget, objective, trials.records, models[0] if models[1:] else "the original model"
     )
     drafted = next((row for row in make_rows(trials.drafted) if row.draft and row.phase != "prefill"), None)
-    statements = [
-        *found.statements,
-        *((Topic.DOUBT, doubt) for doubt in (doubts_about(found.winner, rows) if found.winner else ())),
-        *(
-            [
-                (
-                    Topic.GAIN if drafting.pays(drafted) else Topic.ALSO,
-                    drafting.draft_sentence(drafted, question),
-                )
-            ]
-            if drafted
-            else []
-        ),
-        *(
-            (Topic.ALSO, said)
-            for said in (
-                *_of_chats(question, trials),
-                *across.tokenizer_sentences(rows, models[0]),
-                *_left_out(rows, trials, question),
-            )
-        ),
-    ]
+    statements = list(found.statements)
+    if found.winner:
+        statements += [(Topic.DOUBT, doubt) for doubt in doubts_about(found.winner, rows)]
+    if drafted:
+        topic = Topic.GAIN if drafting.pays(drafted) else Topic.ALSO
+        statements.append((topic, drafting.draft_sentence(drafted, question)))
+    asides = (
+        *_of_chats(question, trials),
+        *across.tokenizer_sentences(rows, models[0]),
+        *_left_out(rows, trials, question),
+    )
+    statements += [(Topic.ALSO, said) for said in asides]
     folder, exporting = None, None
     if best := found.winner:
         (result,) = (record.result for record in trials.records if record.shown_path == best.result)

@@ -93,7 +93,7 @@ class Presentation:
                 title=first.removesuffix("."),
                 headline=first,
                 findings=more,
-                topics=dict(topics),
+                topics=topics,
                 commands={_EXPORTING: self.facts.export_command},
                 main_plot=budget_plot(points, *OBJECTIVES[self.objective].axis),
                 tables=[

@@ -25,7 +25,8 @@ def first_of(config: dict[str, Any], *keys: str | None) -> int:
 
 
 def block_sizes(config: dict[str, Any], index: int) -> BlockSizes:
-    kind = dict(enumerate(config.get("layer_types") or ())).get(index, "full_attention")
+    kinds = config.get("layer_types") or ()
+    kind = kinds[index] if index < len(kinds) else "full_attention"
     width, shared = first_of(config, *WIDTH_KEYS), first_of(config, "num_kv_shared_layers")
     shares_cache = bool(shared) and index >= config["num_hidden_layers"] - shared
     cached = recurrent = 0

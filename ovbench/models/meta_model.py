@@ -215,10 +215,7 @@ class MetaModel:
         return tables
 
     def _find_blocks(self) -> list[Block]:
-        inner, routers = (
-            set(self.stand_ins) - {self.embedding, self.head, *self.block_tables},
-            self._routers(),
-        )
+        inner, routers = (set(self.stand_ins) - set(self.ends), self._routers())
         if not inner:
             raise self.unsupported("its blocks have no linear layers")
         for layer in self._stack.modules():

@@ -55,7 +55,7 @@ def finding(rows: Sequence[Row]) -> str:
         )
     if scored := [row for row in rows if row.perplexity_increase is not None and (row.weight_bits or 0) < 16]:
         best = min(scored, key=lambda row: known(row.perplexity_increase))
-        scored = [row for row in scored if len({row.text_sha256 for row in scored}) == 1]
+        scored = scored if len({row.text_sha256 for row in scored}) == 1 else []
         return (
             f"On {model_name(best)}, {label(best)} "
             f"{'loses the least' if len(scored) > 1 else 'is compressed'}{quality_cost(best)}."

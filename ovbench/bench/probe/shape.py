@@ -40,7 +40,7 @@ def probe_source(source: Source) -> Source:
         math.ceil(full.layers * _ACTIVE_WEIGHTS / narrow.active_weights),
         int(full.layers * _MOST_WEIGHTS / narrow.block_weights),
     )
-    layers = min(config[known(layer_count_key(config))], max(2, wanted, _layers_of_every_kind(config)))
+    layers = min(config[known(layer_count_key(config))], max(wanted, _fewest_layers(config)))
     # The head keeps its share of a token's time.
     cut = SourceOverrides(synthetic=True, layers=layers).apply(
         replace(source, config=config, quantization_config={})
@@ -59,13 +59,14 @@ def probe_context(probe: Config, full: Config, context: int, batch: int) -> int:
     return min(context, max(16, 16 * int(min(share * context, affordable, 1024) / 16)))
 
 
-def _layers_of_every_kind(config: Config) -> int:
+def _fewest_layers(config: Config) -> int:
+    """Two, or as many as hold one of every kind."""
     kinds = config.get("layer_types") or []
-    return 1 + max(map(kinds.index, kinds), default=0)
+    return max(2, 1 + max(map(kinds.index, kinds), default=0))
 
 
 def _is_too_wide(config: Config) -> bool:
-    sizes, fewest = known(Sizes.of(config)), max(2, _layers_of_every_kind(config))
+    sizes, fewest = known(Sizes.of(config)), _fewest_layers(config)
     return max(
         sizes.active_weights / _MOST_ACTIVE_IN_A_BLOCK, fewest * sizes.block_weights / _MOST_WEIGHTS
     ) > sizes.layers  # fmt: skip

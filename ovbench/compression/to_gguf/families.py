@@ -90,10 +90,9 @@ def _gemma4(architecture: str, model: Any) -> Description:
         {b.self_attn.is_sliding: b.self_attn.head_dim for b in blocks},
     )
     require(rope["rope_type"] == "proportional" and rope.get("factor", 1) == 1, "another rope than Gemma 4's")
-    require(final := config.final_logit_softcapping, "no cap on its logits")
+    require(config.final_logit_softcapping, "no cap on its logits")
     described = _gemma(architecture, config, widths[False])
     described.keys |= {
-        "final_logit_softcapping": float(final),
         "feed_forward_length": [block.mlp.down_proj.inputs for block in blocks],
         "attention.head_count_kv": [
             config.num_attention_heads // block.self_attn.num_key_value_groups for block in blocks

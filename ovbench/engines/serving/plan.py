@@ -45,10 +45,10 @@ class LoadPlan:
         self._work, self._artifact, self._demand = case.work, artifact, demand
         # A search for the capacity changes it between sessions.
         self.users = case.work.users if isinstance(case.work.users, int) else None if case.work.rate else 1
-        if case.kind is Kind.GENERATION:
+        self._is_generation = case.kind is Kind.GENERATION
+        if self._is_generation:
             self.users = case.batch
         self._ends, self._rounds = list[int](), 0
-        self._is_generation = case.kind is Kind.GENERATION
         self.has_people = case.work.think_time is not None
         self.reading = Reading(case.new_tokens, demand.chat, self.has_people, trust_remote_code)
         # As the export's server does. Random prompts have nothing to share.
