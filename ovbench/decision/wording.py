@@ -58,8 +58,8 @@ def of_winner(
     yield from (
         (Topic.COST, sentence) for sentence in (*_quality(winner, reference), _size(winner)) if sentence
     )
-    yield from ((Topic.DOUBT, sentence) for sentence in _intervals(winner, baseline, goal))
-    yield from _of_runner_up(within, goal, is_tie)
+    yield from ((Topic.DOUBT, sentence) for sentence in _intervals(winner, baseline, goal, reference))
+    yield from _of_runner_up(within, goal, is_tie, reference)
 
 
 def _limit(row: Row, measure: str) -> float | None:
@@ -97,7 +97,7 @@ def _size(row: Row) -> str:
     return f"It takes {' and '.join(sizes)}." if sizes else ""
 
 
-def _intervals(row: Row, baseline: Row | None, goal: Objective) -> Iterator[str]:
+def _intervals(row: Row, baseline: Row | None, goal: Objective, reference: str) -> Iterator[str]:
     if baseline and baseline is not row and goal.is_close is is_as_fast and row.speedup_low is not None:
         more = " A longer --time-budget may tell." * (row.verdict == NOT_RESOLVED)
         yield (
@@ -108,17 +108,19 @@ def _intervals(row: Row, baseline: Row | None, goal: Objective) -> Iterator[str]
     if low is not None and high is not None and change(low) != change(high):
         yield f"With 95% confidence, its perplexity changes by between {change(low)} and {change(high)}."
     elif row.kl_divergence is not None and not round(row.kl_divergence, 3):
-        yield "Its predictions are the original model's, apart from rounding."
+        yield f"Its predictions are {reference}'s, apart from rounding."
 
 
-def _of_runner_up(within: Sequence[Row], goal: Objective, is_tie: IsTie) -> Iterator[Statement]:
+def _of_runner_up(
+    within: Sequence[Row], goal: Objective, is_tie: IsTie, reference: str
+) -> Iterator[Statement]:
     for winner, second in itertools.pairwise(within[:2]):
         increase = _against(known(second.perplexity_increase))
         yield (
             Topic.OTHERS,
             (
                 f"The runner-up is {label(second)}. It {goal.verb} {goal.figure(second)}, "
-                f"and its perplexity is {increase} the original model's."
+                f"and its perplexity is {increase} {reference}'s."
             ),
         )
         if is_tie(second, winner):

@@ -102,6 +102,8 @@ def test_the_figures_agree_with_the_order_and_the_better_quality_wins_a_tie():
 
     noisy = recommend([row("fp32", 10, 1, 0, 0), row("int8", 11, 1.04, 0.1, 0.01)], BUDGET)
     assert noisy.best["variant"] == "fp32" and "ties for first place" in said(noisy)
+    across = said(recommend([row("fp32", 10, 1, 0, 0), row("a", 5, 2, 0.1, 0.01)], BUDGET, reference="large"))
+    assert "perplexity is no higher than large's." in across and "original model" not in across
     rows = [
         row("fp32", 10, 1, 0, 0),
         row("a", 11, 2, 0.1, 0.04),
