@@ -27,7 +27,7 @@ def flags() -> Iterator[Sequence[str]]:
     for name, command in group.commands.items():
         context = command.context_class(command, info_name=name)
         for param in command.get_params(context):
-            if param.param_type_name == "option" and "--help" not in param.opts:
+            if param.param_type_name == "option" and not param.hidden and "--help" not in param.opts:
                 commands.setdefault(param.get_help_record(context), []).append(name)
     return ((f"`{flag}`", ", ".join(names), text) for (flag, text), names in sorted(commands.items()))
 

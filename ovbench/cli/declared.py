@@ -21,6 +21,22 @@ _MOST_NEEDED = {
     "compress": "recipe gguf calibration",
     "export": "kernel out",
 }
+_SET_BY_A_DECISION = (
+    "workload eval engine users rate streams data_shape device dtype attention torch_mode "
+    "served_model tokenizer request_timeout"
+)
+_DEFAULTS_OF_A_DECISION = {
+    "data": "builtin",
+    "max_perplexity_increase": "5%",
+    "baseline": "the uncompressed model",
+    "kernel": "stock and ours",
+    "context": "the chats' median, or 512",
+    "new_tokens": "the chats' median, or 32",
+    "calibration": "the chats of --data, or wikitext2",
+    "draft": "lookup",
+    "seconds": "1",
+    "time_budget": "100 to 600, by the model's size",
+}
 
 
 class Command(TyperCommand):
@@ -102,6 +118,22 @@ class Timing(WithSettings):
         cut = args.index("--") if "--" in args else len(args)
         ctx.meta["passed"] = {_PASSED_ON: args[cut + 1 :]}
         return super().parse_args(ctx, args[:cut])
+
+
+class Deciding(Timing):
+    """A decision sets some of `run`'s flags itself, takes one value of others, and has its own defaults."""
+
+    @functools.cached_property
+    def _flags(self) -> list[Any]:
+        from ovbench.decision.question import SINGLE
+
+        for flag in (flags := super()._flags):
+            flag.hidden = flag.name in _SET_BY_A_DECISION.split()
+            if flag.name in SINGLE:
+                flag.metavar = flag.metavar.removesuffix(",...")
+            if default := _DEFAULTS_OF_A_DECISION.get(flag.name):
+                flag.help = f"{flag.help.partition('  [default')[0]}  [default: {default}]"
+        return flags
 
 
 def taking(names: str, single: str = "") -> type[WithSettings]:

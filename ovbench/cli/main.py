@@ -24,7 +24,7 @@ from ovbench.cli import (
     shapes,
     sweep,
 )
-from ovbench.cli.declared import Command, Scoring, Timing
+from ovbench.cli.declared import Command, Deciding, Scoring, Timing
 from ovbench.system.console import say
 
 app = typer.Typer(
@@ -38,7 +38,7 @@ app = typer.Typer(
 app.command("compress", cls=compress.SETTINGS)(compress.command)
 app.command("run", cls=Timing)(run.command)
 app.command("eval", cls=Scoring)(evaluate.command)
-app.command("recommend", cls=Timing)(recommend.command)
+app.command("recommend", cls=Deciding)(recommend.command)
 app.command("sweep", cls=sweep.SETTINGS)(sweep.command)
 app.command("report", cls=Command)(report.command)
 app.command("compare", cls=compare.SETTINGS)(compare.command)

@@ -44,8 +44,10 @@ def export_described(
     records = read_records([results])[0] if results.is_dir() else []
     rows = _measured(variant, options.kernel, named, records)
     draft, guesses = _draft_for(named, rows, records)
-    name = draft_name(draft) if isinstance(draft, Variant) else draft
-    rows, options = [row for row in rows if row.draft in (None, name)], replace(options, draft=draft)
+    rows, options = (
+        [row for row in rows if row.draft in (None, _name_of(draft))],
+        replace(options, draft=draft),
+    )
     cautions = _cautions(variant, rows)
     for caution in cautions:
         warn(caution)
@@ -108,10 +110,13 @@ def _draft_for(
     if asked == OFF:
         return None, USUAL_GUESSES
     draft = asked if asked == LOOKUP else Variant.open(Path(asked).expanduser())
-    name = draft_name(draft) if isinstance(draft, Variant) else draft
     return draft, named.draft_tokens or next(
-        (known(row.draft_tokens) for row in timed if row.draft == name), USUAL_GUESSES
+        (known(row.draft_tokens) for row in timed if row.draft == _name_of(draft)), USUAL_GUESSES
     )
+
+
+def _name_of(draft: Variant | str | None) -> str | None:
+    return draft_name(draft) if isinstance(draft, Variant) else draft
 
 
 def _is_of(measured: Subject, subject: Subject, variant: Variant) -> bool:

@@ -15,7 +15,7 @@ from ovbench.reporting.serving import FLEET, SERVING, capacity_range, is_at_capa
 from ovbench.reporting.terms import terms_of
 from ovbench.results.fields import Row
 from ovbench.results.schema import LLAMA_CPP, quantized
-from ovbench.system.terminal import terminal_table, wrap
+from ovbench.system.terminal import fitting, terminal_table, wrap
 
 _MOST_LINES = 12  # Of the table in Markdown, which must fit a ticket.
 _VERDICTS = ("deploy", "ok", "unclear", "rejected")
@@ -54,7 +54,8 @@ class Presentation:
         ]
         parts += [f"{_EXPORTING}\n  {self.facts.export_command}"] if self.facts.export_command else []
         parts.append(f"{wrap(self._table.heading)}\n{terminal_table(self._table.columns)}")
-        legend = [f"{term}: {meaning}." for term, meaning in self._terms]
+        terms = terms_of([Section("", fitting(self._table.columns))], self.found.ranked)
+        legend = [f"{term}: {meaning}." for term, meaning in terms]
         closing = (legend, [*self._pressing_notes, *self._circumstances])
         return markdown.document(*parts, *("\n".join(map(wrap, lines)) for lines in closing))
 

@@ -39,7 +39,7 @@ USUAL = ("int8", "w8a8", "w4a8")  # Each loses more than the one before.
 _FOR_PRODUCTS = "w8a8"  # It reads as many bytes as int8, so it gains only where the products take the time.
 _MOST_SEQUENCES_THAT_WAIT_FOR_MEMORY = 4
 _HALF_FLOATS = {"bfloat16": "bf16", "float16": "fp16"}
-_SINGLE = (
+SINGLE = (
     "context", "new_tokens", "batch", "threads", "sockets", "streams", "engine", "workload",
 )  # fmt: skip
 _LEAST_TIMING_SECONDS, _TIMING_SECONDS_A_WEIGHT = 100, 2.5e-7
@@ -174,7 +174,7 @@ def _with_workload(references: Sequence[str], objective: str, keywords: Mapping[
         raise InputError(
             f"{reference} is a GGUF file. Give its source with --gguf, or use `ovbench run --eval`."
         )
-    for name in (name for name in _SINGLE if len(as_list(keywords.get(name))) > 1):
+    for name in (name for name in SINGLE if len(as_list(keywords.get(name))) > 1):
         raise InputError(f"A decision is for one {flag_name(name)}. Give one, or use `ovbench run`.")
     workload = OBJECTIVES[objective].workload
     if keywords.get("rate") or str(*as_list(keywords.get("users") or AUTO_USERS)[-1:]).lower() != AUTO_USERS:

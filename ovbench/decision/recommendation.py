@@ -128,10 +128,10 @@ def at_baselines_pace(rows: Sequence[Row]) -> list[Row]:
 
     A variant's own median has the machine's drift in it, which the speed-up leaves out.
     """
-    baselines = {(row.phase, row.variant): row for row in rows if row.is_baseline}
+    baselines = {(row.phase, row.baseline): row for row in rows if row.is_baseline}
     paced = []
     for row in rows:
-        baseline = baselines.get((row.phase, row.baseline or ""))
+        baseline = baselines.get((row.phase, row.baseline))
         if baseline and row.paired and row.phase in ("prefill", "decode"):
             gain = known(row.speedup)
             row = replace(

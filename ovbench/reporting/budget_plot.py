@@ -5,8 +5,10 @@ from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from matplotlib.transforms import Bbox
 
 from ovbench.reporting.drawing import GREY, INK, STYLE, WINNER, Plot, saved
 from ovbench.results.budget import checks_in
@@ -85,9 +87,15 @@ def _share_used(row: Row) -> tuple[float, ...]:
 
 
 def _label(axes: Axes, text: str, place: tuple[float, float], *, is_bold: bool) -> None:
-    """At the first offset where it stays inside, and covers no other label or point."""
+    """At the first offset where it stays inside, and covers no other label, point or interval."""
     taken = [other.get_window_extent() for other in axes.texts]
     taken += [line.get_window_extent() for line in axes.lines if line.get_linestyle() == "None"]
+    taken += [
+        Bbox(axes.transData.transform(segment)).padded(1)
+        for lines in axes.collections
+        if isinstance(lines, LineCollection)
+        for segment in lines.get_segments()
+    ]
     frame, style = (
         axes.get_window_extent(),
         dict[str, Any](va="center", weight="bold" if is_bold else "normal"),

@@ -249,7 +249,7 @@ def quality_details(
         cells = {kind: functools.partial(_of_kind, kind) for kind in kinds}
         title = f"{heading}: the increase in perplexity and the KL divergence, by text"
         yield tabulate(title, [row for row in rows if row.by_text], names, cells)
-    if ends := sorted({part["up_to"] for row in rows for part in row.kl_by_position or ()}):
+    if len(ends := sorted({part["up_to"] for row in rows for part in row.kl_by_position or ()})) > 1:
         cells = {f"{end:,}": functools.partial(_up_to, end) for end in ends}
         title = f"{heading}: the KL divergence by position, up to token"
         table = tabulate(title, [row for row in rows if row.kl_by_position], names, cells)

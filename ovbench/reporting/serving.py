@@ -36,8 +36,8 @@ def _latency(name: str) -> Cell:
 def _slo(row: Row) -> str | None:
     if row.slo_met is None:
         return None
-    if is_at_capacity(row) and row.slo_met:
-        return "capacity" if most_users(row) == row.capacity else "at least"
+    if is_at_capacity(row) and row.slo_met and most_users(row) == row.capacity:
+        return "capacity"
     return "kept" if row.slo_met else "broken"
 
 

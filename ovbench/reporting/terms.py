@@ -17,12 +17,14 @@ _COLUMNS = {
     "prefill ms": "the milliseconds that it takes to read the prompt, before the first token",
     "prefill gain": "how many times as fast as the baseline it reads the prompt",
     "capacity": "the users that one machine serves within the latency objective (SLO)",
+    "SLO": "whether the latency objective was kept. The capacity is the most users that kept it",
+    "goodput": "the requests a second that kept the latency objective",
     "TTFT ms": "the time to the first token, as median / 99th percentile. A ~ marks few requests",
     "TPOT ms": "the time for each later token, as median / 99th percentile",
-    "perplexity": "how badly it predicts text. The percentage is its change from the original model's",
+    "perplexity": "how badly it predicts text. The percentage is its change from {reference}'s",
     "bits a byte": "the same loss for each byte of text, which compares across tokenizers",
-    "KL": "the KL divergence: how far its predictions are from the original model's. 0 is no difference",
-    "top 1": "how often it picks the same next token as the original model",
+    "KL": "the KL divergence: how far its predictions are from {reference}'s. 0 is no difference",
+    "top 1": "how often it picks the same next token as {reference}",
     "flips": "the share of a task's questions that changed between right and wrong",
     "cost of 1M": f"the cost of a million generated tokens, {_CURRENCY}",
     "cost a month": f"the cost of those machines for 730 hours, {_CURRENCY}",
@@ -53,7 +55,11 @@ def form_of(row: Row) -> str:
 def terms_of(tables: Iterable[Section], rows: Sequence[Row] = ()) -> list[Term]:
     """With `rows`, their names are explained too."""
     titles = {column.title for table in tables for column in table.columns}
-    return distinct([*_of_names(rows), *(term for term in _COLUMNS.items() if term[0] in titles)])
+    reference = next((row.reference_model for row in rows if row.reference_model), "the original model")
+    of_columns = [
+        (title, text.format(reference=reference)) for title, text in _COLUMNS.items() if title in titles
+    ]
+    return distinct([*_of_names(rows), *of_columns])
 
 
 def _of_names(rows: Sequence[Row]) -> Iterator[Term]:

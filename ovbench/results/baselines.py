@@ -25,12 +25,16 @@ class Baselines:
         self._pools: dict[Hashable, list[Result]] = defaultdict(list)  # By model, engine and run.
         self._undrafted = {(result.run, result.case): result for result in results if result.status == "ok"}
         self._newest: dict[Hashable, Result] = {}  # A run of None stands for any.
+        self._kernels: dict[Hashable, dict[str, set[str]]] = defaultdict(dict)  # By model, run and variant.
+        for result in (result for result in results if result.case.workload):
+            case = result.case
+            self._kernels[case.model, result.run].setdefault(case.variant, set()).add(case.kernel)
         for result in sorted(results, key=lambda result: result.created, reverse=True):
             case = result.case
             for run in (result.run, None):
                 if (
                     result.status == "ok"
-                    and case.kernel == "stock"
+                    and case.kernel == (self._baseline_kernel(result) if run else "stock")
                     and result.rounds
                     and not case.runtime.draft
                 ):
@@ -49,7 +53,7 @@ class Baselines:
         """A run of one variant is held against other runs."""
         case = result.case
         name = self._named or result.baseline or next(self._usual_names(result), case.variant)
-        if (name, "stock", None) == (case.variant, case.kernel, case.runtime.draft):
+        if (name, self._baseline_kernel(result), None) == (case.variant, case.kernel, case.runtime.draft):
             return result
         for run in (result.run, None):
             if found := self._newest.get((_within_engine(result), name, run)):
@@ -69,6 +73,12 @@ class Baselines:
             if result.case.runtime.draft
             else None
         )
+
+    def _baseline_kernel(self, result: Result) -> str:
+        """OpenVINO's, unless a run of several variants tried this one only on ours."""
+        tried = self._kernels[result.case.model, result.run]
+        kernels = tried.get(result.case.variant, {"stock"})
+        return "stock" if "stock" in kernels or len(tried) == 1 else min(kernels)
 
     def _usual_names(self, result: Result) -> Iterator[str]:
         case = result.case

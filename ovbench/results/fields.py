@@ -4,6 +4,8 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
+from ovbench.results.schema import on_kernel
+
 Keys = dict[str, Any]  # Some of a row's.
 _Value = TypeVar("_Value")
 
@@ -258,7 +260,7 @@ class Row:
 
     @property
     def is_baseline(self) -> bool:
-        return self.variant == self.baseline and self.kernel == "stock" and not self.draft
+        return on_kernel(self.variant, self.kernel) == self.baseline and not self.draft
 
     def get(self, key: str) -> Any:
         """For a key that the user or a table names."""

@@ -70,6 +70,11 @@ class WorkloadKeys(_Nested):
     target_users: int | None = None
 
 
+def on_kernel(variant: str, kernel: str) -> str:
+    """How a row names its baseline."""
+    return variant if kernel == "stock" else f"{variant} ({kernel} kernel)"
+
+
 class Case(_Stored):
     """What was asked for, corrected to what the runtime reported. Two rows are paired only when all
     of this matches, apart from `variant` and `kernel`."""

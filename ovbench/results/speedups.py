@@ -4,7 +4,7 @@ import math
 import statistics
 
 from ovbench.results.fields import Keys
-from ovbench.results.schema import Result
+from ovbench.results.schema import Result, on_kernel
 from ovbench.results.statistics import (
     Ratio,
     median_variance,
@@ -29,7 +29,7 @@ def speedup_keys(result: Result, reference: Result | None, phase: str) -> Keys:
 
 def ratio_keys(ratio: Ratio, result: Result, reference: Result, *, paired: bool) -> Keys:
     return {
-        "baseline": reference.case.variant,
+        "baseline": on_kernel(reference.case.variant, reference.case.kernel),
         "baseline_engine": reference.case.engine,
         "speedup": ratio.value,
         "speedup_low": ratio.low,

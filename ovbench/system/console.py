@@ -40,7 +40,9 @@ def _is_passed_on(message: str) -> bool:
 
 def write_line(message: str) -> None:
     erase_progress = "\r\x1b[K" if sys.stderr.isatty() else ""
-    print(erase_progress + printable(message), file=sys.stderr, flush=True)
+    # One write, as `print` would let another thread's line in before the line's end.
+    sys.stderr.write(f"{erase_progress}{printable(message)}\n")
+    sys.stderr.flush()
 
 
 def warn(message: str) -> None:

@@ -6,6 +6,7 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from rich.cells import cell_len
 
@@ -23,19 +24,30 @@ class Column:
     numeric: bool
     dispensable: bool = False  # Left out when the terminal is too narrow for all.
 
+    @cached_property
+    def width(self) -> int:
+        return max(map(cell_len, (self.title, *self.cells)))
+
     def first(self, count: int) -> "Column":
         return replace(self, cells=self.cells[:count])
 
 
+def fitting(columns: Sequence[Column]) -> list[Column]:
+    """Without the dispensable ones that the terminal has no room for."""
+    kept, room = list(columns), _terminal_width()
+    for spare in reversed(range(len(kept))):
+        if kept[spare].dispensable and sum(column.width + 2 for column in kept) - 2 > room:
+            del kept[spare]
+    return kept
+
+
+def _terminal_width() -> int:
+    return max(WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else WIDTH
+
+
 def terminal_table(columns: Sequence[Column]) -> str:
-    width = max(WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else WIDTH
-    widths = [max(map(cell_len, (column.title, *column.cells))) for column in columns]
-    for spare in reversed(range(len(columns))):
-        if columns[spare].dispensable and sum(widths) + 2 * len(widths) - 2 > width:
-            columns, widths = (
-                [*columns[:spare], *columns[spare + 1 :]],
-                [*widths[:spare], *widths[spare + 1 :]],
-            )
+    columns, width = fitting(columns), _terminal_width()
+    widths = [column.width for column in columns]
     if sum(widths) + 2 * len(widths) - 2 > width and len(columns[0].cells) <= _MOST_FOLDED_ROWS:
         return _folded_table(columns, width)
     padded = [

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from ovbench.artifacts.kernels.build import SOURCES
 from tests import tiny
 
 REPOSITORY = Path(__file__).parents[2]
@@ -70,6 +69,12 @@ def test_inspect_audits_the_file_and_not_the_manifest(copy):
     assert "have changed" in done.stderr
 
 
+def test_the_help_of_a_decision_has_its_own_flags_and_defaults(tmp_path):
+    text = " ".join(tiny.cli("recommend", "--help", cwd=tmp_path).stdout.split())
+    assert "--workload W" not in text and "--context N Tokens" in text and "[default: builtin]" in text
+    assert "--workload W" in tiny.cli("run", "--help", cwd=tmp_path).stdout
+
+
 def test_shapes_list_and_doctor(built):
     shapes = tiny.cli("shapes", "models/tiny/fp32", "--context", 16, "--batch", 2, cwd=built.root).stdout
     assert shapes.startswith(
@@ -97,10 +102,6 @@ def test_an_install_outside_the_checkout_runs_the_main_job_with_the_kernel(built
     builtin, env = tmp_path / "site/ovbench/builtin", {"PYTHONPATH": str(tmp_path / "site")}
     assert {path.name for path in (builtin / "models").rglob("*") if path.is_file()} == {"model.yaml"}
     (builtin / "recipes/only-here.yaml").write_text("quantize: {scheme: int8}")  # It proves which copy runs.
-    if way == "git":  # pip builds the same wheel, so it is enough that all of it arrived.
-        assert "only-here" in tiny.cli("list", cwd=tmp_path, env=env).stdout
-        assert len(list((tmp_path / "site/ovbench").rglob("*.[ch]pp"))) == len(list(SOURCES.iterdir()))
-        return
     scoring = ["--data", built.scoring, "--window", 16, "--windows", 2, "--no-reference"]
     timing = ["--context", 8, "--new-tokens", 3, "--rounds", 1, "--seconds", 0, "--kernel", "packed"]
     flags = ["--recipe", "only-here", "--workload", "generate", "--eval", "--format", "json"]

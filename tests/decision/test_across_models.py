@@ -67,6 +67,7 @@ def test_models_with_other_tokenizers_share_their_text_and_their_turns(chat_mode
     ]
     assert timed[0]["cycles"] == timed[1]["cycles"]
     assert decision.best["model"] == "tiny" and decision.sentences[0].startswith("Deploy tiny/fp32, the ")
+    assert "change from tiny's" in decision.render("markdown") and "original" not in decision.render()
     assert "bits a byte" in decision.render() and "m/fp32" in Path("page.html").read_text()
     assert "models/tiny/fp32 --out exports/tiny-fp32" in decision.export_command
     # That score belongs to this decision, and says nothing of m against its own source.

@@ -1,5 +1,6 @@
 """`recommend` works only where that can change the answer, and says what it is doing."""
 
+import contextlib
 import json
 import re
 import time
@@ -171,16 +172,18 @@ def test_what_cannot_win_or_fit_is_neither_built_nor_measured(here, monkeypatch)
     assert len(named.rows) == 3
 
 
-def test_the_display_goes_on_while_a_step_says_nothing(monkeypatch, capfd):
+def test_the_display_goes_on_while_a_step_says_nothing(monkeypatch, tmp_path):
     monkeypatch.setattr(plan_display, "_SECONDS_BETWEEN_LOG_LINES", 0.01)
-    said = ""
-    with plan_display.displayed_plan() as display:
+    said, line = "", "[1/2, ~15 min left] Building: block 3\n"
+    log = tmp_path / "log"  # Reading pytest's own capture empties it, which can lose a thread's line.
+    with log.open("w") as file, contextlib.redirect_stderr(file), plan_display.displayed_plan() as display:
         display.plan({"Building": 600, "Timing": 300})
         display.begin("Building")
         call_in_child(status, "block 3")
         say("It stays.")
         deadline = time.monotonic() + 30
-        while said.count("block 3") < 3 and time.monotonic() < deadline:
-            said += capfd.readouterr().err
+        while said.count(line) < 3 and time.monotonic() < deadline:
+            said = log.read_text()
+    said = log.read_text()
     assert said.startswith("This takes roughly 15 min:\n  1. Building, ~10 min\n  2. Timing, ~5 min\n")
-    assert said.count("[1/2, ~15 min left] Building: block 3\n") >= 3 and "\nIt stays.\n" in said
+    assert said.count(line) >= 3 and "\nIt stays.\n" in said

@@ -65,6 +65,9 @@ def test_all_formats_say_the_same_and_explain_their_terms():
             and "in the currency of --price" in text
             and "ovbench's own code" in text
         )
+    assert "top 1" in shown.render("markdown") and "top 1" not in shown.render(
+        "table"
+    )  # It has no room there.
     verdicts = re.findall(r"(?m)^\| (\S+).*? \| (\w+) \|", shown.render("markdown"))[1:]
     assert verdicts[0] == ("w4a8", "deploy") and verdicts[-2:] == [
         ("int4", "unclear"),

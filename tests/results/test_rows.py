@@ -23,6 +23,18 @@ def test_pairing_cancels_drift_and_the_interval_is_students():
     assert (row["baseline"], row["paired"], row["latency_ms"]) == ("fp32", True, 15)
 
 
+def test_a_run_on_our_kernel_alone_has_its_baseline_there_and_says_so():
+    ours = [timed("int8", [6, 6], kernel="packed"), timed("w4a8", [3, 3], kernel="packed")]
+    first, second = make_rows(ours)
+    assert first.is_baseline and (second.baseline, second.speedup) == (
+        "int8 (packed kernel)",
+        pytest.approx(2),
+    )
+    assert make_rows([*ours, timed("int8", [9, 9])])[1].speedup == pytest.approx(3)
+    assert make_rows([*ours, timed("int8", [], status="failed")])[1].speedup is None
+    assert make_rows([timed("int8", [9, 9], run="0"), ours[0]])[1].speedup == pytest.approx(1.5)
+
+
 @pytest.mark.parametrize(
     "difference", [{"context": 64}, {"threads": 1}, {"machine": MACHINE.model_copy(update={"cpu": "Other"})}]
 )

@@ -25,7 +25,7 @@ class TextScoring(Settings):
         str | Path | None,
         _flag(
             "FILE|wikitext2|builtin",
-            "Text or chats to score on.  [default: wikitext2, and for a decision builtin]",
+            "Text or chats to score on.  [default: wikitext2]",
         ),
     ] = None
     window: Annotated[

@@ -48,6 +48,11 @@ def load_row(path: Path, tool: str, model: str | None, name: str | None) -> Keys
     return blank_row(path, tool) | names | {"workload": "serve", "phase": "serve", "device": REMOTE}
 
 
+def mean_lengths(row: Keys) -> str:
+    """Of a load's prompts and answers, as in `512+128`."""
+    return f"{row['prompt_tokens'] or 0:.0f}+{row['output_tokens'] or 0:.0f}"
+
+
 def cells_of(line: str) -> list[str]:
     """Of a line in a Markdown table."""
     return [cell.strip() for cell in line.strip().strip("|").split("|")]

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from ovbench.results.fields import Keys
-from ovbench.results.readers.common import OWN_SETTINGS, SETTINGS, Reader, failed, load_row
+from ovbench.results.readers.common import OWN_SETTINGS, SETTINGS, Reader, failed, load_row, mean_lengths
 from ovbench.system.errors import InputError, summarize
 
 # The metric, its statistic, and the factor to our unit. Its own time for a token includes the first one.
@@ -45,10 +45,9 @@ def _read_benchmark(path: Path, benchmark: dict[str, Any], version: str | None) 
     for key, (name, statistic, factor) in _FIGURES.items():
         summary = (metrics.get(name) or {}).get("successful") or {}
         row[key] = factor * ((summary | summary.get("percentiles", {})).get(statistic) or 0) or None
-    lengths = f"{row['prompt_tokens'] or 0:.0f}+{row['output_tokens'] or 0:.0f}"
     return row | {
         "tokens_per_s": metrics["output_tokens_per_second"]["total"]["mean"],
-        SETTINGS: {"strategy": kind, "tokens": lengths},
+        SETTINGS: {"strategy": kind, "tokens": mean_lengths(row)},
     }
 
 

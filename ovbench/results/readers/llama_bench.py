@@ -10,7 +10,7 @@ from typing import Any
 
 from ovbench.results.fields import Keys
 from ovbench.results.readers.common import SETTINGS, Reader, as_number, blank_row, cells_of, model_name
-from ovbench.results.readers.llama_log import GGUF_TYPE
+from ovbench.results.readers.llama_log import GGUF_TYPE, model_of
 
 _BLAS = re.compile(r"^(MKL|OpenBLAS|BLIS|BLAS|NVPL|Accelerate), ")  # Such builds list it as a CPU.
 _ON_THE_CPU = ("cpu", "blas", "zendnn", "kleidiai", "amx", "rpc", "")
@@ -48,7 +48,7 @@ def read_test(path: Path, test: Mapping[str, Any]) -> Keys:
     samples = test.get("samples_ns") or [number("avg_ns") or 1e9 * (prompt + generated) / speed]
     milliseconds, flash = statistics.median(samples) / 1e6, _plain(test.get("flash_attn", 0))
     row = blank_row(path, "llama-bench") | {
-        "model": GGUF_TYPE.split(file)[0].removesuffix("-hf"),
+        "model": model_of(file),
         "variant": stored[-1][1].upper() if stored else "unknown",
         "tool_version": test.get("build_commit"),
         "device": device,

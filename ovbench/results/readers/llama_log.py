@@ -13,6 +13,10 @@ _NAMED = re.compile(r"""(?:\s-m|--model)[ =]["']?([^\s"']+\.gguf)""")
 _DEVICES = {"ggml_cuda_init": "cuda", "ggml_metal": "metal", "ggml_vulkan": "vulkan", "ggml_sycl": "sycl"}
 
 
+def model_of(file: str) -> str:
+    return GGUF_TYPE.split(file)[0].removesuffix("-hf")
+
+
 def runs_in(path: Path, text: str, tool: str) -> Iterator[tuple[Keys, str]]:
     """The text of each model's run, with its row so far. Where no line names the model, the file does."""
     names = list(_LOADED.finditer(text)) or list(_NAMED.finditer(text))
@@ -23,7 +27,7 @@ def runs_in(path: Path, text: str, tool: str) -> Iterator[tuple[Keys, str]]:
         layers = re.search(r"offloaded (\d+)/", part) or re.search(r'n_gpu_layers"? ?[=:] (0)\b', part)
         build = re.search(r"\bbuild\s*[:=] \d+ \((\w+)\)", text)
         row = blank_row(path, tool) | {
-            "model": GGUF_TYPE.split(file)[0].removesuffix("-hf"),
+            "model": model_of(file),
             "variant": ["unknown", *map(str.upper, GGUF_TYPE.findall(file))][-1],
             "device": layers and ("cpu" if layers[1] == "0" else backend),
             "tool_version": build and build[1],

@@ -4,7 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from ovbench.results.fields import Keys
-from ovbench.results.readers.common import SETTINGS, Reader, as_count, as_number, failed, load_row
+from ovbench.results.readers.common import (
+    SETTINGS,
+    Reader,
+    as_count,
+    as_number,
+    failed,
+    load_row,
+    mean_lengths,
+)
 
 _NEEDED = {"completed", "duration", "request_throughput", "total_input_tokens"}
 _FIGURES = {
@@ -44,8 +52,7 @@ def _read_object(path: Path, result: dict[str, Any]) -> list[Keys] | None:
     for key, total in (("prompt_tokens", "total_input_tokens"), ("output_tokens", "total_output_tokens")):
         row[key] = (number(total) or 0) / completed or None
     settings = {key: str(result[key]) for key in _SETTINGS if result.get(key) is not None}
-    lengths = f"{row['prompt_tokens'] or 0:.0f}+{row['output_tokens'] or 0:.0f}"
-    return [row | {SETTINGS: settings | {"tokens": lengths}}]
+    return [row | {SETTINGS: settings | {"tokens": mean_lengths(row)}}]
 
 
 READER = Reader("vllm bench serve", _read_object)
