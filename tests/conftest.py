@@ -14,6 +14,7 @@ from hypothesis import settings
 import ovbench
 from ovbench.artifacts.llama.library import missing_extra
 from ovbench.compression.recipe.loading import load_recipes
+from ovbench.system import bandwidth
 from ovbench.system.files import cache_folder
 from ovbench.system.processes import QUIET_LIBRARIES
 from ovbench.system.settings import as_list
@@ -37,6 +38,8 @@ multiprocessing.set_forkserver_preload(
         "lm_eval.models.huggingface",
     ]
 )  # fmt: skip
+
+bandwidth._BYTES_A_THREAD = 4 << 20  # Each round measures it, and no test needs the true figure.
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

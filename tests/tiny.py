@@ -131,6 +131,7 @@ TORCH_ONLY = {
 }
 
 
+@functools.cache
 def prose(seed, words=6000):
     random = np.random.default_rng(seed)
     syllables = ["ka", "to", "mi", "ren", "sul", "op", "vi", "no", "bench", "ar", "le", "du"]
@@ -211,16 +212,19 @@ def tokenizer_of(checkpoint):
     return PreTrainedTokenizerFast.from_pretrained(checkpoint)
 
 
-def openvino_logits(xml, tokens, prompt, extension=None):
-    """Logits from a prefill of `prompt` tokens and then cached steps, with the cache inside or outside."""
+@functools.lru_cache(maxsize=2)
+def _compiled(xml, extension, _version):
     import openvino as ov
 
     core = ov.Core()
     if extension:
         core.add_extension(extension)
-    compiled = core.compile_model(
-        xml, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
-    )
+    return core.compile_model(xml, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"})
+
+
+def openvino_logits(xml, tokens, prompt, extension=None):
+    """Logits from a prefill of `prompt` tokens and then cached steps, with the cache inside or outside."""
+    compiled = _compiled(Path(xml).absolute(), extension, stamp_of(Path(xml), Path(xml).with_suffix(".bin")))
     request = compiled.create_infer_request()
     batch, length = tokens.shape
     cache = {

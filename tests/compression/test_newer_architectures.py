@@ -37,13 +37,14 @@ def family(request, built, tmp_path_factory):
 
 def test_fp32_has_the_logits_of_transformers_and_each_variant_runs_on_both_kernels(family, built, tmp_path):
     checkpoint, (fp32, *others) = family
+    paged = tiny.scored(fp32, kv_dtype="f32").load()
     # Windows have 8 tokens, and long rope begins after 16. A cache does not cross that switch.
     for prompt, length in ((3, 7), (5, 16), (20, 28)):
         tokens = tiny.some_tokens(2, length)
         expected = tiny.torch_logits(checkpoint, tokens)
         for graph in ("openvino_model.xml", "graphs/stateful.xml"):
             assert tiny.relative_error(tiny.openvino_logits(fp32 / graph, tokens, prompt), expected) < 1e-3
-        assert tiny.relative_error(tiny.scored_logits(fp32, tokens, kv_dtype="f32"), expected) < 1e-3
+        assert tiny.relative_error(tiny.all_logits(paged, tokens), expected) < 1e-3
     for variant in map(Variant.open, others):
         stock = tiny.openvino_logits(variant.folder / "graphs/stateful.xml", tokens, prompt)
         if variant.audit.sparsity > 0.3:

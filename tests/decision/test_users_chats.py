@@ -27,7 +27,9 @@ def save_support(words):
 def test_the_chats_calibrate_are_scored_and_give_the_timed_lengths(chat_model):
     lengths = save_support(100)
     asked = {"data": "support.jsonl", "recipe": "w4a8", "kernel": "stock", "max_perplexity_increase": "90%"}
-    decision = ovbench.recommend("m", answers="answers.jsonl", **asked, **QUICK)
+    decision = ovbench.recommend(
+        "m", answers="answers.jsonl", set={"calibration.samples": 4}, **asked, **QUICK
+    )
     (row,) = (row for row in decision.rows if row["variant"] == "w4a8")
     manifest = json.loads(Path("models/m/w4a8/ovbench.json").read_text())
     assert (manifest["calibration"]["name"], row["text"]) == (

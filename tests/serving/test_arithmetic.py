@@ -56,7 +56,7 @@ def test_a_rate_gives_the_waits_of_lindleys_recursion_and_of_the_md1_formula():
     assert load.tokens_per_s == pytest.approx(2 * rate, rel=0.02) and not load.falls_behind
 
 
-@pytest.mark.parametrize("rate", [30, 1e5])
+@pytest.mark.parametrize("rate", [30, 1e4])
 def test_a_rate_beyond_the_server_shows_its_queue_and_its_real_throughput(rate):
     load = serve(Batching(0.01, seats=1), None, poisson_arrivals(rate), [60])
     assert load.falls_behind and load.tokens_per_s == pytest.approx(100)

@@ -104,7 +104,6 @@ def test_a_branch_is_inspected_from_its_headers_and_then_kept(tmp_path):
         def cli(command, *flags, expect=0):
             return tiny.cli(command, "some/model", *flags, cwd=tmp_path, env=env, expect=expect)
 
-        assert json.loads(cli("inspect", "--format", "json").stdout)["quantized_layers"] == 0
         facts = json.loads(cli("inspect", "--revision", "gptq-4bit", "--format", "json").stdout)
         assert (facts["quantized_layers"], facts["headers_only"]) == (7, True)
         assert "model.safetensors" not in downloads

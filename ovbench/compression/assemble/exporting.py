@@ -68,8 +68,10 @@ def export_skeleton(model: MetaModel, folder: Path) -> Path:
     """The exporter patches the model and its config, so `model` is of no use afterwards."""
     form = require_exportable(model)
     with importing():
-        from optimum.exporters.openvino import export
+        from optimum.exporters.openvino import convert, export
         from optimum.intel import OVConfig
+    # The check traces the same input again, which takes a third of the export and says nothing of others.
+    convert.allow_skip_tracing_check = lambda *_: True
     _make_traceable(model.module)
     warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
     try:
