@@ -108,6 +108,7 @@ def recommend(
     return found(
         [
             *wording.of_winner(within, baseline, goal, is_tie, reference),
+            *wording.against_llama_cpp(ranked, within[0], goal, is_tie),
             *unusable,
             *wording.of_failing([row for row in ranked[: ranked.index(within[0])] if row not in passing]),
             *wording.of_answers(ranked, within[0]),

@@ -11,6 +11,7 @@ from ovbench.reporting.serving import fleet_sentence
 from ovbench.reporting.terms import SPARSE, form_of
 from ovbench.results.budget import checks_in
 from ovbench.results.fields import Row, known
+from ovbench.results.schema import LLAMA_CPP
 from ovbench.results.slo import Slo
 from ovbench.results.speedups import NOT_RESOLVED
 from ovbench.system.console import format_bytes
@@ -129,6 +130,19 @@ def _of_runner_up(
             percent = int(50 * (faster / slower - 1)) if goal.is_close is is_as_fast and slower else 0
             remedy = f" --precision {min(percent, 5)}% may settle that." * bool(percent)
             yield Topic.DOUBT, f"The measurements cannot tell it from the runner-up, {label(second)}.{remedy}"
+
+
+def against_llama_cpp(
+    ranked: Sequence[Row], winner: Row, goal: Objective, is_tie: IsTie
+) -> Iterator[Statement]:
+    """Whoever adds GGUF files runs them today, and so wants the gain over the best of them."""
+    rival = next((row for row in ranked if row.engine == LLAMA_CPP), None)
+    if not rival or winner.engine == LLAMA_CPP:
+        return
+    lead = ""
+    if goal.is_close is is_as_fast and not is_tie(rival, winner):
+        lead = f", so the winner is {known(rival.latency_ms) / known(winner.latency_ms):.2f} times as fast"
+    yield Topic.GAIN, f"In llama.cpp, {rival.variant} {goal.verb} {goal.figure(rival)}{lead}."
 
 
 def of_failing(rows: Sequence[Row]) -> Iterator[Statement]:

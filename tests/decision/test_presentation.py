@@ -4,6 +4,7 @@ import html
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -73,6 +74,19 @@ def test_all_formats_say_the_same_and_explain_their_terms():
         ("int4", "unclear"),
         ("w4a8-2of4", "rejected"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("speed", "said"),
+    [(1355, "1,355 tokens a second, so the winner is 2.00 times as fast."), (2700, "2,700 tokens a second."),
+     (4000, "4,000 tokens a second.")],
+)  # fmt: skip
+def test_the_gain_over_llama_cpp_is_said_only_where_it_is_measurable(speed, said):
+    rows = presented().measured
+    rejected = next(row for row in rows if (row.variant, row.phase) == ("w4a8-2of4", "decode"))
+    gains = {"speedup": speed / 1000, "speedup_low": speed / 1030, "speedup_high": speed / 970}
+    rival = replace(rejected, variant="Q4_0", kernel="stock", engine="llama.cpp", result="Q4_0", **gains)
+    assert f"In llama.cpp, Q4_0 writes {said}" in recommend([*rows, rival], Budget(0.05)).sentences
 
 
 @pytest.fixture
