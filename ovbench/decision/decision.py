@@ -142,7 +142,10 @@ def _of_chats(question: Question, trials: Trials) -> Iterator[str]:
         f"In your chats, the median prompt has {traffic.prompt:,} tokens and the answer {traffic.answer:,}."
     )
     if traffic.shared and OBJECTIVES[question.objective].workload == "generate":
-        said += f" A prefix cache would take the {traffic.shared:,} that they share off the timed prefill."
+        said += (
+            f" The first {traffic.shared:,} are the same in all prompts. "
+            "A server caches those, so it starts to answer sooner than the table says."
+        )
     yield said
     for text in dict.fromkeys(trials.other_calibrations.values()):
         names = ", ".join(name for name, other in trials.other_calibrations.items() if other == text)

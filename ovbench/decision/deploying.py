@@ -237,7 +237,8 @@ def _measurements(rows: Sequence[Row]) -> list[str]:
 def _loading(draft: Path, deployment: Deployment) -> list[str]:
     parts = [
         "## Loading it",
-        f"`pip install -r {REQUIREMENTS_FILE}` installs {', '.join(pinned_packages(serves=False))}.",
+        f"`pip install -r {REQUIREMENTS_FILE}` installs {', '.join(pinned_packages(serves=False))}, "
+        "and the server's libraries.",
     ]
     if (draft / GENERATE_FILE).exists():
         many = "at once by continuous batching" if deployment.is_paged else "in turn"

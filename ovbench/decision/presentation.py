@@ -54,7 +54,7 @@ class Presentation:
         ]
         parts += [f"{_EXPORTING}\n  {self.facts.export_command}"] if self.facts.export_command else []
         parts.append(f"{wrap(self._table.heading)}\n{terminal_table(self._table.columns)}")
-        terms = terms_of([Section("", fitting(self._table.columns))], self.found.ranked)
+        terms = terms_of([replace(self._table, columns=fitting(self._table.columns))], self.found.ranked)
         legend = [f"{term}: {meaning}." for term, meaning in terms]
         closing = (legend, [*self._pressing_notes, *self._circumstances])
         return markdown.document(*parts, *("\n".join(map(wrap, lines)) for lines in closing))

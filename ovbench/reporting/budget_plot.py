@@ -7,6 +7,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.text import Annotation
 from matplotlib.ticker import PercentFormatter
 from matplotlib.transforms import Bbox
 
@@ -29,6 +30,7 @@ _CAPTION = (
 )
 _SMALLEST_LIMIT = 1e-3
 _LINEAR_UP_TO = 2
+_NEAR = 12  # Points. A label that is further away gets a line to its point.
 _OFFSETS = [(side * 9, rise) for rise in (0, 11, -11, 22, 33, 44, 55) for side in (1, -1)]
 
 
@@ -60,7 +62,10 @@ def budget_plot(points: Sequence[tuple[Row, str, str]], key: str, title: str) ->
             zip(points, places, strict=True), key=lambda pair: pair[0][2] != "deploy"
         ):
             _label(
-                axes, printable(name) + ": deploy" * (verdict == "deploy"), place, is_bold=verdict == "deploy"
+                axes,
+                printable(name) + ":\ndeploy" * (verdict == "deploy"),
+                place,
+                is_bold=verdict == "deploy",
             )
         return Plot(
             "budget",
@@ -83,31 +88,30 @@ def _share_used(row: Row) -> tuple[float, ...]:
         )
         for check in checks
     ]
-    return max(shares, key=lambda share: share[2], default=())
+    return tuple(map(max, zip(*shares, strict=True)))
 
 
 def _label(axes: Axes, text: str, place: tuple[float, float], *, is_bold: bool) -> None:
-    """At the first offset where it stays inside, and covers no other label, point or interval."""
+    """As near to its point as it can be without covering another label or point, or leaving the plot."""
     taken = [other.get_window_extent() for other in axes.texts]
     taken += [line.get_window_extent() for line in axes.lines if line.get_linestyle() == "None"]
-    taken += [
+    intervals = [
         Bbox(axes.transData.transform(segment)).padded(1)
         for lines in axes.collections
         if isinstance(lines, LineCollection)
         for segment in lines.get_segments()
     ]
-    frame, style = (
-        axes.get_window_extent(),
-        dict[str, Any](va="center", weight="bold" if is_bold else "normal"),
-    )
-    for offset in _OFFSETS:
-        side = "left" if offset[0] > 0 else "right"
-        label = axes.annotate(
-            text, place, offset, textcoords="offset points", ha=side, in_layout=False, **style
-        )
-        box = label.get_window_extent()
-        if offset == _OFFSETS[-1] or (
-            frame.x0 <= box.x0 and box.x1 <= frame.x1 + 8 and not box.count_overlaps(taken)
-        ):
-            return
+    frame, weight = axes.get_window_extent(), "bold" if is_bold else "normal"
+
+    def placed(offset: tuple[int, int], **style: Any) -> Annotation:
+        style |= {"ha": "left" if offset[0] > 0 else "right", "va": "center", "weight": weight}
+        return axes.annotate(text, place, offset, textcoords="offset points", in_layout=False, **style)
+
+    def badness(offset: tuple[int, int]) -> tuple[int, int]:
+        box = (label := placed(offset)).get_window_extent()
         label.remove()
+        is_outside = box.x0 < frame.x0 or box.x1 > frame.x1 + 8
+        return box.count_overlaps(taken) + is_outside, abs(offset[1]) + _NEAR * box.count_overlaps(intervals)
+
+    best = min(_OFFSETS, key=badness)
+    placed(best, arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.5} if best[1] > _NEAR else None)

@@ -68,7 +68,7 @@ def sections(rows: Sequence[Row], *, details: bool = False) -> list[Section]:
         grouped.setdefault(tuple(row.get(key) for key in _SECTION_KEYS), []).append(row)
     machines_differ = len(distinct(row.machine for row in rows)) > 1
     texts = distinct(columns.protocol(row) for row in rows if row.text)
-    found = _all_models(rows)
+    found, of_scores = _all_models(rows), dict[str, list[list[Column]]]()
     shown_first = sorted(rows, key=lambda row: row.phase == "prefill")
     models = {model: index for index, model in enumerate(distinct(row.model for row in shown_first))}
     for members in sorted(
@@ -78,7 +78,13 @@ def sections(rows: Sequence[Row], *, details: bool = False) -> list[Section]:
         heading, names = describe(members, machines_differ=machines_differ)
         is_load = any(row.users or row.rate or row.phase == "serve" for row in members)
         tables = _loads if is_load else _timings if members[0].workload else _scores
-        found += tables(heading, members, names, texts)
+        for table in tables(heading, members, names, texts):
+            # The same scores stand beside the timings of each length, but their own tables are shown once.
+            if table.heading.startswith(f"{heading}: ") and not table.is_detail:
+                if table.columns in (earlier := of_scores.setdefault(members[0].model, [])):
+                    continue
+                earlier.append(table.columns)
+            found.append(table)
     found += [_failures(rows)] if counted else []
     return [section for section in found if section.columns and (details or not section.is_detail)]
 

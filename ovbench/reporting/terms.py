@@ -1,7 +1,7 @@
 """The words of a table, explained for someone who has never seen ovbench."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from ovbench.reporting.columns import Section, distinct
 from ovbench.results.fields import Row
@@ -33,6 +33,23 @@ _KERNELS = {
     "packed": "run by ovbench's own code for compressed weights (its kernel), in place of OpenVINO's",
     "sparse": "run by ovbench's own kernel, which also skips the weights that are zero",
 }
+_IN_TABLES = (
+    (
+        re.compile(r" \[\d+\]$"),
+        (
+            "[1], [2]",
+            "these scores are of different amounts of text, or of different texts, as the last lines say",
+        ),
+    ),
+    (
+        re.compile(r", context \d"),
+        (
+            "context",
+            "the tokens of the timed prompt. Beside it are the answer's tokens, the requests at once "
+            "(batch), and the number formats of the arithmetic and of the cache (KV)",
+        ),
+    ),
+)
 
 Term = tuple[str, str]
 
@@ -52,14 +69,21 @@ def form_of(row: Row) -> str:
     return f"{'pruned ' if (row.sparsity or 0) >= SPARSE else 'uncompressed ' * (bits >= 16)}{bits}-bit"
 
 
-def terms_of(tables: Iterable[Section], rows: Sequence[Row] = ()) -> list[Term]:
+def terms_of(tables: Sequence[Section], rows: Sequence[Row] = ()) -> list[Term]:
     """With `rows`, their names are explained too."""
     titles = {column.title for table in tables for column in table.columns}
+    of_tables = [term for shape, term in _IN_TABLES if any(map(shape.search, _words_of(tables)))]
     reference = next((row.reference_model for row in rows if row.reference_model), "the original model")
     of_columns = [
         (title, text.format(reference=reference)) for title, text in _COLUMNS.items() if title in titles
     ]
-    return distinct([*_of_names(rows), *of_columns])
+    return distinct([*_of_names(rows), *of_columns, *of_tables])
+
+
+def _words_of(tables: Sequence[Section]) -> Iterator[str]:
+    for table in tables:
+        yield table.heading
+        yield from (cell for column in table.columns if column.title == "perplexity" for cell in column.cells)
 
 
 def _of_names(rows: Sequence[Row]) -> Iterator[Term]:

@@ -31,12 +31,12 @@ def finding(check: Check) -> str:
     """A clause, such as `its KL divergence on code is 0.071, and the limit is 0.049`."""
     if check.measure == "answers":
         more = round(known(check.value) * check.size)
-        return f"{more} more of its {check.size} answers have faults than the source's"
+        return f"of {check.size} answers, it has {more} more with a fault than the original model"
     name = {"perplexity": "its perplexity", "kl": "its KL divergence", "task": "its drop"}[check.measure]
     name += f" on {check.of}" * bool(check.of)
     if check.value is None:
         return (
-            f"{name} could not be held against the source's"
+            f"{name} could not be compared with the original model's"
             if check.measure != "kl"
             else f"{name} could not be measured"
         )
@@ -76,7 +76,7 @@ def why_not_within(row: Row) -> str:
 
 def of_answers(row: Row) -> Iterator[str]:
     """Clauses."""
-    yield f"{row.same_answers} of {counted(known(row.answers), 'answer')} equal the source's"
+    yield f"{row.same_answers} of {counted(known(row.answers), 'answer')} equal the original model's"
     counts = {words: count for key, words in _FAULTS.items() if (count := row.get(key))}
     yield from (f"{count} {words[count > 1]}" for words, count in counts.items())
     yield from ["none has a new loop, an endless text or broken JSON"] * (not counts)

@@ -213,7 +213,7 @@ def remarks_on(load: Load, rate: float | None) -> Iterator[str]:
     elif rate and abs(count / load.seconds / rate - 1) > _OFF_RATE:
         yield f"By chance, {number(count / load.seconds, 2)} requests came in a second. More --requests help."
     if load.sent > count and load.verdict is False:
-        yield "It was left as soon as it had broken the SLO."
+        yield "A load that broke the SLO was stopped early, so its figures are of few requests."
     elif len(load.finished) < REQUESTS_FOR_P99:
         basis = "comes from" if load.has_pauses else "is about"
         yield (

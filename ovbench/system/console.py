@@ -31,6 +31,12 @@ def status(message: str) -> None:
         write_line(message)
 
 
+def announce(work: str, seconds: float) -> None:
+    """A displayed plan has times of its own, which a second estimate would contradict."""
+    if not _is_passed_on(work):
+        write_line(f"{work}, in roughly {format_seconds(seconds)} ...")
+
+
 def _is_passed_on(message: str) -> bool:
     if file := os.getenv(STATUS_VARIABLE):
         with contextlib.suppress(OSError):

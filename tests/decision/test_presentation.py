@@ -11,7 +11,9 @@ import pytest
 from ovbench.decision.presentation import Facts, Presentation
 from ovbench.decision.recommendation import recommend
 from ovbench.decision.wording import Topic
+from ovbench.reporting.budget_plot import _share_used
 from ovbench.reporting.footnotes import doubts_about
+from ovbench.reporting.layout import sections
 from ovbench.results.budget import Budget, Check, budget_keys
 from ovbench.results.fields import Row
 from tests.browser import chromium, needs_browser, seen_in
@@ -50,6 +52,14 @@ def presented():
     return Presentation(found, rows, "decode", Facts("ovbench export x", "ovbench recommend x", "Measured."))
 
 
+def test_the_plot_shows_the_score_that_uses_most_of_its_limit():
+    checks = [
+        Check("perplexity", "", 0.045, 0.02, 0.07, 999, 0.05),
+        Check("kl", "", 0.055, 0.05, 0.06, 999, 0.05),
+    ]
+    assert _share_used(Row(**budget_keys(checks))) == pytest.approx((1.1, 1.0, 1.4))
+
+
 def test_all_formats_say_the_same_and_explain_their_terms():
     shown = presented()
     assert (
@@ -69,6 +79,7 @@ def test_all_formats_say_the_same_and_explain_their_terms():
     assert "top 1" in shown.render("markdown") and "top 1" not in shown.render(
         "table"
     )  # It has no room there.
+    assert "context: the tokens of the timed prompt" in shown.render("table")
     verdicts = re.findall(r"(?m)^\| (\S+).*? \| (\w+) \|", shown.render("markdown"))[1:]
     assert verdicts[0] == ("w4a8", "deploy") and verdicts[-2:] == [
         ("int4", "unclear"),
@@ -87,6 +98,19 @@ def test_the_gain_over_llama_cpp_is_said_only_where_it_is_measurable(speed, said
     gains = {"speedup": speed / 1000, "speedup_low": speed / 1030, "speedup_high": speed / 970}
     rival = replace(rejected, variant="Q4_0", kernel="stock", engine="llama.cpp", result="Q4_0", **gains)
     assert f"In llama.cpp, Q4_0 writes {said}" in recommend([*rows, rival], Budget(0.05)).sentences
+
+
+def test_scores_beside_two_lengths_have_their_table_once():
+    counts = {
+        "answers": 10,
+        "same_answers": 7,
+        "looping_answers": 0,
+        "unended_answers": 0,
+        "broken_json_answers": 0,
+    }
+    rows = [replace(row, context=context, **counts) for context in (64, 512) for row in presented().measured]
+    headings = [table.heading for table in sections(rows)]
+    assert len(headings) == 3 and sum("answers" in heading for heading in headings) == 1
 
 
 @pytest.fixture
@@ -109,7 +133,7 @@ def test_a_phone_shows_the_main_columns_and_the_plot_labels_its_points(page):
     seen = seen_in(page, 390, script)
     assert seen["columns"][:4] == ["variant", "verdict", "tokens/s", "perplexity"]
     assert (seen["winner"], seen["overflow"], seen["covered"]) == ("w4a8 packed", 0, 0)
-    assert len(seen["labels"]) == len(MEASURED) and "w4a8 packed: deploy" in seen["labels"]
+    assert len(seen["labels"]) == len(MEASURED) and "w4a8 packed:" in seen["labels"]
     assert "4-bit form of some-long-model" in seen["title"]
 
 

@@ -14,7 +14,14 @@ from ovbench.bench.timing.schedule import Schedule
 from ovbench.bench.timing.trial import Group, Trial, alive
 from ovbench.results.schema import CUT_SHORT
 from ovbench.system.bandwidth import measure_bandwidth
-from ovbench.system.console import Progress, StatusLine, counted, format_bytes, format_seconds, say, status
+from ovbench.system.console import (
+    Progress,
+    StatusLine,
+    announce,
+    counted,
+    format_bytes,
+    say,
+)
 from ovbench.system.machine import usable_cpus
 from ovbench.system.processes import checking
 
@@ -56,7 +63,7 @@ def _share_the_time(methods: Sequence[Method], schedule: Schedule) -> None:
     whole, total = Budget(schedule.time_budget), sum(expected.values())
     if cases := sum(len(method.timing.trials) for method in methods):
         how = "by turns" if schedule.schedule == "turns" else "in rounds"
-        status(f"Timing {counted(cases, 'case')} {how}, in roughly {format_seconds(total)} ...")
+        announce(f"Timing {counted(cases, 'case')} {how}", total)
     for method in sorted(methods, key=expected.__getitem__):
         method.timing.allotted = schedule.time_budget * expected[method] / total
         method.timing.budget = Budget(whole.seconds_left * expected[method] / sum(expected.values()))
