@@ -224,7 +224,9 @@ def _compiled(xml, extension, _version):
 
 def openvino_logits(xml, tokens, prompt, extension=None):
     """Logits from a prefill of `prompt` tokens and then cached steps, with the cache inside or outside."""
-    compiled = _compiled(Path(xml).absolute(), extension, stamp_of(Path(xml), Path(xml).with_suffix(".bin")))
+    is_file = isinstance(xml, Path)
+    version = is_file and stamp_of(xml, xml.with_suffix(".bin"))
+    compiled = (_compiled if is_file else _compiled.__wrapped__)(xml, extension, version)
     request = compiled.create_infer_request()
     batch, length = tokens.shape
     cache = {

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -104,10 +105,12 @@ def test_an_install_outside_the_checkout_runs_the_main_job_with_the_kernel(built
     (builtin / "recipes/only-here.yaml").write_text("quantize: {scheme: int8}")  # It proves which copy runs.
     scoring = ["--data", built.scoring, "--window", 16, "--windows", 2, "--no-reference"]
     timing = ["--context", 8, "--new-tokens", 3, "--rounds", 1, "--seconds", 0, "--kernel", "packed"]
-    flags = ["--recipe", "only-here", "--workload", "generate", "--eval", "--format", "json"]
-    rows = json.loads(
-        tiny.cli("run", built.checkpoint, *flags, *scoring, *timing, cwd=tmp_path, env=env).stdout
-    )
+    assert "only-here" in tiny.cli("list", cwd=tmp_path, env=env).stdout
+    target = [built.checkpoint, "--recipe", "only-here"]
+    if way == "git":  # pip makes the same wheel, and a build takes most of the time.
+        target = [shutil.copytree(built.model / "w8a8", tmp_path / "models/tiny/w8a8")]
+    flags = ["--workload", "generate", "--eval", "--format", "json"]
+    rows = json.loads(tiny.cli("run", *target, *flags, *scoring, *timing, cwd=tmp_path, env=env).stdout)
     assert len(rows) == 2 and all(
         row["kernel_path"] and row["perplexity"] and row["latency_ms"] for row in rows
     )

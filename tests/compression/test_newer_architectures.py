@@ -83,10 +83,12 @@ def test_fp32_has_the_logits_of_transformers_and_each_variant_runs_on_both_kerne
 
 def check_timing(folder, results):
     lengths = {"context": 12, "new_tokens": 3, "seconds": 0, "rounds": 1, "users": 2, "requests": 2}
-    rows = ovbench.run(folder, workload="generate,serve", results=results, **lengths)
-    assert {row["status"] for row in rows} == {"ok"}, [row["reason"] for row in rows]
     audit = Variant.open(folder).audit
-    if experts := [layer for layer in audit.layers if layer.experts > 1]:
+    experts = [layer for layer in audit.layers if layer.experts > 1]
+    kernel = None if os.environ.get("OVBENCH_TEST_EVERY_RECIPE") else "stock" if experts else "packed"
+    rows = ovbench.run(folder, workload="generate,serve", kernel=kernel, results=results, **lengths)
+    assert {row["status"] for row in rows} == {"ok"}, [row["reason"] for row in rows]
+    if experts:
         assert {(layer.experts, layer.chosen) for layer in experts} == {(6, 2)}
         unread = sum(layer.weight_bytes for layer in experts) * 2 / 3
         read = sum(layer.weight_bytes for layer in audit.layers) - unread + audit.uncompressed_bytes
@@ -161,7 +163,8 @@ def test_another_architecture_is_refused_without_its_weights_and_the_advice_work
     assert "--engine torch" in advice
     if family != "lfm2":  # The command is the same, and test_torch.py generates with each of them.
         return
-    quick = "--workload generate --context 8 --new-tokens 3 --rounds 1 --torch-mode dynamic --format json"
+    quick = "--workload generate --context 8 --new-tokens 3 --rounds 1 --format json"
+    quick += " --attention eager --torch-mode dynamic"
     done = tiny.cli(*f"{advice.replace('SOURCE', str(source))} {quick}".split(), cwd=tmp_path)
     assert [row["status"] for row in json.loads(done.stdout)] == ["ok", "ok"]
     (row,) = ovbench.evaluate(

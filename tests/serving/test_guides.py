@@ -14,7 +14,8 @@ from tests import tiny
 ROOT = Path(__file__).parents[2]
 ONE_ROUND = "--rounds 1 --seconds 0"
 QUICK = {
-    "recommend": f"{ONE_ROUND} --draft off --baseline bf16 --max-perplexity-increase 900%",
+    "recommend": f"{ONE_ROUND} --draft off --baseline bf16 --max-perplexity-increase 900% "
+    "--set calibration.samples=2",
     "run": "--seconds 0 --time-budget 3 --context 64",
     "compare": f"{ONE_ROUND} --fail-slower 9000%",
 }
