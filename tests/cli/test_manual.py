@@ -16,6 +16,11 @@ def test_the_reference_is_what_the_declarations_give():
     assert not re.search(r"(?m)\|  \|$|\| None ", written)
 
 
+def test_the_readmes_pytorch_for_cpus_is_one_that_the_install_keeps():
+    (limit,) = re.findall(r'"torch>=[\d.]+,(<[\d.]+)"', (ROOT / "pyproject.toml").read_text())
+    assert f"pip install 'torch{limit}' " in (ROOT / "README.md").read_text()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_to_a_page_and_its_heading(page):
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
