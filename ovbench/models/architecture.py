@@ -67,6 +67,13 @@ def instantiate(
                 f"{name} brings its own Python code. Read it, then pass --trust-remote-code to run it.",
                 Cause.REMOTE_CODE,
             ) from None
+        if isinstance(error, ImportError):  # Its own words hide the cause.
+            cause = summarize(error.__cause__ or error)[:200]
+            raise InputError(
+                f"transformers cannot import the code for {name} ({cause}). "
+                "Install what it lacks. torch and torchvision must come from the same index.",
+                Cause.MISSING_PACKAGE,
+            ) from None
         raise InputError(
             f"transformers cannot make a causal language model from {name} ({summarize(error)[:200]}). "
             "Check its config."

@@ -85,7 +85,7 @@ class AdaptedCheckpoint(QuantizedCheckpoint):
     def _alpha_of(self, layer: str) -> float:
         patterns = self._lora.get("alpha_pattern") or {}
         matching = (alpha for key, alpha in patterns.items() if re.fullmatch(rf"(.*\.)?({key})", layer))
-        return next(matching, self._lora.get("lora_alpha", 8))
+        return float(next(matching, self._lora.get("lora_alpha", 8)))
 
     def _follow_tie(self, embedding: str, head: str, saved: dict[str, View]) -> None:
         """A change to one of the two leaves the other as it was, unless the adapter keeps them tied."""

@@ -17,6 +17,7 @@ from ovbench.compression import estimate
 from ovbench.compression.assemble.conformance import require_conformance
 from ovbench.compression.plan import plan_jobs
 from ovbench.compression.recipe.loading import load_recipes
+from ovbench.models.architecture import instantiate
 from ovbench.models.meta_model import MetaModel
 from ovbench.models.source import resolve_source
 from tests import tiny
@@ -228,3 +229,12 @@ def test_influential_blocks_and_values_keep_more_weights_and_the_whole_its_spars
     assert zeros["model.layers.0.mlp.down_proj"] > 0.75 > 0.7 > zeros["model.layers.1.mlp.down_proj"]
     assert zeros["model.layers.1.self_attn.v_proj"] < zeros["model.layers.1.self_attn.q_proj"] - 0.15
     assert 0.7 <= audit.sparsity < 0.72
+
+
+def test_a_broken_install_is_not_blamed_on_the_config(built, monkeypatch):
+    def fail(*_, **__):
+        raise ModuleNotFoundError("Could not import") from RuntimeError("torchvision::nms does not exist")
+
+    monkeypatch.setattr("transformers.AutoModelForCausalLM.from_config", fail)
+    with pytest.raises(ovbench.InputError, match=r"torchvision::nms .* from the same index"):
+        instantiate(None, json.loads((built.checkpoint / "config.json").read_text()), "m", False)

@@ -63,7 +63,14 @@ def test_vllm_gives_a_row_for_each_appended_run(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
+def untidily(report):
+    """With numbers as text, and spaces at the ends of the lines."""
+    return yaml.safe_dump(json.loads(json.dumps(report), parse_int=str, parse_float=str)).replace(
+        "\n", "  \n"
+    )
+
+
+@pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump, untidily])
 @pytest.mark.parametrize("is_old", [False, True])
 def test_guidellm_gives_a_row_for_each_strategy(tmp_path, dump, is_old):
     def summary(value):

@@ -7,7 +7,16 @@ from typing import Any
 import yaml
 
 from ovbench.results.fields import Keys
-from ovbench.results.readers.common import OWN_SETTINGS, SETTINGS, Reader, failed, load_row, mean_lengths
+from ovbench.results.readers.common import (
+    OWN_SETTINGS,
+    SETTINGS,
+    Reader,
+    as_count,
+    as_number,
+    failed,
+    load_row,
+    mean_lengths,
+)
 from ovbench.system.errors import InputError, summarize
 
 # The metric, its statistic, and the factor to our unit. Its own time for a token includes the first one.
@@ -21,7 +30,8 @@ _FIGURES = {
     "prompt_tokens": ("prompt_token_count", "mean", 1),
     "output_tokens": ("output_token_count", "mean", 1),
 }
-_IN_YAML = re.compile(r"(?m)^[- ]*type_: generative_benchmark$")
+_SPEED = "output_tokens_per_second"
+_IN_YAML = re.compile(r"(?m)^[- ]*type_: generative_benchmark\s*$")
 _IN_CSV = re.compile(r"Run Info[,;\t]Run Info|Type[,;\t]Run Id[,;\t]Id")
 
 
@@ -31,22 +41,24 @@ def _read_benchmark(path: Path, benchmark: dict[str, Any], version: str | None) 
     worker = benchmark.get("worker") or {}  # Before 0.4.
     server = config.get("backend") or {key.removeprefix("backend_"): value for key, value in worker.items()}
     kind = strategy["type_"]
+    succeeded, errored = (as_count(totals[key], f"{path}, {key}") or 0 for key in ("successful", "errored"))
     row = load_row(path, "GuideLLM", server.get("model"), None) | {
         "tool_version": version,
-        "users": 1 if kind == "synchronous" else strategy.get("streams"),
-        "rate": strategy.get("rate"),
-        "requests": totals["successful"] + totals["errored"],
-        "failed_requests": totals["errored"],
+        "users": 1 if kind == "synchronous" else as_count(strategy.get("streams"), f"{path}, streams"),
+        "rate": as_number(strategy.get("rate"), f"{path}, rate"),
+        "requests": succeeded + errored,
+        "failed_requests": errored,
         # A URL may hold a password.
         OWN_SETTINGS: {"target": re.sub(r"(?<=//)[^/]*@|\?.*", "", str(server.get("target") or ""))},
     }
-    if not totals["successful"]:
+    if not succeeded:
         return failed(row, "No request succeeded.")
     for key, (name, statistic, factor) in _FIGURES.items():
         summary = (metrics.get(name) or {}).get("successful") or {}
-        row[key] = factor * ((summary | summary.get("percentiles", {})).get(statistic) or 0) or None
+        value = (summary | summary.get("percentiles", {})).get(statistic)
+        row[key] = factor * (as_number(value, f"{path}, {name}") or 0) or None
     return row | {
-        "tokens_per_s": metrics["output_tokens_per_second"]["total"]["mean"],
+        "tokens_per_s": as_number(metrics[_SPEED]["total"]["mean"], f"{path}, {_SPEED}"),
         SETTINGS: {"strategy": kind, "tokens": mean_lengths(row)},
     }
 
