@@ -11,7 +11,7 @@ GPU_INSTALLED := $(GPU_VENV)/.installed
 # CI leaves it out, and lets Python compile the few modules that are used.
 COMPILE ?= --compile-bytecode
 
-# `make test TIERS=` runs the slow tests too.
+# `make test TIERS=` runs the slow and the exhaustive tests too.
 TIERS ?= -m "not slow"
 
 .PHONY: install install-llama demo test test-gpu-install lint lock

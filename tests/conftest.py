@@ -86,6 +86,8 @@ class Workspace:
 
 @pytest.hookimpl(tryfirst=True)  # Before -m reads the marks.
 def pytest_collection_modifyitems(items):
+    for item in (item for item in items if item.get_closest_marker("exhaustive")):
+        item.add_marker(pytest.mark.slow)
     for item in (item for item in items if item.get_closest_marker("llama")):
         item.add_marker(pytest.mark.slow)
         item.add_marker(pytest.mark.skipif(bool(missing_extra()), reason="needs `make install-llama`"))

@@ -85,7 +85,7 @@ def _never_won(rows: Sequence[Row], question: Question) -> dict[Key, str]:
     if is_own_choice and question.objective == "decode" and any(row.variant == "w4a8" for row in rows):
         with contextlib.suppress(KernelUnavailable):
             find_compiler()
-            return {("w4a8", "stock"): "it has always decoded slower than on ovbench's"}
+            return {("w4a8", "stock"): "it decodes more slowly than on ovbench's"}
     return {}
 
 

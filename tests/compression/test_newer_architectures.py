@@ -24,9 +24,32 @@ pytestmark = pytest.mark.slow
 EVERY = [path.stem for path in builtin_folder("recipes").glob("*.yaml") if path.stem != "fp32"]
 USUAL = {"qwen3_moe": ["w4a8", "w8a8-sparse70"], "gpt_oss": ["int4"], "granitemoe": ["w4a8-sparse50-distill"]}
 USUAL |= {name: ["w4a8"] for name in ("qwen3_5_text", "gemma4_text", "granitemoehybrid")}
+# Each of the others is much like one of these, so CI checks only its logits.
+DISTINCT = [
+    "gemma2",
+    "phi3",
+    "opt",
+    "qwen3_moe",
+    "gpt_oss",
+    "qwen3_5_text",
+    "gemma4_text",
+    "granitemoehybrid",
+]
+SIMILAR = [name for name in tiny.NEWER if name not in DISTINCT]
 
 
-@pytest.fixture(scope="module", params=tiny.NEWER)
+@pytest.mark.parametrize("name", SIMILAR)
+def test_a_similar_family_has_the_logits_of_transformers(tmp_path, name):
+    checkpoint, tokens = tiny.make_checkpoint(tmp_path / name, name), tiny.some_tokens(1, 28)
+    (fp32,) = ovbench.compress(checkpoint, "fp32", out=tmp_path / "models")
+    found = tiny.scored_logits(fp32, tokens, kv_dtype="f32")
+    assert tiny.relative_error(found, tiny.torch_logits(checkpoint, tokens)) < 1e-3
+
+
+@pytest.fixture(
+    scope="module",
+    params=[*DISTINCT, *(pytest.param(name, marks=pytest.mark.exhaustive) for name in SIMILAR)],
+)
 def family(request, built, tmp_path_factory):
     root, name = tmp_path_factory.mktemp(request.param), request.param
     recipes = EVERY if os.environ.get("OVBENCH_TEST_EVERY_RECIPE") else USUAL.get(name, ["int8"])
@@ -146,7 +169,11 @@ def test_synthetic_weights_route_evenly(tmp_path):
 
 @pytest.mark.parametrize(
     ("family", "cause"),
-    [("olmoe", "Olmoe"), ("lfm2", "older transformers"), ("mamba", "MambaMixer")],
+    [
+        ("olmoe", "Olmoe"),
+        pytest.param("lfm2", "older transformers", marks=pytest.mark.exhaustive),
+        ("mamba", "MambaMixer"),
+    ],
 )
 def test_another_architecture_is_refused_without_its_weights_and_the_advice_works(
     built, tmp_path, family, cause

@@ -166,7 +166,7 @@ def test_a_bad_card_is_explained(tmp_path, card, override, message):
 
 
 @pytest.mark.skipif(not tiny.SHARED.exists(), reason="needs the published command")
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_published_mpt_command_runs_with_only_its_model_path_changed(tmp_path):
     """On MPT-7B's cache, one layer deep: benchmark_app ignores the shapes of the other layers."""
     samples = tiny.SHARED / "samples"

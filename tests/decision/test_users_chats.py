@@ -68,7 +68,7 @@ def test_named_settings_win_and_a_capacity_serves_the_chats(chat_model):
     assert (serving["prompts"], serving["prefix_caching"]) == ("support.jsonl", True)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_u8_cache_is_a_candidate_only_where_it_is_scored_at_the_timed_length(chat_model):
     save_support(220)
     asked = {"recipe": "int8", "kernel": "stock", "objective": "memory", **QUICK}

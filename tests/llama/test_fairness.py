@@ -88,6 +88,7 @@ def test_a_file_that_cannot_be_deployed_is_not_recommended(tmp_path, monkeypatch
     assert all(row["kl_divergence"] is not None for row in decision.rows)  # GPT-2 has a reference too.
 
 
+@pytest.mark.exhaustive
 def test_capacity_is_held_against_llama_cpps_and_a_skipped_variant_gets_its_true_cause(both):
     load = {
         "requests": 2,

@@ -85,7 +85,7 @@ def test_an_export_replaces_only_its_own_files(chat_model):
     assert pasted() == folder.with_name(f"{folder.name}-2") and contents(folder) == before
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_of_two_exports_to_one_folder_the_second_is_refused(chat_model):
     commands = [tiny.command("export", f"models/m/{name}", "--out", "out") for name in ("fp32", "int8")]
     both = [subprocess.Popen(command, stderr=subprocess.DEVNULL) for command in commands]

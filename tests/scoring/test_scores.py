@@ -140,7 +140,7 @@ def check_offline(options):
     check_tasks(options)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_an_unreachable_data_set_is_one_message(capfd):
     with pytest.raises(InputError, match="local JSONL"):
         call_in_child(check_offline, TaskScoring(tasks="gsm8k"))

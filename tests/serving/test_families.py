@@ -13,7 +13,16 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    "family", ["qwen3_5_text", "granitemoehybrid", "gemma4_text", "ministral3", "gemma2", "phi3"]
+    "family",
+    [
+        "qwen3_5_text",
+        "gemma2",
+        "phi3",
+        *(
+            pytest.param(name, marks=pytest.mark.exhaustive)
+            for name in ("granitemoehybrid", "gemma4_text", "ministral3")
+        ),
+    ],
 )
 def test_requests_side_by_side_get_transformers_answers(tmp_path, monkeypatch, start_server, family):
     monkeypatch.chdir(tmp_path)

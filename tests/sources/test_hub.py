@@ -88,6 +88,7 @@ def fetch(env, revision=None):
     return subprocess.check_output([sys.executable, "-c", code], env=os.environ | env, text=True)
 
 
+@pytest.mark.exhaustive
 def test_an_adapter_on_the_hub_is_merged_into_its_base(tmp_path):
     expected = fine_tune(tmp_path, "rslora")
     with serving(hub_of({"main": tmp_path / "tuned"}, []), tmp_path / "cache") as env:

@@ -85,7 +85,7 @@ def test_failures_are_classified_and_retried_and_only_built_variants_are_deleted
     assert [path.name for path in copy.model.glob("[!.]*")] == ["fp32"]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_clearml_gets_each_case_once_and_nothing_of_the_repository(copy):
     (copy.root / "s.yaml").write_text(
         f"{QUICK}models: models/tiny\nrecipes: [fp32, w8a8]\ninput_lengths: 8\nproject: p\nrun: r"
@@ -117,7 +117,7 @@ def test_clearml_gets_each_case_once_and_nothing_of_the_repository(copy):
     assert any(name.endswith(".bash") for name in sessions[0].namelist())
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_tracker_that_is_down_costs_one_wait_and_no_result(toy):
     tiny.edit("sweep.yaml", "input_lengths: 8", "input_lengths: [8, 9]")
     impatient = (
@@ -134,7 +134,7 @@ def test_a_tracker_that_is_down_costs_one_wait_and_no_result(toy):
     assert not list(toy.glob("results/**/*.clearml"))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_ray_runs_a_lost_nodes_cases_again_and_sends_everything_back(copy):
     (copy.root / "s.yaml").write_text(
         f"{QUICK}models: models/tiny\nrecipes: fp32\ninput_lengths: [8, 12, 16]\nqueue: bench"
