@@ -43,9 +43,9 @@ def recipe_keys() -> Iterator[Sequence[str]]:
         for key, inner in section.model_fields.items() if section else ():
             meaning = inner.description or ""
             if name == "quantize":
-                tags = ", ".join(scheme.tag() for scheme in SCHEMES if key in scheme.model_fields)
-                owner = next(scheme for scheme in SCHEMES if key in scheme.model_fields)
-                meaning = f"{owner.model_fields[key].description} It is for {tags}."
+                owners = [scheme for scheme in SCHEMES if key in scheme.model_fields]
+                tags = ", ".join(scheme.tag() for scheme in owners)
+                meaning = f"{owners[0].model_fields[key].description} It is for {tags}."
                 meaning = f"One of {tags}." if key == "scheme" else meaning
             has_default = not inner.is_required() and inner.default is not None
             yield f"`{name}.{key}`", str(inner.default).lower() * has_default, meaning

@@ -44,10 +44,8 @@ def export_described(
     records = read_records([results])[0] if results.is_dir() else []
     rows = _measured(variant, options.kernel, named, records)
     draft, guesses = _draft_for(named, rows, records)
-    rows, options = (
-        [row for row in rows if row.draft in (None, _name_of(draft))],
-        replace(options, draft=draft),
-    )
+    rows = [row for row in rows if row.draft in (None, _name_of(draft))]
+    options = replace(options, draft=draft)
     cautions = _cautions(variant, rows)
     for caution in cautions:
         warn(caution)

@@ -33,23 +33,8 @@ _KERNELS = {
     "packed": "run by ovbench's own code for compressed weights (its kernel), in place of OpenVINO's",
     "sparse": "run by ovbench's own kernel, which also skips the weights that are zero",
 }
-_IN_TABLES = (
-    (
-        re.compile(r" \[\d+\]$"),
-        (
-            "[1], [2]",
-            "these scores are of different amounts of text, or of different texts, as the last lines say",
-        ),
-    ),
-    (
-        re.compile(r", context \d"),
-        (
-            "context",
-            "the tokens of the timed prompt. Beside it are the answer's tokens, the requests at once "
-            "(batch), and the number formats of the arithmetic and of the cache (KV)",
-        ),
-    ),
-)
+_MARKED_TEXT = re.compile(r" \[\d+\]$")
+_TIMED_CONTEXT = re.compile(r", context \d")
 
 Term = tuple[str, str]
 
@@ -72,18 +57,26 @@ def form_of(row: Row) -> str:
 def terms_of(tables: Sequence[Section], rows: Sequence[Row] = ()) -> list[Term]:
     """With `rows`, their names are explained too."""
     titles = {column.title for table in tables for column in table.columns}
-    of_tables = [term for shape, term in _IN_TABLES if any(map(shape.search, _words_of(tables)))]
     reference = next((row.reference_model for row in rows if row.reference_model), "the original model")
     of_columns = [
         (title, text.format(reference=reference)) for title, text in _COLUMNS.items() if title in titles
     ]
-    return distinct([*_of_names(rows), *of_columns, *of_tables])
+    return distinct([*_of_names(rows), *of_columns, *_of_marks(tables)])
 
 
-def _words_of(tables: Sequence[Section]) -> Iterator[str]:
-    for table in tables:
-        yield table.heading
-        yield from (cell for column in table.columns if column.title == "perplexity" for cell in column.cells)
+def _of_marks(tables: Sequence[Section]) -> Iterator[Term]:
+    scores = (column for table in tables for column in table.columns if column.title == "perplexity")
+    if any(_MARKED_TEXT.search(cell) for column in scores for cell in column.cells):
+        yield (
+            "[1], [2]",
+            "these scores are of different amounts of text, or of different texts, as the last lines say",
+        )
+    if any(_TIMED_CONTEXT.search(table.heading) for table in tables):
+        yield (
+            "context",
+            "the tokens of the timed prompt. Beside it are the answer's tokens, the requests at once "
+            "(batch), and the number formats of the arithmetic and of the cache (KV)",
+        )
 
 
 def _of_names(rows: Sequence[Row]) -> Iterator[Term]:

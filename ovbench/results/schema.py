@@ -72,7 +72,7 @@ class WorkloadKeys(_Nested):
 
 def on_kernel(variant: str, kernel: str) -> str:
     """How a row names its baseline."""
-    return variant if kernel == "stock" else f"{variant} ({kernel} kernel)"
+    return with_details(variant, None if kernel == "stock" else f"{kernel} kernel")
 
 
 class Case(_Stored):

@@ -134,6 +134,7 @@ def test_a_phone_shows_the_main_columns_and_the_plot_labels_its_points(page):
     assert seen["columns"][:4] == ["variant", "verdict", "tokens/s", "perplexity"]
     assert (seen["winner"], seen["overflow"], seen["covered"]) == ("w4a8 packed", 0, 0)
     assert len(seen["labels"]) == len(MEASURED) and "w4a8 packed:" in seen["labels"]
+    assert re.search(r">w4a8 packed:</text>\s*<text[^>]*>deploy</text>", page.read_text())
     assert "4-bit form of some-long-model" in seen["title"]
 
 

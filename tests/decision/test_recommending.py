@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -210,6 +211,7 @@ def test_capacity_as_the_objective(copy, monkeypatch):
     }
     text = " ".join(ovbench.recommend("models/tiny", **given).render().split())
     assert "fp32 deploy at least 2 " in text and "serves at least 2 users" in ovbench.report()
+    assert re.search(r"(?m)^fp32 +2 .* kept", ovbench.report())
     assert "at least 2 users" in text and "99 s for the first token" in text and "TPOT ms" in text
 
 
